@@ -1,0 +1,3 @@
+from bbstream.cli import main
+
+main()

@@ -1,0 +1,59 @@
+"""The command group. A command's module is imported only when it is used."""
+
+import logging
+import sys
+from importlib import import_module
+from typing import Any
+
+import click
+
+from bbstream.cli.text import printable
+from bbstream.errors import BbstreamError
+
+_COMMANDS = ("run", "check", "test", "fmt", "explain", "plot", "fit", "record", "state")
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _COMMANDS:
+            return None
+        command: click.Command = import_module(f"bbstream.cli.{cmd_name}").command
+        return command
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except BbstreamError as error:
+            click.echo("\n".join(map(printable, str(error).split("\n"))), err=True)
+            ctx.exit(error.exit_status)
+        except BrokenPipeError:
+            raise
+        except OSError as error:
+            place = f"{error.filename}: " if error.filename else ""
+            click.echo(printable(f"{place}{error.strerror or error}"), err=True)
+            ctx.exit(1)
+
+
+class _Log(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        # Looked up each time, because a live table swaps the stream to keep its place.
+        print("\n".join(map(printable, record.getMessage().split("\n"))), file=sys.stderr)
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="bbstream")
+def main() -> None:
+    """What is this rate, and how sure are we? Exact answers from streams of 0/1 events.
+
+    \b
+    Examples:
+      bbstream run -e 'prior uniform; report mean, interval' outcomes.txt
+      bbstream run checkout.bbs kafka:payments --to kafka:payments.posteriors
+      bbstream check specs/
+    """
+    logger = logging.getLogger("bbstream")
+    logger.setLevel(logging.INFO)
+    logger.handlers = [_Log()]

@@ -1,0 +1,10 @@
+"""Users' text on a terminal."""
+
+
+def printable(text: str) -> str:
+    """Spell out control characters, so that no event or spec can drive the terminal."""
+    if text.isprintable():
+        return text
+    return "".join(
+        char if char.isprintable() or char == "\t" else repr(char)[1:-1] for char in text
+    )

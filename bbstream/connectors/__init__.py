@@ -1,0 +1,1 @@
+"""Files and Kafka behind three small protocols."""

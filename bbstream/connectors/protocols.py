@@ -1,0 +1,93 @@
+"""What the runtime asks of an input, an output and a place to keep state.
+
+Any method may raise `BbstreamError`. No method blocks for long once a stop is requested.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import polars as pl
+
+from bbstream.events.model import Events
+
+# JSON that only the source that made it can read.
+Position = dict[str, Any]
+# An entry of saved state: a name, and a value or None to delete it.
+Change = tuple[str, bytes | None]
+
+
+class CommitLost(Exception):
+    """A commit may or may not have happened. Drop all that is in memory and load again."""
+
+
+class Stopped(Exception):
+    """A stop was requested while waiting out an outage. The last commit stands."""
+
+
+@dataclass(frozen=True)
+class Progress:
+    # By partition: true only if the input is reachable, nothing waits to be read, and the last
+    # poll returned nothing from it.
+    caught_up: Mapping[str, bool]
+    reachable: bool = True
+    lag: int | None = None  # records not yet read, on Kafka
+    fraction: float | None = None  # how much of a finite input has been read
+
+
+class Source(Protocol):
+    @property
+    def is_live(self) -> bool:
+        """Kafka, a pipe or a followed file."""
+
+    @property
+    def is_exhausted(self) -> bool:
+        """True once `poll` will never return anything more."""
+
+    def poll(self, timeout: float, limit: int) -> Events | None:
+        """Return what has arrived, waiting up to `timeout` seconds if nothing has.
+
+        A source of messages returns at most `limit`; files come in blocks of bounded size.
+        """
+
+    def position(self) -> Position:
+        """Where to resume so as to read exactly what `poll` has not yet returned."""
+
+    def progress(self) -> Progress:
+        """Never blocks."""
+
+    def close(self) -> None: ...
+
+
+@dataclass(frozen=True)
+class Messages:
+    """Reports, alerts or rejects, one JSON object a row."""
+
+    frame: pl.DataFrame
+    # The Kafka message keys, one String a row. Lazy, because files have no use for them.
+    keys: Callable[[], pl.Series]
+
+
+class Sink(Protocol):
+    def write(self, messages: Messages) -> None:
+        """Hand the messages on at once, or, for a store's own sink, with its next commit."""
+
+    def sync(self) -> int | None:
+        """Make all that was written durable. A file returns its length, to resume from."""
+
+    def close(self) -> None: ...
+
+
+class Store(Protocol):
+    """Named entries that change atomically. One process owns a store at a time."""
+
+    def load(self) -> Iterator[tuple[str, bytes]]:
+        """Every entry as of the last commit, once each, in any order."""
+
+    def commit(self, changes: Iterable[Change], position: Position | None = None) -> None:
+        """Apply all the changes or none. May raise `CommitLost` or `Stopped`.
+
+        `position` is only for lag tools to see: the one that counts is among the changes.
+        """
+
+    def close(self) -> None: ...

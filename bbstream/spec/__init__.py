@@ -1,0 +1,1 @@
+"""The frozen, typed description of a pipeline. Imports no third-party library."""

@@ -1,0 +1,94 @@
+"""Conditions over events and over reports. They are three-valued, as in SQL."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Literal
+
+from bbstream.spec.measures import Measure
+
+# A whole number is always an int, so that a long ID stays exact.
+Value = bool | int | float | str
+Operator = Literal["==", "!=", "<", "<=", ">", ">="]
+
+
+@dataclass(frozen=True)
+class Field:
+    """A field of an event; in a condition over reports, one of the key's fields."""
+
+    name: str
+    is_metadata: bool = False  # $key, $time or $topic; the name includes the $
+
+
+@dataclass(frozen=True)
+class Count:
+    name: Literal["n", "successes", "failures"]
+
+
+@dataclass(frozen=True)
+class Reading:
+    """A number from a measure, reported or not. `part` indexes a value that holds several."""
+
+    measure: Measure
+    part: int | None = None
+
+
+@dataclass(frozen=True)
+class AlertState:
+    name: str
+
+
+Subject = Field | Count | Reading | AlertState
+
+
+@dataclass(frozen=True)
+class Comparison:
+    subject: Subject
+    operator: Operator
+    value: Value
+
+
+@dataclass(frozen=True)
+class In:
+    subject: Subject
+    values: tuple[Value, ...]
+
+
+@dataclass(frozen=True)
+class Like:
+    subject: Subject
+    pattern: str
+
+
+@dataclass(frozen=True)
+class IsNull:
+    subject: Subject
+
+
+@dataclass(frozen=True)
+class Not:
+    operand: "Condition"
+
+
+@dataclass(frozen=True)
+class And:
+    operands: tuple["Condition", ...]
+
+
+@dataclass(frozen=True)
+class Or:
+    operands: tuple["Condition", ...]
+
+
+Predicate = Comparison | In | Like | IsNull
+Condition = Predicate | Not | And | Or
+
+
+def subjects(condition: Condition) -> Iterator[Subject]:
+    match condition:
+        case Not(operand):
+            yield from subjects(operand)
+        case And(operands) | Or(operands):
+            for operand in operands:
+                yield from subjects(operand)
+        case _:
+            yield condition.subject

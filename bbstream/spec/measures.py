@@ -1,0 +1,134 @@
+"""The table of measures. Checking, suggestions, schemas and the reference all follow from it."""
+
+from dataclasses import dataclass
+from enum import Enum, auto
+
+from bbstream.spec.priors import Prior
+
+Argument = int | float | str | Prior
+
+
+@dataclass(frozen=True)
+class Measure:
+    """A measure with a value for every parameter, in the table's order."""
+
+    name: str
+    arguments: tuple[tuple[str, Argument], ...] = ()
+
+    @property
+    def definition(self) -> "Definition":
+        return MEASURES[self.name]
+
+
+class Shape(Enum):
+    """What a measure's value looks like in a report."""
+
+    NUMBER = auto()
+    INTERVAL = auto()  # [low, high]
+    DISTRIBUTION = auto()  # [P(0), …, P(M)]
+    COMPONENTS = auto()  # [{"weight", "alpha", "beta"}, …]
+    REGION = auto()  # [[low, high], …]
+    ESTIMATE = auto()  # {"median", "low", "high"}
+
+
+# The numbers inside a value that a condition can name, in the order they are stored.
+PARTS = {Shape.INTERVAL: ("low", "high"), Shape.ESTIMATE: ("median", "low", "high")}
+
+
+class Kind(Enum):
+    """The values that a parameter takes."""
+
+    TRIALS = auto()  # a whole number from 1 up to a limit
+    LEVEL = auto()  # strictly between 0 and 1
+    RATE = auto()  # from 0 to 1
+    DIFFERENCE = auto()  # from -1 to 1
+    ESTIMATOR = auto()  # "map" or "mle"
+    SIDE = auto()  # "<" or ">"
+    PRIOR = auto()
+
+
+class Needs(Enum):
+    NOTHING = auto()
+    ARMS = auto()
+    BASELINE = auto()
+    NO_DECAY = auto()
+
+
+@dataclass(frozen=True)
+class Parameter:
+    name: str
+    kind: Kind
+    default: Argument | None = None
+
+
+@dataclass(frozen=True)
+class Definition:
+    summary: str
+    shape: Shape = Shape.NUMBER
+    parameters: tuple[Parameter, ...] = ()
+    needs: Needs = Needs.NOTHING
+
+
+_LEVEL = Parameter("level", Kind.LEVEL, 0.95)
+_TRIALS = Parameter("M", Kind.TRIALS, 1)
+
+MEASURES = {
+    "mean": Definition("the expected rate"),
+    "variance": Definition("the variance of the rate"),
+    "se": Definition("the standard deviation of the rate"),
+    "map": Definition("the most probable rate"),
+    "mle": Definition("successes over trials, with no prior"),
+    "mle_se": Definition("the standard error of the mle"),
+    "posterior": Definition("the weight and shapes of each component", Shape.COMPONENTS),
+    "ess": Definition("how many events the posterior is worth"),
+    "shrinkage": Definition("the prior's share of the mean"),
+    "predictive": Definition(
+        "the chance of 0 to M successes in the next M events", Shape.DISTRIBUTION, (_TRIALS,)
+    ),
+    "plugin": Definition(
+        "the chance of 0 to M successes if a point estimate were the true rate",
+        Shape.DISTRIBUTION,
+        (_TRIALS, Parameter("at", Kind.ESTIMATOR, "map")),
+    ),
+    "evidence": Definition("how probable these counts were under the prior"),
+    "log_evidence": Definition("the logarithm of the evidence"),
+    "log_evidence_sequence": Definition("the log evidence of these outcomes in this order"),
+    "log_likelihood": Definition(
+        "the log probability of these counts at a fixed rate",
+        parameters=(Parameter("rate", Kind.RATE, 0.5),),
+    ),
+    "log_bayes_factor": Definition(
+        "the log evidence minus that under another prior",
+        parameters=(Parameter("against", Kind.PRIOR),),
+    ),
+    "median": Definition("the rate that is as likely too high as too low"),
+    "quantile": Definition(
+        "the value that the rate is under with probability p",
+        parameters=(Parameter("p", Kind.LEVEL),),
+    ),
+    "interval": Definition("the equal-tailed range of the rate", Shape.INTERVAL, (_LEVEL,)),
+    "p": Definition(
+        "the probability that the rate is on that side of a threshold",
+        parameters=(Parameter("side", Kind.SIDE), Parameter("threshold", Kind.RATE)),
+    ),
+    "hdi": Definition("the ranges that hold the most probable rates", Shape.REGION, (_LEVEL,)),
+    "anytime": Definition(
+        "a range of the rate that stays valid however often you look",
+        Shape.INTERVAL,
+        (_LEVEL,),
+        Needs.NO_DECAY,
+    ),
+    "p_best": Definition("the probability that this arm has the highest rate", needs=Needs.ARMS),
+    "expected_loss": Definition("the rate given up by choosing this arm", needs=Needs.ARMS),
+    "p_beats_baseline": Definition(
+        "the probability that this arm's rate exceeds the baseline's by more than the margin",
+        parameters=(Parameter("margin", Kind.DIFFERENCE, 0.0),),
+        needs=Needs.BASELINE,
+    ),
+    "lift": Definition(
+        "this arm's rate relative to the baseline's, minus 1",
+        Shape.ESTIMATE,
+        (_LEVEL,),
+        Needs.BASELINE,
+    ),
+}

@@ -1,0 +1,42 @@
+"""Array types, and operations whose result for a row never depends on the other rows."""
+
+from collections.abc import Iterator
+from functools import reduce
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+Ints = NDArray[np.intp]
+Bools = NDArray[np.bool_]
+
+_CHUNK_ELEMENTS = 1 << 16
+
+
+def total(terms: Floats) -> Floats:
+    """The sum over the first axis. `np.sum` would pick its order of addition by shape."""
+    return reduce(np.add, terms)
+
+
+def log_total(logs: Floats) -> Floats:
+    """log Σ exp over the first axis."""
+    if len(logs) == 1:
+        return total(logs)
+    largest: Floats = logs.max(axis=0)
+    return largest + np.log(total(np.exp(logs - largest)))
+
+
+def chunks(rows: int, elements_per_row: int) -> Iterator[Ints]:
+    """Row numbers, in runs small enough that working arrays stay in the processor's cache."""
+    size = max(1, _CHUNK_ELEMENTS // elements_per_row)
+    return (np.arange(start, min(start + size, rows)) for start in range(0, rows, size))
+
+
+def ragged(rows: Ints, values: Floats, count: int, fill: float) -> Floats:
+    """A table of `count` rows that lists each row's values in rising order, then `fill`."""
+    order = np.lexsort((values, rows))
+    rows = rows[order]
+    sizes = np.bincount(rows, minlength=count)
+    table = np.full((count, sizes.max(initial=0)), fill)
+    table[rows, np.arange(len(rows)) - (np.cumsum(sizes) - sizes)[rows]] = values[order]
+    return table

@@ -1,0 +1,76 @@
+"""The function behind each measure. It takes a posterior, then the measure's arguments in order."""
+
+from collections.abc import Callable
+
+import numpy as np
+from scipy import special
+
+from bbstream.bayes import compare, evidence, moments, predictive, quantiles, regions
+from bbstream.bayes.arrays import Floats, chunks, log_total
+from bbstream.bayes.mixture import FAR, Mixture
+from bbstream.bayes.posterior import Posterior
+from bbstream.spec.measures import Measure
+
+
+def evaluate(measure: Measure, posterior: Posterior) -> Floats:
+    """One value a row, laid out by the measure's shape. NaN or infinity means null."""
+    if not len(posterior):
+        return evaluate(measure, Posterior(posterior.prior, np.ones(1), np.ones(1)))[:0]
+    # Formulas run on whole arrays, and the rows where one does not apply are replaced afterwards.
+    with np.errstate(all="ignore"):
+        return _FUNCTIONS[measure.name](posterior, *(value for _, value in measure.arguments))
+
+
+def density(posterior: Posterior, rates: Floats) -> Floats:
+    """Each row's posterior density at its own row of rates."""
+    values = np.empty(rates.shape)
+    with np.errstate(all="ignore"):
+        for rows in chunks(len(posterior), len(posterior.components) * rates.shape[1]):
+            t = special.logit(rates[rows]).clip(-FAR, FAR)
+            values[rows] = np.exp(log_total(posterior.mixture[rows[:, None]].log_rate_densities(t)))
+    return values
+
+
+def _against_baseline(
+    function: Callable[[Mixture, Mixture, float], Floats], *shape: int
+) -> Callable[[Posterior, float], Floats]:
+    def measure(posterior: Posterior, argument: float) -> Floats:
+        values = np.full((len(posterior), *shape), np.nan)
+        if posterior.arms:
+            mixture, (rows, baselines) = posterior.mixture, posterior.arms.challengers()
+            for pairs in chunks(len(rows), 32 * len(posterior.components)):
+                arm, baseline = mixture[rows[pairs]], mixture[baselines[pairs]]
+                values[rows[pairs]] = function(arm, baseline, argument)
+        return values
+
+    return measure
+
+
+_FUNCTIONS: dict[str, Callable[..., Floats]] = {
+    "mean": moments.mean,
+    "variance": moments.variance,
+    "se": moments.se,
+    "map": lambda posterior: posterior.mode[0],
+    "mle": moments.mle,
+    "mle_se": moments.mle_se,
+    "posterior": moments.components,
+    "ess": moments.ess,
+    "shrinkage": moments.shrinkage,
+    "predictive": predictive.predictive,
+    "plugin": predictive.plugin,
+    "evidence": evidence.evidence,
+    "log_evidence": evidence.log_evidence,
+    "log_evidence_sequence": evidence.log_evidence_sequence,
+    "log_likelihood": evidence.log_likelihood,
+    "log_bayes_factor": evidence.log_bayes_factor,
+    "median": quantiles.median,
+    "quantile": quantiles.quantile,
+    "interval": quantiles.interval,
+    "p": quantiles.tail_probability,
+    "hdi": regions.hdi,
+    "anytime": regions.anytime,
+    "p_best": lambda posterior: posterior.contest[0],
+    "expected_loss": lambda posterior: posterior.contest[1],
+    "p_beats_baseline": _against_baseline(compare.p_beats),
+    "lift": _against_baseline(compare.lift, 3),
+}

@@ -1,0 +1,102 @@
+"""Mixtures of Betas, as functions of the log odds t = log(rate / (1 - rate)).
+
+In t, a rate of 1 - 1e-20 is as distinct as one of 1e-20, and every Beta is one smooth bump with no
+poles. Arrays have components on the first axis; the other axes broadcast against t.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import special
+
+from bbstream.bayes.arrays import Floats, Ints, total
+
+# Log odds that stand for a rate of 0 or 1. Infinity would make NaN of a shape of exactly 1.
+FAR = 1e100
+# Past these log odds a log density is a straight line, and exp() would soon overflow.
+STRAIGHT = 600.0
+
+
+@dataclass(frozen=True)
+class Mixture:
+    log_weight: Floats
+    alpha: Floats
+    beta: Floats
+    log_peak: Floats  # each component's highest log density of t
+
+    def __getitem__(self, rows: Ints) -> "Mixture":
+        fields = self.log_weight, self.alpha, self.beta, self.log_peak
+        return Mixture(*(field.take(rows, axis=1) for field in fields))
+
+    @property
+    def mirrored(self) -> "Mixture":
+        """The distribution of 1 - rate."""
+        return Mixture(self.log_weight, self.beta, self.alpha, self.log_peak)
+
+    @property
+    def weight(self) -> Floats:
+        return np.exp(self.log_weight)
+
+    @property
+    def centre(self) -> Floats:
+        return np.log(self.alpha / self.beta)
+
+    @property
+    def width(self) -> Floats:
+        """The distance in t over which each component changes markedly."""
+        return np.sqrt(1 / (self.alpha + 1) + 1 / (self.beta + 1))
+
+    def densities(self, t: Floats) -> Floats:
+        """Each component's weighted density of t."""
+        return np.exp(self.log_weight + self.log_peak + log_bump(self.alpha, self.beta, t))
+
+    def log_rate_densities(self, t: Floats) -> Floats:
+        """Each component's weighted log density of the rate."""
+        alpha, beta = self.alpha, self.beta
+        stretch = np.log((alpha + beta) ** 2 / (alpha * beta))
+        return self.log_weight + self.log_peak + stretch + log_bump(alpha, beta, t, less=1)
+
+    def tails(self, t: Floats) -> tuple[Floats, Floats]:
+        """The mass below and above t."""
+        below, above = beta_tails(self.alpha, self.beta, t)
+        weight = self.weight
+        return total(weight * below), total(weight * above)
+
+
+def log_bump(alpha: Floats, beta: Floats, t: Floats, less: int = 0) -> Floats:
+    """log of rate^(alpha - less) (1 - rate)^(beta - less), relative to the mean rate's."""
+    small, large = np.minimum(alpha, beta), np.maximum(alpha, beta)
+    # Measured from the nearer end, so that the logarithm's argument stays above 1/2.
+    offset = np.where(alpha <= beta, 1.0, -1.0) * t - np.log(small / large)
+    curved = np.minimum(offset, STRAIGHT)
+    growth = np.log1p(small / (small + large) * np.expm1(curved))
+    small, large = small - less, large - less
+    bump: Floats = small * curved - (small + large) * growth - large * (offset - curved)
+    return bump
+
+
+def beta_tails(alpha: Floats, beta: Floats, t: Floats) -> tuple[Floats, Floats]:
+    """A Beta's mass below and above t, each accurate in relative terms."""
+    is_low, distance = t <= 0, abs(t)
+    near, far = np.where(is_low, alpha, beta), np.where(is_low, beta, alpha)
+    outer, inner = rate_tails(near, far, special.expit(-np.minimum(distance, STRAIGHT)))
+    if (distance > STRAIGHT).any():
+        fade = near * np.minimum(STRAIGHT - distance, 0)
+        outer, inner = outer * np.exp(fade), inner - outer * np.expm1(fade)
+    return np.where(is_low, outer, inner), np.where(is_low, inner, outer)
+
+
+def rate_tails(alpha: Floats, beta: Floats, rate: Floats) -> tuple[Floats, Floats]:
+    """A Beta's mass below and above a rate. The side away from the mean is the one computed."""
+    alpha, beta = _off_whole(alpha, beta), _off_whole(beta, alpha)
+    alpha, beta, rate = np.broadcast_arrays(alpha, beta, rate)
+    is_below = rate * (alpha + beta) < alpha
+    tail = np.empty(rate.shape)
+    for side, function in ((is_below, special.betainc), (~is_below, special.betaincc)):
+        tail[side] = function(alpha[side], beta[side], rate[side])
+    return np.where(is_below, tail, 1 - tail), np.where(is_below, 1 - tail, tail)
+
+
+def _off_whole(shape: Floats, other: Floats) -> Floats:
+    # For a whole shape under 40, SciPy sums binomial terms and loses log10(other) digits.
+    return np.where((shape < 40) & (other > 1000), shape * (1 + 2.0**-52), shape)

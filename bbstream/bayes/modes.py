@@ -1,0 +1,151 @@
+"""The peaks and valleys of a density.
+
+A mixture can peak only where one of its components is concave, which is within about one width of
+that component's mode. So each component lays a few points there at its own scale, however narrow.
+Cells between points are halved while they might hide a turn, and Newton's method finds each turn.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy import special
+
+from bbstream.bayes.arrays import Bools, Floats, Ints, chunks, log_total, ragged, total
+from bbstream.bayes.mixture import FAR, STRAIGHT, Mixture
+from bbstream.bayes.roots import midpoint, solve
+
+_WIDTHS_FROM_MODE = np.array([-1.2, -0.6, 0, 0.6, 1.2])[:, None, None]
+_MAX_HALVINGS = 16
+# Log densities closer than this are tied.
+_TIE = 1e-12
+
+
+@dataclass(frozen=True)
+class Landscape:
+    """A density of the rate, Σ c · rate^rise · (1 - rate)^fall, read at log odds t."""
+
+    mixture: Mixture
+    rise: Floats
+    fall: Floats
+
+    def __getitem__(self, rows: Ints) -> "Landscape":
+        return Landscape(self.mixture[rows], self.rise.take(rows, 1), self.fall.take(rows, 1))
+
+    def height(self, t: Floats) -> Floats:
+        """The log density."""
+        return log_total(self.mixture.log_rate_densities(t))
+
+    def derivatives(self, t: Floats) -> tuple[Floats, Floats]:
+        """The slope and curvature of the log density. A slope lost in rounding is 0."""
+        logs = self.mixture.log_rate_densities(t)
+        shares = np.exp(logs - logs.max(axis=0))
+        shares /= total(shares)
+        rate, rest = 1 / (1 + np.exp(-t)), 1 / (1 + np.exp(t))
+        slopes = self.rise * rest - self.fall * rate
+        pulls = shares * slopes
+        slope = total(pulls)
+        bends = (slopes - slope) ** 2 - (self.rise + self.fall) * (rate * rest)
+        return np.where(abs(slope) > 1e-13 * total(abs(pulls)), slope, 0), total(shares * bends)
+
+    @cached_property
+    def turns(self) -> tuple[Floats, Floats]:
+        """Each row's turning points between -FAR and FAR, padded with FAR, and their heights."""
+        components, count = self.rise.shape
+        if components == 1:
+            t = np.nan_to_num(np.log(self.rise / self.fall), nan=FAR, posinf=FAR, neginf=FAR).T
+        else:
+            size = components**2 * len(_WIDTHS_FROM_MODE)
+            found = [_turns(self[rows], rows) for rows in chunks(count, size)]
+            owners, places = zip(*found, strict=True)
+            t = ragged(np.concatenate(owners), np.concatenate(places), count, FAR)
+        points = np.array([np.full(count, -FAR), *t.T, np.full(count, FAR)])
+        return points.T, np.array([self.height(column) for column in points]).T
+
+
+def global_mode(landscape: Landscape) -> tuple[Floats, Floats]:
+    """The most probable rate and 1 minus it. NaN if the density is flat or has two poles."""
+    rise, fall = landscape.rise, landscape.fall
+    if len(rise) == 1:
+        up, down = np.maximum(total(rise), 0), np.maximum(total(fall), 0)
+        rate, rest = up / (up + down), down / (up + down)
+    else:
+        t = _highest_turn(landscape)
+        rate, rest = special.expit(t), special.expit(-t)
+    pole_at_0, pole_at_1 = (rise < 0).any(axis=0), (fall < 0).any(axis=0)
+    has_pole, pole = pole_at_0 | pole_at_1, np.where(pole_at_0 & pole_at_1, np.nan, pole_at_1)
+    return np.where(has_pole, pole, rate), np.where(has_pole, 1 - pole, rest)
+
+
+def is_flat(heights: Floats) -> Bools:
+    """A density that never rises above 1 is 1 everywhere."""
+    return np.less(heights.max(axis=1), _TIE)
+
+
+def _highest_turn(landscape: Landscape) -> Floats:
+    points, heights = landscape.turns
+    is_highest = heights >= heights.max(axis=1, keepdims=True) - _TIE
+    # A valley or an end that is level with the peak beside it, to rounding, is still no peak.
+    is_highest[:, :-1] &= heights[:, :-1] >= heights[:, 1:]
+    first = points[np.arange(len(points)), is_highest.argmax(axis=1)]
+    return np.where(is_flat(heights), np.nan, first)
+
+
+def _turns(landscape: Landscape, labels: Ints) -> tuple[Ints, Floats]:
+    """Every turning point, with the label of its row."""
+    owners, (low, low_slope, _), (high, high_slope, _) = _crossings(landscape)
+    sign = np.where(low_slope > 0, -1.0, 1.0)
+
+    def residual(t: Floats, cells: Ints) -> tuple[Floats, Floats]:
+        slope, curvature = landscape[owners[cells]].derivatives(t)
+        return sign[cells] * slope, sign[cells] * curvature
+
+    start = low + (high - low) * low_slope / (low_slope - high_slope)
+    tolerance = 1e-6 * landscape.mixture.width.min(axis=0)[owners]
+    return labels[owners], solve(residual, (low, high), start, tolerance)
+
+
+def _crossings(landscape: Landscape) -> tuple[Ints, Floats, Floats]:
+    """Cells in which the slope changes sign: the row, and (t, slope, curvature) at both ends."""
+    grid = _grid(landscape)
+    rows = np.arange(grid.shape[1])
+    samples = np.array([grid, *landscape[rows[None]].derivatives(grid)])
+    left, right = samples[:, :-1].reshape(3, -1), samples[:, 1:].reshape(3, -1)
+    owners = np.tile(rows, len(grid) - 1)
+    found = []
+    for halvings_left in range(_MAX_HALVINGS, -1, -1):
+        crosses = (left[1] > 0) != (right[1] > 0)
+        unclear = _may_hide_turns(left, right, crosses) & (halvings_left > 0)
+        clear = np.flatnonzero(crosses & ~unclear)
+        found.append((owners[clear], left[:, clear], right[:, clear]))
+        if not unclear.any():
+            break
+        owners, left, right = owners[unclear], left[:, unclear], right[:, unclear]
+        t = midpoint(left[0], right[0])
+        middle = np.array([t, *landscape[owners].derivatives(t)])
+        left, right = np.hstack([left, middle]), np.hstack([middle, right])
+        owners = np.tile(owners, 2)
+    owners, left, right = (np.hstack(parts) for parts in zip(*found, strict=True))
+    return owners, left, right
+
+
+def _may_hide_turns(left: Floats, right: Floats, crosses: Bools) -> Bools:
+    """Whether the slope is both within reach of 0 in a cell and far from straight across it."""
+    width, change = right[0] - left[0], right[1] - left[1]
+    first, last = left[2] * width, right[2] * width
+    in_reach = np.minimum(abs(left[1]), abs(right[1])) < np.maximum(abs(first), abs(last))
+    straightness = np.minimum(first / change, last / change)
+    is_bent = (straightness < 0.5 * crosses) | (straightness > 1.5)
+    unclear: Bools = (crosses | in_reach) & is_bent & (change != 0)
+    return unclear
+
+
+def _grid(landscape: Landscape) -> Floats:
+    """Sorted points around each component's mode, out to where all of them slope the same way."""
+    mixture, rise, fall = landscape.mixture, landscape.rise, landscape.fall
+    width, has_peak = mixture.width, (rise > 0) & (fall > 0)
+    centre = np.where(has_peak, np.log(rise / fall), mixture.centre)
+    points = (centre + width * _WIDTHS_FROM_MODE).reshape(-1, rise.shape[1])
+    reach = np.where(has_peak, 1.5 * width, 2 * STRAIGHT)
+    ends = [(centre - reach).min(axis=0), (centre + reach).max(axis=0)]
+    return np.sort(np.vstack([points, ends]).clip(-STRAIGHT, STRAIGHT), axis=0)

@@ -1,0 +1,53 @@
+"""Measures in closed form."""
+
+import numpy as np
+
+from bbstream.bayes.arrays import Floats, total
+from bbstream.bayes.posterior import Posterior
+
+
+def mean(posterior: Posterior) -> Floats:
+    means = posterior.alpha / (posterior.alpha + posterior.beta)
+    return np.minimum(total(posterior.weight * means), 1.0)
+
+
+def variance(posterior: Posterior) -> Floats:
+    alpha, beta, weight = posterior.alpha, posterior.beta, posterior.weight
+    # Means near 1 differ only in digits that their complements keep.
+    means = np.where(mean(posterior) < 0.5, alpha, beta) / (alpha + beta)
+    between = (means - total(weight * means)) ** 2
+    return total(weight * (_variances(alpha, beta) + between))
+
+
+def se(posterior: Posterior) -> Floats:
+    return np.sqrt(variance(posterior))
+
+
+def ess(posterior: Posterior) -> Floats:
+    """mean (1 - mean) / variance - 1, rearranged so that nothing is subtracted."""
+    alpha, beta = posterior.alpha, posterior.beta
+    shares = posterior.weight * _variances(alpha, beta) / variance(posterior)
+    return total(shares * (alpha + beta))
+
+
+def shrinkage(posterior: Posterior) -> Floats:
+    _, alpha, beta = posterior.prior_columns
+    shares = (alpha + beta) / (alpha + beta + posterior.trials)
+    return np.minimum(total(posterior.weight * shares), 1.0)
+
+
+def mle(posterior: Posterior) -> Floats:
+    return posterior.successes / posterior.trials
+
+
+def mle_se(posterior: Posterior) -> Floats:
+    return np.sqrt(mle(posterior) * (posterior.failures / posterior.trials) / posterior.trials)
+
+
+def components(posterior: Posterior) -> Floats:
+    return np.array([posterior.weight, posterior.alpha, posterior.beta]).T
+
+
+def _variances(alpha: Floats, beta: Floats) -> Floats:
+    strength = alpha + beta
+    return alpha * beta / (strength * strength * (strength + 1))

@@ -1,0 +1,114 @@
+"""The posteriors of many keys under one prior, and the work that their measures share."""
+
+from dataclasses import dataclass
+from functools import cached_property, partial
+
+import numpy as np
+
+from bbstream.bayes import compare, modes, precise
+from bbstream.bayes.arrays import Floats, chunks, log_total
+from bbstream.bayes.compare import Arms
+from bbstream.bayes.mixture import Mixture
+from bbstream.bayes.priors import Component, resolve
+from bbstream.bayes.saddle import beta_peak, binomial_peak, cross_difference, deviance
+from bbstream.spec.priors import Prior
+
+# A log evidence this far from 0 has too few decimals left to weigh components against each other.
+_COARSE_LOG = 1e5
+
+
+@dataclass(frozen=True, eq=False)
+class Posterior:
+    """One posterior a row. Counts may be fractional. Nothing is computed until it is needed."""
+
+    prior: Prior
+    successes: Floats
+    failures: Floats
+    arms: Arms | None = None
+
+    def __len__(self) -> int:
+        return len(self.successes)
+
+    @property
+    def counts(self) -> tuple[Floats, Floats]:
+        return self.successes, self.failures
+
+    @cached_property
+    def trials(self) -> Floats:
+        return self.successes + self.failures
+
+    @cached_property
+    def components(self) -> tuple[Component, ...]:
+        return resolve(self.prior)
+
+    @cached_property
+    def prior_columns(self) -> Floats:
+        """The prior's weights, alphas and betas, each with one row per component."""
+        return np.array(self.components).T[..., None]
+
+    @cached_property
+    def alpha(self) -> Floats:
+        return np.add(self.prior_columns[1], self.successes)
+
+    @cached_property
+    def beta(self) -> Floats:
+        return np.add(self.prior_columns[2], self.failures)
+
+    @cached_property
+    def log_joint(self) -> Floats:
+        """Each component's log of prior weight times evidence."""
+        weight, alpha, beta = self.prior_columns
+        joint = np.empty(self.alpha.shape)
+        for rows in chunks(len(self), 8 * len(weight)):
+            joint[:, rows] = log_evidences(alpha, beta, self.successes[rows], self.failures[rows])
+        return np.add(joint, np.log(weight))
+
+    @cached_property
+    def log_weight(self) -> Floats:
+        if len(self.components) == 1:
+            return np.zeros(self.alpha.shape)
+        largest = self.log_joint.max(axis=0)
+        relative: Floats = self.log_joint - largest
+        doubtful = (largest < -_COARSE_LOG) & ((relative > -750).sum(axis=0) > 1)
+        exact = partial(precise.log_weights, self.components)
+        return precise.recompute(relative - log_total(relative), doubtful, self.counts, exact)
+
+    @cached_property
+    def weight(self) -> Floats:
+        return np.where(self.trials > 0, np.exp(self.log_weight), self.prior_columns[0])
+
+    @cached_property
+    def mixture(self) -> Mixture:
+        return Mixture(self.log_weight, self.alpha, self.beta, beta_peak(self.alpha, self.beta))
+
+    @cached_property
+    def landscape(self) -> modes.Landscape:
+        _, alpha, beta = self.prior_columns
+        # Subtracting first keeps a faded count that adding to a shape of 1 would round away.
+        return modes.Landscape(self.mixture, alpha - 1 + self.successes, beta - 1 + self.failures)
+
+    @cached_property
+    def mode(self) -> tuple[Floats, Floats]:
+        """The most probable rate, and 1 minus it."""
+        return modes.global_mode(self.landscape)
+
+    @cached_property
+    def contest(self) -> Floats:
+        """Each arm's chance of being the best, and its expected loss."""
+        return compare.contest(self.mixture, self.arms)
+
+
+def log_evidences(alpha: Floats, beta: Floats, successes: Floats, failures: Floats) -> Floats:
+    """The beta-binomial log probability: likelihood · prior / posterior, at the posterior mean."""
+    strength, trials = alpha + beta, successes + failures
+    whole = strength + trials
+    rate, rest = (alpha + successes) / whole, (beta + failures) / whole
+    excess = cross_difference(successes, beta, failures, alpha) / whole
+    misfit = deviance(
+        np.array(np.broadcast_arrays(successes, failures, alpha, beta)),
+        np.array([trials * rate, trials * rest, strength * rate, strength * rest]),
+        np.array([excess, -excess, -excess, excess]),
+    )
+    narrowing = beta_peak(alpha + successes, beta + failures) - beta_peak(alpha, beta)
+    misfits: Floats = (misfit[0] + misfit[1]) + (misfit[2] + misfit[3])
+    return binomial_peak(successes, failures) - narrowing - misfits

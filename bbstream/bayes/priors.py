@@ -1,0 +1,53 @@
+"""A stated prior as weights and shapes."""
+
+import math
+from collections.abc import Callable
+from functools import lru_cache
+from typing import NamedTuple
+
+from scipy import special
+
+from bbstream.errors import UsageError
+from bbstream.spec.priors import Beta, BetaInterval, Prior
+
+_SEARCHED_SHAPES = (1e-9, 1e18)
+
+
+class Component(NamedTuple):
+    weight: float
+    alpha: float
+    beta: float
+
+
+@lru_cache(maxsize=64)
+def resolve(prior: Prior) -> tuple[Component, ...]:
+    betas = (part if isinstance(part, Beta) else _with_interval(part) for part in prior.components)
+    return tuple(
+        Component(float(weight), float(beta.alpha), float(beta.beta))
+        for weight, beta in zip(prior.weights, betas, strict=True)
+    )
+
+
+def _with_interval(interval: BetaInterval) -> Beta:
+    """Each beta has one alpha that gets the low end right, and a larger beta narrows the pair."""
+    low, high, tail = interval.low, interval.high, (1 - interval.level) / 2
+
+    def alpha_for(beta: float) -> float:
+        return _least_shape(lambda alpha: special.betainc(alpha, beta, low) < tail)
+
+    beta = _least_shape(lambda beta: special.betaincc(alpha_for(beta), beta, high) < tail)
+    alpha = alpha_for(beta)
+    tails = special.betainc(alpha, beta, low), special.betaincc(alpha, beta, high)
+    if not all(math.isclose(found, tail, rel_tol=1e-5) for found in tails):
+        raise UsageError(
+            f"no Beta with usable shapes has {interval.level:g} of its mass between {low:g} and "
+            f"{high:g}; widen the interval, or write Beta(mean=…, strength=…)"
+        )
+    return Beta(alpha, beta)
+
+
+def _least_shape(is_enough: Callable[[float], object]) -> float:
+    low, high = _SEARCHED_SHAPES
+    while low < (middle := math.sqrt(low * high)) < high:
+        low, high = (low, middle) if is_enough(middle) else (middle, high)
+    return high

@@ -1,0 +1,76 @@
+"""Many integrals over the log odds at once, each refined until it is accurate in relative terms."""
+
+from collections.abc import Callable
+
+import numpy as np
+from numpy.polynomial import legendre
+
+from bbstream.bayes.arrays import Floats, Ints, chunks
+from bbstream.bayes.mixture import Mixture
+from bbstream.bayes.roots import midpoint
+
+# Takes nodes (panel, node) and each panel's problem. Returns values (panel, integral, node).
+Integrand = Callable[[Floats, Ints], Floats]
+
+_NODE_COUNT = 28
+_TOLERANCE = 1e-8
+_NEGLIGIBLE = 1e-300
+_MAX_ROUNDS = 64
+
+# Lobatto's nodes include a panel's ends, so that a steep tail cannot hide just inside one.
+_NODES = np.array([-1, *legendre.Legendre.basis(_NODE_COUNT - 1).deriv().roots(), 1])
+_TO_SERIES = np.linalg.inv(legendre.legvander(_NODES, _NODE_COUNT - 1)).T
+# The first Legendre coefficient is the mean. The last two show what the nodes fail to resolve.
+_RULE = np.ascontiguousarray(_TO_SERIES[:, [0, -2, -1]])
+
+
+def landmarks(mixture: Mixture) -> Floats:
+    """Panel edges for each row, between which no component can go unnoticed.
+
+    They lie on grids of powers of two, so that similar components share their edges.
+    """
+    alpha, beta, width = mixture.alpha, mixture.beta, mixture.width
+    centre = np.log((alpha + 1) / (beta + 1))
+    step = 2 ** np.ceil(np.log2(4.5 * width))
+    inner = (np.round(centre / step) + np.arange(-2, 3)[:, None, None]) * step
+    lowest = (centre - 40 * width - 750 / alpha).min(axis=0)
+    highest = (centre + 40 * width + 750 / beta).max(axis=0)
+    return np.vstack([lowest, *inner, highest]).T
+
+
+def integrate(integrand: Integrand, edges: Floats, cost: int) -> Floats:
+    """The integrals (problem, integral) from each problem's lowest edge to its highest.
+
+    Integrands are never negative. `cost` is how many numbers they work with for each node.
+    """
+    edges = np.sort(edges, axis=1)
+    owners, places = np.nonzero(edges[:, 1:] > edges[:, :-1])
+    low, high = edges[owners, places], edges[owners, places + 1]
+    areas, errors = _estimate(integrand, owners, low, high, cost)
+    for _ in range(_MAX_ROUNDS):
+        totals = np.zeros((len(edges), areas.shape[1]))
+        np.add.at(totals, owners, areas)
+        rough = (errors > _TOLERANCE * totals[owners] + _NEGLIGIBLE).any(axis=1)
+        if not rough.any():
+            break
+        middle = midpoint(low[rough], high[rough])
+        halves = np.tile(owners[rough], 2), np.r_[low[rough], middle], np.r_[middle, high[rough]]
+        fresh = *halves, *_estimate(integrand, *halves, cost)
+        owners, low, high, areas, errors = (
+            np.concatenate([old[~rough], new])
+            for old, new in zip((owners, low, high, areas, errors), fresh, strict=True)
+        )
+    return totals
+
+
+def _estimate(
+    integrand: Integrand, owners: Ints, low: Floats, high: Floats, cost: int
+) -> tuple[Floats, Floats]:
+    """Each panel's areas, and a generous guess at their errors."""
+    width = (high - low)[:, None]
+    parts = [
+        integrand(low[panels, None] + width[panels] * (_NODES + 1) / 2, owners[panels]) @ _RULE
+        for panels in chunks(len(owners), cost * _NODE_COUNT)
+    ]
+    series = np.concatenate(parts) * width[..., None]
+    return series[..., 0], abs(series[..., 1]) + abs(series[..., 2])

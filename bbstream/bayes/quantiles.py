@@ -1,0 +1,57 @@
+"""Tail probabilities, and their inverses as roots of the distribution function."""
+
+import numpy as np
+from scipy import special
+
+from bbstream.bayes.arrays import Floats, Ints, chunks, total
+from bbstream.bayes.mixture import Mixture, beta_tails, rate_tails
+from bbstream.bayes.posterior import Posterior
+from bbstream.bayes.roots import solve
+
+# Beyond these log odds a rate rounds to 0 or 1.
+_REPRESENTABLE = (-750.0, 750.0)
+
+
+def tail_probability(posterior: Posterior, side: str, threshold: float) -> Floats:
+    below, above = rate_tails(posterior.alpha, posterior.beta, np.array(float(threshold)))
+    weight = posterior.weight
+    return total(weight * (below if side == "<" else above)) / total(weight)
+
+
+def median(posterior: Posterior) -> Floats:
+    return quantile(posterior, 0.5)
+
+
+def quantile(posterior: Posterior, p: float) -> Floats:
+    if p > 0.5:
+        return special.expit(-log_odds_quantile(posterior.mixture.mirrored, 1 - p))
+    return special.expit(log_odds_quantile(posterior.mixture, p))
+
+
+def interval(posterior: Posterior, level: float) -> Floats:
+    mixture, tail = posterior.mixture, (1 - level) / 2
+    ends = log_odds_quantile(mixture, tail), -log_odds_quantile(mixture.mirrored, tail)
+    return special.expit(np.stack(ends, axis=1))
+
+
+def log_odds_quantile(mixture: Mixture, p: float) -> Floats:
+    components, count = mixture.alpha.shape
+    return np.concatenate([_invert(mixture[rows], p) for rows in chunks(count, 4 * components)])
+
+
+def _invert(mixture: Mixture, p: float) -> Floats:
+    def residual(t: Floats, rows: Ints) -> tuple[Floats, Floats]:
+        # CDF - p as a ratio of two sums of small tails. That keeps its digits far out, and in the
+        # gap between two peaks, where the CDF itself is flat to rounding.
+        part = mixture[rows]
+        below, above = beta_tails(part.alpha, part.beta, t)
+        weight, densities, passed = part.weight, part.densities(t), below > above
+        balance = total(weight * passed) - p
+        surplus = np.maximum(balance, 0) + total(weight * below * ~passed)
+        deficit = np.maximum(-balance, 0) + total(weight * above * passed)
+        slope = total(densities / np.where(passed, deficit, surplus))
+        return np.log(surplus / deficit), slope
+
+    width = mixture.width
+    start = total(mixture.weight * (mixture.centre + special.ndtri(p) * width))
+    return solve(residual, _REPRESENTABLE, start, 1e-7 * width.min(axis=0))

@@ -1,0 +1,124 @@
+"""Sets of rates where a curve stands above a height: the density, or the likelihood."""
+
+from dataclasses import replace
+
+import numpy as np
+from scipy import special
+
+from bbstream.bayes.arrays import Floats, Ints, chunks, ragged, total
+from bbstream.bayes.evidence import regret
+from bbstream.bayes.mixture import FAR, Mixture, log_bump
+from bbstream.bayes.modes import Landscape, is_flat
+from bbstream.bayes.posterior import Posterior
+from bbstream.bayes.roots import solve
+
+
+def anytime(posterior: Posterior, level: float) -> Floats:
+    successes, failures = posterior.counts
+    drop = regret(posterior) - np.log1p(-level)
+    low = _lowest_likely(successes, failures, drop)
+    high = -_lowest_likely(failures, successes, drop)
+    return special.expit(np.stack([low, high], axis=1))
+
+
+def _lowest_likely(successes: Floats, failures: Floats, drop: Floats) -> Floats:
+    """The lowest log odds at which the log likelihood is within `drop` of its highest."""
+    log_rate = -drop / successes
+    lowest = np.where(successes > 0, log_rate - np.log(-np.expm1(log_rate)), -np.inf)
+    mixed = (successes > 0) & (failures > 0)
+    wins, losses, drop = successes[mixed], failures[mixed], drop[mixed]
+
+    def residual(t: Floats, rows: Ints) -> tuple[Floats, Floats]:
+        slope = wins[rows] * special.expit(-t) - losses[rows] * special.expit(t)
+        return log_bump(wins[rows], losses[rows], t) + drop[rows], slope
+
+    best, width = np.log(wins / losses), np.sqrt(1 / wins + 1 / losses)
+    lowest[mixed] = solve(residual, (-FAR, best), best - width * np.sqrt(2 * drop), 1e-7 * width)
+    return lowest
+
+
+def hdi(posterior: Posterior, level: float) -> Floats:
+    """Lower a waterline over the density until the land above it holds `level`."""
+    flat = is_flat(posterior.landscape.turns[1])
+    # Every region of the right size is a highest one of a flat density. Take the central one.
+    owners = [np.repeat(np.flatnonzero(flat), 2)]
+    ends = [np.tile([(1 - level) / 2, (1 + level) / 2], flat.sum())]
+    uneven = np.flatnonzero(~flat)
+    for chunk in chunks(len(uneven), 4 * len(posterior.components) ** 2):
+        rows, t = _Flood(posterior.landscape[uneven[chunk]]).shores(level)
+        owners.append(uneven[chunk][rows])
+        ends.append(special.expit(t))
+    table = ragged(np.concatenate(owners), np.concatenate(ends), len(posterior), np.nan)
+    return table.reshape(len(posterior), -1, 2)
+
+
+class _Flood:
+    """Densities cut into stretches that only rise or only fall, so each has at most one shore."""
+
+    def __init__(self, landscape: Landscape) -> None:
+        self._mixture = landscape.mixture
+        self._relief = _without_constants(landscape)
+        self._points, self._heights = self._relief.turns
+        self._width = landscape.mixture.width.min(axis=0)
+        left, right = self._points[:, :-1], self._points[:, 1:]
+        width, centre = self._width[:, None], _heaviest_centre(self._mixture)[:, None]
+        inner = np.where(right < FAR, right - 2 * width, np.where(left > -FAR, left, centre))
+        self._last_shores = np.where(right < FAR, inner, inner + 2 * width)
+
+    def shores(self, level: float) -> tuple[Ints, Floats]:
+        """The ends of every interval, each with its row."""
+
+        def residual(waterline: Floats, rows: Ints) -> tuple[Floats, Floats]:
+            mass, growth = self._submerged(waterline, rows)
+            return np.log(mass / (1 - level)), growth / mass
+
+        lowest, highest = self._heights.min(axis=1), self._heights.max(axis=1)
+        summit = np.minimum(highest, self._relief.height(_heaviest_centre(self._mixture)) + 1)
+        start = summit - special.ndtri((1 - level) / 2) ** 2 / 2
+        tolerance = 1e-7 * np.minimum(highest - lowest, level**2)
+        waterline = solve(residual, (lowest, highest), start, tolerance)
+        rows, t, _ = self._crossings(waterline, np.arange(len(start)))
+        dry_rows, dry_ends = np.nonzero(self._heights[:, [0, -1]] > waterline[:, None])
+        return np.append(rows, dry_rows), np.append(t, np.where(dry_ends, FAR, -FAR))
+
+    def _submerged(self, waterline: Floats, rows: Ints) -> tuple[Floats, Floats]:
+        """The mass where the log density is under the waterline, and its derivative."""
+        places, t, sign = self._crossings(waterline, rows)
+        mixture = self._mixture[rows[places]]
+        below, above = mixture.tails(t)
+        # Each shore adds ±CDF. The whole parts are summed apart so that small tails keep digits.
+        whole = np.bincount(places, sign * (below > above), len(rows))
+        whole = whole + (self._heights[rows, -1] <= waterline)
+        mass = whole + np.bincount(places, sign * np.where(below > above, -above, below), len(rows))
+        slope, _ = self._relief[rows[places]].derivatives(t)
+        growth = np.bincount(places, total(mixture.densities(t)) / abs(slope), len(rows))
+        return np.maximum(mass, 0), growth.astype(float)
+
+    def _crossings(self, waterline: Floats, rows: Ints) -> tuple[Ints, Floats, Floats]:
+        """For each shore: its place in `rows`, its log odds, and 1 if it rises or else -1."""
+        is_dry = self._heights[rows] > waterline[:, None]
+        places, stretches = np.nonzero(is_dry[:, :-1] != is_dry[:, 1:])
+        owners, sign = rows[places], np.where(is_dry[places, stretches], -1.0, 1.0)
+
+        def residual(t: Floats, shores: Ints) -> tuple[Floats, Floats]:
+            relief = self._relief[owners[shores]]
+            depth = relief.height(t) - waterline[places[shores]]
+            return sign[shores] * depth, sign[shores] * relief.derivatives(t)[0]
+
+        bracket = self._points[owners, stretches], self._points[owners, stretches + 1]
+        start = self._last_shores[owners, stretches]
+        t = solve(residual, bracket, start, 1e-7 * self._width[owners])
+        self._last_shores[owners, stretches] = t
+        return places, t, sign
+
+
+def _without_constants(landscape: Landscape) -> Landscape:
+    """A uniform component moves no shore, but rounding would lose the others' tails under it."""
+    is_constant = (landscape.rise == 0) & (landscape.fall == 0)
+    log_weight = np.where(is_constant, -np.inf, landscape.mixture.log_weight)
+    return replace(landscape, mixture=replace(landscape.mixture, log_weight=log_weight))
+
+
+def _heaviest_centre(mixture: Mixture) -> Floats:
+    heaviest = mixture.log_weight.argmax(axis=0)
+    return mixture.centre[heaviest, np.arange(len(heaviest))]

@@ -1,0 +1,81 @@
+"""Binomial and Beta log densities as a peak height minus deviances.
+
+Log-gamma values near 1e13 cancel to leave a result near 1, and take its digits with them. In this
+form (Loader's saddle-point expansion) the large parts cancel on paper instead.
+"""
+
+import numpy as np
+from scipy import special
+
+from bbstream.bayes.arrays import Floats
+
+# B(2j) / (2j (2j - 1)), the coefficients of Stirling's series in 1/x, 1/x³, …
+STIRLING = (
+    (1, 12),
+    (-1, 360),
+    (1, 1260),
+    (-1, 1680),
+    (1, 1188),
+    (-691, 360360),
+    (1, 156),
+    (-3617, 122400),
+    (43867, 244188),
+    (-174611, 125400),
+)
+_FLOAT_STIRLING = [top / bottom for top, bottom in STIRLING[:6]]
+_ATANH = [1 / odd for odd in range(3, 17, 2)]
+
+
+def binomial_peak(successes: Floats, failures: Floats) -> Floats:
+    """The log probability of these counts at the rate that suits them best."""
+    both, first, second = _factorial_rest(np.array([successes + failures, successes, failures]))
+    peak: Floats = both - (first + second)
+    return peak
+
+
+def beta_peak(alpha: Floats, beta: Floats) -> Floats:
+    """The highest log density of the log odds of a Beta variable."""
+    return binomial_peak(alpha, beta) + np.log(alpha * beta / (alpha + beta))
+
+
+def deviance(count: Floats, expected: Floats, excess: Floats) -> Floats:
+    """count · log(count / expected) - excess, where excess is count - expected, unrounded."""
+    ratio = excess / (count + expected)
+    square = ratio * ratio
+    near = ratio * (excess + 2 * count * square * _polynomial(_ATANH, square))
+    far = count * np.log(count / expected) - excess
+    return np.where(square < 0.01, near, np.where(count > 1e-290, far, expected))
+
+
+def cross_difference(a: Floats, b: Floats, c: Floats, d: Floats) -> Floats:
+    """a·b - c·d, accurate even when the products nearly cancel."""
+    return (a * b - c * d) + (_rounding_of_product(a, b) - _rounding_of_product(c, d))
+
+
+def _factorial_rest(x: Floats) -> Floats:
+    """log x! - (x log x - x)."""
+    rest = 0.5 * np.log(2 * np.pi * x) + _polynomial(_FLOAT_STIRLING, 1 / (x * x)) / x
+    is_small = x < 10
+    small = x[is_small]
+    rest[is_small] = special.gammaln(small + 1) - special.xlogy(small, small) + small
+    return rest
+
+
+def _polynomial(coefficients: list[float], x: Floats) -> Floats:
+    value = coefficients[-1] * x
+    for coefficient in coefficients[-2:0:-1]:
+        value += coefficient
+        value *= x
+    return value + coefficients[0]
+
+
+def _rounding_of_product(a: Floats, b: Floats) -> Floats:
+    """What a·b loses to rounding, by Dekker's method."""
+    (a_high, a_low), (b_high, b_low) = _halves(a), _halves(b)
+    return (a_high * b_high - a * b) + a_high * b_low + a_low * b_high + a_low * b_low
+
+
+def _halves(x: Floats) -> tuple[Floats, Floats]:
+    scaled = x * (2.0**27 + 1)
+    high = scaled - (scaled - x)
+    return high, x - high

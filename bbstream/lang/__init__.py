@@ -1,0 +1,15 @@
+"""The language: text to a Spec, with diagnostics. The only user of Lark."""
+
+from bbstream.lang.diagnostics import Diagnostic, SpecError
+from bbstream.lang.priors import format_prior
+from bbstream.lang.reader import load, parse, parse_duration, parse_requirement
+
+__all__ = [
+    "Diagnostic",
+    "SpecError",
+    "format_prior",
+    "load",
+    "parse",
+    "parse_duration",
+    "parse_requirement",
+]

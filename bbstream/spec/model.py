@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Literal
 
 from bbstream.spec.conditions import Condition, Field
+from bbstream.spec.examples import Example
 from bbstream.spec.measures import Measure
 from bbstream.spec.priors import Prior
 
@@ -96,6 +97,9 @@ class Spec:
     alerts: tuple[Alert, ...] = ()
     emit: Emit | None = None
     revision: str = ""
+    tests: tuple[Example, ...] = field(default=(), compare=False, repr=False)
+    # The environment variables that were expanded into its strings, once it is bound.
+    variables: tuple[tuple[str, str], ...] = field(default=(), compare=False, repr=False)
     text: str = field(default="", compare=False, repr=False)
     # What the spec's relative paths start from.
     folder: Path = field(default=Path(), compare=False, repr=False)

@@ -1,0 +1,53 @@
+"""How commands are told which specs to work on."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import click
+
+from bbstream.cli.text import printable
+from bbstream.errors import UsageError
+from bbstream.lang import load, parse
+from bbstream.spec.model import Spec
+
+inline_option = click.option(
+    "-e", "inline", metavar="TEXT", help="The text of a spec, in place of its file."
+)
+paths_argument = click.argument("paths", nargs=-1, type=click.Path(path_type=Path))
+
+
+def spec_and_rest(inline: str | None, arguments: Sequence[str]) -> tuple[Spec, Sequence[str]]:
+    """The first argument is the spec's path, unless `-e` gave its text."""
+    if inline is not None:
+        return parse(inline), arguments
+    if not arguments:
+        raise click.UsageError("Give a spec's file, or its text with -e.")
+    return load(arguments[0]), arguments[1:]
+
+
+def spec_files(paths: Sequence[Path]) -> list[Path]:
+    """A folder stands for every .bbs file under it."""
+    if not paths:
+        raise click.UsageError("Give a spec's file, or a folder of them.")
+    files: list[Path] = []
+    for path in paths:
+        found = sorted(_under(path)) if path.is_dir() else [path]
+        if not found:
+            raise UsageError(f"{path}: there is no .bbs file in this folder")
+        files += found
+    return list(dict.fromkeys(files))
+
+
+def echo(message: object, *, err: bool = False) -> None:
+    """Print lines that may quote a spec or an event."""
+    click.echo("\n".join(map(printable, str(message).split("\n"))), err=err)
+
+
+def _under(folder: Path) -> Iterator[Path]:
+    for path in folder.iterdir():
+        if path.name.startswith("."):
+            continue
+        if path.is_dir() and not path.is_symlink():
+            yield from _under(path)
+        elif path.suffix == ".bbs":
+            yield path

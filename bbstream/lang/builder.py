@@ -1,0 +1,155 @@
+"""Statements to a Spec: first the settings, then the reports, alerts and tests that use them."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+
+from lark import Token
+
+from bbstream.lang import literals
+from bbstream.lang.conditions import alert_subject, read_condition
+from bbstream.lang.diagnostics import Mistake, Mistakes, closest, quoted
+from bbstream.lang.examples import read_examples
+from bbstream.lang.measures import COUNTS, read_measure
+from bbstream.lang.settings import SETTINGS
+from bbstream.lang.syntax import Node, Parsed, Statement, first_token, parse_words
+from bbstream.lang.syntax_errors import EXAMPLES
+from bbstream.spec import limits
+from bbstream.spec.model import Alert, EveryEvents, EveryInterval, Reported, Spec
+from bbstream.spec.priors import Prior
+
+_REPORT_NAMES = {
+    "spec",
+    "revision",
+    "key",
+    "window",
+    "alerts",
+    "alert",
+    "state",
+    "previous",
+    *COUNTS,
+}
+_REQUIRED = {"prior": "prior uniform", "report": "report mean, interval"}
+_CONFLICTS = {
+    ("success", "counts"): "`counts` already says how many events succeeded",
+    ("window", "emit"): "a window reports when it closes; to report more often, give it `every`",
+    ("window", "halflife"): "each is a way to forget old events; choose one",
+}
+
+
+def build(statements: Iterable[Statement], mistakes: Mistakes) -> Spec:
+    """The result is whole only if no mistake was added. Its name is empty unless stated."""
+    parsed = list(_parse_each(statements, mistakes))
+    spec = _settings(parsed, mistakes)
+    spec = replace(spec, report=_report(_of_kind(parsed, "report"), spec, mistakes))
+    spec = replace(spec, alerts=_alerts(_of_kind(parsed, "alert"), spec, mistakes))
+    for kind, example in _REQUIRED.items():
+        if not _of_kind(parsed, kind):
+            start = Token("END", "", line=1, column=1)
+            hint = f"add a line such as: {example}"
+            mistakes.add(Mistake(start, f"this spec has no `{kind}`", hint, missing=[kind]))
+    return replace(spec, tests=read_examples(parsed, spec, mistakes))
+
+
+def _parse_each(statements: Iterable[Statement], mistakes: Mistakes) -> Iterator[Parsed]:
+    for words in filter(None, (statement.words for statement in statements)):
+        tree = None
+        with mistakes.caught(defines=_meant(words)):
+            tree = parse_words(words)
+        yield Parsed(words, tree or Node("broken", []))
+
+
+def _meant(words: Sequence[Token]) -> Iterator[str]:
+    yield from words
+    yield closest(words[0], EXAMPLES) or ""
+
+
+def _of_kind(parsed: Sequence[Parsed], kind: str) -> list[Parsed]:
+    return [statement for statement in parsed if statement.kind == kind]
+
+
+def _settings(parsed: Sequence[Parsed], mistakes: Mistakes) -> Spec:
+    spec = Spec(name="", prior=Prior((), ()), report=())
+    places: dict[str, Token] = {}
+    for statement in (statement for statement in parsed if statement.kind in SETTINGS):
+        with mistakes.caught(defines=statement.words):
+            keyword = statement.words[0]
+            first = places.setdefault(statement.kind, keyword)
+            if first is not keyword:
+                hint = f"the first is on line {first.line}; merge them or remove one"
+                raise Mistake(keyword, f"a spec has only one {quoted(keyword.lower())}", hint)
+            value = SETTINGS[statement.kind](*statement.tree.children)
+            spec = replace(spec, **{statement.kind: value})
+    for mistake in (*_conflicts(places), *_inconsistencies(spec, places)):
+        mistakes.add(mistake)
+    return spec
+
+
+def _conflicts(places: dict[str, Token]) -> Iterator[Mistake]:
+    for (one, other), hint in _CONFLICTS.items():
+        if one in places and other in places:
+            message = f"`{places[other].lower()}` can't be used with `{one}`"
+            yield Mistake(places[other], message, hint)
+
+
+def _inconsistencies(spec: Spec, places: dict[str, Token]) -> Iterator[Mistake]:
+    if spec.compare and spec.compare.field.name in (field.name for field in spec.by):
+        message = f"{quoted(spec.compare.field.name)} is in both `by` and `compare`"
+        yield Mistake(places["compare"], message, "remove it from `by`: arms are keys already")
+    if spec.source is None:
+        return
+    if spec.is_timed and spec.time is None and spec.source.kind == "file":
+        keyword = places["window" if spec.window else "halflife"]
+        message = f"`{keyword.lower()}` needs each event's time, and a file has none of its own"
+        yield Mistake(keyword, message, "name the field that holds it: time ts", missing=["time"])
+    for output in ("to", "alerts_to", "rejects_to"):
+        address = getattr(spec, output)
+        if address and address.kind == spec.source.kind:
+            for name in {*address.names} & {*spec.source.names} - {"-"}:
+                message = f"{quoted(name)} is both an input and an output"
+                yield Mistake(places[output], message, "write somewhere else")
+
+
+def _report(statements: Sequence[Parsed], spec: Spec, mistakes: Mistakes) -> tuple[Reported, ...]:
+    fields: dict[str, Reported] = {}
+    for node in (node for statement in statements for node in statement.tree.children):
+        subject, alias = node.children
+        token = alias or first_token(subject)
+        with mistakes.caught(defines=[token]):
+            measure = read_measure(subject, spec)
+            name = literals.name(alias) if alias else measure.name
+            if name in _REPORT_NAMES:
+                hint = "choose another name after `as`"
+                raise Mistake(token, f"reports have a field {quoted(name)} of their own", hint)
+            if name in fields:
+                hint = f"give one another name with `as`, such as: as {name}_2"
+                raise Mistake(token, f"two fields of the report are named {quoted(name)}", hint)
+            _check_room(token, len(fields), limits.MEASURES, "measures")
+            fields[name] = Reported(name, measure)
+    return tuple(fields.values())
+
+
+def _alerts(statements: Sequence[Parsed], spec: Spec, mistakes: Mistakes) -> tuple[Alert, ...]:
+    alerts: dict[str, Alert] = {}
+    for token, node, streak in (statement.tree.children for statement in statements):
+        with mistakes.caught(defines=[token]):
+            name = literals.name(token)
+            if name in alerts:
+                raise Mistake(token, f"two alerts are named {quoted(name)}", "rename one")
+            _check_room(token, len(alerts), limits.ALERTS, "alerts")
+            condition = read_condition(node, partial(alert_subject, spec))
+            alerts[name] = Alert(name, condition, _streak(streak, spec) if streak else 1)
+    return tuple(alerts.values())
+
+
+def _streak(token: Token, spec: Spec) -> int:
+    if spec.window is None and not isinstance(spec.emit, EveryEvents | EveryInterval):
+        message = "`for` counts reports, so the spec must say when they go out"
+        hint = "add a `window`, or a line such as: emit every 1m"
+        raise Mistake(token, message, hint, missing=("window", "emit"))
+    return literals.whole_number(token, "the number of reports")
+
+
+def _check_room(token: Token, taken: int, most: int, what: str) -> None:
+    if taken == most:
+        raise Mistake(token, f"a spec has at most {most} {what}", "split it into several specs")

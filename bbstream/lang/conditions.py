@@ -1,0 +1,155 @@
+"""Conditions over events, and over reports, where each name must be one that reports have."""
+
+from collections.abc import Callable
+from typing import cast
+
+from lark import Token
+
+from bbstream.lang import literals
+from bbstream.lang.diagnostics import Mistake, either, quoted, suggest
+from bbstream.lang.measures import COUNTS, read_measure, suggest_measure
+from bbstream.lang.syntax import Node, first_token, too_deep
+from bbstream.spec import limits
+from bbstream.spec.conditions import (
+    AlertState,
+    And,
+    Comparison,
+    Condition,
+    Count,
+    Field,
+    In,
+    IsNull,
+    Like,
+    Not,
+    Operator,
+    Or,
+    Reading,
+    Subject,
+    Value,
+)
+from bbstream.spec.measures import MEASURES, PARTS, Measure, Shape
+from bbstream.spec.model import Spec
+
+ALERT_STATES = ("ok", "pending", "firing", "no_data")
+
+_COUNTS = {count.name: count for count in (Count("n"), Count("successes"), Count("failures"))}
+
+
+def read_condition(node: Node, resolve: Callable[[Node], Subject], depth: int = 0) -> Condition:
+    if depth > 2 * limits.NESTING:  # a bracket holds an `or` of `and`s
+        raise too_deep(first_token(node))
+    if node.data not in ("condition", "conjunction", "negation"):
+        return _predicate(node, resolve(node.children[0]))
+    operands = tuple(read_condition(child, resolve, depth + 1) for child in node.children)
+    if node.data == "negation":
+        return Not(operands[0])
+    return And(operands) if node.data == "conjunction" else Or(operands)
+
+
+def event_field(node: Node) -> Field:
+    token, *rest = node.children
+    if rest:
+        hint = "this statement is about one event's fields; measures go in `report` and `alert`"
+        raise Mistake(token, f"{quoted(token)} is written as a measure, not as a field", hint)
+    return literals.field(token)
+
+
+def alert_subject(spec: Spec, node: Node) -> Subject:
+    """Report fields come first, then measures, then key fields, which `key.` always reaches."""
+    token, *rest = node.children
+    name = literals.name(token)
+    reported = {} if rest else {field.name: field.measure for field in spec.report}
+    keys = {f"{prefix}{field.name}": field for prefix in ("", "key.") for field in spec.key_fields}
+    base, _, part = (name, "", "") if name in reported else name.partition(".")
+    if name.lower() in _COUNTS and not rest and name not in reported:
+        return _COUNTS[name.lower()]
+    if measure := reported.get(base) or reported.get(base.lower()):
+        return _reading(token, measure, part)
+    if rest or (base.lower() in MEASURES and not _reads_only_as_key(name, keys)):
+        return _reading(token, read_measure(node, spec, base), part)
+    if name in keys:
+        return keys[name]
+    hint = suggest_measure(base if part in ("low", "high") else name, [*COUNTS, *reported, *keys])
+    missing = name.removeprefix("key.") if base == "key" else base
+    raise Mistake(token, f"reports have no field {quoted(name)}", hint, missing=[missing])
+
+
+def requirement_subject(spec: Spec, node: Node) -> Subject:
+    token = node.children[0]
+    name = literals.name(token)
+    if not name.startswith("alerts.") or len(node.children) > 1:
+        return alert_subject(spec, node)
+    return AlertState(alert_name(spec, token, name.removeprefix("alerts.")))
+
+
+def alert_name(spec: Spec, token: Token, name: str) -> str:
+    names = [alert.name for alert in spec.alerts]
+    if name not in names:
+        hint = suggest(name, names) if names else "this spec has no alerts"
+        raise Mistake(token, f"there is no alert {quoted(name)}", hint, missing=[name])
+    return name
+
+
+def check_alert_state(token: Token) -> None:
+    if token.type != "STRING" or literals.string(token) not in ALERT_STATES:
+        states = [f'"{state}"' for state in ALERT_STATES]
+        hint = suggest(token, states, f"it is {either(states)}")
+        raise Mistake(token, f"an alert is never {token}", hint)
+
+
+def _reads_only_as_key(name: str, keys: dict[str, Field]) -> bool:
+    """Whether a key field such as `p` or `map.id` merely starts like a measure."""
+    return name in keys and (name.lower() == "p" or name.lower() not in MEASURES)
+
+
+def _reading(token: Token, measure: Measure, part: str) -> Reading:
+    shape = measure.definition.shape
+    parts = PARTS.get(shape, ())
+    base = literals.name(token).removesuffix(f".{part}")
+    if part.lower() in parts:
+        return Reading(measure, parts.index(part.lower()))
+    if parts:
+        hint = f"use {either(f'`{base}.{name}`' for name in parts)}"
+        raise Mistake(token, f"{quoted(token)} is not a single number", hint)
+    if shape is not Shape.NUMBER:
+        hint = "a condition takes a number, such as `mean` or `interval.low`"
+        raise Mistake(token, f"{quoted(base)} is a list, not a number", hint)
+    if part:
+        raise Mistake(token, f"{quoted(base)} has no parts", f"write {quoted(base)} alone")
+    return Reading(measure)
+
+
+def _predicate(node: Node, subject: Subject) -> Condition:
+    if node.data == "comparison":
+        return _comparison(subject, *node.children[1:])
+    _, negated, *operand = node.children
+    predicate: Condition
+    if node.data == "membership":
+        predicate = In(subject, tuple(_value(subject, token) for token in operand[0].children))
+    elif node.data == "like":
+        predicate = _like(subject, operand[0])
+    else:
+        predicate = IsNull(subject)
+    return Not(predicate) if negated else predicate
+
+
+def _comparison(subject: Subject, operator: Token, operand: Token) -> Comparison:
+    value = _value(subject, operand)
+    if operator not in ("==", "!=") and (isinstance(value, bool) or type(subject) is AlertState):
+        raise Mistake(operator, f"nothing is more or less than {operand}", "use `==` or `!=`")
+    return Comparison(subject, cast(Operator, str(operator)), value)
+
+
+def _like(subject: Subject, pattern: Token) -> Like:
+    if not isinstance(subject, Field):
+        raise Mistake(pattern, "`like` matches only a field's text", "use a comparison")
+    return Like(subject, literals.string(pattern))
+
+
+def _value(subject: Subject, token: Token) -> Value:
+    if isinstance(subject, Count | Reading) and token.type != "NUMBER":
+        hint = "write a number with no quotes, such as 0.95 or 95%"
+        raise Mistake(token, f"a number can't be compared with {token}", hint)
+    if isinstance(subject, AlertState):
+        check_alert_state(token)
+    return literals.value(token)

@@ -1,0 +1,130 @@
+"""One check of an `expect`: which value of a report it names, and what that should be."""
+
+import re
+from collections.abc import Sequence
+from decimal import Decimal
+from typing import cast
+
+from lark import Token
+
+from bbstream.lang import literals
+from bbstream.lang.conditions import alert_name, check_alert_state
+from bbstream.lang.diagnostics import Mistake, quoted, suggest
+from bbstream.lang.measures import COUNTS, format_measure, read_measure
+from bbstream.lang.syntax import Node, first_token
+from bbstream.spec.conditions import Operator
+from bbstream.spec.examples import Check, Expected, Near
+from bbstream.spec.measures import MEASURES, PARTS, Measure, Shape
+from bbstream.spec.model import Spec
+
+Path = tuple[str | int, ...]
+
+_INDEX = r"\[(\d+)\]"
+_INSIDE = {
+    Shape.NUMBER: ("", "it is a single number"),
+    Shape.INTERVAL: (r"\.(low|high)|\[([01])\]", "its parts are .low and .high"),
+    Shape.ESTIMATE: (r"\.(median|low|high)", "its parts are .median, .low and .high"),
+    Shape.DISTRIBUTION: (_INDEX, "its parts are [0], [1] and so on"),
+    Shape.REGION: (rf"{_INDEX}(?:\.(low|high)|\[([01])\])?", "its parts are like [0].low"),
+    Shape.COMPONENTS: (rf"{_INDEX}(?:\.(weight|alpha|beta))?", "its parts are like [0].weight"),
+}
+
+
+def read_check(node: Node, spec: Spec, words: Sequence[Token]) -> Check:
+    subject, sign, value = node.children
+    path = _path(subject, spec)
+    operator = cast(Operator, "==" if sign == "=" else str(sign))
+    if operator not in ("==", "!=") and getattr(value, "type", None) != "NUMBER":
+        raise Mistake(sign, f"`{sign}` compares numbers", "use `=` or `!=`")
+    if path[0] == "alerts" and isinstance(value, Token):
+        check_alert_state(value)
+    is_key = path[0] == "key" and isinstance(value, Token) and value.type != "NULL"
+    expected = literals.key_text(value) if is_key else _expected(value)
+    start = first_token(subject)
+    return Check(path, operator, expected, _text_from(start, words), start.line or 1)
+
+
+def _path(node: Node, spec: Spec) -> Path:
+    token, *arguments = node.children
+    name = literals.name(token)
+    if not arguments and (path := _whole_fields(spec).get(name)):
+        return path
+    base = re.split(r"[.\[]", name)[0]
+    if base == "alerts":
+        return ("alerts", alert_name(spec, token, name.removeprefix("alerts.")))
+    if base.lower() in COUNTS and base == name and not arguments:
+        return (base.lower(),)
+    field, measure = _reported(node, base, spec)
+    return (field, *_inside(token, name.removeprefix(base), measure.definition.shape))
+
+
+def _whole_fields(spec: Spec) -> dict[str, Path]:
+    """Later entries win, so a report's field hides a key field of the same name."""
+    keys = [field.name for field in spec.key_fields]
+    bounds = ("start", "end") if spec.window else ()
+    return {
+        **{f"{prefix}{name}": ("key", name) for prefix in ("", "key.") for name in keys},
+        **{f"window.{bound}": ("window", bound) for bound in bounds},
+        **{name: (name,) for name in (*COUNTS, *(field.name for field in spec.report))},
+    }
+
+
+def _reported(node: Node, base: str, spec: Spec) -> tuple[str, Measure]:
+    token, *arguments = node.children
+    for field in spec.report:
+        if not arguments and field.name in (base, base.lower()):
+            return field.name, field.measure
+    if not arguments and base.lower() not in MEASURES:
+        hint = suggest(literals.name(token), _whole_fields(spec))
+        raise Mistake(token, f"reports have no field {quoted(token)}", hint, missing=[base])
+    measure = read_measure(node, spec, base)
+    for field in spec.report:
+        if field.measure == measure:
+            return field.name, field.measure
+    message = f"{quoted(format_measure(measure))} is not in the report"
+    raise Mistake(token, message, "add it to `report`", missing=[base])
+
+
+def _inside(token: Token, suffix: str, shape: Shape) -> Path:
+    pattern, hint = _INSIDE[shape]
+    match = re.fullmatch(f"(?:{pattern})?", suffix.lower())
+    if match is None:
+        raise Mistake(token, f"this field has no part {quoted(suffix)}", hint)
+    ends = () if shape is Shape.ESTIMATE else PARTS[Shape.INTERVAL]
+    return tuple(
+        int(step) if step.isdecimal() else ends.index(step) if step in ends else step
+        for step in filter(None, match.groups())
+    )
+
+
+def _expected(node: Node | Token) -> Expected:
+    if not isinstance(node, Token):
+        if node.data == "array":
+            return [_expected(child) for child in node.children]
+        members = (member.children for member in node.children)
+        return {literals.string(name): _expected(value) for name, value in members}
+    if node.type == "NULL":
+        return None
+    value = literals.value(node)
+    return value if isinstance(value, str | bool) else Near(value, _rounding(node))
+
+
+def _rounding(token: Token) -> float:
+    """Half a unit in the last digit written. Whole numbers and fractions are exact."""
+    text = token.replace(" ", "")
+    if "/" in text or (literals.number(token).denominator == 1 and not re.search("[.%]", text)):
+        return 0.0
+    last_digit = int(Decimal(text.rstrip("%")).as_tuple().exponent) - 2 * text.endswith("%")
+    return float(Decimal(5).scaleb(last_digit - 1))
+
+
+def _text_from(start: Token, words: Sequence[Token]) -> str:
+    """The check that begins at `start`, spaced as it was written."""
+    text, depth, end = "", 0, start.start_pos
+    for token in (word for word in words if (word.start_pos or 0) >= (start.start_pos or 0)):
+        if depth == 0 and token.type in ("COMMA", "AND"):
+            break
+        depth += (token in ("(", "[", "{")) - (token in (")", "]", "}"))
+        text += token if token.start_pos == end else f" {token}"
+        end = token.end_pos
+    return text

@@ -1,0 +1,123 @@
+"""The values of single tokens. Numbers are exact fractions, so `99.5%` is `0.995` to the bit."""
+
+import json
+import re
+from fractions import Fraction
+
+from lark import Token
+
+from bbstream.lang.diagnostics import Mistake, quoted, suggest
+from bbstream.spec import limits
+from bbstream.spec.conditions import Field, Value
+from bbstream.spec.model import SECOND
+from bbstream.spec.variables import VARIABLE
+
+UNITS = {"d": 86_400 * SECOND, "h": 3600 * SECOND, "m": 60 * SECOND, "s": SECOND, "ms": 1000}
+_METADATA = ("$key", "$time", "$topic")
+
+
+def number(token: Token) -> Fraction:
+    text = token.replace(" ", "").lower()
+    numerator, _, denominator = text.rstrip("%").partition("/")
+    exponent = numerator.partition("e")[2] or "0"
+    out_of_range = Mistake(
+        token,
+        "this number is out of range",
+        f"a number has at most {limits.NUMBER_LENGTH} characters, "
+        f"and is 0 or from 1e-{limits.EXPONENT} to 1e{limits.EXPONENT} in size",
+    )
+    if len(text) > limits.NUMBER_LENGTH or abs(int(exponent)) > limits.EXPONENT:
+        raise out_of_range
+    divisor = 100 if text.endswith("%") else Fraction(denominator or 1)
+    if not divisor:
+        raise Mistake(token, "this divides by zero", "write a fraction such as 1/3")
+    result = Fraction(numerator) / divisor
+    if result and not Fraction(1, 10**limits.EXPONENT) <= abs(result) <= 10**limits.EXPONENT:
+        raise out_of_range
+    return result
+
+
+def whole_number(token: Token, what: str, low: int = 1, high: int = limits.COUNT) -> int:
+    result = number(token)
+    if result.denominator != 1 or not low <= result <= high:
+        hint = f"use a whole number from {low} to {high:,}"
+        raise Mistake(token, f"{what} can't be {token}", hint)
+    return int(result)
+
+
+def proportion(token: Token, what: str, *, low: int = 0, ends: bool = False) -> Fraction:
+    """A number from `low` to 1, those two included only with `ends`."""
+    result = number(token)
+    if (low <= result <= 1) if ends else (low < float(result) < 1):
+        return result
+    allowed = f"from {low} to 1" if ends else f"above {low} and below 1"
+    forgot_percent = 1 < abs(result) < 100 and low <= result / 100 and not token.endswith("%")
+    hint = f"did you mean `{token}%`?" if forgot_percent else "write it as 0.95 or 95%"
+    raise Mistake(token, f"{what} must be {allowed}, not {token}", hint)
+
+
+def duration(token: Token, *, may_be_zero: bool = False) -> int:
+    parts = re.findall(r"([0-9.]+)([a-z]+)", token.lower())
+    total = sum(Fraction(amount) * UNITS[unit] for amount, unit in parts)
+    shortest, longest = limits.DURATIONS
+    if not (shortest <= total <= longest or (may_be_zero and total == 0)):
+        hint = f"use a duration from {format_duration(shortest)} to {format_duration(longest)}"
+        raise Mistake(token, f"the duration {token} is out of range", hint)
+    if total % shortest:
+        raise Mistake(token, f"{token} is not a whole number of milliseconds", "round it")
+    return int(total)
+
+
+def format_duration(microseconds: int) -> str:
+    unit = next(unit for unit, length in UNITS.items() if microseconds % length == 0)
+    return f"{microseconds // UNITS[unit]}{unit}" if microseconds else "0s"
+
+
+def string(token: Token) -> str:
+    try:
+        text: str = json.loads(token, strict=False)
+        text.encode()
+    except ValueError:
+        hint = r"write a backslash as \\ (in a path, use /); the other escapes are JSON's"
+        raise Mistake(token, "this string has an escape that means nothing", hint) from None
+    if "${" in VARIABLE.sub("", text):
+        hint = "write ${NAME} or ${NAME:-default}"
+        raise Mistake(token, "this string has a malformed variable", hint)
+    return text
+
+
+def path(token: Token) -> str:
+    text = string(token)
+    if not text or re.search(r"[\x00-\x1f]", text):
+        hint = 'write a path with forward slashes, as in "data/events.csv"'
+        raise Mistake(token, "this path is empty or has a control character", hint)
+    return text
+
+
+def value(token: Token) -> Value:
+    if token.type == "STRING":
+        return string(token)
+    if token.type == "NUMBER":
+        exact = number(token)
+        return int(exact) if exact.denominator == 1 else float(exact)
+    return token.type == "TRUE"
+
+
+def key_text(token: Token) -> str:
+    """Key values are text, so `7` and `"7"` are one."""
+    return string(token) if token.type == "STRING" else token.lower()
+
+
+def name(token: Token) -> str:
+    if token == "``":
+        raise Mistake(token, "this name is empty", "put a name between the backticks")
+    return token.strip("`")
+
+
+def field(token: Token) -> Field:
+    if token.type != "METADATA":
+        return Field(name(token))
+    if token.lower() not in _METADATA:
+        known = f"metadata is {', '.join(_METADATA)}; put any other field in backticks"
+        raise Mistake(token, f"unknown metadata {quoted(token)}", suggest(token, _METADATA, known))
+    return Field(token.lower(), is_metadata=True)

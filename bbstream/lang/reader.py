@@ -1,0 +1,89 @@
+"""The ways in: a spec's text or file, a gate's condition, a duration."""
+
+import re
+from dataclasses import replace
+from functools import partial
+from os import PathLike
+from pathlib import Path
+
+from lark import Token
+
+from bbstream.errors import UsageError
+from bbstream.lang import literals
+from bbstream.lang.builder import build
+from bbstream.lang.conditions import read_condition, requirement_subject
+from bbstream.lang.diagnostics import Mistake, Mistakes, quoted
+from bbstream.lang.syntax import normalise, parse_words, split_statements, tokenize
+from bbstream.spec import limits
+from bbstream.spec.conditions import Condition
+from bbstream.spec.edits import revision_of
+from bbstream.spec.model import Spec
+
+_HERE = Path()
+
+
+def parse(text: str, *, name: str = "spec", origin: str = "<spec>", folder: Path = _HERE) -> Spec:
+    """Read a spec, or raise a SpecError that holds all of its errors.
+
+    `name` is used if the spec states none, and `origin` is what messages call the text.
+    """
+    source = normalise(text)
+    mistakes = _screen(source, origin)
+    spec = build(split_statements(source), mistakes)
+    mistakes.raise_any()
+    return replace(
+        spec, name=spec.name or name, revision=revision_of(spec), text=text, folder=folder
+    )
+
+
+def load(path: str | PathLike[str]) -> Spec:
+    """Read a spec's file. Its name defaults to the file's stem."""
+    file = Path(path)
+    return parse(read_text(file), name=file.stem, origin=str(file), folder=file.parent)
+
+
+def read_text(path: Path) -> str:
+    """Bytes that are no UTF-8 are kept as surrogates, for `parse` to point at."""
+    try:
+        with path.open("rb") as file:
+            return file.read(limits.SIZE + 4).decode(errors="surrogateescape")
+    except OSError as error:
+        raise UsageError(f"{path}: can't read this spec: {error.strerror}") from None
+
+
+def parse_requirement(text: str, spec: Spec) -> Condition:
+    """Read the condition of `--require`, which may also name `alerts.NAME`."""
+    source = normalise(text)
+    mistakes = _screen(source, "--require")
+    words = [token for token in tokenize(source) if token.type != "COMMENT" and token != "\n"]
+    if not words:
+        raise UsageError("--require needs a condition, such as 'n >= 100 and mean > 99%'")
+    with mistakes.caught():
+        return read_condition(parse_words(words, "condition"), partial(requirement_subject, spec))
+    raise mistakes.error()
+
+
+def parse_duration(text: str) -> int:
+    """Microseconds."""
+    tokens = tokenize(text)
+    if [token.type for token in tokens] != ["DURATION"]:
+        raise UsageError(f"{quoted(text)} is not a duration. Write 500ms, 30s, 15m, 1h or 7d.")
+    try:
+        return literals.duration(tokens[0], may_be_zero=True)
+    except Mistake as mistake:
+        raise UsageError(f"{mistake.message}: {mistake.hint}") from None
+
+
+def _screen(text: str, origin: str) -> Mistakes:
+    """Refuse what is too long, or is not text, before any of it is parsed."""
+    mistakes = Mistakes(text, origin)
+    if len(text.encode(errors="replace")) > limits.SIZE:
+        message = f"a spec is at most {limits.SIZE // 1024} KiB"
+        hint = "the spec comes before the input; long test data goes in a file"
+        mistakes.add(Mistake(Token("STRAY", ""), message, hint))
+    elif found := re.search("[\0\ud800-\udfff]", text):
+        lines = text[: found.start()].split("\n")
+        token = Token("STRAY", found[0], line=len(lines), column=len(lines[-1]) + 1)
+        mistakes.add(Mistake(token, "this is not UTF-8 text", "save the file as UTF-8"))
+    mistakes.raise_any()
+    return mistakes

@@ -1,0 +1,145 @@
+"""The statements that appear at most once. Each is named after the field of Spec that it sets."""
+
+import re
+from collections.abc import Callable
+from typing import Any
+
+from lark import Token
+
+from bbstream.lang import literals
+from bbstream.lang.conditions import event_field, read_condition
+from bbstream.lang.diagnostics import Mistake, quoted
+from bbstream.lang.priors import read_prior
+from bbstream.lang.syntax import Node
+from bbstream.spec import limits
+from bbstream.spec.conditions import Condition, Field
+from bbstream.spec.model import (
+    SECOND,
+    Address,
+    AtEnd,
+    Compare,
+    Counts,
+    Emit,
+    EveryEvents,
+    EveryInterval,
+    Time,
+    Window,
+)
+from bbstream.spec.variables import VARIABLE
+
+_DEFAULT_GRACE = 30 * SECOND
+
+
+def _source(node: Node) -> Address:
+    kafka = node.data == "kafka"
+    names = tuple(map(_topic if kafka else literals.path, node.children))
+    _refuse_repeats(node.children, names)
+    return Address("kafka" if kafka else "file", names)
+
+
+def _destination(node: Node) -> Address:
+    if len(node.children) > 1:
+        raise Mistake(node.children[1], "an output goes to one place", "remove the others")
+    return _source(node)
+
+
+def _topic(token: Token) -> str:
+    name = literals.string(token)
+    if not re.fullmatch(r"[A-Za-z0-9._-]{1,249}", VARIABLE.sub("x", name)):
+        hint = "a topic's name has 1 to 249 letters, digits, dots, hyphens and underscores"
+        raise Mistake(token, f"{quoted(name or token)} can't be a Kafka topic", hint)
+    return name
+
+
+def _where(node: Node) -> Condition:
+    return read_condition(node, event_field)
+
+
+def _success(node: Node) -> Field | Condition:
+    return event_field(node) if node.data in ("subject", "tail") else _where(node)
+
+
+def _counts(successes: Token, trials: Token) -> Counts:
+    return Counts(literals.field(successes), literals.field(trials))
+
+
+def _by(*tokens: Token) -> tuple[Field, ...]:
+    if len(tokens) > limits.KEY_FIELDS:
+        message = f"a key has at most {limits.KEY_FIELDS} fields"
+        raise Mistake(tokens[limits.KEY_FIELDS], message, "each field multiplies the keys")
+    fields = tuple(map(literals.field, tokens))
+    _refuse_repeats(list(tokens), tuple(field.name for field in fields))
+    return fields
+
+
+def _compare(field: Token, listed: Node | None, chosen: Token | None) -> Compare:
+    baseline = literals.key_text(chosen) if chosen else None
+    if listed is None:
+        return Compare(literals.field(field), None, baseline)
+    arms = tuple(map(literals.key_text, listed.children))
+    _refuse_repeats(listed.children, arms)
+    if chosen and baseline not in arms and not VARIABLE.search(f"{baseline}{arms}"):
+        hint = f"the arms are {', '.join(listed.children)}"
+        raise Mistake(chosen, f"the baseline {chosen} is not one of the arms", hint)
+    return Compare(literals.field(field), arms, baseline)
+
+
+def _time(field: Token, pattern: Token | None) -> Time:
+    if pattern is None:
+        return Time(literals.field(field))
+    text = literals.string(pattern)
+    if "%" not in text and not VARIABLE.search(text):
+        hint = 'use strftime codes, as in "%d/%m/%Y %H:%M:%S"; ISO 8601 and epoch need no format'
+        raise Mistake(pattern, "this time format has no % codes", hint)
+    return Time(literals.field(field), text)
+
+
+def _window(size: Token, step: Token | None, grace: Token | None) -> Window:
+    window = Window(
+        literals.duration(size),
+        literals.duration(step or size),
+        literals.duration(grace, may_be_zero=True) if grace else _DEFAULT_GRACE,
+    )
+    if step and window.step > window.size:
+        message = f"a step of {step} would skip events between windows of {size}"
+        raise Mistake(step, message, f"did you mean `window {step} every {size}`?")
+    if step and window.size > window.step * limits.STEPS_PER_WINDOW:
+        message = f"a window spans at most {limits.STEPS_PER_WINDOW:,} steps"
+        raise Mistake(step, message, "use a longer step")
+    return window
+
+
+def _emit(node: Node) -> Emit:
+    if node.data == "at_end":
+        return AtEnd()
+    (amount,) = node.children
+    if node.data == "every_interval":
+        return EveryInterval(literals.duration(amount))
+    return EveryEvents(literals.whole_number(amount, "the number of events") if amount else 1)
+
+
+def _refuse_repeats(tokens: list[Token], names: tuple[str, ...]) -> None:
+    seen = set()
+    for token, name in zip(tokens, names, strict=True):
+        if name in seen:
+            raise Mistake(token, f"{quoted(name)} is listed twice", "remove one")
+        seen.add(name)
+
+
+SETTINGS: dict[str, Callable[..., Any]] = {
+    "name": str,
+    "source": _source,
+    "to": _destination,
+    "alerts_to": _destination,
+    "rejects_to": _destination,
+    "where": _where,
+    "success": _success,
+    "counts": _counts,
+    "by": _by,
+    "compare": _compare,
+    "time": _time,
+    "window": _window,
+    "halflife": literals.duration,
+    "prior": read_prior,
+    "emit": _emit,
+}

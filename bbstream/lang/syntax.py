@@ -1,0 +1,153 @@
+"""Text to statements, and each statement to a tree.
+
+Statements are parsed one at a time, so that a mistake in one hides none in the others.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cache
+from importlib.resources import files
+from typing import Any
+
+from lark import Lark, Token, Tree, UnexpectedToken
+
+from bbstream.lang.diagnostics import Mistake
+from bbstream.lang.syntax_errors import RESERVED, unexpected
+from bbstream.spec import limits
+
+# The grammar fixes what each child is, which no annotation can express.
+Node = Tree[Any]
+
+_OPENERS = {")": "(", "]": "[", "}": "{"}
+_CONTINUES = {"COMMA", "PLUS", "AND", "OR"}
+
+
+@dataclass(frozen=True)
+class Statement:
+    """The tokens of one statement, comments among them. A lone comment has no `words`."""
+
+    tokens: list[Token]
+
+    @property
+    def words(self) -> list[Token]:
+        return [token for token in self.tokens if token.type != "COMMENT"]
+
+
+@dataclass(frozen=True)
+class Parsed:
+    words: Sequence[Token]
+    tree: Node
+
+    @property
+    def kind(self) -> str:
+        return str(self.tree.data)
+
+    @property
+    def line(self) -> int:
+        return self.words[0].line or 1
+
+
+def normalise(text: str) -> str:
+    return text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+
+
+def build_parser(*, strict: bool = False) -> Lark:
+    grammar = files("bbstream.grammar").joinpath("bbstream.lark").read_text("utf-8")
+    starts = ["statement", "condition"]
+    return Lark(grammar, start=starts, parser="lalr", lexer="basic", strict=strict)
+
+
+_parser = cache(build_parser)
+
+
+def tokenize(text: str) -> list[Token]:
+    return [token for token in _parser().lex(text, dont_ignore=True) if token.type != "SPACE"]
+
+
+def split_statements(text: str) -> Iterator[Statement]:
+    tokens = tokenize(text)
+    closers = _match_brackets(tokens)
+    current: list[Token] = []
+    last = ""  # the type of the statement's latest token that is no comment
+    open_until = -1
+    for index, token in enumerate(tokens):
+        inside = index <= open_until
+        if token == "\n" and (inside or last in _CONTINUES):
+            continue
+        if current and not inside and token.type in ("END", "RBRACE"):
+            yield Statement(current)
+            current, last = [], ""
+        if token.type == "END" and not inside:
+            continue
+        current.append(token)
+        last = last if token.type == "COMMENT" else token.type
+        if (token == "{" and current[0].type == "TEST") or (token == "}" and not inside):
+            yield Statement(current)
+            current, last = [], ""
+        else:
+            open_until = max(open_until, closers.get(index, -1))
+    if current:
+        yield Statement(current)
+
+
+def _match_brackets(tokens: Sequence[Token]) -> dict[int, int]:
+    """Where each bracket closes. One that never does is left out, so it swallows no later line."""
+    closers = {}
+    unclosed: dict[str, list[int]] = {opener: [] for opener in _OPENERS.values()}
+    for index, token in enumerate(tokens):
+        if token in unclosed:
+            unclosed[token].append(index)
+        elif token in _OPENERS and unclosed[_OPENERS[token]]:
+            closers[unclosed[_OPENERS[token]].pop()] = index
+    return closers
+
+
+def parse_words(words: Sequence[Token], start: str = "statement") -> Node:
+    """Parse, retyping as a plain word each keyword that stands where it can't be one."""
+    _check_nesting(words)
+    parser = _parser().parse_interactive(start=start)
+    for index, token in enumerate(words):
+        choices = parser.choices()
+        if _is_keyword(token) and token.type not in choices and token.type not in RESERVED:
+            token.type = "WORD"
+        try:
+            parser.feed_token(token)
+        except UnexpectedToken:
+            raise unexpected(words, index, _accepted_after(words[:index], start)) from None
+    try:
+        tree: Node = parser.feed_eof(words[-1])
+    except UnexpectedToken:
+        raise unexpected(words, len(words), _accepted_after(words, start)) from None
+    return tree
+
+
+def _is_keyword(token: Token) -> bool:
+    return token.type == token.upper()
+
+
+def _accepted_after(words: Sequence[Token], start: str) -> set[str]:
+    """Parses again, because a parser that has failed may have reduced past some choices."""
+    parser = _parser().parse_interactive(start=start)
+    for token in words:
+        parser.feed_token(token)
+    return set(parser.accepts())
+
+
+def _check_nesting(words: Sequence[Token]) -> None:
+    depth = negations = 0
+    for token in words:
+        depth += (token in _OPENERS.values()) - (token in _OPENERS)
+        negations = negations + 1 if token.type == "NOT" else 0
+        if depth + negations > limits.NESTING:
+            raise too_deep(token)
+
+
+def too_deep(token: Token) -> Mistake:
+    message = f"this is nested more than {limits.NESTING} deep"
+    return Mistake(token, message, "write it with fewer brackets and `not`s")
+
+
+def first_token(node: Node | Token) -> Token:
+    while isinstance(node, Tree):
+        node = next(child for child in node.children if child is not None)
+    return node

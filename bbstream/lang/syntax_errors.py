@@ -1,0 +1,176 @@
+"""Words for a token that the grammar can't take, with a hint for each common slip."""
+
+import re
+import unicodedata
+from collections.abc import Sequence
+
+from lark import Token
+
+from bbstream.lang.diagnostics import Mistake, closest, either, quoted, suggest
+
+RESERVED = {"AND", "OR", "NOT", "IN"}
+
+EXAMPLES = {
+    "name": "name checkout",
+    "from": 'from kafka "payments"',
+    "to": 'to kafka "payments.posteriors"',
+    "alerts": 'alerts to kafka "pages"',
+    "rejects": 'rejects to file "rejects.jsonl"',
+    "where": 'where region == "eu" and status != 404',
+    "success": "success status < 500",
+    "counts": "counts clicks of views",
+    "by": "by service, region",
+    "compare": 'compare variant in ("A", "B") baseline "A"',
+    "time": 'time ts format "%d/%m/%Y %H:%M"',
+    "window": "window 15m every 1m grace 30s",
+    "decay": "decay halflife 1h",
+    "prior": "prior mix 0.5 Beta(20, 20) + 0.5 Beta(30, 10)",
+    "report": "report mean, interval level=95%, P(rate < 99%) as below_slo",
+    "alert": "alert degraded when P(rate < 99%) > 0.95 for 3 reports",
+    "emit": "emit every 100 events",
+    "test": 'test "a title" {',
+    "given": "given 20 successes, 10 failures",
+    "expect": 'expect for service "pay": mean = 0.665, n > 20',
+}
+
+DECIMAL_COMMA = "write decimals with a point and no separators, as in 0.5 and 1000"
+
+_DESCRIPTIONS = {
+    "WORD": "a name",
+    "NUMBER": "a number",
+    "STRING": "a string in double quotes",
+    "DURATION": "a duration",
+    "OPERATOR": "a comparison",
+    "COMMA": "`,`",
+    "EQUALS": "`=`",
+    "PLUS": "`+`",
+    "STAR": "`*`",
+    "COLON": "`:`",
+    "LPAR": "`(`",
+    "RPAR": "`)`",
+    "LSQB": "`[`",
+    "RSQB": "`]`",
+    "LBRACE": "`{`",
+    "RBRACE": "`}`",
+    "$END": "the end of the statement",
+}
+_UNSPOKEN = {"BACKTICKED", "METADATA"}  # wherever these fit, so does "a name"
+
+_STRAYS = {
+    "“”„‘’«»": 'use straight double quotes, as in "eu"; a word processor curls them',  # noqa: RUF001
+    "'": 'strings take double quotes, as in "eu"',
+    '"': "close the string with a double quote on the same line",
+    "`": "close the name with a backtick on the same line",
+    "&": "write `and`",
+    "|": "write `or`",
+    "!": "write `not`, or `!=` to compare",
+    "$": 'a variable goes inside a string, as in "${TOPIC}"',
+    "/": "a comment starts with `#`, and a path goes in double quotes",
+    "≤≥≠": "write `<=`, `>=` or `!=`",
+    "−–—": "write a plain hyphen: -",  # noqa: RUF001
+}
+
+
+def unexpected(words: Sequence[Token], index: int, accepted: set[str]) -> Mistake:
+    """The mistake at `words[index]`, or at the statement's end if it has no such word."""
+    if index == len(words):
+        token = _after(words[-1])
+        message = f"expected {_describe(accepted)} after {quoted(words[-1])}"
+        return Mistake(token, message, _hint_at_end(words, accepted))
+    token = words[index]
+    if token.type == "STRAY":
+        return _stray(token)
+    if index == 0 and "PRIOR" in accepted:
+        return Mistake(token, f"{quoted(token)} is not a statement", _statement_hint(token))
+    message = f"expected {_describe(accepted)}, but found {quoted(token)}"
+    hint = _slip(words, index, accepted) or _word_slip(words, index, accepted) or _example(words)
+    return Mistake(token, message, hint)
+
+
+def has_decimal_comma(words: Sequence[Token]) -> bool:
+    return any(
+        (left.type, comma.type) == ("NUMBER", "COMMA")
+        and right[0].isdigit()
+        and (left.end_pos, comma.end_pos) == (comma.start_pos, right.start_pos)
+        for left, comma, right in zip(words, words[1:], words[2:], strict=False)
+    )
+
+
+def _stray(token: Token) -> Mistake:
+    hint = next((hint for chars, hint in _STRAYS.items() if token in chars), None)
+    name = unicodedata.name(token, f"U+{ord(token):04X}").lower()
+    general = "remove it, or put the field that holds it in backticks"
+    return Mistake(token, f"unexpected character {token} ({name})", hint or general)
+
+
+def _statement_hint(token: Token) -> str:
+    if token.type in ("AND", "OR", "PLUS", "COMMA"):
+        return f"to continue a statement, put {quoted(token)} at the end of the line before"
+    return suggest(token, EXAMPLES, f"a statement starts with {either(EXAMPLES)}")
+
+
+def _hint_at_end(words: Sequence[Token], accepted: set[str]) -> str:
+    if "RPAR" in accepted:
+        return "a `(` is never closed"
+    if "OPERATOR" in accepted and words[0].type == "WHERE":
+        return f"compare it with something, as in {words[-1]} == true"
+    return _example(words)
+
+
+def _slip(words: Sequence[Token], index: int, accepted: set[str]) -> str | None:
+    token, previous = words[index], words[index - 1]
+    if has_decimal_comma(words[max(0, index - 2) : index + 2]):
+        return DECIMAL_COMMA
+    if token == "=" and "OPERATOR" in accepted:
+        return "write `==` to compare"
+    if previous + token in ("<>", "==="):
+        return "the comparisons are == != < <= > >="
+    if "DURATION" in accepted or (previous.type == "NUMBER" and "EVENTS" in accepted):
+        return "a duration is written 500ms, 30s, 15m, 1h or 7d; " + _example(words)
+    if token.lower() == "null" and previous.type == "OPERATOR":
+        return "write `is null` or `is not null`"
+    if token.type in RESERVED and "BACKTICKED" in accepted:
+        return f"if {token} is a field, put it in backticks: `{token}`"
+    if previous == "," and words[index - 1].line != token.line and "WORD" in accepted:
+        return "the line before ends in a comma, which continues its statement"
+    return None
+
+
+def _word_slip(words: Sequence[Token], index: int, accepted: set[str]) -> str | None:
+    token, previous = words[index], words[index - 1]
+    keywords = [kind.lower() for kind in accepted - _DESCRIPTIONS.keys() - _UNSPOKEN]
+    if token.type == "WORD" and (keyword := closest(token, sorted(keywords))):
+        return f"did you mean `{keyword}`?"
+    if token.type in ("WORD", "BACKTICKED") and "STRING" in accepted:
+        return f'text goes in double quotes: "{token.strip("`")}"'
+    if token.type == "STRING" and "BACKTICKED" in accepted:
+        return f"a field takes no quotes, or backticks: `{token[1:-1]}`"
+    if re.fullmatch(r"[a-z]+", previous, re.I) and words[index - 2].line != previous.line:
+        return _continued(words, index - 1)
+    if _follows_two_words(words, index, accepted) and words[0].type not in ("REPORT", "NAME"):
+        return "a field with spaces goes in backticks, as in `Order Date`; " + _example(words)
+    return None
+
+
+def _continued(words: Sequence[Token], index: int) -> str | None:
+    if index > 0 and words[index].lower() in EXAMPLES:
+        return f"the line before ends in {quoted(words[index - 1])}, which continues its statement"
+    return None
+
+
+def _follows_two_words(words: Sequence[Token], index: int, accepted: set[str]) -> bool:
+    # After two words the grammar waits for the `=` of a measure's parameter.
+    return accepted == {"EQUALS"} or words[index].type == words[index - 1].type == "WORD"
+
+
+def _example(words: Sequence[Token]) -> str:
+    return f"for example: {EXAMPLES.get(words[0].type.lower(), 'n >= 20 and mean > 99%')}"
+
+
+def _describe(accepted: set[str]) -> str:
+    keywords = sorted(f"`{kind.lower()}`" for kind in accepted - _DESCRIPTIONS.keys() - _UNSPOKEN)
+    return either(keywords + [words for kind, words in _DESCRIPTIONS.items() if kind in accepted])
+
+
+def _after(token: Token) -> Token:
+    return Token("END", "", line=token.line, column=(token.column or 1) + len(token))

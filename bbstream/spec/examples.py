@@ -1,0 +1,88 @@
+"""A spec's `test` blocks. Times are microseconds since the epoch."""
+
+from dataclasses import dataclass, field
+
+from bbstream.spec.conditions import Operator
+
+
+@dataclass(frozen=True)
+class Scope:
+    """The key and the moment that a step is about, as far as it names them."""
+
+    key: tuple[tuple[str, str | None], ...] = ()
+    time: int | None = None
+
+
+@dataclass(frozen=True)
+class Outcomes:
+    """Events that count as they stand, whatever the spec's `where`, `success` or `counts`."""
+
+    successes: int
+    failures: int
+
+
+@dataclass(frozen=True)
+class JsonEvent:
+    text: str
+    copies: int
+
+
+@dataclass(frozen=True)
+class EventFile:
+    path: str
+
+
+Input = Outcomes | JsonEvent | EventFile
+
+
+@dataclass(frozen=True)
+class Given:
+    scope: Scope
+    inputs: tuple[Input, ...]
+    line: int = field(compare=False)
+
+
+@dataclass(frozen=True)
+class Near:
+    """A number as written: it stands for all that round to its digits."""
+
+    value: int | float
+    tolerance: float
+
+
+Expected = Near | str | bool | None | list["Expected"] | dict[str, "Expected"]
+
+
+@dataclass(frozen=True)
+class Check:
+    path: tuple[str | int, ...]  # from a report to one of its values
+    operator: Operator
+    expected: Expected
+    text: str = field(compare=False)
+    line: int = field(compare=False)
+
+
+@dataclass(frozen=True)
+class Expect:
+    scope: Scope
+    checks: tuple[Check, ...]
+    line: int = field(compare=False)
+
+
+@dataclass(frozen=True)
+class Replay:
+    """All reports so far equal those stored in a file."""
+
+    path: str
+    tolerance: float
+    line: int = field(compare=False)
+
+
+Step = Given | Expect | Replay
+
+
+@dataclass(frozen=True)
+class Example:
+    title: str
+    steps: tuple[Step, ...]
+    line: int = field(compare=False)

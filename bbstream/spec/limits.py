@@ -1,0 +1,17 @@
+"""The most that a spec may ask for."""
+
+from bbstream.spec.model import SECOND
+
+SIZE = 256 * 1024  # bytes
+NESTING = 32
+NUMBER_LENGTH = 100  # characters
+EXPONENT = 300
+COMPONENTS = 32
+SHAPES = (1e-6, 1e15)
+TRIALS = 1_000
+MEASURES = 100
+ALERTS = 100
+KEY_FIELDS = 16
+COUNT = 10**15
+DURATIONS = (SECOND // 1000, 3650 * 86_400 * SECOND)
+STEPS_PER_WINDOW = 10_000

@@ -1,0 +1,55 @@
+"""`${VAR}` and `${VAR:-default}` in strings."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import fields, is_dataclass, replace
+from typing import Any
+
+from bbstream.errors import UsageError
+from bbstream.spec.conditions import Field
+from bbstream.spec.model import Alert, Spec
+
+VARIABLE = re.compile(r"\$\{([A-Za-z_][A-Za-z0-9_]*)(?::-([^{}]*))?\}")
+
+_EVALUATED = ("where", "success", "compare", "time", "alerts")
+
+
+def expand(text: str, environ: Mapping[str, str]) -> str:
+    """As in a shell, a default stands in for an empty variable as well as for an unset one."""
+
+    def value(match: re.Match[str]) -> str:
+        name, default = match.groups()
+        if default is not None:
+            return environ.get(name) or default
+        if name not in environ:
+            raise UsageError(
+                f"The environment variable {name} is not set. "
+                f"Set it, or give it a default: ${{{name}:-default}}"
+            )
+        return environ[name]
+
+    return VARIABLE.sub(value, text)
+
+
+def bind(spec: Spec, environ: Mapping[str, str]) -> Spec:
+    """Expand the strings that evaluation needs. Addresses wait until they are opened."""
+    used = dict(spec.variables)
+    parts = {name: _expanded(getattr(spec, name), environ, used) for name in _EVALUATED}
+    return replace(spec, **parts, variables=tuple(sorted(used.items())))
+
+
+def _expanded(part: Any, environ: Mapping[str, str], used: dict[str, str]) -> Any:
+    match part:
+        case str():
+            used |= {name: environ[name] for name, _ in VARIABLE.findall(part) if name in environ}
+            return expand(part, environ)
+        case tuple():
+            return tuple(_expanded(item, environ, used) for item in part)
+        case Field():
+            return part
+        case Alert():
+            return replace(part, condition=_expanded(part.condition, environ, used))
+    if is_dataclass(part) and not isinstance(part, type):
+        values = {field.name: getattr(part, field.name) for field in fields(part)}
+        return replace(part, **{name: _expanded(v, environ, used) for name, v in values.items()})
+    return part

@@ -1,0 +1,53 @@
+"""Which of Kafka's errors are worth waiting out, and what to say about the rest."""
+
+import contextlib
+import logging
+from collections.abc import Iterator
+
+from kafka import errors
+
+from bbstream.errors import BbstreamError
+
+_PERMANENT: dict[type[Exception], str] = {
+    errors.AuthorizationError: "Grant the ACLs that docs/operations.md lists.",
+    errors.SaslAuthenticationFailedError: "Check the user and password in --kafka-config.",
+    errors.UnsupportedSaslMechanismError: "Check sasl.mechanism in --kafka-config.",
+    errors.MessageSizeTooLargeError: "Raise the topic's max.message.bytes, or report less.",
+    errors.RecordListTooLargeError: "Raise the topic's segment.bytes.",
+    errors.InvalidRecordError: "Check the topic's settings.",
+    errors.InvalidTopicError: "A topic's name has only letters, digits, '.', '_' and '-'.",
+    errors.PolicyViolationError: "Create the topic beforehand, as docs/operations.md describes.",
+    errors.InvalidConfigurationError: "Create the topic beforehand.",
+    errors.UnsupportedVersionError: "bbstream needs Kafka 2.8 or later.",
+    errors.UnsupportedCodecError: "Use gzip, snappy, lz4 or zstd.",
+}
+
+
+def raise_if_permanent(error: Exception, doing: str) -> None:
+    """`doing` completes "Kafka refused to ..."."""
+    # The producer wraps an earlier failure in a plain KafkaError.
+    for cause in (error, *error.args):
+        for kind, way_out in _PERMANENT.items():
+            if isinstance(cause, kind):
+                raise BbstreamError(f"Kafka refused to {doing}: {cause}. {way_out}") from None
+
+
+class _Causes(logging.Handler):
+    def __init__(self) -> None:
+        super().__init__(logging.WARNING)
+        self.seen: list[Exception] = []
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self.seen += [value for value in record.args or () if isinstance(value, Exception)]
+
+
+@contextlib.contextmanager
+def logged_causes() -> Iterator[list[Exception]]:
+    """kafka-python reports any failure to connect as a timeout. Only its log has the cause."""
+    handler = _Causes()
+    logger = logging.getLogger("kafka.net")
+    logger.addHandler(handler)
+    try:
+        yield handler.seen
+    finally:
+        logger.removeHandler(handler)

@@ -1,0 +1,64 @@
+"""Showing our progress to consumer-lag tools. Nothing is ever read back from the group."""
+
+import contextlib
+import logging
+import threading
+import time
+from typing import Any
+
+from kafka import KafkaConsumer, OffsetAndMetadata, errors
+
+from bbstream.connectors.kafka.background import Repeater, call
+from bbstream.connectors.kafka.cluster import Cluster, Offsets
+
+log = logging.getLogger(__name__)
+
+# Offsets are committed again though unchanged, because those of a group with no members expire.
+_REFRESH_SECONDS = 600
+
+
+class LagGroup:
+    """Commits the newest `offsets` once a second, so that no transaction waits for it."""
+
+    def __init__(self, cluster: Cluster, name: str) -> None:
+        self.offsets: Offsets = {}
+        self._cluster = cluster
+        self._name = name
+        self._consumer: Any = None
+        self._shown: Offsets = {}
+        self._refresh_at = 0.0
+        self._is_refused = False
+        self._lock = threading.Lock()
+        self._repeater = Repeater(self._show, f"commit offsets to the group {name}")
+
+    def close(self) -> None:
+        self._repeater.close()
+        with contextlib.suppress(errors.KafkaError):
+            call(self._finish, timeout=2)
+
+    def _finish(self) -> None:
+        self._show()
+        if self._consumer:
+            self._consumer.close()
+
+    def _show(self) -> None:
+        with self._lock:
+            offsets = self.offsets
+            is_news = offsets != self._shown or time.monotonic() > self._refresh_at
+            if offsets and is_news and not self._is_refused:
+                self._commit(offsets)
+                self._shown, self._refresh_at = offsets, time.monotonic() + _REFRESH_SECONDS
+
+    def _commit(self, offsets: Offsets) -> None:
+        self._consumer = self._consumer or KafkaConsumer(
+            **self._cluster.settings.for_kafka_python(),
+            group_id=self._name,
+            enable_auto_commit=False,
+            metrics_enabled=False,
+        )
+        marks = {partition: OffsetAndMetadata(at, "", -1) for partition, at in offsets.items()}
+        try:
+            self._consumer.commit(marks, timeout_ms=5000)
+        except errors.AuthorizationError:
+            self._is_refused = True
+            log.warning("Lag tools won't see this run: it may not use the group %s.", self._name)

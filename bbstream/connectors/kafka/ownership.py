@@ -1,0 +1,47 @@
+"""Which copy of a pipeline may write its state: the one that claimed it last.
+
+A claim is a message in a partition of its own, so the owner is whoever wrote at that partition's
+end. A copy claims before it fences the others. One that finds itself fenced can then tell whether
+it was replaced or only timed out, and two copies never fence each other in turn.
+"""
+
+import os
+import socket
+
+import orjson
+from kafka import TopicPartition
+
+from bbstream.connectors.kafka.cluster import LATEST, Cluster, Topic
+from bbstream.connectors.kafka.producer import Parcel, Producer
+from bbstream.errors import BbstreamError
+
+
+class Claim:
+    def __init__(self, cluster: Cluster, topic: Topic, partition: TopicPartition) -> None:
+        self._cluster = cluster
+        self._topic = topic
+        self._partition = partition
+        self._offset = cluster.insist(self._write, f"write to {partition.topic}")
+
+    def verify(self) -> None:
+        """Raise `BbstreamError` unless the claim stands. Asks the cluster, so it may block."""
+        name = self._partition.topic
+        if self._cluster.topics([name]).get(name) != self._topic:
+            raise BbstreamError(
+                f"The state topic {name} was deleted or altered while running. "
+                "If it is gone, the next run counts from the start."
+            )
+        if self._cluster.offsets([self._partition], LATEST)[self._partition] > self._offset + 1:
+            raise BbstreamError(
+                "Another copy of this pipeline has taken over, and this one is fenced. "
+                "To run both, give one of them another name or output topic."
+            )
+
+    def _write(self) -> int:
+        owner = orjson.dumps({"version": 1, "host": socket.gethostname(), "pid": os.getpid()})
+        parcel = Parcel(self._partition.topic, [(b"owner", owner)], self._partition.partition)
+        producer = Producer(self._cluster)
+        try:
+            return int(producer.deliver([parcel])[0].offset)
+        finally:
+            producer.discard()

@@ -1,0 +1,108 @@
+"""Reading raw, committed messages from given offsets, with either client."""
+
+import contextlib
+from collections.abc import Callable
+from importlib.util import find_spec
+from operator import attrgetter
+from typing import Any, NamedTuple, Protocol
+
+from kafka import KafkaConsumer, TopicPartition, errors
+
+from bbstream.connectors.kafka.background import call
+from bbstream.connectors.kafka.cluster import Cluster, Offsets
+from bbstream.connectors.kafka.faults import raise_if_permanent
+from bbstream.errors import BbstreamError, UsageError
+
+# Some of one partition's messages, in order. Each is the client's own object.
+Run = tuple[TopicPartition, list[Any]]
+
+
+class Fields(NamedTuple):
+    """Getters for a client's messages. Mapped over a run, they keep the loop in C."""
+
+    value: Callable[[Any], bytes | None]
+    key: Callable[[Any], bytes | None]
+    offset: Callable[[Any], int]
+    time_ms: Callable[[Any], int]
+
+
+class OutOfRange(Exception):
+    """The partition in `args[0]` no longer has the next offset to read."""
+
+
+class Reader(Protocol):
+    """Reconnects by itself. Never skips to another offset."""
+
+    name: str
+    fields: Fields
+
+    def add(self, starts: Offsets) -> None:
+        """Read these partitions too."""
+
+    def read(self, timeout: float, limit: int) -> list[Run]:
+        """Wait only while nothing has arrived. May raise `OutOfRange`."""
+
+    def passed(self, partition: TopicPartition) -> int:
+        """An offset before which all has been read.
+
+        Transaction markers and aborted messages take up offsets, so this reaches the end of a
+        partition where the last message's offset doesn't.
+        """
+
+    def close(self) -> None: ...
+
+
+def open_reader(cluster: Cluster) -> Reader:
+    has_confluent = find_spec("confluent_kafka") is not None
+    if cluster.client == "confluent" and not has_confluent:
+        raise UsageError("The confluent client is not installed: pip install 'bbstream[fast]'")
+    if cluster.client == "kafka-python" or not has_confluent:
+        return cluster.insist(lambda: PythonReader(cluster), "connect")
+    from bbstream.connectors.kafka.confluent import ConfluentReader
+
+    return ConfluentReader(cluster)
+
+
+class PythonReader:
+    name = "kafka-python"
+    fields = Fields(*map(attrgetter, ("value", "key", "offset", "timestamp")))
+
+    def __init__(self, cluster: Cluster) -> None:
+        self._consumer = KafkaConsumer(
+            **cluster.settings.for_kafka_python(),
+            isolation_level="read_committed",
+            auto_offset_reset="none",
+            enable_auto_commit=False,
+            allow_auto_create_topics=False,
+            metrics_enabled=False,
+            fetch_max_bytes=16 * 2**20,
+            # A fetch that waits on quiet partitions holds up a busy one on the same broker.
+            fetch_max_wait_ms=50,
+            retry_backoff_ms=20,
+        )
+
+    def add(self, starts: Offsets) -> None:
+        offsets = {known: self.passed(known) for known in self._consumer.assignment()} | starts
+        self._consumer.assign(list(offsets))
+        for partition, offset in offsets.items():
+            self._consumer.seek(partition, offset)
+
+    def read(self, timeout: float, limit: int) -> list[Run]:
+        try:
+            return list(self._consumer.poll(timeout * 1000, limit).items())
+        except errors.OffsetOutOfRangeError as error:
+            raise OutOfRange(*error.args[0]) from None
+        except errors.LogTruncationError as error:
+            raise OutOfRange(*error.divergent_offsets) from None
+        except errors.KafkaError as error:
+            raise_if_permanent(error, "let us read")
+            if isinstance(error, errors.RetriableError):
+                return []
+            raise BbstreamError(f"Reading from Kafka failed: {error}") from None
+
+    def passed(self, partition: TopicPartition) -> int:
+        return self._consumer.position(partition, timeout_ms=0) or 0
+
+    def close(self) -> None:
+        with contextlib.suppress(errors.KafkaError):
+            call(self._consumer.close, timeout=1)

@@ -1,0 +1,43 @@
+"""Writing to a topic outside any transaction."""
+
+from functools import partial
+
+from bbstream.connectors.kafka.cluster import Cluster
+from bbstream.connectors.kafka.producer import Parcel, Producer, as_parcel
+from bbstream.connectors.protocols import Messages
+
+# Few enough to be sent within the grace that a stop allows.
+_MESSAGES_AT_ONCE = 5000
+
+
+class TopicSink:
+    """At least once: `write` returns when the broker has every message."""
+
+    def __init__(self, cluster: Cluster, topic: str) -> None:
+        self._cluster = cluster
+        self._topic = topic
+        self._producer: Producer | None = None
+        self._is_sending = False
+        cluster.ensure_topic(topic)
+
+    def write(self, messages: Messages) -> None:
+        pairs = as_parcel(self._topic, messages).pairs
+        for start in range(0, len(pairs), _MESSAGES_AT_ONCE):
+            parcel = Parcel(self._topic, pairs[start : start + _MESSAGES_AT_ONCE])
+            self._cluster.insist(partial(self._deliver, parcel), f"write to {self._topic}")
+
+    def sync(self) -> None:
+        pass
+
+    def close(self) -> None:
+        if self._producer:
+            self._producer.discard()
+            self._producer = None
+
+    def _deliver(self, parcel: Parcel) -> None:
+        if self._is_sending:  # the last try failed or was given up
+            self.close()
+        self._is_sending = True
+        self._producer = self._producer or Producer(self._cluster)
+        self._producer.deliver([parcel])
+        self._is_sending = False

@@ -1,0 +1,126 @@
+"""State in a compacted topic, committed in one transaction with the output that it explains."""
+
+import contextlib
+from collections.abc import Callable, Iterable, Iterator
+
+from kafka.errors import KafkaError
+
+from bbstream.connectors.kafka.background import Repeater, call
+from bbstream.connectors.kafka.cluster import Cluster
+from bbstream.connectors.kafka.faults import raise_if_permanent
+from bbstream.connectors.kafka.group import LagGroup
+from bbstream.connectors.kafka.ownership import Claim
+from bbstream.connectors.kafka.positions import saved_offsets
+from bbstream.connectors.kafka.producer import Parcel, Producer, as_parcel, grace_to_send
+from bbstream.connectors.kafka.state_topic import (
+    CLAIMS,
+    ENTRIES,
+    ensure_state_topic,
+    identity,
+    read_entries,
+    state_topic,
+)
+from bbstream.connectors.protocols import Change, CommitLost, Messages, Position, Sink, Stopped
+
+_TRANSACTION_SECONDS = 60
+
+
+class _Outbox:
+    def __init__(self, topic: str, hold: Callable[[Parcel], None]) -> None:
+        self._topic = topic
+        self._hold = hold
+
+    def write(self, messages: Messages) -> None:
+        self._hold(as_parcel(self._topic, messages))
+
+    def sync(self) -> None:
+        pass
+
+    def close(self) -> None:
+        pass
+
+
+class TopicStore:
+    """Constructing one takes the pipeline over from any copy that is running."""
+
+    def __init__(self, cluster: Cluster, name: str, output_topic: str) -> None:
+        self._cluster = cluster
+        self._id = identity(name, output_topic)
+        self._topic = state_topic(name, output_topic)
+        self._outputs: list[str] = []
+        self._unsent: list[Parcel] = []
+        self._producer: Producer | None = None
+        topic = ensure_state_topic(cluster, self._topic)
+        self._claim = Claim(cluster, topic, topic.partitions[CLAIMS])
+        self.recover()
+        self._guard = Repeater(self._claim.verify, f"describe {self._topic}")
+        self._group = LagGroup(cluster, self._id)
+
+    def sink(self, topic: str) -> Sink:
+        """What is written to it goes out with the next commit."""
+        self._cluster.ensure_topic(topic)
+        self._outputs.append(topic)
+        return _Outbox(topic, self._unsent.append)
+
+    def load(self) -> Iterator[tuple[str, bytes]]:
+        return read_entries(self._cluster, self._topic, is_owner=True)
+
+    def commit(self, changes: Iterable[Change], position: Position | None = None) -> None:
+        """With nothing to send, this only checks that we are the owner, and never waits."""
+        self._guard.raise_if_failed()
+        state = Parcel(self._topic, [(name.encode(), value) for name, value in changes], ENTRIES)
+        parcels = [parcel for parcel in (*self._unsent, state) if parcel.pairs]
+        self._unsent.clear()
+        if parcels:
+            self._transact(parcels)
+        if position:
+            self._group.offsets = saved_offsets(position)
+
+    def recover(self) -> None:
+        """After `CommitLost`: settle that commit one way or the other. Then `load` again."""
+        self._unsent.clear()
+        for topic in self._outputs:
+            self._cluster.ensure_topic(topic)
+        self._cluster.insist(self._fence_others, f"start transactions as {self._id}")
+
+    def close(self) -> None:
+        self._guard.close()
+        self._group.close()
+        self._discard_producer()
+
+    def _fence_others(self) -> None:
+        self._discard_producer()
+        self._producer = producer = Producer(self._cluster, transactional_id=self._id)
+        self._claim.verify()
+        producer.init_transactions()
+
+    def _transact(self, parcels: list[Parcel]) -> None:
+        producer = self._producer
+        if producer is None:
+            raise CommitLost("the commit before it failed")
+
+        def send() -> None:
+            producer.begin_transaction()
+            producer.deliver(parcels)
+            producer.commit_transaction()
+
+        try:
+            call(send, _TRANSACTION_SECONDS, self._cluster.stopping, grace_to_send(parcels))
+        except Stopped:
+            self._discard_producer()
+            raise
+        except KafkaError as error:
+            # An open transaction would hold up every reader of our output until it timed out.
+            with contextlib.suppress(KafkaError):
+                call(producer.abort_transaction, timeout=2)
+            self._discard_producer()
+            topics = dict.fromkeys(parcel.topic for parcel in parcels)
+            raise_if_permanent(error, f"write to {', '.join(topics)}")
+            with contextlib.suppress(KafkaError):
+                call(self._claim.verify, timeout=2)
+            raise CommitLost(str(error)) from error
+
+    def _discard_producer(self) -> None:
+        if self._producer:
+            self._producer.discard()
+            self._producer = None

@@ -1,0 +1,134 @@
+"""TLS settings in Java's spelling or librdkafka's, brought to one form: PEM text."""
+
+import ssl
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+
+from bbstream.errors import UsageError
+
+_JKS_MAGIC = b"\xfe\xed\xfe\xed"
+
+# Takes a setting's value out of the properties, given its spellings.
+Take = Callable[..., str | None]
+
+
+class Tls:
+    """`identity` is the client's key and certificates. No `authorities` means the system's."""
+
+    def __init__(
+        self, authorities: str, identity: str, key_password: str, checks_host: bool
+    ) -> None:
+        self._authorities = authorities
+        self._identity = identity
+        self._key_password = key_password
+        self.context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        self.context.check_hostname = checks_host
+        self._trust()
+        if identity:
+            self._identify()
+
+    def for_librdkafka(self) -> dict[str, str]:
+        options = {
+            "ssl.ca.pem": self._authorities,
+            "ssl.certificate.pem": self._identity,
+            "ssl.key.pem": self._identity,
+            "ssl.key.password": self._key_password,
+            "ssl.endpoint.identification.algorithm": (
+                "https" if self.context.check_hostname else "none"
+            ),
+        }
+        return {name: value for name, value in options.items() if value}
+
+    def _trust(self) -> None:
+        if not self._authorities:
+            self.context.load_default_certs()
+            return
+        try:
+            self.context.load_verify_locations(cadata=self._authorities)
+        except ssl.SSLError:
+            raise UsageError("the trust store or CA file holds no certificate.") from None
+
+    def _identify(self) -> None:
+        # Python loads a key only from a file. This one is private and gone at once.
+        with tempfile.NamedTemporaryFile("w") as file:
+            print(self._identity, file=file, flush=True)
+            try:
+                self.context.load_cert_chain(file.name, password=self._key_password)
+            except ssl.SSLError:
+                raise UsageError(
+                    "the client's certificate and key can't be loaded. "
+                    "Check that both are given and match, and check ssl.key.password."
+                ) from None
+
+
+def read_tls(take: Take) -> Tls:
+    authorities = [
+        _store(take, "truststore"),
+        _pem_file(take("ssl.ca.location")),
+        _inline(take("ssl.truststore.certificates", "ssl.ca.pem")),
+    ]
+    identity = [
+        _store(take, "keystore"),
+        _pem_file(take("ssl.key.location")),
+        _pem_file(take("ssl.certificate.location")),
+        _inline(take("ssl.keystore.key", "ssl.key.pem")),
+        _inline(take("ssl.keystore.certificate.chain", "ssl.certificate.pem")),
+    ]
+    algorithm = take("ssl.endpoint.identification.algorithm")
+    return Tls(
+        "\n".join(filter(None, authorities)),
+        "\n".join(filter(None, identity)),
+        key_password=take("ssl.key.password") or "",
+        checks_host=algorithm is None or algorithm.lower() not in ("", "none"),
+    )
+
+
+def _pem_file(path: str | None) -> str | None:
+    return path and Path(path).read_text(encoding="ascii", errors="ignore")
+
+
+def _inline(pem: str | None) -> str | None:
+    """Java's line continuations leave a PEM value on one line, which OpenSSL won't read."""
+    if not pem:
+        return None
+    parts = filter(None, (part.strip() for part in pem.split("-----")))
+    return "\n".join(
+        f"-----{part}-----" if part.startswith(("BEGIN ", "END ")) else "\n".join(part.split())
+        for part in parts
+    )
+
+
+def _store(take: Take, kind: str) -> str | None:
+    path, password = take(f"ssl.{kind}.location"), take(f"ssl.{kind}.password")
+    # The content tells the type. Since Java 9, most files named .jks are PKCS12.
+    take(f"ssl.{kind}.type")
+    if not path:
+        return None
+    content = Path(path).read_bytes()
+    if b"-----BEGIN " in content:
+        return _pem_file(path)
+    if content.startswith(_JKS_MAGIC):
+        raise UsageError(
+            f"ssl.{kind}.location is in the JKS format, which only Java reads. Convert it: "
+            f"keytool -importkeystore -srckeystore {path} -destkeystore {kind}.p12"
+        )
+    try:
+        return _pkcs12_as_pem(content, password)
+    except ValueError:
+        raise UsageError(
+            f"ssl.{kind}.location is neither PEM nor PKCS12, or ssl.{kind}.password is wrong."
+        ) from None
+
+
+def _pkcs12_as_pem(content: bytes, password: str | None) -> str:
+    from cryptography.hazmat.primitives import serialization
+    from cryptography.hazmat.primitives.serialization import pkcs12
+
+    pem = serialization.Encoding.PEM
+    key, first, others = pkcs12.load_key_and_certificates(content, (password or "").encode())
+    blocks = [certificate.public_bytes(pem) for certificate in (first, *others) if certificate]
+    if key:
+        plain = serialization.NoEncryption()
+        blocks.append(key.private_bytes(pem, serialization.PrivateFormat.PKCS8, plain))
+    return b"".join(blocks).decode()

@@ -1,0 +1,188 @@
+import json
+import re
+
+import polars as pl
+import pytest
+from kafka import TopicPartition
+
+from bbstream.connectors.kafka import Cluster, TopicSink, TopicStore, read_state
+from bbstream.connectors.kafka.state_topic import ENTRIES, identity, state_topic
+from bbstream.connectors.protocols import CommitLost, Messages, Stopped
+from bbstream.errors import BbstreamError
+from tests.broker_fixtures import eventually
+
+
+def messages(*values):
+    return Messages(pl.DataFrame({"n": values}), lambda: pl.Series(["key"] * len(values)))
+
+
+def seen(kafka, topic):
+    return [json.loads(message.value)["n"] for message in kafka.consume(topic)]
+
+
+def time_out_transactions(kafka, output):
+    """What the broker does to a producer that has stalled: a new epoch, with no new owner."""
+    with kafka.producer(transactional_id=identity("p", output)) as producer:
+        producer.init_transactions()
+
+
+@pytest.fixture
+def output(kafka):
+    return kafka.name()
+
+
+def test_entries_come_back_as_of_the_last_commit(brokers, client, output, keep):
+    cluster = keep(Cluster(brokers, client=client))
+    store = keep(TopicStore(cluster, "p", output))
+    assert dict(store.load()) == {}
+    store.commit([("a", b"1"), ("b", b"2"), ("é", b"")])
+    store.commit([("a", b"3"), ("b", None)])
+    assert dict(store.load()) == {"a": b"3", "é": b""}
+    assert dict(read_state(cluster, "p", output)) == {"a": b"3", "é": b""}
+    store.commit([("c", b"reading fenced nobody")])
+
+
+def test_reading_state_creates_nothing(kafka, cluster, output):
+    assert list(read_state(cluster, "p", output)) == []
+    assert state_topic("p", output) not in kafka.admin.list_topics()
+
+
+def test_output_waits_for_the_commit(kafka, cluster, output, keep):
+    store = keep(TopicStore(cluster, "p", output))
+    store.sink(output).write(messages(1, 2))
+    assert seen(kafka, output) == []
+    store.commit([])
+    assert eventually(lambda: seen(kafka, output)) == [1, 2]
+
+
+def test_names_that_look_alike_get_their_own_legal_topics():
+    names = [("a b", "c"), ("a-b", "c"), ("a", "b-c"), ("a.b", "c"), ("支付" * 300, "c" * 249)]
+    topics = {state_topic(*name) for name in names}
+    assert len(topics) == len(names)
+    assert all(re.fullmatch(r"[A-Za-z0-9-]{1,249}", topic) for topic in topics)
+
+
+def test_a_replaced_copy_commits_nothing_and_never_fences_back(kafka, cluster, output, keep):
+    first = keep(TopicStore(cluster, "p", output))
+    sink = first.sink(output)
+    first.commit([("a", b"1")])
+    second = keep(TopicStore(cluster, "p", output))
+    sink.write(messages(1))
+    with pytest.raises(BbstreamError, match="fenced"):
+        first.commit([("a", b"stale")])
+    with pytest.raises(BbstreamError, match="fenced"):
+        first.recover()
+    second.commit([("b", b"2")])
+    assert dict(second.load()) == {"a": b"1", "b": b"2"}
+    assert seen(kafka, output) == []
+
+
+def test_an_idle_copy_notices_that_it_was_replaced(cluster, output, keep):
+    first = keep(TopicStore(cluster, "p", output))
+    keep(TopicStore(cluster, "p", output))
+    with pytest.raises(BbstreamError, match="fenced"):
+        eventually(lambda: first.commit([]))
+
+
+def test_a_timed_out_transaction_is_not_taken_for_a_takeover(kafka, cluster, output, keep):
+    store = keep(TopicStore(cluster, "p", output))
+    sink = store.sink(output)
+    time_out_transactions(kafka, output)
+    sink.write(messages(1))
+    with pytest.raises(CommitLost):
+        store.commit([("a", b"lost")])
+    store.recover()
+    assert dict(store.load()) == {}
+    sink.write(messages(2))
+    store.commit([("a", b"kept")])
+    assert eventually(lambda: seen(kafka, output)) == [2]
+
+
+@pytest.mark.parametrize("fault", ["hang-up", "timeout"])
+def test_a_fault_at_any_step_commits_all_or_nothing(fault, own_kafka, relay, keep):
+    output = own_kafka.name()
+    store = keep(TopicStore(keep(Cluster(relay.address, client="kafka-python")), "p", output))
+    sink, committed = store.sink(output), []
+    action = (lambda: time_out_transactions(own_kafka, output)) if fault == "timeout" else bool
+    steps = [(a, r) for a in ("AddPartitionsToTxn", "Produce", "EndTxn") for r in (False, True)]
+    for number, (api, reaches_broker) in enumerate(steps):
+        sprung = relay.trap(api, reaches_broker=reaches_broker, action=action)
+        sink.write(messages(number))
+        try:
+            store.commit([(str(number), b"")])
+            committed.append(number)
+        except CommitLost:
+            store.recover()
+            committed += [number] if (api, reaches_broker) == ("EndTxn", True) else []
+        assert sprung.wait(30)
+        assert sorted(map(int, dict(store.load()))) == committed
+    assert committed == ([5] if fault == "timeout" else [0, 1, 2, 3, 4, 5])
+    assert eventually(lambda: seen(own_kafka, output) == committed)
+
+
+def test_a_stop_ends_a_commit_that_the_broker_does_not_answer(own_kafka, relay, keep):
+    cluster = keep(Cluster(relay.address, stopping=lambda: True))
+    store = keep(TopicStore(cluster, "p", own_kafka.name()))
+    relay.trap("EndTxn", reaches_broker=False, action=relay.go_down)
+    with pytest.raises(Stopped):
+        store.commit([("a", b"1")])
+
+
+def test_a_message_too_large_is_an_error_and_commits_nothing(kafka, cluster, keep):
+    output = kafka.topic(configs={"max.message.bytes": "1000"})
+    store = keep(TopicStore(cluster, "p", output))
+    store.sink(output).write(messages("x" * 2000))
+    with pytest.raises(BbstreamError, match=r"max\.message\.bytes"):
+        store.commit([("a", b"1")])
+    assert list(read_state(cluster, "p", output)) == []
+    with pytest.raises(BbstreamError, match=r"max\.message\.bytes"):
+        keep(TopicSink(cluster, output)).write(messages("x" * 2000))
+
+
+def test_a_state_topic_that_would_expire_is_refused(kafka, cluster, output):
+    kafka.topic(2, name=state_topic("p", output))
+    with pytest.raises(BbstreamError, match=r"cleanup\.policy=compact"):
+        TopicStore(cluster, "p", output)
+
+
+def test_deleting_the_state_topic_stops_the_owner(kafka, cluster, output, keep):
+    store = keep(TopicStore(cluster, "p", output))
+    kafka.admin.delete_topics([state_topic("p", output)])
+    with pytest.raises(BbstreamError, match="deleted"):
+        eventually(lambda: store.commit([]))
+
+
+def test_entries_survive_compaction(broker, own_kafka, client, keep):
+    output = own_kafka.name()
+    eager = {"segment.ms": "1", "min.cleanable.dirty.ratio": "0", "delete.retention.ms": "0"}
+    topic = own_kafka.topic(2, state_topic("p", output), {"cleanup.policy": "compact", **eager})
+    store = keep(TopicStore(keep(Cluster(broker.address, client=client)), "p", output))
+    store.commit([("kept", b"1"), ("gone", b"1")])
+
+    def is_compacted():
+        store.commit([("gone", None)])
+        assert dict(store.load()) == {"kept": b"1"}
+        left = [m.offset for m in own_kafka.consume(topic) if m.partition == ENTRIES]
+        return left[1] > 12
+
+    eventually(is_compacted)
+
+
+def test_lag_tools_see_the_position(kafka, cluster, output, keep):
+    topic, group = kafka.topic(2), identity("p", output)
+    store = keep(TopicStore(cluster, "p", output))
+    store.commit([("a", b"")], {"kind": "kafka", "topics": {topic: {"offsets": [3, 4]}}})
+    shown = eventually(lambda: kafka.admin.list_group_offsets(group)[group])
+    assert {each: mark.offset for each, mark in shown.items()} == {
+        TopicPartition(topic, 0): 3,
+        TopicPartition(topic, 1): 4,
+    }
+
+
+def test_a_plain_sink_creates_its_topic_and_outlasts_a_hang_up(own_kafka, relay, keep):
+    topic = own_kafka.name()
+    sink = keep(TopicSink(keep(Cluster(relay.address)), topic))
+    sprung = relay.trap("Produce", reaches_broker=False)
+    sink.write(messages(1, 2))
+    assert sprung.is_set()
+    assert seen(own_kafka, topic) == [1, 2]

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 
-from lark import Token
+from lark import Token, Tree
 
 from bbstream.lang import literals
 from bbstream.lang.conditions import alert_subject, read_condition
@@ -12,7 +12,7 @@ from bbstream.lang.diagnostics import Mistake, Mistakes, closest, quoted
 from bbstream.lang.examples import read_examples
 from bbstream.lang.measures import COUNTS, read_measure
 from bbstream.lang.settings import SETTINGS
-from bbstream.lang.syntax import Node, Parsed, Statement, first_token, parse_words
+from bbstream.lang.syntax import Parsed, Statement, first_token, parse_words
 from bbstream.lang.syntax_errors import EXAMPLES
 from bbstream.spec import limits
 from bbstream.spec.model import Alert, EveryEvents, EveryInterval, Reported, Spec
@@ -45,7 +45,7 @@ def build(statements: Iterable[Statement], mistakes: Mistakes) -> Spec:
     spec = replace(spec, alerts=_alerts(_of_kind(parsed, "alert"), spec, mistakes))
     for kind, example in _REQUIRED.items():
         if not _of_kind(parsed, kind):
-            start = Token("END", "", line=1, column=1)
+            start = Token("BREAK", "", line=1, column=1)
             hint = f"add a line such as: {example}"
             mistakes.add(Mistake(start, f"this spec has no `{kind}`", hint, missing=[kind]))
     return replace(spec, tests=read_examples(parsed, spec, mistakes))
@@ -56,7 +56,7 @@ def _parse_each(statements: Iterable[Statement], mistakes: Mistakes) -> Iterator
         tree = None
         with mistakes.caught(defines=_meant(words)):
             tree = parse_words(words)
-        yield Parsed(words, tree or Node("broken", []))
+        yield Parsed(words, tree or Tree("broken", []))
 
 
 def _meant(words: Sequence[Token]) -> Iterator[str]:

@@ -32,7 +32,9 @@ from bbstream.spec.model import Spec
 
 ALERT_STATES = ("ok", "pending", "firing", "no_data")
 
-_COUNTS = {count.name: count for count in (Count("n"), Count("successes"), Count("failures"))}
+_COUNTS: dict[str, Count] = {
+    count.name: count for count in (Count("n"), Count("successes"), Count("failures"))
+}
 
 
 def read_condition(node: Node, resolve: Callable[[Node], Subject], depth: int = 0) -> Condition:

@@ -10,7 +10,7 @@ from lark import Token
 from bbstream.lang import literals
 from bbstream.lang.diagnostics import Mistake, Mistakes, quoted, suggest
 from bbstream.lang.expectations import read_check
-from bbstream.lang.syntax import Node, Parsed, first_token
+from bbstream.lang.syntax import Node, Parsed
 from bbstream.spec.examples import (
     EventFile,
     Example,
@@ -92,9 +92,7 @@ def _step(statement: Parsed, spec: Spec, mistakes: Mistakes) -> Step:
     scope = _scope(heading, spec) if heading else Scope()
     if statement.kind == "given":
         inputs = tuple(_input(node) for node in nodes)
-        if heading and not all(isinstance(item, Outcomes) for item in inputs):
-            message = "`for` and `at` apply to outcomes, not to whole events"
-            raise Mistake(first_token(heading), message, "put the key and the time in the event")
+        _check_scope(statement.words[0], scope, inputs, spec)
         return Given(scope, inputs, statement.line)
     if scope.time is not None and spec.window is None:
         hint = "without windows, put the `expect` after the events that it should see"
@@ -106,13 +104,24 @@ def _step(statement: Parsed, spec: Spec, mistakes: Mistakes) -> Step:
     return Expect(scope, tuple(checks), statement.line)
 
 
+def _check_scope(keyword: Token, scope: Scope, inputs: Sequence[Input], spec: Spec) -> None:
+    kinds = {type(item) for item in inputs}
+    if scope.key and kinds != {Outcomes}:
+        raise Mistake(keyword, "`for` gives a key to outcomes only", "an event holds its own key")
+    if scope.time is not None and EventFile in kinds:
+        raise Mistake(keyword, "`at` can't date a file", "its events hold their own times")
+    if Outcomes in kinds and spec.compare and spec.compare.field.name not in dict(scope.key):
+        hint = f'name it, as in: given for {spec.compare.field.name} "A": 20 successes'
+        raise Mistake(keyword, "these outcomes belong to no arm", hint)
+
+
 def _scope(node: Node, spec: Spec) -> Scope:
     *key, moment = node.children
-    selectors = [_selector(*selector.children, spec) for part in key for selector in part.children]
+    selectors = [_selector(spec, *selector.children) for part in key for selector in part.children]
     return Scope(tuple(selectors), _moment(moment) if moment else None)
 
 
-def _selector(token: Token, value: Token, spec: Spec) -> tuple[str, str | None]:
+def _selector(spec: Spec, token: Token, value: Token) -> tuple[str, str | None]:
     name = literals.field(token).name
     names = [field.name for field in spec.key_fields]
     if name not in names:
@@ -151,7 +160,7 @@ def _outcome(token: Token, count: int) -> Outcomes:
         return Outcomes(count, 0)
     if _FAILURE.fullmatch(token.strip('"')):
         return Outcomes(0, count)
-    hint = suggest(token, ["successes", "failures"], "write 1 or 0, or a count: 20 successes")
+    hint = "write outcomes as 1 and 0, or count them, as in: given 20 successes, 10 failures"
     raise Mistake(token, f"{quoted(token)} is not an outcome", hint)
 
 

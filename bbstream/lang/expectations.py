@@ -11,7 +11,7 @@ from bbstream.lang import literals
 from bbstream.lang.conditions import alert_name, check_alert_state
 from bbstream.lang.diagnostics import Mistake, quoted, suggest
 from bbstream.lang.measures import COUNTS, format_measure, read_measure
-from bbstream.lang.syntax import Node, first_token
+from bbstream.lang.syntax import Node, first_token, nesting_change
 from bbstream.spec.conditions import Operator
 from bbstream.spec.examples import Check, Expected, Near
 from bbstream.spec.measures import MEASURES, PARTS, Measure, Shape
@@ -124,7 +124,7 @@ def _text_from(start: Token, words: Sequence[Token]) -> str:
     for token in (word for word in words if (word.start_pos or 0) >= (start.start_pos or 0)):
         if depth == 0 and token.type in ("COMMA", "AND"):
             break
-        depth += (token in ("(", "[", "{")) - (token in (")", "]", "}"))
+        depth += nesting_change(token)
         text += token if token.start_pos == end else f" {token}"
         end = token.end_pos
     return text

@@ -44,7 +44,7 @@ def _weights(tokens: tuple[Token, ...]) -> tuple[float, ...]:
     for token, weight in zip(tokens, weights, strict=True):
         if weight <= 0:
             raise Mistake(token, f"a weight must be above 0, not {token}", "drop the component")
-    total = sum(weights)
+    total = sum(weights, Fraction())
     if abs(total - 1) > _WEIGHT_TOLERANCE:
         scaled = ", ".join(f"{float(weight / total):.7g}" for weight in weights)
         message = f"the weights sum to {float(total):.10g}, not 1"

@@ -7,19 +7,22 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
 from importlib.resources import files
-from typing import Any
+from typing import Any, Protocol
 
-from lark import Lark, Token, Tree, UnexpectedToken
+from lark import Lark, Token, UnexpectedToken
 
 from bbstream.lang.diagnostics import Mistake
-from bbstream.lang.syntax_errors import RESERVED, unexpected
+from bbstream.lang.syntax_errors import CONTINUES, RESERVED, unexpected
 from bbstream.spec import limits
 
-# The grammar fixes what each child is, which no annotation can express.
-Node = Tree[Any]
-
 _OPENERS = {")": "(", "]": "[", "}": "{"}
-_CONTINUES = {"COMMA", "PLUS", "AND", "OR"}
+
+
+class Node(Protocol):
+    """A tree. The grammar fixes what each child is, which no annotation can express."""
+
+    data: str
+    children: list[Any]
 
 
 @dataclass(frozen=True)
@@ -72,12 +75,12 @@ def split_statements(text: str) -> Iterator[Statement]:
     open_until = -1
     for index, token in enumerate(tokens):
         inside = index <= open_until
-        if token == "\n" and (inside or last in _CONTINUES):
+        if token == "\n" and (inside or last in CONTINUES):
             continue
-        if current and not inside and token.type in ("END", "RBRACE"):
+        if current and not inside and token.type in ("BREAK", "RBRACE"):
             yield Statement(current)
             current, last = [], ""
-        if token.type == "END" and not inside:
+        if token.type == "BREAK" and not inside:
             continue
         current.append(token)
         last = last if token.type == "COMMENT" else token.type
@@ -105,10 +108,10 @@ def _match_brackets(tokens: Sequence[Token]) -> dict[int, int]:
 def parse_words(words: Sequence[Token], start: str = "statement") -> Node:
     """Parse, retyping as a plain word each keyword that stands where it can't be one."""
     _check_nesting(words)
-    parser = _parser().parse_interactive(start=start)
+    parser: Any = _parser().parse_interactive(start=start)
     for index, token in enumerate(words):
         choices = parser.choices()
-        if _is_keyword(token) and token.type not in choices and token.type not in RESERVED:
+        if is_keyword(token) and token.type not in choices and token.type not in RESERVED:
             token.type = "WORD"
         try:
             parser.feed_token(token)
@@ -121,22 +124,26 @@ def parse_words(words: Sequence[Token], start: str = "statement") -> Node:
     return tree
 
 
-def _is_keyword(token: Token) -> bool:
-    return token.type == token.upper()
+def is_keyword(token: Token) -> bool:
+    return token.type == token.upper() != "WORD"
 
 
 def _accepted_after(words: Sequence[Token], start: str) -> set[str]:
     """Parses again, because a parser that has failed may have reduced past some choices."""
-    parser = _parser().parse_interactive(start=start)
+    parser: Any = _parser().parse_interactive(start=start)
     for token in words:
         parser.feed_token(token)
     return set(parser.accepts())
 
 
+def nesting_change(token: Token) -> int:
+    return (token in _OPENERS.values()) - (token in _OPENERS)
+
+
 def _check_nesting(words: Sequence[Token]) -> None:
     depth = negations = 0
     for token in words:
-        depth += (token in _OPENERS.values()) - (token in _OPENERS)
+        depth += nesting_change(token)
         negations = negations + 1 if token.type == "NOT" else 0
         if depth + negations > limits.NESTING:
             raise too_deep(token)
@@ -148,6 +155,6 @@ def too_deep(token: Token) -> Mistake:
 
 
 def first_token(node: Node | Token) -> Token:
-    while isinstance(node, Tree):
+    while not isinstance(node, Token):
         node = next(child for child in node.children if child is not None)
     return node

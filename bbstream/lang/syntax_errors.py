@@ -1,13 +1,14 @@
 """Words for a token that the grammar can't take, with a hint for each common slip."""
 
-import re
 import unicodedata
 from collections.abc import Sequence
+from itertools import pairwise
 
 from lark import Token
 
 from bbstream.lang.diagnostics import Mistake, closest, either, quoted, suggest
 
+CONTINUES = {"COMMA", "PLUS", "AND", "OR"}
 RESERVED = {"AND", "OR", "NOT", "IN"}
 
 EXAMPLES = {
@@ -73,6 +74,8 @@ _STRAYS = {
 
 def unexpected(words: Sequence[Token], index: int, accepted: set[str]) -> Mistake:
     """The mistake at `words[index]`, or at the statement's end if it has no such word."""
+    if run_on := _run_on(words[: index + 1]):
+        return run_on
     if index == len(words):
         token = _after(words[-1])
         message = f"expected {_describe(accepted)} after {quoted(words[-1])}"
@@ -87,13 +90,22 @@ def unexpected(words: Sequence[Token], index: int, accepted: set[str]) -> Mistak
     return Mistake(token, message, hint)
 
 
-def has_decimal_comma(words: Sequence[Token]) -> bool:
+def _has_decimal_comma(words: Sequence[Token]) -> bool:
     return any(
         (left.type, comma.type) == ("NUMBER", "COMMA")
         and right[0].isdigit()
         and (left.end_pos, comma.end_pos) == (comma.start_pos, right.start_pos)
         for left, comma, right in zip(words, words[1:], words[2:], strict=False)
     )
+
+
+def _run_on(words: Sequence[Token]) -> Mistake | None:
+    """The last line that looks like a statement of its own, if the mistake is at its start."""
+    for last, first in pairwise(words[-4:]):
+        if last.type in CONTINUES and last.line != first.line and first.lower() in EXAMPLES:
+            message = f"this {quoted(last)} continues the statement on the next line"
+            return Mistake(last, message, "remove it, or finish the statement")
+    return None
 
 
 def _stray(token: Token) -> Mistake:
@@ -104,7 +116,7 @@ def _stray(token: Token) -> Mistake:
 
 
 def _statement_hint(token: Token) -> str:
-    if token.type in ("AND", "OR", "PLUS", "COMMA"):
+    if token.type in CONTINUES:
         return f"to continue a statement, put {quoted(token)} at the end of the line before"
     return suggest(token, EXAMPLES, f"a statement starts with {either(EXAMPLES)}")
 
@@ -112,6 +124,8 @@ def _statement_hint(token: Token) -> str:
 def _hint_at_end(words: Sequence[Token], accepted: set[str]) -> str:
     if "RPAR" in accepted:
         return "a `(` is never closed"
+    if accepted == {"EQUALS"}:
+        return _two_words(words)
     if "OPERATOR" in accepted and words[0].type == "WHERE":
         return f"compare it with something, as in {words[-1]} == true"
     return _example(words)
@@ -119,8 +133,10 @@ def _hint_at_end(words: Sequence[Token], accepted: set[str]) -> str:
 
 def _slip(words: Sequence[Token], index: int, accepted: set[str]) -> str | None:
     token, previous = words[index], words[index - 1]
-    if has_decimal_comma(words[max(0, index - 2) : index + 2]):
+    if _has_decimal_comma(words[max(0, index - 2) : index + 2]):
         return DECIMAL_COMMA
+    if token == "=" and accepted == {"OPERATOR"}:
+        return "parameters take no brackets, as in: predictive M=10"
     if token == "=" and "OPERATOR" in accepted:
         return "write `==` to compare"
     if previous + token in ("<>", "==="):
@@ -131,8 +147,6 @@ def _slip(words: Sequence[Token], index: int, accepted: set[str]) -> str | None:
         return "write `is null` or `is not null`"
     if token.type in RESERVED and "BACKTICKED" in accepted:
         return f"if {token} is a field, put it in backticks: `{token}`"
-    if previous == "," and words[index - 1].line != token.line and "WORD" in accepted:
-        return "the line before ends in a comma, which continues its statement"
     return None
 
 
@@ -145,22 +159,18 @@ def _word_slip(words: Sequence[Token], index: int, accepted: set[str]) -> str | 
         return f'text goes in double quotes: "{token.strip("`")}"'
     if token.type == "STRING" and "BACKTICKED" in accepted:
         return f"a field takes no quotes, or backticks: `{token[1:-1]}`"
-    if re.fullmatch(r"[a-z]+", previous, re.I) and words[index - 2].line != previous.line:
-        return _continued(words, index - 1)
-    if _follows_two_words(words, index, accepted) and words[0].type not in ("REPORT", "NAME"):
-        return "a field with spaces goes in backticks, as in `Order Date`; " + _example(words)
+    if accepted == {"EQUALS"} or token.type == previous.type == "WORD":
+        return _two_words(words)
     return None
 
 
-def _continued(words: Sequence[Token], index: int) -> str | None:
-    if index > 0 and words[index].lower() in EXAMPLES:
-        return f"the line before ends in {quoted(words[index - 1])}, which continues its statement"
-    return None
-
-
-def _follows_two_words(words: Sequence[Token], index: int, accepted: set[str]) -> bool:
-    # After two words the grammar waits for the `=` of a measure's parameter.
-    return accepted == {"EQUALS"} or words[index].type == words[index - 1].type == "WORD"
+def _two_words(words: Sequence[Token]) -> str:
+    """After two words in a row, the grammar waits for the `=` of a measure's parameter."""
+    if words[0].type == "REPORT":
+        return f"put commas between measures; {_example(words)}"
+    if words[0].type in ("WHERE", "SUCCESS", "COUNTS", "BY", "COMPARE", "TIME"):
+        return f"a field with spaces goes in backticks, as in `Order Date`; {_example(words)}"
+    return _example(words)
 
 
 def _example(words: Sequence[Token]) -> str:
@@ -173,4 +183,4 @@ def _describe(accepted: set[str]) -> str:
 
 
 def _after(token: Token) -> Token:
-    return Token("END", "", line=token.line, column=(token.column or 1) + len(token))
+    return Token("BREAK", "", line=token.line, column=(token.column or 1) + len(token))

@@ -1,0 +1,55 @@
+"""`bbstream fmt`."""
+
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
+
+import click
+
+from bbstream.cli.specs import echo, paths_argument, spec_files
+from bbstream.errors import BbstreamError, UsageError
+from bbstream.lang.formatter import format_spec
+from bbstream.lang.reader import read_text
+
+
+@click.command("fmt")
+@paths_argument
+@click.option("--check", is_flag=True, help="Change nothing; exit 1 if a file would change.")
+def command(paths: Sequence[Path], check: bool) -> None:
+    """Rewrite specs in the one standard layout.
+
+    Comments are kept, and the revision never changes.
+
+    \b
+    Examples:
+      bbstream fmt checkout.bbs
+      bbstream fmt --check specs/
+    """
+    errors, untidy = [], []
+    for path in spec_files(paths):
+        try:
+            text = read_text(path)
+            formatted = format_spec(text, origin=str(path))
+        except UsageError as error:
+            errors.append(str(error))
+            continue
+        if formatted != text:
+            untidy.append(path)
+            if not check:
+                _replace(path.resolve(), formatted)
+            echo(f"{path}: {'not formatted' if check else 'formatted'}", err=True)
+    if errors:
+        raise UsageError("\n\n".join(errors))
+    if check and untidy:
+        raise BbstreamError("Run `bbstream fmt` without --check to format them.")
+
+
+def _replace(path: Path, text: str) -> None:
+    """In one step, so that a full disk loses nothing and a running pipeline sees no half."""
+    draft = path.with_name(f".{path.name}.new")
+    try:
+        draft.write_bytes(text.encode())
+        shutil.copymode(path, draft)
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)

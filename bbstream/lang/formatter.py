@@ -1,0 +1,128 @@
+"""The canonical layout: one statement a line, even spacing, and the usual case for known words.
+
+Only the space between tokens and their letter case change, so comments and meaning both survive.
+"""
+
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+from typing import NamedTuple
+
+from lark import Token
+
+from bbstream.lang.reader import parse
+from bbstream.lang.syntax import (
+    Node,
+    Statement,
+    is_keyword,
+    nesting_change,
+    normalise,
+    parse_words,
+    split_statements,
+)
+from bbstream.lang.syntax_errors import CONTINUES
+
+_WIDTH = 100
+_INDENT = "  "
+_CAPITALISED = {"beta": "Beta", "m": "M"}
+
+
+class _Piece(NamedTuple):
+    token: Token
+    text: str  # with the space before it
+    depth: int  # of brackets, after it
+
+
+def format_spec(text: str, *, origin: str = "<spec>") -> str:
+    """Raises SpecError if the spec has errors."""
+    parse(text, origin=origin)
+    lines: list[str] = []
+    indent, last_line = "", 0
+    for statement in split_statements(normalise(text)):
+        first = statement.tokens[0]
+        if first == "}":
+            indent = ""
+        elif lines and (first.line or 0) > last_line + 1:
+            lines.append("")
+        _append(lines, _pieces(statement), indent, last_line)
+        if first.type == "TEST":
+            indent = _INDENT
+        last_line = statement.tokens[-1].line or 0
+    return "\n".join(lines) + "\n"
+
+
+def _append(lines: list[str], pieces: Sequence[_Piece], indent: str, last_line: int) -> None:
+    """A comment stays at the end of the line that it was on, or on a line of its own."""
+    deeper = indent + 2 * _INDENT
+    for is_comment, group in groupby(pieces, lambda piece: piece.token.type == "COMMENT"):
+        run = list(group)
+        if not is_comment:
+            lines += _wrap(run, indent, deeper)
+        else:
+            if run[0].token.line == last_line:
+                lines[-1] += "  " + run[0].token.rstrip()
+            lines += [indent + p.token.rstrip() for p in run if p.token.line != last_line]
+        indent, last_line = deeper, run[-1].token.line or 0
+
+
+def _wrap(pieces: Sequence[_Piece], indent: str, deeper: str) -> list[str]:
+    first, *others = _phrases(pieces, room=_WIDTH - len(deeper))
+    lines = [indent + first.lstrip()]
+    for phrase in others:
+        if len(lines[-1]) + len(phrase) <= _WIDTH:
+            lines[-1] += phrase
+        else:
+            lines.append(deeper + phrase.lstrip())
+    return lines
+
+
+def _phrases(pieces: Sequence[_Piece], room: int, depth: int = 0) -> Iterator[str]:
+    """Cut where a statement may continue, going inside brackets only where it must."""
+    start = 0
+    for end, piece in enumerate(pieces, 1):
+        if end == len(pieces) or (piece.token.type in CONTINUES and piece.depth <= depth):
+            phrase, start = pieces[start:end], end
+            text = "".join(part.text for part in phrase)
+            if len(text) > room and any(part.depth > depth for part in phrase):
+                yield from _phrases(phrase, room, depth + 1)
+            else:
+                yield text
+
+
+def _pieces(statement: Statement) -> list[_Piece]:
+    words = statement.words
+    spellings = dict(_spellings(parse_words(words))) if words else {}
+    pieces, depth, previous = [], 0, Token("BREAK", "")
+    for token in statement.tokens:
+        depth += nesting_change(token)
+        is_tight = (
+            previous in ("(", "[", "{")
+            or token in (")", "]", "}", ",", ":")
+            or (token == "(" and previous.type == "WORD")
+            or any(sign == "=" and id(sign) not in spellings for sign in (previous, token))
+        )
+        text = spellings.get(id(token)) or _plain_spelling(token)
+        pieces.append(_Piece(token, text if is_tight else f" {text}", depth))
+        previous = token
+    return pieces
+
+
+def _plain_spelling(token: Token) -> str:
+    if is_keyword(token) or token.type in ("NUMBER", "DURATION", "METADATA"):
+        return token.lower().replace(" ", "")
+    return str(token)
+
+
+def _spellings(node: Node) -> Iterator[tuple[int, str]]:
+    """The tokens that the tree shows to be ours rather than the user's, by identity."""
+    match node.data, node.children:
+        case "reported", [subject, _] if subject.data == "subject":
+            yield id(subject.children[0]), subject.children[0].lower()
+        case "tail", [name, rate, *_]:
+            yield from ((id(name), "P"), (id(rate), "rate"))
+        case "distribution" | "argument" | "shape", [name, *_] if name.type == "WORD":
+            yield id(name), _CAPITALISED.get(name.lower(), name.lower())
+        case "check", [_, sign, _]:
+            yield id(sign), str(sign)
+    for child in node.children:
+        if child is not None and not isinstance(child, Token):
+            yield from _spellings(child)

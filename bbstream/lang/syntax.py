@@ -5,13 +5,12 @@ Statements are parsed one at a time, so that a mistake in one hides none in the 
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cache
-from importlib.resources import files
 from typing import Any, Protocol
 
-from lark import Lark, Token, UnexpectedToken
+from lark import Token, UnexpectedToken
 
 from bbstream.lang.diagnostics import Mistake
+from bbstream.lang.lalr import start_parsing
 from bbstream.lang.syntax_errors import CONTINUES, RESERVED, unexpected
 from bbstream.spec import limits
 
@@ -54,17 +53,8 @@ def normalise(text: str) -> str:
     return text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
 
 
-def build_parser(*, strict: bool = False) -> Lark:
-    grammar = files("bbstream.grammar").joinpath("bbstream.lark").read_text("utf-8")
-    starts = ["statement", "condition"]
-    return Lark(grammar, start=starts, parser="lalr", lexer="basic", strict=strict)
-
-
-_parser = cache(build_parser)
-
-
 def tokenize(text: str) -> list[Token]:
-    return [token for token in _parser().lex(text, dont_ignore=True) if token.type != "SPACE"]
+    return list(start_parsing("statement", text).lexer_thread.lex(None))
 
 
 def split_statements(text: str) -> Iterator[Statement]:
@@ -108,7 +98,7 @@ def _match_brackets(tokens: Sequence[Token]) -> dict[int, int]:
 def parse_words(words: Sequence[Token], start: str = "statement") -> Node:
     """Parse, retyping as a plain word each keyword that stands where it can't be one."""
     _check_nesting(words)
-    parser: Any = _parser().parse_interactive(start=start)
+    parser = start_parsing(start)
     for index, token in enumerate(words):
         choices = parser.choices()
         if is_keyword(token) and token.type not in choices and token.type not in RESERVED:
@@ -130,7 +120,7 @@ def is_keyword(token: Token) -> bool:
 
 def _accepted_after(words: Sequence[Token], start: str) -> set[str]:
     """Parses again, because a parser that has failed may have reduced past some choices."""
-    parser: Any = _parser().parse_interactive(start=start)
+    parser = start_parsing(start)
     for token in words:
         parser.feed_token(token)
     return set(parser.accepts())

@@ -1,0 +1,123 @@
+"""A file's bytes, in chunks of bounded size. An empty chunk means that nothing more is there yet."""
+
+import gzip
+import io
+import os
+import select
+import stat
+import sys
+import zlib
+from collections.abc import Callable, Iterator
+
+from bbstream.errors import BbstreamError
+
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
+
+Chunks = Iterator[bytes]
+
+CHUNK_BYTES = 2 * 2**20
+# A file is a decompression bomb once it has given this much, at this ratio.
+BOMB_BYTES = 64 * 2**20
+BOMB_RATIO = 500
+
+_GZIP = b"\x1f\x8b"
+_ZSTD = (
+    b"\x28\xb5\x2f\xfd",
+    b"\x50\x2a\x4d\x18",
+)  # a frame, or the skippable one pzstd starts with
+_NOT_READ = {
+    b"PK\x03\x04": "an Excel workbook or a zip archive: save it as CSV, or unpack it",
+    b"\xd0\xcf\x11\xe0": "an Excel workbook: save it as CSV",
+    b"BZh91AY": "compressed with bzip2: pipe it through bzcat",
+    b"\xfd7zXZ": "compressed with xz: pipe it through xzcat",
+    b"Obj\x01": "an Avro container file: convert it to JSON lines or Parquet",
+    b"ARROW1": "an Arrow file: convert it to Parquet",
+    b"PAR1\x15": "Parquet, which can't be read from a pipe or compressed whole: name the plain file",
+}
+_REMEMBERED_BYTES = 1024
+_PIPE_PATIENCE_SECONDS = 0.001
+
+
+class Truncated(Exception):
+    """A followed file no longer holds what was read from it."""
+
+
+def is_regular(status: os.stat_result) -> bool:
+    return stat.S_ISREG(status.st_mode)
+
+
+def read_chunks(file: io.BufferedReader, name: str, is_followed: Callable[[], bool]) -> Chunks:
+    if file.peek(4).startswith((_GZIP, *_ZSTD)):
+        return _decompressed(file, name)
+    if not is_regular(os.fstat(file.fileno())):
+        return _piped(file)
+    return (
+        _followed(file, is_followed) if is_followed() else iter(lambda: file.read(CHUNK_BYTES), b"")
+    )
+
+
+def refuse_other_formats(head: bytes, name: str) -> None:
+    for magic, description in _NOT_READ.items():
+        if head.startswith(magic):
+            raise BbstreamError(f"{name} is {description}")
+
+
+def _piped(file: io.BufferedReader) -> Chunks:
+    """A pipe holds little at a time, so a chunk takes in more for as long as it keeps coming."""
+    while first := file.read1(CHUNK_BYTES):
+        chunk, piece = bytearray(first), first
+        while len(piece) >= select.PIPE_BUF and len(chunk) < CHUNK_BYTES:
+            if not select.select([file], [], [], _PIPE_PATIENCE_SECONDS)[0]:
+                break
+            chunk += (piece := file.read1(CHUNK_BYTES - len(chunk)))
+        yield bytes(chunk)
+
+
+def _followed(file: io.BufferedReader, is_followed: Callable[[], bool]) -> Chunks:
+    offset, last = file.tell(), b""
+    while True:
+        chunk = os.pread(file.fileno(), CHUNK_BYTES, offset)
+        # Its size alone would miss a file that was emptied and has already grown back.
+        if os.pread(file.fileno(), len(last), offset - len(last)) != last:
+            raise Truncated
+        if not chunk and not is_followed():
+            return
+        offset, last = offset + len(chunk), (last + chunk[-_REMEMBERED_BYTES:])[-_REMEMBERED_BYTES:]
+        yield chunk
+
+
+class _Counted(io.RawIOBase):
+    """Counts the bytes read, which a pipe can't tell."""
+
+    def __init__(self, file: io.BufferedReader) -> None:
+        self._file = file
+        self.count = 0
+
+    def readable(self) -> bool:
+        return True
+
+    def read(self, size: int = -1) -> bytes:
+        data = self._file.read1(size)
+        self.count += len(data)
+        return data
+
+
+def _decompressed(file: io.BufferedReader, name: str) -> Chunks:
+    packed, size = _Counted(file), 0
+    stream = (
+        gzip.GzipFile(fileobj=packed) if file.peek(2).startswith(_GZIP) else zstd.ZstdFile(packed)
+    )
+    try:
+        while chunk := stream.read(CHUNK_BYTES):
+            size += len(chunk)
+            if size > max(BOMB_BYTES, BOMB_RATIO * packed.count):
+                raise BbstreamError(
+                    f"{name} expands more than {BOMB_RATIO}-fold, which is the limit against "
+                    "decompression bombs; if it is genuine, decompress it first"
+                )
+            yield chunk
+    except (EOFError, gzip.BadGzipFile, zlib.error, zstd.ZstdError) as error:
+        raise BbstreamError(f"{name} is damaged or cut short: {error}") from None

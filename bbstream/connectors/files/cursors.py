@@ -1,0 +1,91 @@
+"""How far each file has been read, and how to know the file again after a restart.
+
+A cursor holds a checksum of all the text read, so a file is resumed only if it still starts with
+exactly that text. Lines count from after decompression, so every format resumes the same way.
+"""
+
+import os
+import zlib
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from bbstream.connectors.protocols import Position
+from bbstream.errors import BbstreamError
+
+_VERSION = 1
+
+
+@dataclass(frozen=True)
+class Mark:
+    lines: int = 0  # or rows of a Parquet file
+    size: int = 0
+    checksum: int = 0
+
+    def after(self, data: bytes, lines: int) -> "Mark":
+        return Mark(self.lines + lines, self.size + len(data), zlib.crc32(data, self.checksum))
+
+    def is_start_of(self, chunks: Iterable[bytes]) -> bool:
+        read = Mark()
+        for chunk in chunks:
+            read = read.after(chunk[: self.size - read.size], 0)
+            if read.size == self.size:
+                break
+        return (read.size, read.checksum) == (self.size, self.checksum)
+
+
+@dataclass(eq=False)
+class Cursor:
+    path: str  # absolute, as it was when the file was first read
+    inode: int
+    mark: Mark = field(default_factory=Mark)
+    # The start of a last line that had no line end and was rejected: it may yet be completed.
+    retry: Mark | None = None
+    # The size and modification time of a file that was read to its end, to skip it unopened.
+    stamp: list[int] | None = None
+
+    def current_path(self) -> Path | None:
+        """Where the file is now, if it is still in its folder under any name."""
+        path = Path(self.path)
+        if _inode(path) == self.inode:
+            return path
+        siblings = path.parent.iterdir() if path.parent.is_dir() else ()
+        return next((each for each in siblings if _inode(each) == self.inode), None)
+
+
+def stamp_of(status: os.stat_result) -> list[int]:
+    return [status.st_size, status.st_mtime_ns]
+
+
+def to_position(cursors: Iterable[Cursor]) -> Position:
+    return {"version": _VERSION, "files": [_to_json(cursor) for cursor in cursors]}
+
+
+def from_position(position: Position) -> list[Cursor]:
+    try:
+        if position["version"] == _VERSION:
+            return [_from_json(entry) for entry in position["files"]]
+    except (KeyError, TypeError):
+        pass
+    raise BbstreamError(
+        "the saved position is from another kind of input, or from a newer bbstream: "
+        "use another --state folder, or `bbstream state reset` to count afresh"
+    )
+
+
+def _to_json(cursor: Cursor) -> dict[str, Any]:
+    retry = vars(cursor.retry).copy() if cursor.retry else None
+    return vars(cursor) | {"mark": vars(cursor.mark).copy(), "retry": retry}
+
+
+def _from_json(entry: dict[str, Any]) -> Cursor:
+    retry = Mark(**entry["retry"]) if entry["retry"] else None
+    return Cursor(**entry | {"mark": Mark(**entry["mark"]), "retry": retry})
+
+
+def _inode(path: Path) -> int | None:
+    try:
+        return path.stat().st_ino
+    except OSError:
+        return None

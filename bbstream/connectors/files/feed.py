@@ -1,0 +1,157 @@
+"""Reads the input files in turn, and with `follow` goes round them again and again."""
+
+import io
+import logging
+import os
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from bbstream.connectors.files.blocks import Block, read_blocks
+from bbstream.connectors.files.chunks import Truncated, is_regular
+from bbstream.connectors.files.cursors import Cursor, Mark, stamp_of
+from bbstream.connectors.files.paths import STDIN, find_files
+from bbstream.connectors.files.resume import resume
+from bbstream.errors import BbstreamError
+from bbstream.events.reader import EventReader
+
+# A writer goes on adding to a rotated file until it is told to open the new one.
+ROTATION_SECONDS = 5.0
+
+_log = logging.getLogger(__name__)
+
+
+@dataclass(eq=False)
+class Input:
+    name: str
+    path: str
+    status: os.stat_result
+    cursor: Cursor | None  # a pipe has none: what it gave can't come again
+    start: Mark = field(default_factory=Mark)
+    offset: int = 0  # how much has been read, for the progress bar
+    last_needed: float = field(default_factory=time.monotonic)  # when it last grew or was listed
+
+
+@dataclass(frozen=True)
+class Step:
+    """A block of an input; or with none, that the input has been opened, or read to its end."""
+
+    input: Input
+    block: Block | None = None
+    is_end: bool = False
+    is_truncated: bool = False
+
+
+class Feed:
+    def __init__(
+        self, names: Sequence[str], reader: EventReader, follow: bool, saved: list[Cursor]
+    ) -> None:
+        self._names = names
+        self._reader = reader
+        self._follow = follow
+        files = find_files(names)
+        with _naming_failures("the input"):
+            places = resume(saved, {_absolute(path) for path in files}, follow)
+        self.cursors = list(places)
+        listed = {_absolute(path): path for path in files}
+        self._known: dict[tuple[int, int], Input] = {}
+        # What is left of a rotated file comes before the file that took its place.
+        resumed = {
+            listed.get(str(path), str(path)): cursor for cursor, path in places.items() if path
+        }
+        rotated = {path: Path(path).stat() for path in resumed if path not in files}
+        self.inputs = self._admit(rotated | files, resumed)
+
+    def steps(self) -> Iterator[Step | None]:
+        """None says that no followed file has anything more for now."""
+        reading = {each: self._read(each) for each in self.inputs}
+        while reading or self._follow:
+            for each, steps in list(reading.items()):
+                for step in steps:
+                    if step is None:
+                        break
+                    yield step
+                else:
+                    del reading[each]
+            if self._follow:
+                if all(not is_regular(each.status) for each in self.inputs):
+                    return
+                yield None
+                reading |= {each: self._read(each) for each in self._look_again()}
+
+    def _admit(self, files: dict[str, os.stat_result], resumed: dict[str, Cursor]) -> list[Input]:
+        admitted = []
+        for path, status in files.items():
+            if _identity(status) not in self._known:
+                cursor = resumed.get(path)
+                if cursor is None and is_regular(status):
+                    cursor = Cursor(_absolute(path), status.st_ino)
+                name = "stdin" if path == STDIN else path
+                admitted.append(
+                    Input(name, path, status, cursor, cursor.mark if cursor else Mark())
+                )
+                self._known[_identity(status)] = admitted[-1]
+        return admitted
+
+    def _look_again(self) -> list[Input]:
+        files = find_files(self._names)
+        for status in files.values():
+            if known := self._known.get(_identity(status)):
+                known.last_needed = time.monotonic()
+        return self._admit(files, {})
+
+    def _read(self, input: Input) -> Iterator[Step | None]:
+        if not self._follow and input.cursor and input.cursor.stamp == stamp_of(input.status):
+            input.offset = input.status.st_size
+            return
+        with _naming_failures(input.name), _open(input.path) as file:
+            yield Step(input)
+            try:
+                yield from self._blocks(input, file)
+            except Truncated:
+                _log.warning("%s was truncated; reading it from its start", input.name)
+                del self._known[_identity(input.status)]
+                yield Step(input, is_end=True, is_truncated=True)
+                return
+        if self._follow and not self._is_followed(input):
+            del self._known[_identity(input.status)]  # a later file may be given its inode
+        yield Step(input, is_end=True)
+
+    def _blocks(self, input: Input, file: io.BufferedReader) -> Iterator[Step | None]:
+        blocks = read_blocks(
+            file, input.name, self._reader, input.start, lambda: self._is_followed(input)
+        )
+        for block in blocks:
+            if block and input.cursor:
+                input.last_needed = time.monotonic()
+                size = input.status.st_size
+                input.offset = int(block.fraction * size) if block.fraction else file.tell()
+            yield Step(input, block) if block else None
+
+    def _is_followed(self, input: Input) -> bool:
+        return self._follow and time.monotonic() - input.last_needed < ROTATION_SECONDS
+
+
+def _open(path: str) -> io.BufferedReader:
+    # Never sys.stdin: a thread that is blocked on it would hold up the interpreter's exit.
+    return io.BufferedReader(io.FileIO(0, closefd=False) if path == STDIN else io.FileIO(path))
+
+
+def _absolute(path: str) -> str:
+    return os.path.realpath("/dev/stdin" if path == STDIN else path)
+
+
+def _identity(status: os.stat_result) -> tuple[int, int]:
+    return status.st_dev, status.st_ino
+
+
+@contextmanager
+def _naming_failures(name: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise BbstreamError(
+            f"can't read {error.filename or name}: {error.strerror or error}"
+        ) from None

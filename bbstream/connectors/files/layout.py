@@ -1,0 +1,132 @@
+"""What a text file's first lines say: whether it is a table, and where its records start.
+
+The spec's fields tell which line is the header. The answer comes as soon as a line settles it, so
+a pipe need not fill first, and no later line changes it.
+"""
+
+import csv
+import logging
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from bbstream.events.fields import Fields
+from bbstream.events.values import FAILURE_WORDS, SUCCESS_WORDS, quoted
+
+HEAD_LINES = 1000
+_MOST_TITLE_LINES = 100
+_SEPARATORS = ",;\t|"
+_BARE = re.compile(
+    rf'(?i)"?(?:{"|".join(SUCCESS_WORDS + FAILURE_WORDS)}|[-+]?[0-9]+(?:\.[0-9]+)?|[01],0+)"?'
+)
+_NAME = re.compile(r'"?[^\W\d][^{}]{0,99}')
+_SEPARATOR_LINE = re.compile(r'(?i)"?sep=([\t -~])"?[,;\t]*')
+
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Layout:
+    start: int = 0  # how many lines come before the records
+    header: tuple[str, ...] = ()  # empty for JSON lines and bare values
+    separator: str = ","
+
+
+class Head:
+    """A file's first lines."""
+
+    def __init__(self, lines: list[str], name: str, fields: Fields) -> None:
+        self._lines = lines
+        self._name = name
+        self._fields = fields
+        suffixes = {suffix.lower() for suffix in Path(name).suffixes}
+        self._is_named_table = bool(suffixes & {".csv", ".tsv"})
+        self._is_named_json = bool(suffixes & {".json", ".jsonl", ".ndjson"})
+        declared = _SEPARATOR_LINE.fullmatch(lines[0]) if lines else None
+        self._separators = declared[1] if declared else _SEPARATORS
+        self._filled = [row for row, line in enumerate(lines) if line.strip(' "' + _SEPARATORS)][
+            bool(declared) :
+        ]
+
+    def layout(self, is_whole: bool) -> Layout | None:
+        """None if more lines are needed. `is_whole` says that there will be none."""
+        header, titles = None, list[int]()
+        for row in self._filled:
+            line = self._lines[row].strip()
+            if header and row < header.start:
+                continue
+            if not header and line.startswith("{"):
+                return Layout(self._after_comments())
+            if candidate := self._as_header(row):
+                header = candidate  # a title or a comment may name the fields too
+            elif header and len(self._cut(row, header.separator).header) == len(header.header):
+                if not (line.startswith("#") and self._is_comment(header)):
+                    return header
+            elif not header and self._fields.needs_only_value and _BARE.fullmatch(line):
+                return self._bare_values(row, titles, is_whole)
+            if not line.startswith("#"):
+                titles.append(row)
+            if len(titles) > _MOST_TITLE_LINES:
+                return header or self._best_guess(titles)
+        return header or self._best_guess(titles) if is_whole else None
+
+    def _is_comment(self, header: Layout) -> bool:
+        return self._lines[header.start - 1].startswith("#")
+
+    def _after_comments(self) -> int:
+        return next((row for row in self._filled if not self._lines[row].startswith("#")), 0)
+
+    def _cut(self, row: int, separator: str) -> Layout:
+        """The layout if the line were the header."""
+        rest = (line + "\n" for line in self._lines[row : row + _MOST_TITLE_LINES])
+        reader = csv.reader(rest, delimiter=separator, skipinitialspace=True)
+        try:
+            cells = next(reader)
+        except (csv.Error, ValueError):
+            cells = []
+        return Layout(row + reader.line_num, tuple(cell.strip() for cell in cells), separator)
+
+    def _cuts(self, row: int) -> Iterator[Layout]:
+        return (self._cut(row, separator) for separator in self._separators)
+
+    def _as_header(self, row: int) -> Layout | None:
+        cuts = [cut for cut in self._cuts(row) if not self._fields.missing_from(cut.header)]
+        return max(cuts, key=_width, default=None)
+
+    def _bare_values(self, row: int, titles: list[int], is_whole: bool) -> Layout | None:
+        """Bare values may be a table's only column, under a name."""
+        if titles and self._names_column(titles):
+            name = quoted(self._lines[titles[-1]].strip(' "'))
+            _log.info("%s: taking %s in line %d as the header", self._name, name, titles[-1] + 1)
+            return Layout(titles[-1] + 1)
+        if not titles and self._is_named_table and self._lines[row].strip(' "').lower() in "yntf":
+            # A column called y holds digits. A column of y and n holds letters.
+            following = [self._lines[each] for each in self._filled if each > row]
+            if not following:
+                return Layout(row) if is_whole else None
+            return Layout(
+                row + (len(following[0].strip(' "')) > 1 or not following[0].strip(' "').isalpha())
+            )
+        return Layout(self._after_comments())
+
+    def _names_column(self, titles: list[int]) -> bool:
+        stands_apart = titles[-1] - 1 not in titles
+        is_name = _NAME.fullmatch(self._lines[titles[-1]].strip()) is not None
+        return is_name and not self._is_named_json and (stands_apart or self._is_named_table)
+
+    def _best_guess(self, titles: list[int]) -> Layout:
+        """No line has all the fields. The likeliest header is what to suggest names from."""
+        if not titles:
+            return Layout(len(self._lines))
+        cuts = [cut for row in titles for cut in self._cuts(row)]
+        best = max(cuts, key=lambda cut: (-self._fields.missing_from(cut.header), _width(cut)))
+        is_table = self._is_named_table or _width(best) > 1 or not self._fields.needs_only_value
+        has_names = any(_NAME.fullmatch(name) for name in best.header)
+        if is_table and not self._is_named_json and (has_names or _width(best) > 1):
+            return best
+        return Layout(self._after_comments())
+
+
+def _width(layout: Layout) -> int:
+    return len(layout.header) if any(layout.header) else 0

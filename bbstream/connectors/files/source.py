@@ -1,0 +1,121 @@
+"""Files as a `Source`. One thread reads ahead, two decode, and `poll` hands over in order."""
+
+import queue
+import threading
+from collections.abc import Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import replace
+from time import monotonic
+
+from bbstream.connectors.files.cursors import from_position, stamp_of, to_position
+from bbstream.connectors.files.feed import Feed, Step
+from bbstream.connectors.files.paths import require_files
+from bbstream.connectors.protocols import Position, Progress, Source
+from bbstream.events.model import Events
+from bbstream.events.reader import EventReader
+
+_DECODERS = 2
+_FOLLOW_SECONDS = 0.05
+
+# A step with its events to come; or None once all is read; or what went wrong.
+_Item = tuple[Step, Future[Events] | None] | BaseException | None
+
+
+def open_files(
+    names: Sequence[str],
+    reader: EventReader,
+    *,
+    follow: bool = False,
+    position: Position | None = None,
+) -> Source:
+    """Each name is a path, a glob, a folder or `-`."""
+    require_files(names)
+    return _FileSource(
+        Feed(names, reader, follow, from_position(position) if position else []), follow
+    )
+
+
+class _FileSource:
+    def __init__(self, feed: Feed, follow: bool) -> None:
+        self.is_live = follow or any(each.cursor is None for each in feed.inputs)
+        self.is_exhausted = False
+        self._feed = feed
+        self._follow = follow
+        self._cursors = dict.fromkeys(feed.cursors)
+        self._open = dict.fromkeys(feed.inputs)
+        self._is_caught_up = False
+        self._items: queue.Queue[_Item] = queue.Queue(_DECODERS)
+        self._decoders = ThreadPoolExecutor(_DECODERS, "bbstream-decode")
+        self._is_closed = threading.Event()
+        # A daemon, because nothing can interrupt a read from a pipe.
+        self._thread = threading.Thread(target=self._read_ahead, name="bbstream-read", daemon=True)
+        self._thread.start()
+
+    def poll(self, timeout: float, limit: int) -> Events | None:
+        deadline = monotonic() + timeout
+        self._is_caught_up = False
+        while not self.is_exhausted:
+            try:
+                item = self._items.get(timeout=max(deadline - monotonic(), 0))
+            except queue.Empty:
+                self._is_caught_up = True
+                break
+            if isinstance(item, BaseException):
+                raise item
+            if item is None:
+                self.is_exhausted = True
+            elif events := self._hand_over(*item):
+                return events
+        return None
+
+    def position(self) -> Position:
+        return to_position(self._cursors)
+
+    def progress(self) -> Progress:
+        caught_up = {each.name: self._is_caught_up for each in self._open}
+        if self.is_live:
+            return Progress(caught_up)
+        size = sum(each.status.st_size for each in self._feed.inputs)
+        read = sum(each.offset for each in self._feed.inputs)
+        return Progress(
+            caught_up, fraction=1.0 if self.is_exhausted or read >= size else read / size
+        )
+
+    def close(self) -> None:
+        self._is_closed.set()
+        self._decoders.shutdown(cancel_futures=True)
+        with suppress(queue.Empty):
+            while True:
+                self._items.get_nowait()
+        if all(each.cursor for each in self._feed.inputs):
+            self._thread.join(timeout=1)
+
+    def _read_ahead(self) -> None:
+        try:
+            for step in self._feed.steps():
+                if self._is_closed.wait(0 if step else _FOLLOW_SECONDS):
+                    return
+                if step:
+                    self._items.put((step, step.block and self._decoders.submit(step.block.decode)))
+            self._items.put(None)
+        except BaseException as error:
+            self._items.put(error)
+
+    def _hand_over(self, step: Step, decoding: Future[Events] | None) -> Events | None:
+        """Only here do cursors move, so that a position never runs ahead of the events."""
+        events = decoding and replace(decoding.result(), partitions=((step.input.name, 0),))
+        self._open[step.input] = None
+        if step.is_end:
+            del self._open[step.input]
+        if (cursor := step.input.cursor) is None:
+            return events
+        self._cursors[cursor] = None
+        cursor.stamp = stamp_of(step.input.status) if step.is_end and not self._follow else None
+        if step.is_truncated:
+            del self._cursors[cursor]
+        if events and step.block:
+            was_used = events.accepted.height or events.filtered.height
+            cursor.mark = step.block.end
+            cursor.retry = None if was_used else step.block.unterminated_from
+        return events

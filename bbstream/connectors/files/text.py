@@ -1,0 +1,82 @@
+"""Chunks of a file to whole lines of text, with a JSON array's elements one to a line.
+
+Every step passes on an empty chunk, which says that a followed file has nothing more for now.
+"""
+
+import codecs
+import re
+from collections.abc import Callable, Generator
+from itertools import chain
+
+from bbstream.connectors.files.arrays import one_value_a_line
+from bbstream.connectors.files.chunks import Chunks, refuse_other_formats
+from bbstream.errors import BbstreamError
+from bbstream.events.encodings import strip_byte_order_mark
+from bbstream.events.records import MAX_RECORD_BYTES
+
+_HEAD_BYTES = 2**16
+_ARRAY = re.compile(rb'\s*\[\s*(?:[{\]]|(?:"[^"\n]*"|[0-9.]+|true|false|null)\s*[,\]])')
+_ARRAY_THEN_LINES = re.compile(rb"\s*\[[^\n]*\][ \t\r]*\n\s*[^\s\[]")
+_INDENTED_OBJECT = re.compile(rb'\s*\{[ \t\r]*\n\s*"')
+_UNDECIDED = re.compile(rb"[^\r\n]*\r*|\s*(?:\[[^,\]]*|\{\s*)?")
+_LONE_CARRIAGE_RETURN = re.compile(rb"[^\r\n]*\r+[^\r\n]")
+
+
+def open_text(chunks: Chunks, name: str) -> Generator[bytes, None, tuple[Chunks, bool]]:
+    """Wait for the file's start. Return its lines, and whether they were made from JSON values."""
+    head = yield from _gather(chunks, lambda head: len(head) >= 4 or head.endswith(b"\n"))
+    refuse_other_formats(head, name)
+    head, encoding = strip_byte_order_mark(head)
+    chunks = chain([head], chunks)
+    if encoding not in (None, "utf-8"):
+        chunks = _as_utf8(chunks, str(encoding))
+    head = yield from _gather(chunks, lambda head: not _UNDECIDED.fullmatch(head))
+    if re.match(rb"(?:[^\0]\0){4}|(?:\0[^\0]){4}", head):
+        raise BbstreamError(f"{name} looks like UTF-16 with no byte-order mark: save it as UTF-8")
+    chunks = chain([head], chunks)
+    is_array = _ARRAY.match(head) and not _ARRAY_THEN_LINES.match(head)
+    if is_array or _INDENTED_OBJECT.match(head):
+        return _whole_lines(one_value_a_line(chunks, name, bool(is_array))), True
+    if _LONE_CARRIAGE_RETURN.match(head):
+        chunks = (chunk.replace(b"\r", b"\n") for chunk in chunks)
+    return _whole_lines(chunks), False
+
+
+def _gather(chunks: Chunks, is_enough: Callable[[bytes], bool]) -> Generator[bytes, None, bytes]:
+    head = b""
+    for chunk in chunks:
+        head += chunk
+        if len(head) >= _HEAD_BYTES or is_enough(head):
+            break
+        if not chunk:
+            yield b""
+    return head
+
+
+def _as_utf8(chunks: Chunks, encoding: str) -> Chunks:
+    # Half a surrogate pair is let through as invalid UTF-8, to be rejected with its own line.
+    decoder = codecs.getincrementaldecoder(encoding)("surrogatepass")
+    for chunk in chunks:
+        yield decoder.decode(chunk).encode(errors="surrogatepass")
+
+
+def _whole_lines(chunks: Chunks) -> Chunks:
+    """Each chunk ends in a newline, but for a last line that has none, which comes alone.
+
+    A line past the limit is cut just beyond it, so that it is rejected without being held whole.
+    """
+    partial = b""
+    for chunk in chunks:
+        room = MAX_RECORD_BYTES + 1 - len(partial)
+        first, last = chunk.find(b"\n"), chunk.rfind(b"\n")
+        if first < 0:
+            partial += chunk[:room]
+            if not chunk:
+                yield b""
+        else:
+            yield b"".join(
+                (partial, chunk[: min(first, room)], memoryview(chunk)[first : last + 1])
+            )
+            partial = chunk[last + 1 :]
+    if partial:
+        yield partial

@@ -1,0 +1,118 @@
+"""Kafka messages: bare values, JSON, and the Schema Registry's wire format."""
+
+from bisect import bisect_right
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import polars as pl
+
+from bbstream.events.fields import KEY, TIME, TOPIC
+from bbstream.events.model import Events, Origin
+from bbstream.events.reader import EventReader
+from bbstream.events.records import Lines, Records
+from bbstream.events.registry import Registry, RegistryUnavailable, Undecodable, is_framed
+from bbstream.events.values import bytes_text
+
+__all__ = ["MessageDecoder", "RawMessages", "RegistryUnavailable"]
+
+_NO_REGISTRY = "Avro, Protobuf or JSON Schema in the Schema Registry format: set --schema-registry"
+
+
+@dataclass(frozen=True)
+class RawMessages:
+    values: list[bytes | None]
+    runs: list[tuple[str, int, int]]  # topic, partition and first row of each run of messages
+    offsets: Sequence[int]
+    keys: list[bytes | None] | None = None
+    times: Sequence[int] | None = None  # milliseconds; negative where a message has none
+
+    def origins(self, rows: Sequence[int]) -> list[Origin]:
+        return [self._origin(row) for row in rows]
+
+    def _origin(self, row: int) -> Origin:
+        topic, partition, _ = self.runs[bisect_right(self.runs, row, key=lambda run: run[2]) - 1]
+        return Origin(topic, f"{topic}/{partition}/{self.offsets[row]}", self.values[row] or b"")
+
+
+class MessageDecoder:
+    def __init__(self, reader: EventReader, registry: Registry | None = None) -> None:
+        self._reader = reader
+        self._registry = registry
+        self.needs_keys = KEY in reader.fields.columns
+        self.needs_times = TIME in reader.fields.columns
+        reader.fields.saw([KEY, TIME, TOPIC])
+
+    def decode(self, messages: RawMessages) -> Events:
+        """Raises `RegistryUnavailable` having rejected nothing, so the batch can be tried again."""
+        rejected: dict[int, str] = {}
+        records = self._reader.json.decode(self._as_lines(messages.values, rejected))
+        rejected |= records.rejected
+        tombstones = 0
+        if records.frame.height + len(rejected) < len(messages.values):
+            blank = np.setdiff1d(
+                np.arange(len(messages.values)), [*records.frame["row"], *rejected]
+            )
+            empty = [row for row in blank.tolist() if messages.values[row] is not None]
+            rejected |= dict.fromkeys(empty, "the message is empty")
+            tombstones = len(blank) - len(empty)
+        frame = self._with_metadata(records.frame, messages)
+        events = self._reader.read(Records(frame, rejected), messages.origins)
+        partitions = tuple((f"{topic}/{number}", row) for topic, number, row in messages.runs)
+        return replace(events, tombstones=tombstones, partitions=partitions)
+
+    def _as_lines(self, values: list[bytes | None], rejected: dict[int, str]) -> Lines:
+        texts = [value or b"" for value in values]
+        lines = Lines.join(texts)
+        if len(lines) == len(texts) and b"\0" not in lines.data:
+            return lines
+        for row, text in enumerate(texts):
+            try:
+                # Like a newline, a tab is white space between JSON tokens and invalid in a string.
+                texts[row] = self._unframed(text).replace(b"\n", b"\t")
+            except Undecodable as error:
+                texts[row], rejected[row] = b"", str(error)
+        return Lines.join(texts)
+
+    def _unframed(self, value: bytes) -> bytes:
+        if not is_framed(value):
+            return value
+        if self._registry is None:
+            raise Undecodable(_NO_REGISTRY)
+        return self._registry.to_json(value)
+
+    def _with_metadata(self, frame: pl.DataFrame, messages: RawMessages) -> pl.DataFrame:
+        metadata = {KEY: self._keys, TIME: _times, TOPIC: _topics}
+        columns = [
+            metadata[field](messages).gather(frame["row"]).alias(name)
+            for field, name in self._reader.fields.columns.items()
+            if field in metadata
+        ]
+        return frame.with_columns(columns) if columns else frame
+
+    def _keys(self, messages: RawMessages) -> pl.Series:
+        assert messages.keys is not None
+        texts = {key: self._key_text(key) for key in set(messages.keys) if key is not None}
+        return pl.Series(
+            [None if key is None else texts[key] for key in messages.keys], dtype=pl.String
+        )
+
+    def _key_text(self, key: bytes) -> str:
+        try:
+            text = self._unframed(key)
+        except Undecodable:  # such as a big-endian integer, which also starts with a zero
+            return bytes_text(key)
+        return bytes_text(text.strip(b'"') if is_framed(key) else key)
+
+
+def _times(messages: RawMessages) -> pl.Series:
+    milliseconds = np.array(messages.times, np.int64)
+    times = milliseconds.astype("datetime64[ms]")
+    times[milliseconds < 0] = np.datetime64("NaT")
+    return pl.Series(times)
+
+
+def _topics(messages: RawMessages) -> pl.Series:
+    lengths = np.diff([first for _, _, first in messages.runs], append=len(messages.values))
+    topics = pl.Series([topic for topic, _, _ in messages.runs], dtype=pl.String)
+    return topics.gather(np.repeat(np.arange(len(lengths)), lengths))

@@ -1,0 +1,125 @@
+"""What lies between bytes and events: whole lines, and the records decoded from them."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+Rows = NDArray[np.int64]
+Mask = NDArray[np.bool_]
+
+MAX_RECORD_BYTES = 4 * 2**20
+TOO_LONG = f"the record is longer than the limit of {MAX_RECORD_BYTES // 2**20} MiB"
+NEWLINE = ord("\n")
+
+
+class Lines:
+    """Bytes that end in a newline, indexed by line without being split."""
+
+    def __init__(self, data: bytes, ends: Rows | None = None) -> None:
+        self.data = data
+        self.bytes = np.frombuffer(data, np.uint8)
+        self.ends = np.flatnonzero(self.bytes == NEWLINE) if ends is None else ends
+
+    @classmethod
+    def join(cls, lines: Iterable[bytes]) -> "Lines":
+        return cls(b"\n".join([*lines, b""]))
+
+    def __len__(self) -> int:
+        return len(self.ends)
+
+    def __getitem__(self, row: int) -> bytes:
+        return self.data[self.starts[row] : self.ends[row]]
+
+    @cached_property
+    def starts(self) -> Rows:
+        return np.concatenate(([0], self.ends + 1))[:-1]
+
+    @cached_property
+    def is_utf8(self) -> bool:
+        return is_utf8(self.data)
+
+    @cached_property
+    def text(self) -> pl.Series:
+        """Each line with no line end. The lines must be UTF-8."""
+        return pl.read_lines(PADDING + self.data).to_series()[1:]
+
+    def split(self) -> list[bytes]:
+        return self.data.split(b"\n")[:-1]
+
+    def slice(self, start: int, stop: int) -> "Lines":
+        if start >= min(stop, len(self)):
+            return Lines(b"")
+        if start == 0 and stop >= len(self):
+            return self
+        offset, ends = self.starts[start], self.ends[start:stop]
+        return Lines(self.data[offset : ends[-1] + 1], ends - offset)
+
+    def filter(self, keep: Mask) -> "Lines":
+        if keep.all():
+            return self
+        edges = np.flatnonzero(np.diff(keep, prepend=False, append=False))
+        runs = zip(
+            self.starts[edges[::2]].tolist(), self.ends[edges[1::2] - 1].tolist(), strict=True
+        )
+        ends = np.cumsum((self.ends - self.starts + 1)[keep]) - 1
+        return Lines(b"".join([self.data[start : end + 1] for start, end in runs]), ends)
+
+    def unreadable(self) -> dict[int, str]:
+        """The lines that no format can read, each with the reason."""
+        reasons = {}
+        if not self.is_utf8:
+            rows = (row for row, line in enumerate(self.split()) if not is_utf8(line))
+            reasons = dict.fromkeys(
+                rows, "not UTF-8 text (binary formats such as Protobuf are not read)"
+            )
+        too_long = np.flatnonzero(self.ends - self.starts > MAX_RECORD_BYTES)
+        return reasons | dict.fromkeys(too_long.tolist(), TOO_LONG)
+
+    def blanked(self, rows: Iterable[int]) -> "Lines":
+        """The same lines, with nothing in those given."""
+        if not (dropped := set(rows)):
+            return self
+        return Lines.join(b"" if row in dropped else line for row, line in enumerate(self.split()))
+
+    def cells(self, separator: str, places: Sequence[int], width: int) -> list[pl.Series]:
+        """Cut every line at each separator, heeding no quotes. An empty or absent cell is null."""
+        wanted = sorted(set(places))
+        table = pl.read_csv(
+            separator.join(map(str, range(width))).encode() + b"\n" + self.data,
+            columns=wanted,
+            separator=separator,
+            quote_char=None,
+            infer_schema=False,
+            truncate_ragged_lines=True,
+        )
+        return [table[str(place)] for place in places]
+
+
+# Polars looks for a compression format or a byte-order mark in the first bytes that it is given.
+PADDING = b"    \n"
+
+
+def is_utf8(data: bytes) -> bool:
+    try:
+        return data.isascii() or bool(data.decode())
+    except UnicodeDecodeError:
+        return False
+
+
+@dataclass(frozen=True)
+class Records:
+    """A decoded batch. A row that is in neither part, such as a blank line, is no record."""
+
+    # row, in ascending order, and the columns that `Fields` names
+    frame: pl.DataFrame
+    # why each other row could not be decoded
+    rejected: dict[int, str] = field(default_factory=dict)
+
+
+def in_row_order(frames: Sequence[pl.DataFrame]) -> pl.DataFrame:
+    filled = [frame for frame in frames if frame.height] or frames[:1]
+    return filled[0] if len(filled) == 1 else pl.concat(filled).sort("row")

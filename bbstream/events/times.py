@@ -1,0 +1,160 @@
+"""Event times as microseconds since the epoch. A time with no zone is in UTC."""
+
+import re
+from collections.abc import Callable
+from functools import partial
+
+import polars as pl
+
+from bbstream.errors import UsageError
+from bbstream.events.values import as_text, quoted
+
+Parser = Callable[[pl.Expr], pl.Expr]
+
+_EARLIEST, _LATEST = -30_610_224_000 * 10**6, 253_402_300_800 * 10**6  # the years 1000 to 9999
+# 20260304 and 20260304120000 are dates to some and epoch times to others.
+_DATE_OR_EPOCH = r"^(?:19|20)[0-9]{2}(?:0[1-9]|1[0-2])[0-3][0-9](?:[0-2][0-9](?:[0-5][0-9]){1,2})?$"
+_DAY_OR_MONTH_FIRST = r"^[0-9]{1,2}([-/.])[0-9]{1,2}[-/.]([0-9]{4}|[0-9]{2})(?:$|[^0-9])"
+_ISO = (
+    r"(?i)^(?P<year>[0-9]{4})(?:[-/.](?P<month>[0-9]{1,2})[-/.](?P<day>[0-9]{1,2}))"
+    r"(?:[T _]+(?P<hour>[0-9]{1,2})(?::(?P<minute>[0-9]{2})"
+    r"(?::(?P<second>[0-9]{2})(?:[.,](?P<fraction>[0-9]+))?)?)?"
+    r" ?(?:Z|UTC|GMT)?(?:(?P<hours>[-+][0-9]{2}):?(?P<minutes>[0-9]{2})?(?: UTC|\[[^\]]+\])?)?)?$"
+)
+_ISO_BASIC = r"^([0-9]{4})([0-9]{2})([0-9]{2})[Tt]([0-9]{2}):?([0-9]{2}):?([0-9]{2})"
+
+
+class TimeParser:
+    def __init__(self, format: str | None) -> None:
+        self._format = format
+        self._parsers = _STANDARD if format is None else [_custom(format)]
+
+    def parse(self, column: pl.Series) -> pl.Series:
+        """Null where the time can't be read."""
+        if column.dtype in (pl.Datetime, pl.Date):
+            times = column.dt.epoch("us")
+        else:
+            times = self._parse_text(as_text(column))
+        return _apply(_if_in_range, times)
+
+    def _parse_text(self, text: pl.Series) -> pl.Series:
+        """Each parser sees only what the ones before it could not read."""
+        first, *others = self._parsers
+        times = _apply(first, text)
+        for parser in others:
+            if times.null_count() == text.null_count():
+                break
+            unread = (times.is_null() & text.is_not_null()).arg_true()
+            times = times.scatter(unread, _apply(parser, text.gather(unread)))
+        return times
+
+    def explain(self, text: str | None) -> str:
+        if text is None:
+            return "time is missing"
+        problem = f"time {quoted(text)}"
+        if self._format is not None:
+            return f"{problem} does not fit the format {quoted(self._format)}"
+        if date := re.match(_DAY_OR_MONTH_FIRST, text.strip()):
+            mark, year = date[1], "%Y" if len(date[2]) == 4 else "%y"
+            clock = ["", " %H:%M", " %H:%M:%S"][min(text.count(":"), 2)]
+            return (
+                f"{problem} is ambiguous: give `time` the format "
+                f'"%d{mark}%m{mark}{year}{clock}" (day first) or '
+                f'"%m{mark}%d{mark}{year}{clock}" (month first)'
+            )
+        if re.match(_DATE_OR_EPOCH, text.strip()):
+            return (
+                f'{problem} is ambiguous: give `time` a format such as "%Y%m%d", or "%s" for epoch'
+            )
+        return f"{problem} is not ISO 8601 or an epoch time: give `time` a format"
+
+
+def _apply(parser: Parser, column: pl.Series) -> pl.Series:
+    return column.to_frame("time").select(time=parser(pl.col("time"))).to_series()
+
+
+def _if_in_range(time: pl.Expr) -> pl.Expr:
+    return pl.when(time.is_between(_EARLIEST, _LATEST, closed="left")).then(time)
+
+
+def _strptime(text: pl.Expr, format: str) -> pl.Expr:
+    times = text.str.to_datetime(format, time_unit="us", strict=False, cache=False)
+    return times.dt.epoch("us")
+
+
+def _whole_epoch(text: pl.Expr) -> pl.Expr:
+    """The size tells the unit: the ranges of s, ms, µs and ns don't overlap from 1973 to 5138."""
+    count = text.cast(pl.Int64, strict=False)
+    size = count.abs()
+    could_be_date = pl.when(text.str.len_bytes().is_in([8, 12, 14])).then(text)
+    return (
+        pl.when(could_be_date.str.contains(_DATE_OR_EPOCH))
+        .then(None)
+        .when(size < 10**11)
+        .then(count * 10**6)
+        .when(size < 10**14)
+        .then(count * 10**3)
+        .when(size < 10**17)
+        .then(count)
+        .otherwise(count // 10**3)
+    )
+
+
+def _fractional_epoch(text: pl.Expr) -> pl.Expr:
+    # An exponent is left out: a spreadsheet's 1.76723E+12 has lost the digits that matter.
+    parts = text.str.strip_chars().str.extract_groups(r"^([0-9]+)(?:\.([0-9]*))?$").struct
+    size = parts[0].cast(pl.Int64, strict=False)
+    millionths = parts[1].fill_null("").str.pad_end(6, "0").str.head(6).cast(pl.Int64)
+    extra = pl.when(size < 10**11).then(millionths).when(size < 10**14).then(millionths // 10**3)
+    return _whole_epoch(parts[0]) + extra.fill_null(0)
+
+
+def _usual_iso(format: str, text: pl.Expr) -> pl.Expr:
+    # Without the guard, %Y would take the 03 of 03-04-26.
+    return _strptime(pl.when(text.str.contains("^[0-9]{4}-")).then(text), format)
+
+
+def _any_iso(text: pl.Expr) -> pl.Expr:
+    extended = text.str.strip_chars().str.replace(_ISO_BASIC, "${1}-${2}-${3}T${4}:${5}:${6}")
+    two_digits = ("month", "day", "hour", "minute", "second")
+    spelt = extended.str.extract_groups(_ISO).struct.with_fields(
+        text=pl.format(
+            "{}-{}-{}T{}:{}:{}.{}{}:{}",
+            pl.field("year"),
+            *(pl.field(name).fill_null("0").str.zfill(2) for name in two_digits),
+            pl.field("fraction").fill_null("0"),
+            pl.field("hours").fill_null("+00"),
+            pl.field("minutes").fill_null("00"),
+        )
+    )
+    return _strptime(spelt.struct["text"], "%Y-%m-%dT%H:%M:%S%.f%:z")
+
+
+_STANDARD: list[Parser] = [
+    _whole_epoch,
+    partial(_usual_iso, "%+"),
+    partial(_usual_iso, "%Y-%m-%d %H:%M:%S%.f"),
+    partial(_usual_iso, "%Y-%m-%dT%H:%M:%S%.f"),
+    _fractional_epoch,
+    _any_iso,
+]
+
+
+def _custom(format: str) -> Parser:
+    """Polars' strftime differs from Python's in %f, in %z with Z, and in ignoring %Z."""
+    pattern = re.sub(r"[.,]%f", "%.f", format).replace("%z", "%#z")
+
+    def parse(text: pl.Expr) -> pl.Expr:
+        text = text.str.strip_chars()
+        if ",%f" in format:
+            text = text.str.replace(r"(:[0-9]{2}),([0-9])", "${1}.${2}")
+        if "%Z" in format and "%z" not in format:
+            text = pl.when(text.str.contains(r"(?:UTC|GMT|Z)(?:$|\s)")).then(text)
+        return _strptime(text, pattern)
+
+    try:
+        _apply(parse, pl.Series([""]))
+    except pl.exceptions.PolarsError as error:
+        cause = str(error).splitlines()[0]
+        raise UsageError(f"the time format {quoted(format)} can't be used: {cause}") from None
+    return parse

@@ -1,0 +1,83 @@
+"""Reduces a batch of events to one row per key between one report and the next.
+
+Python then runs once per key and report, never once per event.
+"""
+
+from collections.abc import Callable, Iterator
+from itertools import repeat
+
+import polars as pl
+
+from bbstream.engine.moments import Key
+from bbstream.events.model import key_columns
+from bbstream.spec.model import EveryEvents, Spec
+
+# key, events, successes, failures, the newest time, and the row whose report follows, if any
+Segment = tuple[Key, int, float, float, int, int | None]
+
+
+def keys_of(frame: pl.DataFrame, columns: list[str]) -> Iterator[Key]:
+    if not columns:
+        return repeat((), frame.height)
+    return zip(*(frame[column].to_list() for column in columns), strict=True)
+
+
+def event_count(frame: pl.DataFrame) -> pl.Expr:
+    """A row is one event, unless it was summed elsewhere and says how many it stands for."""
+    return (pl.col("events").sum() if "events" in frame else pl.len()).alias("events")
+
+
+def segments(
+    spec: Spec, accepted: pl.DataFrame, events_so_far: Callable[[Key], int]
+) -> Iterator[Segment]:
+    """The batch's segments, in the order that their reports fall due."""
+    columns = key_columns(spec)
+    if spec.emit == EveryEvents(1):
+        summed = accepted.rename({"row": "due"})
+    else:
+        summed = _sum(accepted, columns, spec.halflife)
+        if isinstance(spec.emit, EveryEvents):
+            before = pl.Series("before", map(events_so_far, keys_of(summed, columns)), pl.Int64)
+            if (before % spec.emit.count + summed["events"] >= spec.emit.count).any():
+                marked = _mark_due(spec, accepted, summed.with_columns(before), spec.emit.count)
+                summed = _sum(marked, ["due", *columns], spec.halflife).sort("due", nulls_last=True)
+
+    def column(name: str, default: int | None) -> list[int]:
+        return summed[name].to_list() if name in summed else [default] * summed.height  # type: ignore[list-item]
+
+    return zip(
+        keys_of(summed, columns),
+        column("events", 1),
+        column("successes", 0),
+        column("failures", 0),
+        column("time", 0),
+        column("due", None),
+        strict=True,
+    )
+
+
+def _sum(frame: pl.DataFrame, by: list[str], halflife: int | None) -> pl.DataFrame:
+    outcomes = pl.col("successes", "failures")
+    if halflife is None:
+        sums = [outcomes.cast(pl.Int64).sum()]
+    else:
+        time = pl.col("time")
+        weight = pl.lit(2.0).pow((time - time.max()) / halflife)
+        sums = [(outcomes * weight).sum(), time.max()]
+    return (frame.group_by(by).agg if by else frame.select)(event_count(frame), *sums)
+
+
+def _mark_due(spec: Spec, accepted: pl.DataFrame, keys: pl.DataFrame, every: int) -> pl.DataFrame:
+    """Add `due`: the next row at which this event's key, or another arm beside it, reports."""
+    columns = key_columns(spec)
+    together = columns[:-1] if spec.compare else columns
+    ordinal = pl.int_range(1, pl.len() + 1)
+    if columns:
+        before = keys.select(*columns, "before")
+        accepted = accepted.join(before, on=columns, nulls_equal=True, maintain_order="left")
+        ordinal = ordinal.over(columns) + pl.col("before")
+    else:
+        ordinal += keys["before"][0]
+    marked = accepted.with_columns(due=pl.when(ordinal % every == 0).then("row"))
+    due = pl.col("due").backward_fill()
+    return marked.with_columns(due.over(together) if together else due)

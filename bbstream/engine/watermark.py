@@ -1,0 +1,74 @@
+"""How far event time has come: the slowest active partition's time, never past the wall clock."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bbstream.spec.model import SECOND
+
+BEGINNING = -(2**61)
+IDLE_AFTER = 60 * SECOND
+
+
+@dataclass
+class Watermark:
+    time: int = BEGINNING
+    newest: dict[str, int] = field(default_factory=dict)  # by partition
+    caught_up_since: dict[str, int] = field(default_factory=dict)
+    looked_at: int = BEGINNING  # wall time up to which idleness has been accounted for
+
+    @property
+    def furthest(self) -> int:
+        return max((self.time, *self.newest.values()))
+
+    def note(self, time: int) -> None:
+        """Remember a finite input's newest time. Nothing closes, so nothing there is late."""
+        self.newest[""] = max(self.newest.get("", BEGINNING), time)
+
+    def follow(
+        self,
+        rows: NDArray[np.int64],
+        times: NDArray[np.int64],
+        runs: Sequence[tuple[str, int]],
+        now: int,
+    ) -> NDArray[np.int64]:
+        """Advance record by record, and return the watermark as of each."""
+        marks = np.empty_like(times)
+        starts = np.searchsorted(rows, [first_row for _, first_row in runs]).tolist()
+        for (partition, _), start, end in zip(runs, starts, [*starts[1:], len(rows)], strict=True):
+            if start == end:
+                continue
+            self.caught_up_since.pop(partition, None)
+            own = np.maximum.accumulate(np.minimum(times[start:end], now))
+            own = np.maximum(own, self.newest.pop(partition, BEGINNING))
+            others = min(self._active(now), default=now)
+            marks[start:end] = np.maximum(np.minimum(own, others), self.time)
+            self.newest[partition], self.time = int(own[-1]), int(marks[end - 1])
+        return marks
+
+    def tick(self, now: int, caught_up: Mapping[str, bool]) -> None:
+        # A partition that is gone, such as an imported backfill's, must not hold time back.
+        self.newest = {name: self.newest.get(name, BEGINNING) for name in caught_up}
+        self.caught_up_since = {
+            name: self.caught_up_since.get(name, now) for name in caught_up if caught_up[name]
+        }
+        if active := self._active(now):
+            self.time = max(self.time, min(active))
+        elif self.newest and self.furthest > BEGINNING:
+            all_idle_at = max(self.caught_up_since.values()) + IDLE_AFTER
+            elapsed = max(0, now - max(all_idle_at, self.looked_at))
+            self.time = max(self.time, min(self.furthest + elapsed, now))
+        self.looked_at = max(self.looked_at, now)
+
+    def resume(self, now: int) -> None:
+        """Time spent stopped is not idle time: nobody saw whether the input was reachable."""
+        self.looked_at = now
+
+    def _active(self, now: int) -> list[int]:
+        return [
+            time
+            for name, time in self.newest.items()
+            if now - self.caught_up_since.get(name, now) < IDLE_AFTER
+        ]

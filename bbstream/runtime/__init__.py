@@ -1,0 +1,1 @@
+"""The loop that polls, evaluates and commits, with all that surrounds it."""

@@ -1,0 +1,116 @@
+"""Options that several commands share, and the types of their values."""
+
+import functools
+import re
+import time
+from collections.abc import Callable
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+from typing import Any
+
+import click
+
+from bbstream.errors import UsageError
+from bbstream.lang import parse_duration
+from bbstream.runtime.options import KafkaOptions
+
+
+def _typed(
+    parse: Callable[[str], Any],
+) -> Callable[[click.Context, click.Parameter, str | None], Any]:
+    def callback(_context: click.Context, _parameter: click.Parameter, text: str | None) -> Any:
+        try:
+            return None if text is None else parse(text)
+        except UsageError as error:
+            raise click.BadParameter(str(error)) from error
+
+    return callback
+
+
+def _instant(text: str) -> int:
+    """Microseconds since the epoch."""
+    now = time.time_ns() // 1000
+    if text.lower() == "now":
+        return now
+    if re.fullmatch(r"\d{9,10}|\d{12,13}", text):
+        return int(text) * (10**6 if len(text) <= 10 else 10**3)
+    if re.fullmatch(r"[\d.]+[a-zA-Z]+", text):
+        return max(0, now - parse_duration(text))
+    try:
+        moment = datetime.fromisoformat(text.upper())
+    except ValueError:
+        raise UsageError("write now, a time ago such as 10m, or 2026-01-31T09:00:00Z") from None
+    moment = moment if moment.tzinfo else moment.replace(tzinfo=UTC)
+    return max(0, (moment - datetime.fromtimestamp(0, UTC)) // timedelta(microseconds=1))
+
+
+def _host_and_port(text: str) -> tuple[str, int]:
+    host, _, port = text.rpartition(":")
+    if not (port.isdecimal() and 0 < int(port) < 65536):
+        raise UsageError("write HOST:PORT, such as 127.0.0.1:9100")
+    return host or "127.0.0.1", int(port)
+
+
+to_option = click.option(
+    "--to", metavar="DEST", help="Where reports go, in place of the spec's `to`."
+)
+state_option = click.option(
+    "--state",
+    metavar="DIR",
+    type=click.Path(file_okay=False, path_type=Path),
+    help="The folder that keeps the counts and the place in the input.",
+)
+since_option = click.option(
+    "--since",
+    metavar="WHEN",
+    callback=_typed(_instant),
+    help="Where a first read of Kafka starts: now, 10m (ago) or a timestamp.  [default: earliest]",
+)
+until_end_option = click.option(
+    "--until-end", is_flag=True, help="Stop at what was the topic's end at start-up."
+)
+for_option = click.option(
+    "--for", "duration", metavar="D", callback=_typed(parse_duration), help="Stop after this long."
+)
+metrics_option = click.option(
+    "--metrics",
+    metavar="HOST:PORT",
+    callback=_typed(_host_and_port),
+    help="Serve /metrics, /healthz and /readyz.",
+)
+
+
+def kafka_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Add the options for reaching Kafka. The command gets them as one argument, `kafka`."""
+
+    @click.option(
+        "--brokers",
+        metavar="HOST:PORT",
+        envvar="BBSTREAM_BROKERS",
+        help="Kafka's address.  [default: $BBSTREAM_BROKERS, then localhost:9092]",
+    )
+    @click.option(
+        "--kafka-config",
+        metavar="FILE",
+        type=click.Path(dir_okay=False, path_type=Path),
+        help="A Kafka client's properties file, for TLS and SASL.",
+    )
+    @click.option(
+        "--kafka-client",
+        type=click.Choice(["auto", "kafka-python", "confluent"]),
+        default="auto",
+        help="The library that reads Kafka. auto takes confluent where it is installed.",
+    )
+    @click.option(
+        "--schema-registry",
+        metavar="URL",
+        envvar="BBSTREAM_SCHEMA_REGISTRY",
+        help="For Avro and JSON Schema messages.  [default: $BBSTREAM_SCHEMA_REGISTRY]",
+    )
+    @functools.wraps(command)
+    def with_kafka(**arguments: Any) -> None:
+        names = ("brokers", "kafka_config", "kafka_client", "schema_registry")
+        kafka = KafkaOptions(*(arguments.pop(name) for name in names))
+        command(kafka=kafka, **arguments)
+
+    return with_kafka

@@ -1,0 +1,97 @@
+"""`bbstream run`."""
+
+import logging
+import os
+import sys
+from contextlib import closing
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import click
+
+from bbstream.cli import options as shared
+from bbstream.cli.specs import inline_option, spec_and_rest
+from bbstream.errors import BbstreamError
+from bbstream.runtime.endpoints import STANDARD, address_of, resolve
+from bbstream.runtime.options import Options
+from bbstream.runtime.signals import handling_signals
+from bbstream.runtime.watcher import SpecWatcher
+
+logger = logging.getLogger(__name__)
+
+
+@click.command("run", short_help="Read events and report posteriors.")
+@click.argument("arguments", nargs=-1, metavar="SPEC [INPUT]...")
+@inline_option
+@shared.to_option
+@click.option("--rejects", metavar="DEST", help="Keep each bad event, with its place and reason.")
+@click.option(
+    "--format",
+    type=click.Choice(["json", "table", "csv"], case_sensitive=False),
+    help="[default: table on a terminal, csv for a .csv file, else json]",
+)
+@click.option("--sort", metavar="FIELD", help="Rank keys, highest first. FIELD:asc reverses it.")
+@click.option("--top", metavar="N", type=click.IntRange(min=1), help="Only the first N keys.")
+@click.option("--follow", is_flag=True, help="Keep reading files as they grow or rotate.")
+@shared.since_option
+@shared.until_end_option
+@shared.for_option
+@shared.state_option
+@click.option("--strict", is_flag=True, help="Fail at the first bad event.")
+@click.option("--fail-on-alert", is_flag=True, help="Exit 3 if any alert fired.")
+@click.option("--require", metavar="CONDITION", help="Exit 3 unless it holds for every key.")
+@click.option(
+    "--max-keys",
+    metavar="N",
+    type=click.IntRange(min=1),
+    help="Fail past N keys.  [default: 1000000]",
+)
+@shared.metrics_option
+@shared.kafka_options
+def command(
+    arguments: tuple[str, ...], inline: str | None, to: str | None, rejects: str | None, **rest: Any
+) -> None:
+    """Read 0/1 events and report the posterior of their rate.
+
+    INPUT and DEST are a path, - or kafka:TOPIC, and override the spec's. An INPUT may also be a
+    folder or a glob. With no input anywhere, events come from standard input.
+
+    \b
+    Examples:
+      bbstream run specs/two-coins.bbs specs/coin-flips.txt
+      bbstream run ranking.bbs 'logs/*.csv.gz' --sort interval.low --top 10
+      bbstream run slo.bbs access.jsonl --follow --state /var/lib/slo --to reports.jsonl
+      bbstream run slo.bbs kafka:requests --to kafka:requests.posteriors
+      bbstream run canary.bbs --to - --since now --for 10m --require 'safe > 0.95'
+    """
+    spec, inputs = spec_and_rest(inline, arguments)
+    watcher = SpecWatcher(spec, Path(arguments[0]) if inline is None else None)
+    options = Options(
+        inputs=address_of(inputs),
+        to=address_of([to] if to else []),
+        rejects=address_of([rejects] if rejects else []),
+        **rest,
+    )
+    endpoints = resolve(spec, options)
+    if options.format is None and endpoints.reports == STANDARD and sys.stdout.isatty():
+        options = replace(options, format="table")
+    if endpoints.source == STANDARD and os.isatty(0):
+        logger.info("No input was named, so type events here, one a line. Ctrl-D ends them.")
+    try:
+        _run(watcher, options)
+    except BrokenPipeError:
+        # Whoever read the reports has seen enough, as with `| head`. Only a gate is left undecided.
+        if options.fail_on_alert or options.require is not None:
+            raise BbstreamError("The output was closed before the gate could decide.") from None
+
+
+def _run(watcher: SpecWatcher, options: Options) -> None:
+    with handling_signals(watcher.force if watcher.path else None) as stop:
+        # Imported late: it takes a while, which --help and a broken spec shouldn't wait for.
+        from bbstream.cli.terminal import Terminal
+        from bbstream.runtime.context import Context
+        from bbstream.runtime.runner import run
+
+        with closing(Terminal(lambda: watcher.spec)) as terminal:
+            run(Context(watcher, options, stop, terminal))

@@ -1,0 +1,110 @@
+"""`bbstream state`."""
+
+import functools
+import logging
+import os
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, BinaryIO
+
+import click
+
+from bbstream.cli import options as shared
+from bbstream.cli.specs import inline_option, spec_and_rest
+from bbstream.runtime.endpoints import address_of
+from bbstream.runtime.options import KafkaOptions, Options
+from bbstream.spec.variables import bind
+
+if TYPE_CHECKING:
+    from bbstream.runtime.state import SavedState
+
+logger = logging.getLogger(__name__)
+
+
+@click.group("state", short_help="Show, export, import or reset saved counts.")
+def command() -> None:
+    """Work on a pipeline's saved state, on Kafka or in a --state folder.
+
+    Name the pipeline as you would to `run`: the spec, with any INPUT, --to or --state.
+
+    \b
+    Examples:
+      bbstream state show checkout.bbs
+      bbstream state export checkout.bbs old.csv --to - --state backfill > counts.jsonl
+      bbstream state import checkout.bbs --since 2026-03-01 < counts.jsonl
+      bbstream state reset checkout.bbs
+    """
+
+
+def _on_saved_state(action: Callable[..., None]) -> Callable[..., None]:
+    @click.argument("arguments", nargs=-1, metavar="SPEC [INPUT]...")
+    @inline_option
+    @shared.to_option
+    @shared.state_option
+    @shared.kafka_options
+    @functools.wraps(action)
+    def located(
+        arguments: tuple[str, ...],
+        inline: str | None,
+        to: str | None,
+        state: Path | None,
+        kafka: KafkaOptions,
+        since: int | None = None,
+        **rest: Any,
+    ) -> None:
+        from bbstream.runtime.state import SavedState
+
+        spec, inputs = spec_and_rest(inline, arguments)
+        # A folder is found by its path alone, whatever the spec's `to` says.
+        to = to or ("-" if state else None)
+        options = Options(
+            inputs=address_of(inputs),
+            to=address_of([to] if to else []),
+            state=state,
+            since=since,
+            kafka=kafka,
+        )
+        action(SavedState(bind(spec, os.environ), options), **rest)
+
+    return located
+
+
+@command.command()
+@_on_saved_state
+def show(saved: "SavedState") -> None:
+    """Print the revision, the totals, the input position and each key's counts, as JSON lines."""
+    from bbstream.runtime.state import show_lines
+
+    sys.stdout.buffer.writelines(show_lines(saved.read()))
+
+
+@command.command()
+@click.option("-o", "output", metavar="FILE", type=click.File("wb", atomic=True), default="-")
+@_on_saved_state
+def export(saved: "SavedState", output: BinaryIO) -> None:
+    """Write the whole state to standard output or FILE. A running pipeline is not disturbed."""
+    from bbstream.runtime.state import export_lines
+
+    output.writelines(export_lines(saved.read()))
+
+
+@command.command("import")
+@click.option("-i", "exported", metavar="FILE", type=click.File("rb"), default="-")
+@shared.since_option
+@_on_saved_state
+def import_(saved: "SavedState", exported: BinaryIO) -> None:
+    """Seed a pipeline that has no state from an export, on standard input or in FILE.
+
+    With Kafka input, --since must say when the exported counts end.
+    """
+    from bbstream.runtime.state import parse_export
+
+    logger.info("Imported %d keys.", saved.seed(parse_export(exported)))
+
+
+@command.command()
+@_on_saved_state
+def reset(saved: "SavedState") -> None:
+    """Drop the state, so that the next run counts from the start. A copy on Kafka stops."""
+    logger.info("The state is dropped." if saved.reset() else "There was no state to drop.")

@@ -1,0 +1,80 @@
+"""Values as short text. The JSON has the full digits."""
+
+import math
+from typing import Any
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+from rich.text import Text
+
+from bbstream.bayes import Posterior, evaluate
+from bbstream.spec.measures import Measure, Shape
+from bbstream.spec.priors import Prior
+
+_BARS = " ▁▂▃▄▅▆▇█"
+_SKETCH_WIDTH = 20
+_LONGEST_LIST = 3
+_ALERT_STYLES = {"firing": "bold red", "pending": "yellow", "no_data": "yellow"}
+
+
+def number(value: float | None) -> str:
+    if value is None:
+        return "-"
+    if isinstance(value, int) or 1e4 <= abs(value) < 1e15:
+        return f"{value:,.0f}" if isinstance(value, float) else f"{value:,}"
+    if 0.99 < value < 1:  # 0.99995 and 0.9999 are different service levels
+        return f"{value:.{min(15, 2 - math.floor(math.log10(1 - value)))}f}"
+    return f"{value:#.4g}" if value not in (0, 1) else f"{value:.0f}"
+
+
+def measure_cell(value: Any, measure: Measure) -> str:
+    shape = measure.definition.shape
+    if value is None or shape is Shape.NUMBER:
+        return number(value)
+    if shape is Shape.INTERVAL:
+        return _range(*value)
+    if shape is Shape.REGION:
+        return " ".join(_range(*ends) for ends in value)
+    if shape is Shape.ESTIMATE:
+        median, low, high = ("-" if v is None else f"{v:+.1%}" for v in value.values())
+        return f"{median} [{low}, {high}]"
+    if shape is Shape.COMPONENTS:
+        parts = (f"{c['weight']:.3g} Beta({c['alpha']:g}, {c['beta']:g})" for c in value)
+        return " + ".join(parts).removeprefix("1 ")
+    if len(value) <= _LONGEST_LIST:
+        return " ".join(map(number, value))
+    bins = np.array_split(np.array(value), min(len(value), _SKETCH_WIDTH))
+    return f"0 {_sketch(np.array([part.mean() for part in bins]))} {len(value) - 1}"
+
+
+def alert_cell(states: dict[str, str]) -> Text:
+    """In words as well as colour, for terminals that have none."""
+    marks = [
+        Text(f"{name} {state.upper() if state == 'firing' else state}", _ALERT_STYLES[state])
+        for name, state in states.items()
+        if state != "ok"
+    ]
+    return Text(", ").join(marks) if marks else Text("ok", "green")
+
+
+def density_sketches(prior: Prior, reports: pl.DataFrame) -> tuple[str, list[str]]:
+    """A title that gives the axis, and each report's density on it. All share the one axis."""
+    successes, failures = reports.select("successes", "failures").cast(pl.Float64)
+    posterior = Posterior(prior, successes.to_numpy(), failures.to_numpy())
+    ends = evaluate(Measure("interval", (("level", 0.998),)), posterior)
+    edges = np.linspace(ends.min(), ends.max(), _SKETCH_WIDTH + 1)
+    # The mass in each cell, since a density sampled at points would miss a narrow peak.
+    below = [evaluate(Measure("p", (("side", "<"), ("threshold", x))), posterior) for x in edges]
+    sketches = [_sketch(row) for row in np.diff(below, axis=0).T]
+    low, high = number(float(edges[0])), number(float(edges[-1]))
+    return f"{low} {high:>{max(0, _SKETCH_WIDTH - len(low) - 1)}}", sketches
+
+
+def _range(low: float | None, high: float | None) -> str:
+    return f"[{number(low)}, {number(high)}]"
+
+
+def _sketch(heights: NDArray[np.float64]) -> str:
+    levels = np.rint(heights / (heights.max() or 1) * (len(_BARS) - 1)).clip(0)
+    return "".join(_BARS[int(level)] for level in levels)

@@ -1,0 +1,73 @@
+"""Writes messages to a file or to standard output, as JSON lines or CSV."""
+
+import logging
+import mmap
+import os
+import sys
+from pathlib import Path
+from typing import BinaryIO, Literal
+
+from bbstream.connectors.files.spreadsheet import HEADER_START, as_cells
+from bbstream.connectors.protocols import Messages
+from bbstream.errors import BbstreamError
+
+logger = logging.getLogger(__name__)
+
+
+class FileSink:
+    def __init__(
+        self, name: str, form: Literal["json", "csv"] = "json", keep: int | None = 0
+    ) -> None:
+        """Keep the file's first `keep` bytes, as the rest was never committed. None keeps all."""
+        self._name = "standard output" if name == "-" else name
+        self._form = form
+        self._is_regular = name != "-" and (Path(name).is_file() or not Path(name).exists())
+        # Unbuffered, so that each report is handed on as it is made.
+        target = sys.stdout.fileno() if name == "-" else name
+        self._file: BinaryIO = open(target, "ab", buffering=0, closefd=name != "-")  # noqa: SIM115
+        if self._is_regular and keep is not None:
+            self._cut(keep)
+        self._header = _last_header(Path(name)) if self._is_regular and form == "csv" else b""
+
+    def write(self, messages: Messages) -> None:
+        if self._form == "json":
+            self._write(messages.frame.write_ndjson().encode())
+            return
+        cells = as_cells(messages.frame)
+        # An edit can change the columns in mid-run.
+        header = cells.clear().write_csv().encode()
+        self._write(cells.write_csv(include_header=header != self._header).encode())
+        self._header = header
+
+    def sync(self) -> int | None:
+        if not self._is_regular:
+            return None
+        os.fsync(self._file.fileno())
+        return os.fstat(self._file.fileno()).st_size
+
+    def close(self) -> None:
+        self._file.close()
+
+    def _cut(self, keep: int) -> None:
+        if os.fstat(self._file.fileno()).st_size >= keep:
+            self._file.truncate(keep)
+        else:
+            logger.warning("%s is shorter than it was left. Going on at its end.", self._name)
+
+    def _write(self, data: bytes) -> None:
+        rest = memoryview(data)
+        try:
+            while rest:
+                rest = rest[self._file.write(rest) :]
+        except BrokenPipeError:
+            raise
+        except OSError as error:
+            raise BbstreamError(f"Can't write to {self._name}: {error.strerror}.") from error
+
+
+def _last_header(path: Path) -> bytes:
+    if path.stat().st_size == 0:
+        return b""
+    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
+        content.seek(content.rfind(b"\n" + HEADER_START) + 1)
+        return content.readline()

@@ -1,0 +1,76 @@
+"""Opens the connector behind an address."""
+
+from collections.abc import Callable, Iterator
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from bbstream.connectors.files import open_files
+from bbstream.connectors.files.store import FolderStore, read_folder
+from bbstream.connectors.protocols import Position, Sink, Source, Store
+from bbstream.events.reader import EventReader
+from bbstream.runtime.endpoints import Endpoints
+from bbstream.runtime.options import Options
+from bbstream.spec.model import Address
+
+if TYPE_CHECKING:
+    from bbstream.connectors.kafka import Cluster, TopicStore
+
+
+class Connections:
+    """Kafka's modules are imported on first use, because a run on files shouldn't wait for them."""
+
+    def __init__(self, options: Options, stopping: Callable[[], bool] = lambda: False) -> None:
+        self._options = options
+        self._stopping = stopping
+        self._topic_store: TopicStore | None = None
+
+    @cached_property
+    def cluster(self) -> "Cluster":
+        return self._options.kafka.connect(self._stopping)
+
+    def source(self, address: Address, reader: EventReader, position: Position | None) -> Source:
+        options = self._options
+        if address.kind == "file":
+            return open_files(address.names, reader, follow=options.follow, position=position)
+        from bbstream.connectors.kafka import open_topics
+        from bbstream.events.messages import MessageDecoder
+        from bbstream.events.registry import open_registry
+
+        url = options.kafka.schema_registry or self.cluster.schema_registry_url
+        return open_topics(
+            self.cluster,
+            address.names,
+            MessageDecoder(reader, open_registry(url) if url else None),
+            position=position,
+            since=options.since,
+            until_end=options.until_end,
+        )
+
+    def store(self, name: str, endpoints: Endpoints) -> Store | None:
+        """Take ownership of the pipeline's state, if it keeps any."""
+        if endpoints.keeps_state_on_kafka:
+            from bbstream.connectors.kafka import TopicStore
+
+            self._topic_store = TopicStore(self.cluster, name, endpoints.reports.names[0])
+            return self._topic_store
+        return FolderStore(self._options.state) if self._options.state else None
+
+    def topic_sink(self, topic: str) -> Sink:
+        """Part of each commit's transaction where state is on Kafka, and at least once if not."""
+        from bbstream.connectors.kafka import TopicSink
+
+        return (
+            self._topic_store.sink(topic) if self._topic_store else TopicSink(self.cluster, topic)
+        )
+
+    def recover(self) -> None:
+        if self._topic_store:
+            self._topic_store.recover()
+
+    def peek(self, name: str, endpoints: Endpoints) -> Iterator[tuple[str, bytes]]:
+        """Read the pipeline's state, leaving a running copy undisturbed."""
+        if endpoints.keeps_state_on_kafka:
+            from bbstream.connectors.kafka import read_state
+
+            return read_state(self.cluster, name, endpoints.reports.names[0])
+        return read_folder(self._options.state) if self._options.state else iter(())

@@ -1,0 +1,47 @@
+"""What a run keeps from start to end, even when a lost commit makes it drop its counts."""
+
+from typing import Protocol
+
+from bbstream.connectors.protocols import Sink
+from bbstream.errors import UsageError
+from bbstream.events.reader import EventReader
+from bbstream.runtime.connections import Connections
+from bbstream.runtime.endpoints import resolve
+from bbstream.runtime.gates import Gates
+from bbstream.runtime.ledger import Ledger, RejectLog
+from bbstream.runtime.options import Options
+from bbstream.runtime.ranking import Order
+from bbstream.runtime.signals import Stop
+from bbstream.runtime.status import Status
+from bbstream.runtime.watcher import SpecWatcher
+
+
+class Screen(Protocol):
+    """What a terminal adds to a run."""
+
+    def table(self, order: Order | None, is_live: bool) -> Sink:
+        """The sink that draws `--format table`."""
+
+    def on_step(self, status: Status) -> None: ...
+
+
+class Context:
+    def __init__(self, watcher: SpecWatcher, options: Options, stop: Stop, screen: Screen) -> None:
+        self.watcher = watcher
+        self.options = options
+        self.stop = stop
+        self.screen = screen
+        self.endpoints = resolve(watcher.spec, options)
+        self.gates = Gates(watcher.spec, options)
+        self.order = Order.parse(watcher.spec, options.sort, options.top)
+        self.reader = EventReader(watcher.spec)
+        self.connections = Connections(options, stop)
+        self.reject_log = RejectLog(strict=options.strict)
+        self.status = Status()
+        self.ledger_at_start: Ledger | None = None
+        if self.order and self.keeps_state and options.format != "table":
+            raise UsageError("--sort and --top hold reports back, which saved state can't allow.")
+
+    @property
+    def keeps_state(self) -> bool:
+        return self.endpoints.keeps_state_on_kafka or self.options.state is not None

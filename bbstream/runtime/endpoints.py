@@ -1,0 +1,114 @@
+"""Where a run reads and writes: the spec's addresses, overridden by the command line's."""
+
+import glob
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from bbstream.errors import UsageError
+from bbstream.runtime.options import Options
+from bbstream.spec.model import Address, Spec
+from bbstream.spec.variables import expand
+
+STANDARD = Address("file", ("-",))
+
+
+@dataclass(frozen=True)
+class Endpoints:
+    source: Address
+    reports: Address
+    alerts: Address | None
+    rejects: Address | None
+
+    @property
+    def keeps_state_on_kafka(self) -> bool:
+        return self.source.kind == self.reports.kind == "kafka"
+
+    @property
+    def outputs(self) -> list[Address]:
+        return [address for address in (self.reports, self.alerts, self.rejects) if address]
+
+
+def address_of(arguments: Sequence[str]) -> Address | None:
+    """Read the command line's paths, `-` or `kafka:TOPIC`s."""
+    topics = tuple(name.removeprefix("kafka:") for name in arguments if name.startswith("kafka:"))
+    if not topics:
+        return Address("file", tuple(arguments)) if arguments else None
+    if len(topics) < len(arguments):
+        raise UsageError("Files and Kafka topics can't be read in one run.")
+    if not all(topics):
+        raise UsageError("Name a topic after `kafka:`, as in kafka:payments.")
+    return Address("kafka", tuple(dict.fromkeys(topics)))
+
+
+def source_of(spec: Spec, inputs: Address | None) -> Address:
+    return inputs or _located(spec, spec.source, is_pattern=True) or STANDARD
+
+
+def resolve(spec: Spec, options: Options) -> Endpoints:
+    endpoints = Endpoints(
+        source=source_of(spec, options.inputs),
+        reports=options.to or _located(spec, spec.to) or STANDARD,
+        alerts=_located(spec, _side_output(spec, options, spec.alerts_to)),
+        rejects=options.rejects or _located(spec, _side_output(spec, options, spec.rejects_to)),
+    )
+    _check_options(endpoints, options)
+    _check_overlaps(endpoints)
+    return endpoints
+
+
+def is_trial(spec: Spec, options: Options) -> bool:
+    """Whether `--to` has taken the reports of a spec made for Kafka off Kafka."""
+    return bool(spec.to and spec.to.kind == "kafka" and options.to and options.to.kind == "file")
+
+
+def _side_output(spec: Spec, options: Options, address: Address | None) -> Address | None:
+    # Trying a production spec on a laptop must not page anyone.
+    return None if address and address.kind == "kafka" and is_trial(spec, options) else address
+
+
+def _located(spec: Spec, address: Address | None, *, is_pattern: bool = False) -> Address | None:
+    if address is None:
+        return None
+    names = [expand(name, os.environ) for name in address.names]
+    if address.kind == "file":
+        folder = Path(glob.escape(str(spec.folder))) if is_pattern else spec.folder
+        names = [name if name == "-" else str(folder / os.path.expanduser(name)) for name in names]  # noqa: PTH111
+    return replace(address, names=tuple(names))
+
+
+def _check_options(endpoints: Endpoints, options: Options) -> None:
+    if options.since is not None and endpoints.source.kind != "kafka":
+        raise UsageError("--since is for Kafka input. Files are read from their start.")
+    if options.state and endpoints.keeps_state_on_kafka:
+        raise UsageError("From Kafka to Kafka, state is kept on Kafka. Leave out --state.")
+    if options.format == "csv" and endpoints.reports.kind == "kafka":
+        raise UsageError("Reports on Kafka are JSON. Leave out --format, or add `--to -`.")
+    if options.format == "table" and endpoints.reports != STANDARD:
+        raise UsageError("--format table is for standard output. Add `--to -`.")
+
+
+def _check_overlaps(endpoints: Endpoints) -> None:
+    taken = set()
+    for output in endpoints.outputs:
+        name = output.names[0]
+        if output.kind == endpoints.source.kind and _is_read(name, endpoints.source):
+            raise UsageError(f"{name} is both an input and an output. Write somewhere else.")
+        if output.kind == "file" and name != "-" and not Path(name).is_char_device():
+            if Path(name).resolve() in taken:
+                raise UsageError(f"{name} is named for two outputs. Give each a file of its own.")
+            taken.add(Path(name).resolve())
+
+
+def _is_read(name: str, source: Address) -> bool:
+    if source.kind == "kafka":
+        return name in source.names
+    if name == "-":
+        return False
+    path = Path(name).resolve()
+    patterns = [Path(pattern).resolve() for pattern in source.names if pattern != "-"]
+    return any(
+        path == pattern or path.is_relative_to(pattern) or path.match(str(pattern))
+        for pattern in patterns
+    )

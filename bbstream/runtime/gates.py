@@ -1,0 +1,91 @@
+"""`--fail-on-alert` and `--require`. They fail closed: only evidence opens them."""
+
+import orjson
+
+from bbstream.engine import saving
+from bbstream.engine.engine import Engine
+from bbstream.engine.moments import Key
+from bbstream.engine.sheet import Sheet
+from bbstream.errors import BbstreamError, UsageError
+from bbstream.lang import parse_requirement
+from bbstream.runtime.options import Options
+from bbstream.spec.model import Spec
+
+_KEYS_NAMED = 5
+
+
+class GateClosed(BbstreamError):
+    exit_status = 3
+
+
+class Gates:
+    def __init__(self, spec: Spec, options: Options) -> None:
+        self._options = options
+        self._fired: set[str] = set()
+        # By key: whether its last report met the requirement, and whether it had events.
+        self._last: dict[Key, tuple[bool, bool]] = {}
+        self._has_new_events = False
+        self.edit(spec)
+
+    @property
+    def are_set(self) -> bool:
+        return self._options.fail_on_alert or self._options.require is not None
+
+    def edit(self, spec: Spec) -> None:
+        """Raise `UsageError`, and change nothing, if the gates make no sense for this spec."""
+        if self._options.fail_on_alert and not spec.alerts:
+            raise UsageError(
+                "--fail-on-alert needs an `alert` in the spec, or it could never fail."
+            )
+        text = self._options.require
+        self._requirement = None if text is None else parse_requirement(text, spec)
+        self._spec = spec
+
+    def recall(self, engine: Engine) -> None:
+        """Saved keys are judged too, even if this run brings no event of theirs."""
+        self._fired.update(name for name, keys in engine.alerts.firing.items() if keys)
+        if self._requirement is not None and self._spec.window is None:
+            for reports in saving.preview(engine).drain():
+                self.observe(reports.sheet)
+            self._has_new_events = False
+
+    def observe(self, sheet: Sheet) -> None:
+        if self._options.fail_on_alert:
+            self._fired.update(
+                name for name, states in sheet.alert_states.items() if "firing" in states
+            )
+        if self._requirement is None:
+            return
+        baseline = self._spec.compare.baseline if self._spec.compare else None
+        for moment, holds in zip(sheet.moments, sheet.holds(self._requirement), strict=True):
+            if baseline is None or moment.key[-1] != baseline:
+                has_events = moment.successes + moment.failures > 0
+                self._last[moment.key] = (holds, has_events)
+                self._has_new_events |= has_events and moment.is_fresh
+
+    def decide(self, accepted: int) -> None:
+        if self._options.fail_on_alert:
+            if not accepted:
+                raise BbstreamError("--fail-on-alert: no event was accepted, so nothing is known.")
+            if self._fired:
+                raise GateClosed(f"--fail-on-alert: {', '.join(sorted(self._fired))} fired.")
+        if self._requirement is not None and (objection := self._objection()):
+            raise GateClosed(f"--require '{self._options.require}' is not met: {objection}.")
+
+    def _objection(self) -> str | None:
+        if not self._has_new_events or not any(has_events for _, has_events in self._last.values()):
+            return "there were no events to judge"
+        compare = self._spec.compare
+        if compare and compare.arms:
+            unseen = set(compare.arms) - {compare.baseline} - {key[-1] for key in self._last}
+            if unseen:
+                return f"there were no events for {', '.join(sorted(unseen))}"
+        failing = [key for key, (holds, _) in self._last.items() if not holds]
+        if not failing:
+            return None
+        if not self._spec.key_fields:
+            return "it is not true in the last report"
+        names = [field.name for field in self._spec.key_fields]
+        shown = (orjson.dumps(dict(zip(names, key, strict=True))) for key in failing[:_KEYS_NAMED])
+        more = f" and {len(failing) - _KEYS_NAMED} more" if len(failing) > _KEYS_NAMED else ""
+        return f"it is not true for {b', '.join(shown).decode()}{more}"

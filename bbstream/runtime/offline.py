@@ -1,0 +1,35 @@
+"""Reads inputs to their end with no output and no state, for commands that only look at events."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import closing
+from dataclasses import replace
+
+from bbstream.events.model import Events
+from bbstream.events.reader import EventReader
+from bbstream.runtime.connections import Connections
+from bbstream.runtime.endpoints import source_of
+from bbstream.runtime.ledger import Ledger, RejectLog
+from bbstream.runtime.options import Options
+from bbstream.spec.model import Spec
+
+logger = logging.getLogger(__name__)
+
+
+def read_events(spec: Spec, options: Options) -> Iterator[Events]:
+    """Every batch of `options.inputs`, or else of the spec's input. Topics are read to their
+    present end. Bad events are logged, and fail the read as they would a run.
+
+    The spec's variables must be bound. Feed the batches to an `Engine` to get reports.
+    """
+    reader, log, ledger = EventReader(spec), RejectLog(strict=options.strict), Ledger()
+    connections = Connections(replace(options, until_end=True))
+    with closing(connections.source(source_of(spec, options.inputs), reader, None)) as source:
+        while not source.is_exhausted:
+            if events := source.poll(timeout=0.1, limit=50_000):
+                log.note(events)
+                ledger += Ledger.of(events)
+                yield events
+    logger.info("%s", ledger)
+    reader.check_fields()
+    ledger.check()

@@ -1,0 +1,45 @@
+"""How a spec is to be run: all that the command line adds to it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal
+
+from bbstream.spec.model import Address
+
+if TYPE_CHECKING:
+    from bbstream.connectors.kafka import Cluster
+
+
+@dataclass(frozen=True)
+class KafkaOptions:
+    brokers: str | None = None
+    properties: Path | None = None
+    client: Literal["auto", "kafka-python", "confluent"] = "auto"
+    schema_registry: str | None = field(default=None, repr=False)  # may hold a password
+
+    def connect(self, stopping: Callable[[], bool] = lambda: False) -> "Cluster":
+        from bbstream.connectors.kafka import Cluster  # slow, and files don't need it
+
+        return Cluster(self.brokers, self.properties, self.client, stopping)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    inputs: Address | None = None
+    to: Address | None = None
+    rejects: Address | None = None
+    format: Literal["json", "table", "csv"] | None = None
+    follow: bool = False
+    since: int | None = None  # microseconds since the epoch
+    until_end: bool = False
+    duration: int | None = None  # microseconds
+    state: Path | None = None
+    strict: bool = False
+    fail_on_alert: bool = False
+    require: str | None = None
+    sort: str | None = None
+    top: int | None = None
+    max_keys: int | None = None
+    metrics: tuple[str, int] | None = None
+    kafka: KafkaOptions = KafkaOptions()

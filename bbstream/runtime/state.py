@@ -1,0 +1,128 @@
+"""Looking at, moving and dropping saved state."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import closing
+from dataclasses import replace
+from itertools import islice
+
+import orjson
+
+from bbstream.connectors.protocols import Change, CommitLost, Store
+from bbstream.engine import saving
+from bbstream.engine.totals import Totals
+from bbstream.errors import BbstreamError, UsageError
+from bbstream.runtime import checkpoint
+from bbstream.runtime.checkpoint import Checkpoint
+from bbstream.runtime.connections import Connections
+from bbstream.runtime.endpoints import resolve
+from bbstream.runtime.options import Options
+from bbstream.spec.model import Spec
+
+_CHANGES_PER_COMMIT = 20_000
+
+
+class SavedState:
+    """The state that `bbstream run` would use with the same spec and options."""
+
+    def __init__(self, spec: Spec, options: Options) -> None:
+        self._spec = spec
+        self._options = options
+        self._endpoints = resolve(spec, options)
+        self._connections = Connections(options)
+        if not (self._endpoints.keeps_state_on_kafka or options.state):
+            raise UsageError(
+                "This pipeline keeps no state. Pass --state DIR, or a Kafka input and output."
+            )
+
+    def read(self) -> dict[str, bytes]:
+        entries = dict(self._connections.peek(self._spec.name, self._endpoints))
+        if not entries:
+            raise BbstreamError(f"The pipeline `{self._spec.name}` has no saved state there.")
+        return entries
+
+    def reset(self) -> int:
+        """Return how many entries were dropped."""
+        with closing(self._take()) as store:
+            # The header goes first, so that a reset cut short can't pass for whole state.
+            names = sorted(
+                (name for name, _ in store.load()), key=lambda name: name != saving.HEADER
+            )
+            _commit(store, ((name, None) for name in names))
+        return len(names)
+
+    def seed(self, entries: Mapping[str, bytes]) -> int:
+        """Start from exported counts, and return how many keys they have."""
+        engine = saving.restore(self._spec, entries)
+        if isinstance(engine.counts, Totals):
+            engine.counts.outdate()  # the new output has never heard of these keys
+        start = self._starting_point(Checkpoint.read(entries))
+        if any(self._connections.peek(self._spec.name, self._endpoints)):
+            raise BbstreamError(
+                f"The pipeline `{self._spec.name}` already has saved state, which an import would "
+                "mix with. To drop it, run `bbstream state reset` first."
+            )
+        with closing(self._take()) as store:
+            _commit(store, (start.entry(), *saving.snapshot(engine).items()))
+        return len(engine.counts)
+
+    def _starting_point(self, exported: Checkpoint) -> Checkpoint:
+        start = Checkpoint.start(self._endpoints.source)
+        start.ledger = exported.ledger
+        if not start.topics:
+            start.position = None if exported.topics else exported.position
+        elif self._options.since is None:
+            raise UsageError(
+                "Pass --since with the time at which the imported counts end. "
+                "The topic is read from there, so that no event is counted twice."
+            )
+        else:
+            start.position = {"kind": "kafka", "since": self._options.since}
+        return start
+
+    def _take(self) -> Store:
+        store = self._connections.store(self._spec.name, self._endpoints)
+        assert store is not None
+        return store
+
+
+def show_lines(entries: Mapping[str, bytes]) -> Iterator[bytes]:
+    """A summary, then the counts of each key or open window."""
+    spec, saved = saving.saved_spec(entries), Checkpoint.read(entries)
+    engine = saving.restore(spec, entries)
+    about = {"spec": spec.name, "revision": spec.revision, "keys": len(engine.counts)}
+    yield orjson.dumps(about | vars(saved.ledger) | {"position": saved.position}) + b"\n"
+    engine.edit(replace(spec, report=(), alerts=()))
+    for reports in saving.preview(engine).drain():
+        yield reports.frame.drop("spec", "revision").write_ndjson().encode()
+
+
+def export_lines(entries: Mapping[str, bytes]) -> Iterator[bytes]:
+    """One [name, value] a line, then their number, so that a file cut short is noticed."""
+    saving.saved_spec(entries)
+    for name in sorted(
+        entries, key=lambda name: (name not in (saving.HEADER, checkpoint.NAME), name)
+    ):
+        yield b"[%b,%b]\n" % (name.encode(), entries[name])
+    yield b"%d\n" % len(entries)
+
+
+def parse_export(lines: Iterable[bytes]) -> dict[str, bytes]:
+    try:
+        *pairs, count = (orjson.loads(line) for line in lines if line.strip())
+        entries = {orjson.dumps(name).decode(): orjson.dumps(value) for name, value in pairs}
+        if count == len(entries) and saving.HEADER in entries:
+            return entries
+    except (TypeError, ValueError):
+        pass
+    raise BbstreamError("That is not a whole file from `bbstream state export`.")
+
+
+def _commit(store: Store, changes: Iterable[Change]) -> None:
+    rest = iter(changes)
+    try:
+        while chunk := list(islice(rest, _CHANGES_PER_COMMIT)):
+            store.commit(chunk)
+    except CommitLost as error:
+        raise BbstreamError(
+            f"A commit failed: {error}. Run `bbstream state reset`, and try again."
+        ) from error

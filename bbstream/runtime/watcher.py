@@ -1,0 +1,84 @@
+"""Notices edits to the spec's file, and decides which of them a running pipeline can take.
+
+The file is simply read a few times a second. Unlike watching an inode, that sees an in-place write,
+a rename and a swapped symlink alike.
+"""
+
+import logging
+import os
+import time
+from collections import Counter
+from collections.abc import Callable
+from pathlib import Path
+
+from bbstream.errors import BbstreamError
+from bbstream.lang import load
+from bbstream.spec.edits import EditKind, classify_edit
+from bbstream.spec.model import Spec
+from bbstream.spec.variables import bind
+
+logger = logging.getLogger(__name__)
+_SECONDS_BETWEEN_LOOKS = 0.2
+# An editor's half-written file may well parse, so content must sit still before it is loaded.
+_SECONDS_TO_SETTLE = 0.6
+_BYTES_COMPARED = 4 << 20  # beyond any spec's limit
+
+
+class SpecWatcher:
+    def __init__(self, spec: Spec, path: Path | None = None) -> None:
+        self.spec = bind(spec, os.environ)
+        self.path = path if path and path.is_file() else None
+        self.reloads: Counter[str] = Counter()
+        self._seen = self._read()
+        self._handled: bytes | None = b""  # the file may have changed since `spec` was read
+        self._seen_at = self._looked_at = time.monotonic()
+        self._is_forced = False
+
+    def force(self) -> None:
+        self._is_forced = True
+
+    def poll(self, vet: Callable[[Spec], None]) -> bool:
+        """Return whether `spec` has just been replaced. `vet` may refuse a spec by raising."""
+        if self.path is None or not self._has_changed():
+            return False
+        try:
+            new = bind(load(self.path), os.environ)
+            edit = classify_edit(self.spec, new)
+            if edit.kind is EditKind.NONE:
+                return False
+            if edit.kind is not EditKind.LIVE:
+                return self._decline("refused", f"is refused. {edit}")
+            vet(new)
+        except (BbstreamError, OSError) as error:
+            return self._decline("broken", f"can't be used:\n{error}")
+        logger.info("Reloaded %s: revision %s, with all counts kept.", self.path, new.revision)
+        self.reloads["applied"] += 1
+        self.spec = new
+        return True
+
+    def _decline(self, result: str, why: str) -> bool:
+        self.reloads[result] += 1
+        logger.error("The edit to %s %s\nRevision %s runs on.", self.path, why, self.spec.revision)
+        return False
+
+    def _has_changed(self) -> bool:
+        now = time.monotonic()
+        if now - self._looked_at < _SECONDS_BETWEEN_LOOKS:
+            return False
+        self._looked_at = now
+        if (content := self._read()) != self._seen:
+            self._seen, self._seen_at = content, now
+        has_settled = content != self._handled and now - self._seen_at >= _SECONDS_TO_SETTLE
+        if not (has_settled or self._is_forced):
+            return False
+        self._handled, self._is_forced = content, False
+        return True
+
+    def _read(self) -> bytes | None:
+        if self.path is None:
+            return None
+        try:
+            with self.path.open("rb") as file:
+                return file.read(_BYTES_COMPARED)
+        except OSError:
+            return None  # between an unlink and a rename; if it lasts, loading says so

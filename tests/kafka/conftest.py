@@ -5,6 +5,7 @@ import pytest
 from bbstream.connectors.kafka import Cluster
 from tests.broker_fixtures import Kafka
 from tests.kafka.relay import Relay
+from tests.kafka.support import Command, Pipeline
 
 
 @pytest.fixture(params=["kafka-python", "confluent"])
@@ -36,3 +37,19 @@ def own_kafka(broker):
 @pytest.fixture
 def relay(broker, keep):
     return keep(Relay(broker))
+
+
+@pytest.fixture
+def start(tmp_path, keep):
+    """Starts the command in the test's folder."""
+    return lambda *arguments: keep(Command(arguments, tmp_path))
+
+
+@pytest.fixture
+def pipeline(kafka, start, tmp_path):
+    return Pipeline(kafka, start, tmp_path / "p.bbs")
+
+
+@pytest.fixture
+def own_pipeline(own_kafka, start, tmp_path):
+    return Pipeline(own_kafka, start, tmp_path / "p.bbs")

@@ -13,11 +13,13 @@ class Trap:
     api: str
     reaches_broker: bool
     action: object
-    containing: bytes
+    after: bytes
     sprung: threading.Event = field(default_factory=threading.Event)
 
     def matches(self, request):
-        return int.from_bytes(request[:2]) == API_KEYS[self.api] and self.containing in request
+        if self.after in request:
+            self.after = b""
+        return not self.after and int.from_bytes(request[:2]) == API_KEYS[self.api]
 
     def spring(self):
         self.action()
@@ -34,9 +36,9 @@ class Relay:
         self._is_up = True
         _in_background(self._accept)
 
-    def trap(self, api, *, reaches_broker, action=lambda: None, containing=b""):
-        """At the next such request, run `action` and hang up. The client gets no answer."""
-        self._trap = trap = Trap(api, reaches_broker, action, containing)
+    def trap(self, api, *, reaches_broker, action=lambda: None, after=b""):
+        """At the next such request once `after` has been sent, run `action` and hang up."""
+        self._trap = trap = Trap(api, reaches_broker, action, after)
         return trap.sprung
 
     def go_down(self):

@@ -4,7 +4,7 @@ import logging
 import re
 import time
 from collections.abc import Callable, Iterable, Sequence
-from functools import cached_property
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, TypeVar
 
@@ -12,7 +12,7 @@ from kafka import KafkaAdminClient, TopicPartition, errors
 from kafka.admin import ConfigResource
 
 from bbstream.connectors.kafka.background import GRACE_SECONDS, call
-from bbstream.connectors.kafka.faults import logged_causes, raise_if_permanent
+from bbstream.connectors.kafka.faults import failure_to_connect, logged_causes, raise_if_permanent
 from bbstream.connectors.kafka.settings import read_settings
 from bbstream.connectors.protocols import Stopped
 from bbstream.errors import BbstreamError, UsageError
@@ -47,12 +47,15 @@ class Cluster:
     ) -> None:
         self.settings = read_settings(brokers, properties_file)
         self.schema_registry_url = self.settings.schema_registry_url
-        self.client = client
+        self.uses_confluent = client != "kafka-python" and bool(find_spec("confluent_kafka"))
+        if client == "confluent" and not self.uses_confluent:
+            raise UsageError("The confluent client is an extra: pip install 'bbstream[fast]'")
         self.stopping = stopping
+        self._admin: Any = None
 
     def insist(self, action: Callable[[], T], doing: str) -> T:
         """Repeat `action` until it succeeds, is refused for good, or a stop is requested."""
-        self._admin  # noqa: B018 (the first contact)
+        self._admin = self._admin or self._first_contact()
         warn_at = time.monotonic() + GRACE_SECONDS
         give_up_at = warn_at
         while time.monotonic() < give_up_at or not self.stopping():
@@ -81,8 +84,8 @@ class Cluster:
         return self.insist(find_or_create, f"create the topic {name}")
 
     def close(self) -> None:
-        if admin := vars(self).pop("_admin", None):
-            admin.close()
+        if self._admin:
+            self._admin.close()
 
     # The methods below ask once and may block: call them through `insist`, or in the background.
 
@@ -115,15 +118,12 @@ class Cluster:
         policy: str | None = found["topic"][topic].get("cleanup.policy", {}).get("value")
         return policy
 
-    @cached_property
-    def _admin(self) -> Any:
+    def _first_contact(self) -> Any:
         with logged_causes() as causes:
             try:
-                return call(self._connect, 2 * _CONNECT_SECONDS, self.stopping)
+                return call(self._connect, 3 * _CONNECT_SECONDS, self.stopping)
             except errors.KafkaError as error:
-                for cause in causes:
-                    raise_if_permanent(cause, f"let us in at {self.settings.brokers}")
-                raise self._unreachable(causes[0] if causes else error) from None
+                raise failure_to_connect(self.settings, causes or [error]) from None
 
     def _connect(self) -> Any:
         admin = KafkaAdminClient(
@@ -135,14 +135,11 @@ class Cluster:
                 admin.describe_topics([])
                 return admin
             except errors.RetriableError:
-                time.sleep(0.08)
+                time.sleep(0.1)
         admin.close()
-        raise errors.KafkaConnectionError("it answers, but not at its advertised.listeners")
-
-    def _unreachable(self, cause: Exception) -> BbstreamError:
-        return BbstreamError(
-            f"Can't reach Kafka at {self.settings.brokers} over {self.settings.protocol}: {cause}. "
-            "Check --brokers (or $BBSTREAM_BROKERS) and, for TLS or SASL, --kafka-config."
+        raise BbstreamError(
+            f"Kafka answers at {self.settings.brokers}, but can't be reached at the address that "
+            "it gives for itself. Check the broker's advertised.listeners."
         )
 
 

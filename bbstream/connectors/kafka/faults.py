@@ -2,10 +2,12 @@
 
 import contextlib
 import logging
+import re
 from collections.abc import Iterator
 
 from kafka import errors
 
+from bbstream.connectors.kafka.settings import Settings
 from bbstream.errors import BbstreamError
 
 _PERMANENT: dict[type[Exception], str] = {
@@ -30,6 +32,22 @@ def raise_if_permanent(error: Exception, doing: str) -> None:
         for kind, way_out in _PERMANENT.items():
             if isinstance(cause, kind):
                 raise BbstreamError(f"Kafka refused to {doing}: {cause}. {way_out}") from None
+
+
+def failure_to_connect(settings: Settings, causes: list[Exception]) -> BbstreamError:
+    for cause in causes:
+        raise_if_permanent(cause, f"let us in at {settings.brokers}")
+    reason = str(causes[0]).removeprefix("KafkaConnectionError: ")
+    if not re.search("disconnected|reset|Handshake|SSL", reason):
+        way_out = "Check that it is running, and --brokers or $BBSTREAM_BROKERS."
+    elif settings.sasl:
+        # kafka-python drops a refusal that arrives together with the broker's hang-up.
+        way_out = "Authentication may have failed: check the user and password in --kafka-config."
+    else:
+        way_out = "Check that --kafka-config has the TLS and SASL settings that the broker needs."
+    return BbstreamError(
+        f"Can't reach Kafka at {settings.brokers} over {settings.protocol} ({reason}). {way_out}"
+    )
 
 
 class _Causes(logging.Handler):

@@ -2,7 +2,6 @@
 
 import contextlib
 from collections.abc import Callable
-from importlib.util import find_spec
 from operator import attrgetter
 from typing import Any, NamedTuple, Protocol
 
@@ -11,7 +10,7 @@ from kafka import KafkaConsumer, TopicPartition, errors
 from bbstream.connectors.kafka.background import call
 from bbstream.connectors.kafka.cluster import Cluster, Offsets
 from bbstream.connectors.kafka.faults import raise_if_permanent
-from bbstream.errors import BbstreamError, UsageError
+from bbstream.errors import BbstreamError
 
 # Some of one partition's messages, in order. Each is the client's own object.
 Run = tuple[TopicPartition, list[Any]]
@@ -53,10 +52,7 @@ class Reader(Protocol):
 
 
 def open_reader(cluster: Cluster) -> Reader:
-    has_confluent = find_spec("confluent_kafka") is not None
-    if cluster.client == "confluent" and not has_confluent:
-        raise UsageError("The confluent client is not installed: pip install 'bbstream[fast]'")
-    if cluster.client == "kafka-python" or not has_confluent:
+    if not cluster.uses_confluent:
         return cluster.insist(lambda: PythonReader(cluster), "connect")
     from bbstream.connectors.kafka.confluent import ConfluentReader
 

@@ -1,39 +1,56 @@
-"""All partitions of some topics, as one source of events."""
+"""All partitions of some topics, as one source."""
 
 import logging
 import time
 from bisect import bisect_left
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack, closing
+from functools import cached_property
 from itertools import accumulate, chain
-from typing import Any, TypeVar
+from typing import Any, Generic, Protocol, TypeVar
 
 from kafka import TopicPartition
 
 from bbstream.connectors.kafka.cluster import LATEST, Cluster, Offsets
 from bbstream.connectors.kafka.positions import as_position, out_of_range, starting_offsets
-from bbstream.connectors.kafka.reader import OutOfRange, Run, open_reader
+from bbstream.connectors.kafka.reader import OutOfRange, Reader, Run, open_reader
 from bbstream.connectors.kafka.watch import Watch
-from bbstream.connectors.protocols import Position, Progress, Source
-from bbstream.events.messages import MessageDecoder, RawMessages, RegistryUnavailable
-from bbstream.events.model import Events
+from bbstream.connectors.protocols import Position, Progress
+from bbstream.events.messages import RawMessages, RegistryUnavailable
 
 log = logging.getLogger(__name__)
 
 T = TypeVar("T")
+T_co = TypeVar("T_co", covariant=True)
+
+_REGISTRY_RETRY_SECONDS = 0.25
 
 
-class Feed:
-    """Messages before they are decoded. `peek` gives the same ones until `advance` is called."""
+class Decoder(Protocol[T_co]):
+    needs_keys: bool
+    needs_times: bool
+
+    def decode(self, messages: RawMessages) -> T_co:
+        """May raise `RegistryUnavailable`, and is then given the same messages again."""
+
+
+class TopicSource(Generic[T]):
+    """Starts at `position`, else at `since` (epoch microseconds), else at the earliest offsets."""
+
+    is_live = True
 
     def __init__(
         self,
         cluster: Cluster,
         topics: Sequence[str],
+        decoder: Decoder[T],
         *,
-        position: Position | None,
-        since: int | None,
-        until_end: bool,
+        position: Position | None = None,
+        since: int | None = None,
+        until_end: bool = False,
     ) -> None:
+        self._cluster = cluster
+        self._decoder = decoder
         self._watch = watch = Watch(cluster, list(dict.fromkeys(topics)))
         doing = f"let us read {', '.join(topics)}"
         self._next = cluster.insist(
@@ -46,33 +63,39 @@ class Feed:
             )
         self._held: list[Run] = []
         self._just_read: set[TopicPartition] = set()
-        self._reader = open_reader(cluster)
-        self._reader.add(self._next)
-        log.info("Reading %s with %s.", ", ".join(topics), self._reader.name)
+        self._registry_is_down = False
+        self._resources = ExitStack()
+        self._resources.callback(watch.close)
 
     @property
     def is_exhausted(self) -> bool:
         return self._stops is not None and not any(self._backlog().values())
 
-    def peek(self, timeout: float, limit: int, *, keys: bool, times: bool) -> RawMessages | None:
+    def poll(self, timeout: float, limit: int) -> T | None:
         self._watch.check()
         if not self._held and not self.is_exhausted:
-            self._add_new_partitions()
-            self._held = self._read(timeout, limit)
-            self._just_read = {partition for partition, _ in self._held}
-            self._pass_markers()
-        return self._as_columns(keys, times) if self._held else None
-
-    def advance(self) -> None:
+            self._fetch(timeout, limit)
+        if not self._held:
+            return None
+        try:
+            decoded = self._decoder.decode(self._as_columns())
+        except RegistryUnavailable as error:
+            if not self._registry_is_down:
+                log.warning("Waiting, because %s.", error)
+            self._registry_is_down = True
+            time.sleep(_REGISTRY_RETRY_SECONDS)
+            return None
         for partition, messages in self._held:
             self._next[partition] = self._reader.fields.offset(messages[-1]) + 1
-        self._held = []
+        self._held, self._registry_is_down = [], False
+        return decoded
 
     def position(self) -> Position:
         return as_position(self._watch.topics, self._next)
 
     def progress(self) -> Progress:
-        reachable, backlog = self._watch.is_reachable, self._backlog()
+        reachable = self._watch.is_reachable and not self._registry_is_down
+        backlog = self._backlog()
         caught_up = {
             f"{each.topic}/{each.partition}": reachable and not lag and each not in self._just_read
             for each, lag in backlog.items()
@@ -80,8 +103,20 @@ class Feed:
         return Progress(caught_up, reachable, lag=sum(backlog.values()))
 
     def close(self) -> None:
-        self._watch.close()
-        self._reader.close()
+        self._resources.close()
+
+    @cached_property
+    def _reader(self) -> Reader:
+        reader = self._resources.enter_context(closing(open_reader(self._cluster)))
+        reader.add(self._next)
+        log.info("Reading %s with %s.", ", ".join(self._watch.topics), reader.name)
+        return reader
+
+    def _fetch(self, timeout: float, limit: int) -> None:
+        self._add_new_partitions()
+        self._held = self._read(timeout, limit)
+        self._just_read = {partition for partition, _ in self._held}
+        self._pass_markers()
 
     def _backlog(self) -> Offsets:
         ends = self._stops or dict.fromkeys(self._next, 0) | self._watch.ends
@@ -111,73 +146,17 @@ class Feed:
                 at = self._next[partition]
                 self._next[partition] = max(at, min(self._reader.passed(partition), at + lag))
 
-    def _as_columns(self, keys: bool, times: bool) -> RawMessages:
+    def _as_columns(self) -> RawMessages:
         fields = self._reader.fields
         first_rows = accumulate((len(messages) for _, messages in self._held), initial=0)
 
-        def column(field: Callable[[Any], T]) -> list[T]:
+        def column(field: Callable[[Any], Any]) -> list[Any]:
             return list(map(field, chain.from_iterable(messages for _, messages in self._held)))
 
         return RawMessages(
             values=column(fields.value),
             runs=[(each.topic, each.partition, next(first_rows)) for each, _ in self._held],
             offsets=column(fields.offset),
-            keys=column(fields.key) if keys else None,
-            times=column(fields.time_ms) if times else None,
+            keys=column(fields.key) if self._decoder.needs_keys else None,
+            times=column(fields.time_ms) if self._decoder.needs_times else None,
         )
-
-
-class _Decoded:
-    is_live = True
-
-    def __init__(self, feed: Feed, decoder: MessageDecoder) -> None:
-        self._feed = feed
-        self._decoder = decoder
-        self._registry_is_down = False
-
-    @property
-    def is_exhausted(self) -> bool:
-        return self._feed.is_exhausted
-
-    def poll(self, timeout: float, limit: int) -> Events | None:
-        decoder = self._decoder
-        raw = self._feed.peek(timeout, limit, keys=decoder.needs_keys, times=decoder.needs_times)
-        if raw is None:
-            return None
-        try:
-            events = decoder.decode(raw)
-        except RegistryUnavailable as error:
-            if not self._registry_is_down:
-                log.warning("%s Waiting.", error)
-            self._registry_is_down = True
-            time.sleep(max(timeout, 0.2))
-            return None
-        self._registry_is_down = False
-        self._feed.advance()
-        return events
-
-    def position(self) -> Position:
-        return self._feed.position()
-
-    def progress(self) -> Progress:
-        progress = self._feed.progress()
-        if self._registry_is_down:
-            return Progress(dict.fromkeys(progress.caught_up, False), False, progress.lag)
-        return progress
-
-    def close(self) -> None:
-        self._feed.close()
-
-
-def open_topics(
-    cluster: Cluster,
-    topics: Sequence[str],
-    decoder: MessageDecoder,
-    *,
-    position: Position | None,
-    since: int | None,
-    until_end: bool,
-) -> Source:
-    """Start at `position`, else at `since` (epoch microseconds), else at the earliest offsets."""
-    feed = Feed(cluster, topics, position=position, since=since, until_end=until_end)
-    return _Decoded(feed, decoder)

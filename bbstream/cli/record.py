@@ -1,0 +1,75 @@
+"""`bbstream record`."""
+
+import logging
+import math
+import time
+from collections.abc import Callable
+from contextlib import closing, suppress
+from typing import IO, TYPE_CHECKING
+
+import click
+
+from bbstream.cli import options as shared
+from bbstream.errors import UsageError
+from bbstream.runtime.endpoints import address_of
+from bbstream.runtime.options import KafkaOptions
+from bbstream.runtime.signals import handling_signals
+from bbstream.spec.model import SECOND
+
+if TYPE_CHECKING:
+    from bbstream.connectors.kafka import TopicSource
+
+logger = logging.getLogger(__name__)
+
+
+@click.command("record", short_help="Save a topic's events to a file, to replay or test with.")
+@click.argument("inputs", nargs=-1, required=True, metavar="kafka:TOPIC...")
+@click.option("-o", "--output", metavar="FILE", default="-", help="[default: standard output]")
+@shared.since_option
+@shared.until_end_option
+@shared.for_option
+@shared.kafka_options
+def command(
+    inputs: tuple[str, ...],
+    output: str,
+    since: int | None,
+    until_end: bool,
+    duration: int | None,
+    kafka: KafkaOptions,
+) -> None:
+    """Write a topic's events as JSON lines, each with its $key, $time and $topic.
+
+    Without --until-end or --for, it records until Ctrl-C.
+
+    \b
+    Examples:
+      bbstream record kafka:payments --since 1h --until-end -o fixtures/outage.jsonl
+      bbstream record kafka:payments --since now --for 30s | head
+    """
+    address = address_of(inputs)
+    if address is None or address.kind != "kafka":
+        raise UsageError(f"Only topics are recorded. Did you mean kafka:{inputs[0]}?")
+    with handling_signals() as stop:
+        # Imported late: they take a while, which --help shouldn't wait for.
+        from bbstream.connectors.kafka import Recorder, TopicSource
+        from bbstream.connectors.protocols import Stopped
+        from bbstream.events.registry import open_registry
+
+        cluster = kafka.connect(stop)
+        url = kafka.schema_registry or cluster.schema_registry_url
+        recorder = Recorder(open_registry(url) if url else None)
+        with suppress(Stopped):
+            source = TopicSource(cluster, address.names, recorder, since=since, until_end=until_end)
+            deadline = time.monotonic() + (duration or math.inf) / SECOND
+            with closing(source), click.open_file(output, "wb") as file:
+                _copy(source, file, lambda: stop() or time.monotonic() > deadline)
+
+
+def _copy(source: "TopicSource[list[bytes]]", file: IO[bytes], is_over: Callable[[], bool]) -> None:
+    count = 0
+    while not (source.is_exhausted or is_over()):
+        lines = source.poll(0.1, 10_000) or []
+        file.writelines(lines)
+        file.flush()
+        count += len(lines)
+    logger.info("Events recorded: %s.", f"{count:,}")

@@ -1,0 +1,15 @@
+FROM python:3.11-slim AS build
+RUN python -m venv /opt/bbstream
+WORKDIR /src
+COPY . .
+RUN /opt/bbstream/bin/pip install --no-cache-dir -c constraints.txt '.[fast,avro]'
+
+FROM python:3.11-slim
+RUN useradd --uid 10001 --create-home bbstream
+COPY --from=build /opt/bbstream /opt/bbstream
+ENV PATH=/opt/bbstream/bin:$PATH
+# A number, so that Kubernetes can verify runAsNonRoot.
+USER 10001
+WORKDIR /home/bbstream
+ENTRYPOINT ["bbstream"]
+CMD ["--help"]

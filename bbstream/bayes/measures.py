@@ -9,16 +9,20 @@ from bbstream.bayes import compare, evidence, moments, predictive, quantiles, re
 from bbstream.bayes.arrays import Floats, chunks, log_total
 from bbstream.bayes.mixture import FAR, Mixture
 from bbstream.bayes.posterior import Posterior
-from bbstream.spec.measures import Measure
+from bbstream.spec.measures import Measure, Needs
 
 
 def evaluate(measure: Measure, posterior: Posterior) -> Floats:
     """One value a row, laid out by the measure's shape. NaN or infinity means null."""
     if not len(posterior):
         return evaluate(measure, Posterior(posterior.prior, np.ones(1), np.ones(1)))[:0]
+    function, arguments = _FUNCTIONS[measure.name], [value for _, value in measure.arguments]
     # Formulas run on whole arrays, and the rows where one does not apply are replaced afterwards.
     with np.errstate(all="ignore"):
-        return _FUNCTIONS[measure.name](posterior, *(value for _, value in measure.arguments))
+        if measure.definition.needs in (Needs.ARMS, Needs.BASELINE):
+            return function(posterior, *arguments)
+        distinct, places = posterior.distinct
+        return function(distinct, *arguments).take(places, axis=0)
 
 
 def density(posterior: Posterior, rates: Floats) -> Floats:

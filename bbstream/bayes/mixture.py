@@ -88,15 +88,21 @@ def beta_tails(alpha: Floats, beta: Floats, t: Floats) -> tuple[Floats, Floats]:
 
 def rate_tails(alpha: Floats, beta: Floats, rate: Floats) -> tuple[Floats, Floats]:
     """A Beta's mass below and above a rate. The side away from the mean is the one computed."""
-    alpha, beta = _off_whole(alpha, beta), _off_whole(beta, alpha)
+    alpha = _nudged(alpha, beta)
+    beta = _nudged(beta, alpha)
     alpha, beta, rate = np.broadcast_arrays(alpha, beta, rate)
     is_below = rate * (alpha + beta) < alpha
+    # Mirroring is three times as quick as betaincc, but 1 - rate would blur a small rate.
+    direct = ~is_below & (rate < 0.1)
+    mirrored = np.where(is_below, [alpha, beta, rate], [beta, alpha, 1 - rate])
     tail = np.empty(rate.shape)
-    for side, function in ((is_below, special.betainc), (~is_below, special.betaincc)):
-        tail[side] = function(alpha[side], beta[side], rate[side])
+    tail[~direct] = special.betainc(*mirrored[:, ~direct])
+    tail[direct] = special.betaincc(alpha[direct], beta[direct], rate[direct])
     return np.where(is_below, tail, 1 - tail), np.where(is_below, 1 - tail, tail)
 
 
-def _off_whole(shape: Floats, other: Floats) -> Floats:
-    # For a whole shape under 40, SciPy sums binomial terms and loses log10(other) digits.
-    return np.where((shape < 40) & (other > 1000), shape * (1 + 2.0**-52), shape)
+def _nudged(shape: Floats, other: Floats) -> Floats:
+    """Step off SciPy's shortcuts for small whole and for equal shapes, which lose up to 12 digits."""
+    return np.where(
+        (other > 1000) & ((shape < 40) | (shape == other)), shape * (1 + 2.0**-52), shape
+    )

@@ -70,7 +70,10 @@ def global_mode(landscape: Landscape) -> tuple[Floats, Floats]:
         up, down = np.maximum(total(rise), 0), np.maximum(total(fall), 0)
         rate, rest = up / (up + down), down / (up + down)
     else:
-        t = _highest_turn(landscape)
+        t = _only_peak(landscape)
+        unproven = np.flatnonzero(np.isnan(t))
+        if len(unproven):
+            t[unproven] = _highest_turn(landscape[unproven])
         rate, rest = special.expit(t), special.expit(-t)
     pole_at_0, pole_at_1 = (rise < 0).any(axis=0), (fall < 0).any(axis=0)
     has_pole, pole = pole_at_0 | pole_at_1, np.where(pole_at_0 & pole_at_1, np.nan, pole_at_1)
@@ -80,6 +83,32 @@ def global_mode(landscape: Landscape) -> tuple[Floats, Floats]:
 def is_flat(heights: Floats) -> Bools:
     """A density that never rises above 1 is 1 everywhere."""
     return np.less(heights.max(axis=1), _TIE)
+
+
+def _only_peak(landscape: Landscape) -> Floats:
+    """The peak where a bound proves that there is just one, as with ample data. Elsewhere NaN.
+
+    All turns lie between the components' modes. There the curvature is the variance of their
+    slopes, at most a quarter of the squared range, less an average of their own bends.
+    """
+    rise, fall = landscape.rise, landscape.fall
+    modes = np.log(rise / fall)
+    ends = np.array([modes.min(axis=0), modes.max(axis=0)])
+    rate, rest = special.expit(ends), special.expit(-ends)
+    spread = np.ptp(rise[:, None] * rest - fall[:, None] * rate, axis=0).max(axis=0)
+    bend = (rise + fall).min(axis=0) * (rate * rest).min(axis=0)
+    rows = np.flatnonzero((np.minimum(rise, fall).min(axis=0) > 0) & (spread**2 < 3.9 * bend))
+
+    def residual(t: Floats, places: Ints) -> tuple[Floats, Floats]:
+        slope, curvature = landscape[rows[places]].derivatives(t)
+        return -slope, -curvature
+
+    start = total(landscape.mixture.weight * modes)[rows]
+    peaks = np.full(len(bend), np.nan)
+    peaks[rows] = solve(
+        residual, (ends[0, rows], ends[1, rows]), start, 1e-6 / np.sqrt(1 + bend[rows])
+    )
+    return peaks
 
 
 def _highest_turn(landscape: Landscape) -> Floats:

@@ -6,7 +6,7 @@ from functools import cached_property, partial
 import numpy as np
 
 from bbstream.bayes import compare, modes, precise
-from bbstream.bayes.arrays import Floats, chunks, log_total
+from bbstream.bayes.arrays import Floats, Ints, chunks, log_total
 from bbstream.bayes.compare import Arms
 from bbstream.bayes.mixture import Mixture
 from bbstream.bayes.priors import Component, resolve
@@ -38,6 +38,12 @@ class Posterior:
         return self.successes + self.failures
 
     @cached_property
+    def distinct(self) -> tuple["Posterior", Ints]:
+        """The same without repeated counts, which small keys have many of, and each row's place."""
+        pairs, places = np.unique(self.successes + 1j * self.failures, return_inverse=True)
+        return Posterior(self.prior, pairs.real.copy(), pairs.imag.copy()), places
+
+    @cached_property
     def components(self) -> tuple[Component, ...]:
         return resolve(self.prior)
 
@@ -59,7 +65,7 @@ class Posterior:
         """Each component's log of prior weight times evidence."""
         weight, alpha, beta = self.prior_columns
         joint = np.empty(self.alpha.shape)
-        for rows in chunks(len(self), 8 * len(weight)):
+        for rows in chunks(len(self), 4 * len(weight)):
             joint[:, rows] = log_evidences(alpha, beta, self.successes[rows], self.failures[rows])
         return np.add(joint, np.log(weight))
 

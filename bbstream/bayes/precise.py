@@ -23,10 +23,10 @@ def recompute(
 ) -> Floats:
     """Replace the doubtful rows (the last axis) with `formula(successes, failures)`."""
     if doubtful.any():
-        pairs, inverse = np.unique(np.array(counts).T[doubtful], axis=0, return_inverse=True)
+        pairs = np.array(counts).T[doubtful]
         with localcontext(_CONTEXT):
             exact = np.array([formula(*map(Decimal, pair)) for pair in pairs.tolist()], float)
-        values[..., doubtful] = np.where(abs(exact) < _RESOLUTION, 0.0, exact)[inverse].T
+        values[..., doubtful] = np.where(abs(exact) < _RESOLUTION, 0.0, exact).T
     return values
 
 

@@ -33,7 +33,8 @@ def _lowest_likely(successes: Floats, failures: Floats, drop: Floats) -> Floats:
         return log_bump(wins[rows], losses[rows], t) + drop[rows], slope
 
     best, width = np.log(wins / losses), np.sqrt(1 / wins + 1 / losses)
-    lowest[mixed] = solve(residual, (-FAR, best), best - width * np.sqrt(2 * drop), 1e-7 * width)
+    start = best - np.minimum(width, 10) * np.sqrt(2 * drop)
+    lowest[mixed] = solve(residual, (-FAR, best), start, 1e-7 * np.minimum(width, 1))
     return lowest
 
 

@@ -5,6 +5,7 @@ Python then runs once per key and report, never once per event.
 
 from collections.abc import Callable, Iterator
 from itertools import repeat
+from typing import Any
 
 import polars as pl
 
@@ -42,8 +43,8 @@ def segments(
                 marked = _mark_due(spec, accepted, summed.with_columns(before), spec.emit.count)
                 summed = _sum(marked, ["due", *columns], spec.halflife).sort("due", nulls_last=True)
 
-    def column(name: str, default: int | None) -> list[int]:
-        return summed[name].to_list() if name in summed else [default] * summed.height  # type: ignore[list-item]
+    def column(name: str, default: int | None) -> list[Any]:
+        return summed[name].to_list() if name in summed else [default] * summed.height
 
     return zip(
         keys_of(summed, columns),

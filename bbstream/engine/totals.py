@@ -117,11 +117,11 @@ class Totals:
         self._unsaved = set()
 
     def restore(self, entries: Iterable[tuple[list[Any], Any]]) -> None:
-        revisions: dict[str, str] = {}
-        for (_, fields), (revision, *counts) in entries:
-            key = tuple(fields)
-            tally = self._admit(key, _Tally(revisions.setdefault(revision, revision), *counts))
-            if tally.events > tally.reported:
+        revisions: dict[str, str] = {}  # one string for all the keys that share it
+        for (_, fields), (revision, events, successes, failures, newest, reported) in entries:
+            key, revision = tuple(fields), revisions.setdefault(revision, revision)
+            self._admit(key, _Tally(revision, events, successes, failures, newest, reported))
+            if events > reported:
                 self._unreported.add(key)
 
     def _events_of(self, key: Key) -> int:

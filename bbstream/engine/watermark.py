@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
@@ -37,7 +38,7 @@ class Watermark:
         """Advance record by record, and return the watermark as of each."""
         marks = np.empty_like(times)
         starts = np.searchsorted(rows, [first_row for _, first_row in runs]).tolist()
-        for (partition, _), start, end in zip(runs, starts, [*starts[1:], len(rows)], strict=True):
+        for (partition, _), (start, end) in zip(runs, pairwise([*starts, len(rows)]), strict=True):
             if start == end:
                 continue
             self.caught_up_since.pop(partition, None)

@@ -39,6 +39,8 @@ class Context:
         self.reject_log = RejectLog(strict=options.strict)
         self.status = Status()
         self.ledger_at_start: Ledger | None = None
+        if watcher.path and self.endpoints.writes_to(watcher.path):
+            raise UsageError(f"{watcher.path} is the spec. Write somewhere else.")
         if self.order and self.keeps_state and options.format != "table":
             raise UsageError("--sort and --top hold reports back, which saved state can't allow.")
 

@@ -29,6 +29,10 @@ class Endpoints:
     def outputs(self) -> list[Address]:
         return [address for address in (self.reports, self.alerts, self.rejects) if address]
 
+    def writes_to(self, path: Path) -> bool:
+        files = (Path(output.names[0]) for output in self.outputs if output.kind == "file")
+        return path.resolve() in (file.resolve() for file in files)
+
 
 def address_of(arguments: Sequence[str]) -> Address | None:
     """Read the command line's paths, `-` or `kafka:TOPIC`s."""

@@ -4,9 +4,8 @@ import logging
 from collections.abc import Mapping
 from contextlib import ExitStack, closing
 from pathlib import Path
-from typing import Literal
 
-from bbstream.connectors.files.sink import FileSink
+from bbstream.connectors.files.sink import Cells, FileSink
 from bbstream.connectors.protocols import Sink, Store
 from bbstream.engine import saving
 from bbstream.engine.engine import MAX_KEYS, Engine
@@ -16,6 +15,7 @@ from bbstream.runtime.context import Context
 from bbstream.runtime.outputs import Outputs
 from bbstream.runtime.pipeline import Pipeline, wall_clock
 from bbstream.runtime.ranking import RankedSink
+from bbstream.runtime.spreadsheet import as_cells
 from bbstream.spec.model import Address
 
 logger = logging.getLogger(__name__)
@@ -72,23 +72,21 @@ def _resume(context: Context, engine: Engine) -> None:
 
 
 def _outputs(context: Context, saved: Checkpoint, is_live: bool, stack: ExitStack) -> Outputs:
-    def open_sink(address: Address, form: Literal["json", "csv"] = "json") -> Sink:
+    def open_sink(address: Address, cells: Cells | None = None) -> Sink:
         name = address.names[0]
         if address.kind == "kafka":
             return stack.enter_context(closing(context.connections.topic_sink(name)))
         # State on Kafka may resume on another machine, where the length means nothing.
         is_tracked = not context.endpoints.keeps_state_on_kafka
         keep = saved.lengths.get(str(Path(name).resolve()), 0) if is_tracked else None
-        return stack.enter_context(closing(FileSink(name, form, keep)))
+        return stack.enter_context(closing(FileSink(name, keep, cells)))
 
     form, address = context.options.format, context.endpoints.reports
     if form == "table":
         reports = stack.enter_context(closing(context.screen.table(context.order, is_live)))
     else:
-        reports = open_sink(address, form or _form_of(address))
+        is_csv = form == "csv" if form else address.names[0].lower().endswith(".csv")
+        cells = (lambda frame: as_cells(context.watcher.spec, frame)) if is_csv else None
+        reports = open_sink(address, cells)
         reports = RankedSink(reports, context.order) if context.order else reports
     return Outputs(context.endpoints, reports, open_sink)
-
-
-def _form_of(address: Address) -> Literal["json", "csv"]:
-    return "csv" if address.names[0].lower().endswith(".csv") else "json"

@@ -4,36 +4,41 @@ import logging
 import mmap
 import os
 import sys
+from collections.abc import Callable
 from pathlib import Path
-from typing import BinaryIO, Literal
+from typing import BinaryIO
 
-from bbstream.connectors.files.spreadsheet import HEADER_START, as_cells
+import polars as pl
+
 from bbstream.connectors.protocols import Messages
 from bbstream.errors import BbstreamError
 
 logger = logging.getLogger(__name__)
+Cells = Callable[[pl.DataFrame], pl.DataFrame]
+_HEADER_START = b"spec,revision,"
 
 
 class FileSink:
-    def __init__(
-        self, name: str, form: Literal["json", "csv"] = "json", keep: int | None = 0
-    ) -> None:
-        """Keep the file's first `keep` bytes, as the rest was never committed. None keeps all."""
+    def __init__(self, name: str, keep: int | None, cells: Cells | None = None) -> None:
+        """Keep the file's first `keep` bytes, as the rest was never committed; None keeps all.
+
+        With `cells`, which flattens reports, write CSV.
+        """
         self._name = "standard output" if name == "-" else name
-        self._form = form
+        self._cells = cells
         self._is_regular = name != "-" and (Path(name).is_file() or not Path(name).exists())
         # Unbuffered, so that each report is handed on as it is made.
         target = sys.stdout.fileno() if name == "-" else name
         self._file: BinaryIO = open(target, "ab", buffering=0, closefd=name != "-")  # noqa: SIM115
         if self._is_regular and keep is not None:
             self._cut(keep)
-        self._header = _last_header(Path(name)) if self._is_regular and form == "csv" else b""
+        self._header = _last_header(Path(name)) if self._is_regular and cells else b""
 
     def write(self, messages: Messages) -> None:
-        if self._form == "json":
+        if self._cells is None:
             self._write(messages.frame.write_ndjson().encode())
             return
-        cells = as_cells(messages.frame)
+        cells = self._cells(messages.frame)
         # An edit can change the columns in mid-run.
         header = cells.clear().write_csv().encode()
         self._write(cells.write_csv(include_header=header != self._header).encode())
@@ -69,5 +74,5 @@ def _last_header(path: Path) -> bytes:
     if path.stat().st_size == 0:
         return b""
     with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
-        content.seek(content.rfind(b"\n" + HEADER_START) + 1)
+        content.seek(content.rfind(b"\n" + _HEADER_START) + 1)
         return content.readline()

@@ -4,7 +4,9 @@ from collections.abc import Iterator
 
 import polars as pl
 
-HEADER_START = b"spec,revision,"
+from bbstream.spec.measures import PARTS, Shape
+from bbstream.spec.model import Spec
+
 # What a spreadsheet would run as a formula, or turn into a number, a date or a boolean.
 _NOT_LEFT_ALONE = (
     r"(?i)^\s*(?:[=+\-@'\t\r]|[.,($€£]?\d|(?:true|false)\s*$"
@@ -12,7 +14,12 @@ _NOT_LEFT_ALONE = (
 )
 
 
-def as_cells(reports: pl.DataFrame) -> pl.DataFrame:
+def as_cells(spec: Spec, reports: pl.DataFrame) -> pl.DataFrame:
+    reports = reports.with_columns(
+        reports[item.name].arr.to_struct(PARTS[Shape.INTERVAL])
+        for item in spec.report
+        if item.measure.definition.shape is Shape.INTERVAL
+    )
     return pl.DataFrame([cell for column in reports for cell in _flattened(column)])
 
 

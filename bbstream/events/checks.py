@@ -1,87 +1,142 @@
 """What an event must satisfy to be counted, and what to say of one that doesn't."""
 
 import re
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
-from functools import partial
+from collections.abc import Callable, Iterator
+from functools import cache, partial
 
+import numpy as np
 import polars as pl
 
-from bbstream.events.values import AMBIGUOUS_NUMBER, number, quoted
-from bbstream.spec.conditions import And, Comparison, Condition, Field, In, Not, Or, subjects
+from bbstream.events.conditions import matches
+from bbstream.events.values import AMBIGUOUS_NUMBER, numbers, outcomes, quoted
+from bbstream.spec.conditions import (
+    And,
+    Comparison,
+    Condition,
+    Field,
+    In,
+    Not,
+    Or,
+    Subject,
+    subjects,
+)
 from bbstream.spec.model import Compare, Counts
 
 MAX_COUNT = 10**15
 # In a count, 1.000 is as likely a thousand as one.
 _AMBIGUOUS_COUNT = r"^[1-9][0-9]{0,2}\.[0-9]{3}$"
 
-Column = Callable[[Field], pl.Expr]
+
+class Batch:
+    """Records on their way through the checks. The first check that a record fails rejects it."""
+
+    def __init__(self, rows: pl.Series, text: dict[Field, pl.Series]) -> None:
+        self.rows = rows
+        self.text = text
+        self.is_pending = np.ones(len(rows), bool)
+        self.rejected: dict[int, str] = {}
+
+    def reject(self, is_bad: pl.Series, explain: Callable[..., str], *fields: Field) -> None:
+        """`explain` is given the text of each of the fields."""
+        if not is_bad.any():
+            return
+        bad = np.flatnonzero(is_bad.fill_null(False).to_numpy() & self.is_pending)
+        self.is_pending[bad] = False
+        texts = [self.text[field].gather(bad).to_list() for field in fields]
+        reasons = map(cache(explain), *texts)
+        self.rejected.update(zip(self.rows.gather(bad).to_list(), reasons, strict=True))
+
+    def require(self, values: pl.Series, explain: Callable[..., str], *fields: Field) -> pl.Series:
+        """Reject the records that have no value."""
+        if values.has_nulls():
+            self.reject(values.is_null(), explain, *fields)
+        return values
 
 
-@dataclass(frozen=True)
-class Check:
-    passes: pl.Expr  # never null
-    fields: Sequence[Field]
-    explain: Callable[..., str]  # takes the text of each of the fields
+class Test:
+    """A condition over events."""
+
+    def __init__(self, condition: Condition) -> None:
+        named = dict.fromkeys(each for each in subjects(condition) if isinstance(each, Field))
+        self._fields = list(named)
+        self._numeric = list(dict.fromkeys(_compared_with_numbers(condition)))
+        places: dict[Subject, int] = {field: place for place, field in enumerate(named)}
+        self._truth = matches(
+            condition,
+            lambda field: pl.col(f"text_{places[field]}"),
+            lambda field: pl.col(f"number_{places[field]}"),
+        )
+
+    def successes(self, batch: Batch) -> pl.Series:
+        return batch.require(self._evaluate(batch), self._why_unknown, *self._fields)
+
+    def wanted(self, batch: Batch) -> pl.Series:
+        """An amount that we can't read, such as 1,234 or $5, must not be filtered out unnoticed."""
+        truth = self._evaluate(batch)
+        if not truth.has_nulls():
+            return truth
+        for field in self._numeric:
+            text = batch.text[field]
+            is_unread = truth.is_null() & numbers(text).is_null() & text.str.contains("[0-9]")
+            batch.reject(is_unread, partial(_not_a_number, field), field)
+        return truth.fill_null(False)
+
+    def _evaluate(self, batch: Batch) -> pl.Series:
+        columns = {}
+        for index, field in enumerate(self._fields):
+            columns[f"text_{index}"] = batch.text[field]
+            if field in self._numeric:
+                columns[f"number_{index}"] = numbers(batch.text[field])
+        return pl.DataFrame(columns).select(self._truth).to_series()
+
+    def _why_unknown(self, *texts: str | None) -> str:
+        causes = (
+            _not_a_number(field, text) if field in self._numeric else _is(field, text)
+            for field, text in zip(self._fields, texts, strict=True)
+        )
+        return f"success is unknown: {'; '.join(causes)}"
 
 
-def count(text: pl.Expr) -> pl.Expr:
-    """A whole number from 0 to the limit, or null."""
-    value = number(text)
-    is_valid = value.is_between(0, MAX_COUNT) & (value == value.floor())
-    return pl.when(is_valid & ~text.str.contains(_AMBIGUOUS_COUNT)).then(value).cast(pl.Int64)
-
-
-def outcome_check(field: Field) -> Check:
+def read_outcomes(field: Field, batch: Batch) -> pl.Series:
     def explain(text: str | None) -> str:
         if text is None:
             return f"outcome is missing: {field.name} is null or absent"
         return f"outcome {quoted(text)} is not 0 or 1"
 
-    return Check(pl.col("successes").is_not_null(), [field], explain)
+    return batch.require(outcomes(batch.text[field]), explain, field)
 
 
-def success_check(condition: Condition) -> Check:
-    fields = list(dict.fromkeys(each for each in subjects(condition) if isinstance(each, Field)))
-    numeric = set(_compared_with_numbers(condition))
+def read_counts(counts: Counts, batch: Batch) -> tuple[pl.Series, pl.Series]:
+    """Successes and trials."""
 
-    def explain(*texts: str | None) -> str:
-        causes = [
-            _not_a_number(field, text) if field in numeric else _is(field, text)
-            for field, text in zip(fields, texts, strict=True)
-        ]
-        return f"success is unknown: {'; '.join(causes)}"
-
-    return Check(pl.col("successes").is_not_null(), fields, explain)
-
-
-def counts_checks(counts: Counts) -> Iterator[Check]:
     def explain(successes: str, trials: str) -> str:
         return f"more successes ({quoted(successes)}) than trials ({quoted(trials)})"
 
-    for name, field in (("successes", counts.successes), ("failures", counts.trials)):
-        yield Check(pl.col(name).is_not_null(), [field], partial(_not_a_count, field))
-    is_possible = (pl.col("failures") >= 0).fill_null(False)
-    yield Check(is_possible, [counts.successes, counts.trials], explain)
+    successes, trials = _read_count(counts.successes, batch), _read_count(counts.trials, batch)
+    batch.reject(successes > trials, explain, counts.successes, counts.trials)
+    return successes, trials
 
 
-def arm_check(compare: Compare, column: Column) -> Check:
+def check_arms(compare: Compare, batch: Batch) -> None:
     def explain(text: str | None) -> str:
         if not text:
             return f"no arm: {compare.field.name} is missing"
         return f"arm {quoted(text)} is not one of those compared"
 
-    arm = column(compare.field)
-    passes = arm != "" if compare.arms is None else arm.is_in(compare.arms)
-    return Check(passes.fill_null(False), [compare.field], explain)
+    arms = batch.require(batch.text[compare.field], explain, compare.field)
+    is_stray = arms == "" if compare.arms is None else ~arms.is_in(compare.arms)
+    batch.reject(is_stray, explain, compare.field)
 
 
-def where_checks(where: Condition, column: Column) -> Iterator[Check]:
-    """An amount that we can't read, such as 1,234 or $5, must not be filtered out unnoticed."""
-    for field in dict.fromkeys(_compared_with_numbers(where)):
-        undecided = pl.when(pl.col("wanted").is_null()).then(column(field))
-        is_unread = undecided.str.contains("[0-9]") & number(undecided).is_null()
-        yield Check(~is_unread.fill_null(False), [field], partial(_not_a_number, field))
+def _read_count(field: Field, batch: Batch) -> pl.Series:
+    text, explain = batch.text[field], partial(_not_a_count, field)
+    counts = text.cast(pl.Int64, strict=False)
+    if counts.has_nulls():
+        values = numbers(text)
+        counts = batch.require(values.cast(pl.Int64, strict=False), explain, field)
+        batch.reject((counts != values) | text.str.contains(_AMBIGUOUS_COUNT), explain, field)
+    batch.reject((counts < 0) | (counts > MAX_COUNT), explain, field)
+    return counts
 
 
 def _compared_with_numbers(condition: Condition) -> Iterator[Field]:
@@ -93,7 +148,7 @@ def _compared_with_numbers(condition: Condition) -> Iterator[Field]:
                 yield from _compared_with_numbers(operand)
         case Comparison(Field() as field, _, value) if type(value) in (int, float):
             yield field
-        case In(Field() as field, values) if all(type(each) in (int, float) for each in values):
+        case In(Field() as field, values) if any(type(each) in (int, float) for each in values):
             yield field
 
 

@@ -8,13 +8,16 @@ so a stray quote never swallows the rows after it.
 import logging
 import re
 from collections.abc import Sequence
+from functools import reduce
+from operator import and_
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from bbstream.events.encodings import table_line_as_utf8
 from bbstream.events.fields import Fields
-from bbstream.events.records import MAX_RECORD_BYTES, Lines, Mask, Records, Rows, in_row_order
+from bbstream.events.records import MAX_RECORD_BYTES, Lines, Mask, Records, in_row_order
 from bbstream.events.values import FAILURE_WORDS, SUCCESS_WORDS
 
 MAX_ROW_LINES = 1000
@@ -148,15 +151,15 @@ class TableDecoder:
     def _simple_rows(self, lines: Lines, is_simple: Mask) -> pl.DataFrame:
         lines = lines.filter(is_simple)
         cells = lines.cells(self._separator, list(self._places.values()), self._full_width)
-        frame = pl.DataFrame(
-            {"row": np.flatnonzero(is_simple), **dict(zip(self._places, cells, strict=True))}
-        )
         if _needs_cleaning(lines, self._separator):
-            frame = frame.with_columns(_cell_value(pl.col(name)) for name in self._places)
-        is_empty = frame[next(iter(self._places))].fill_null("") == ""
-        if is_empty.any():
-            frame = frame.filter(~(is_empty & lines.text.str.contains(self._grammar.blank)))
+            cells = [_cell_values(cell) for cell in cells]
+        frame = self._frame(pl.Series(np.flatnonzero(is_simple)), cells)
+        if all(cell.has_nulls() or (cell == "").any() for cell in cells):
+            frame = frame.filter(~lines.text.str.contains(self._grammar.blank))
         return frame
+
+    def _frame(self, rows: pl.Series, cells: list[pl.Series]) -> pl.DataFrame:
+        return pl.DataFrame([rows.alias("row"), *map(pl.Series.alias, cells, self._places)])
 
     def _other_rows(self, frame: pl.DataFrame, rejected: dict[int, str]) -> pl.DataFrame:
         grammar, text = self._grammar, pl.col("text")
@@ -175,52 +178,43 @@ class TableDecoder:
                 if is_well_quoted
                 else "the row has a stray or unclosed quote"
             )
-        groups = text.str.extract_groups(grammar.capturing(list(self._places.values())))
-        return (
-            frame.filter(fits)
-            .select("row", groups)
-            .select(
-                "row",
-                **{
-                    name: _cell_value(text.struct[f"cell_{place}"])
-                    for name, place in self._places.items()
-                },
-            )
-        )
+        frame, places = frame.filter(fits), list(self._places.values())
+        if frame.is_empty():
+            return self._frame(frame["row"], [frame["text"]] * len(places))
+        cells = frame["text"].str.extract_groups(grammar.capturing(places)).struct.unnest()
+        return self._frame(frame["row"], [_cell_values(cells[f"cell_{at}"]) for at in places])
 
     def _without_headers(self, frame: pl.DataFrame, rejected: dict[int, str]) -> pl.DataFrame:
         """Files joined end to end repeat their header, which a condition would count as a failure."""
         if all(name.lower() in SUCCESS_WORDS + FAILURE_WORDS for name in self._names.values()):
             return frame
-        is_header = pl.all_horizontal(
-            pl.col(column) == name for column, name in self._names.items()
-        )
-        repeats = frame.select(is_header.fill_null(False)).to_series()
+        repeats = reduce(and_, (frame[column] == name for column, name in self._names.items()))
         if not repeats.any():
             return frame
+        repeats = repeats.fill_null(False)
         rejected.update(dict.fromkeys(frame["row"].filter(repeats), "the row repeats the header"))
         return frame.filter(~repeats)
 
 
-def _count(lines: Lines, character: str) -> Rows:
-    counts: Rows = np.add.reduceat(lines.bytes == ord(character), lines.starts, dtype=np.int32)
-    return counts
+def _count(lines: Lines, character: str) -> NDArray[np.unsignedinteger]:
+    """How often it is in each line. The narrowest type that can't overflow is much the quickest."""
+    dtype = np.min_scalar_type((lines.ends - lines.starts).max())
+    return np.add.reduceat(
+        (lines.bytes == ord(character)).view(np.uint8), lines.starts, dtype=dtype
+    )
 
 
 def _needs_cleaning(lines: Lines, separator: str) -> bool:
-    marks = ' \t"'.replace(separator, "").encode()
-    return (
-        any(mark in lines.data for mark in marks) or not lines.data.isascii() or b"\r" in lines.data
-    )
+    marks = ' \t\r\v\f"'.replace(separator, "").encode()
+    return any(mark in lines.data for mark in marks) or not lines.data.isascii()
 
 
-def _cell_value(cell: pl.Expr) -> pl.Expr:
+def _cell_values(cells: pl.Series) -> pl.Series:
     """A quoted cell is taken as it is. Another is trimmed, and null if that leaves nothing."""
-    trimmed = cell.str.strip_chars()
-    inside = trimmed.str.strip_prefix('"').str.strip_suffix('"')
-    return (
-        pl.when(trimmed.str.starts_with('"'))
-        .then(inside.str.replace_all('""', '"', literal=True))
-        .when(trimmed != "")
-        .then(trimmed)
-    )
+    values = cells.str.strip_chars()
+    if (is_empty := values == "").any():
+        values = values.set(is_empty.fill_null(False), None)
+    if (is_quoted := values.str.starts_with('"') & values.str.ends_with('"')).any():
+        inside = values.str.strip_prefix('"').str.strip_suffix('"')
+        values = inside.str.replace_all('""', '"', literal=True).zip_with(is_quoted, values)
+    return values

@@ -4,8 +4,8 @@ One malformed line fails Polars' whole batch. So bad lines are only ever picked 
 through the same parser as they would have without them.
 """
 
-import re
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -14,15 +14,14 @@ import polars as pl
 
 from bbstream.events.fields import VALUE, Fields
 from bbstream.events.records import Lines, Mask, Records, Rows, in_row_order
-from bbstream.events.values import outcome, quoted
+from bbstream.events.templates import Path, common_template
+from bbstream.events.values import outcomes, quoted
 from bbstream.spec.conditions import Field
-
-Path = tuple[str, ...]
 
 _SPACE = " \t\r"
 _NAME_SAMPLE = 50
-# Where orjson and Polars disagree: on half a surrogate pair, very long integers and deep nesting.
-_DISPUTED = re.compile(rb"\\u[dD][89abAB]|[0-9]{39}")
+# Where orjson and Polars disagree: on half a surrogate pair, extreme numbers and deep nesting.
+_DISPUTED = r"\\u[dD][89abAB]|[0-9]{39}|[0-9][eE][-+]?[0-9]{3,}[\s,\]}]"
 _SHALLOW = 1000
 
 
@@ -38,58 +37,56 @@ class JsonDecoder:
     def decode(self, lines: Lines) -> Records:
         rejected = lines.unreadable()
         lines = lines.blanked(rejected)
-        is_object = _starts_object(lines)
-        frames = [self._nothing]
+        rest, rows, frames = lines, np.arange(len(lines)), [self._nothing]
+        if template := common_template(lines, self._all_paths):
+            fits = template.fits(lines)
+            frames.append(self._frame(rows[fits], template.cut(lines.filter(fits))))
+            rest, rows = lines.filter(~fits), rows[~fits]
+        is_object = _starts_object(rest)
         if is_object.any():
-            frames.append(
-                self._objects(lines.filter(is_object), np.flatnonzero(is_object), rejected)
-            )
+            frames.append(self._objects(rest.filter(is_object), rows[is_object], rejected))
         if not is_object.all():
-            frames.append(
-                self._bare(lines.filter(~is_object), np.flatnonzero(~is_object), rejected)
-            )
+            frames.append(self._bare(rest.filter(~is_object), rows[~is_object], rejected))
         frame = in_row_order(frames)
         if self._fields.unseen:
             self._look_for_fields(frame, lines)
         return Records(frame, rejected)
 
     def _objects(self, lines: Lines, rows: Rows, rejected: dict[int, str]) -> pl.DataFrame:
-        try:
-            found = _read_paths(lines.data, self._all_paths)
-        except pl.exceptions.ComputeError:
-            faults = {
-                row: fault for row, line in enumerate(lines.split()) if (fault := _fault(line))
-            }
-            rejected.update(zip(rows[list(faults)].tolist(), faults.values(), strict=True))
-            is_valid = np.ones(len(lines), bool)
-            is_valid[list(faults)] = False
-            if not is_valid.any():
-                return self._nothing
-            found, rows = _read_paths(lines.filter(is_valid).data, self._all_paths), rows[is_valid]
-        return self._frame(rows, found)
+        # Most bad lines were cut short, which shows without parsing.
+        last = lines.bytes[lines.ends - 1 - (lines.bytes[lines.ends - 1] == ord("\r"))]
+        lines, rows = _without_faults(lines, rows, last != ord("}"), rejected)
+        with suppress(pl.exceptions.ComputeError):
+            return self._parse(lines, rows)
+        return self._parse(*_without_faults(lines, rows, np.ones(len(lines), bool), rejected))
+
+    def _parse(self, lines: Lines, rows: Rows) -> pl.DataFrame:
+        return self._frame(rows, _read_paths(lines.data, self._all_paths) if len(lines) else {})
 
     def _frame(self, rows: Rows, found: dict[Path, pl.Series]) -> pl.DataFrame:
-        columns = {
-            name: _first_present([found[path] for path in paths])
+        null = pl.Series(dtype=pl.String).clear(len(rows))
+        columns = [
+            _first_present([found.get(path, null) for path in paths]).alias(name)
             for name, paths in self._paths.items()
-        }
-        return pl.DataFrame({"row": rows, **columns})
+        ]
+        return pl.DataFrame([pl.Series("row", rows), *columns])
 
     def _bare(self, lines: Lines, rows: Rows, rejected: dict[int, str]) -> pl.DataFrame:
-        text = pl.col("text")
-        frame = pl.DataFrame({"row": rows, "text": lines.text.str.strip_chars()})
-        frame = frame.filter(text != "")
+        text = lines.text.str.strip_chars()
         if b'"' in lines.data:
-            frame = frame.with_columns(text.str.replace(r'^"([^"\\]*)"$', "${1}"))
+            text = text.str.replace(r'^"([^"\\]+)"$', "${1}")
+        is_value = (text != "").to_numpy()
         if not self._fields.needs_only_value:
             # A stray line would otherwise pass for an event that lacks the other fields.
-            is_stray = outcome(text).is_null() | (VALUE not in self._fields.columns)
-            strays = frame.filter(is_stray).iter_rows()
+            is_stray = is_value.copy()
+            if VALUE in self._fields.columns:
+                is_stray &= outcomes(text).is_null().to_numpy()
+            strays = zip(rows[is_stray].tolist(), text.filter(is_stray), strict=True)
             rejected.update((row, f"{quoted(line)} is not a JSON object") for row, line in strays)
-            frame = frame.filter(~is_stray)
-        value, null = pl.when(text != "null").then(text), pl.lit(None, pl.String)
-        columns = self._fields.columns.items()
-        return frame.select("row", **{name: value if f == VALUE else null for f, name in columns})
+            is_value = is_value & ~is_stray
+        if not is_value.all():
+            text, rows = text.filter(is_value), rows[is_value]
+        return self._frame(rows, {(VALUE.name,): text})
 
     def _look_for_fields(self, frame: pl.DataFrame, lines: Lines) -> None:
         fields = self._fields
@@ -146,17 +143,31 @@ def _member(table: pl.DataFrame, path: Path) -> pl.Series:
     return _member(column.struct.unnest(), path[1:]) if path[1:] else column
 
 
+def _without_faults(
+    lines: Lines, rows: Rows, is_suspect: Mask, rejected: dict[int, str]
+) -> tuple[Lines, Rows]:
+    """Reject the suspects that Polars can't read. orjson answers for it where they agree."""
+    if not is_suspect.any():
+        return lines, rows
+    suspects, places = lines.filter(is_suspect), np.flatnonzero(is_suspect)
+    disputed = suspects.text.str.contains(_DISPUTED).to_list()
+    is_valid = np.ones(len(lines), bool)
+    for place, line, is_disputed in zip(places.tolist(), suspects.split(), disputed, strict=True):
+        fault = _fault(line)
+        if is_disputed or len(line) > _SHALLOW < line.count(b"[") + line.count(b"{"):
+            fault = None if _polars_reads(line) else fault or "a number or nesting past the limit"
+        if fault:
+            shown = quoted(line[:400].decode(errors="ignore").strip())
+            is_valid[place], rejected[int(rows[place])] = False, f"invalid JSON ({fault}): {shown}"
+    return lines.filter(is_valid), rows[is_valid]
+
+
 def _fault(line: bytes) -> str | None:
-    """Why Polars can't read the line. orjson answers for it where it can, being far quicker."""
     try:
         orjson.loads(line)
     except orjson.JSONDecodeError as error:
-        fault, is_valid = f"invalid JSON ({error.msg} at column {error.colno})", False
-    else:
-        fault, is_valid = "JSON with a number too long or nested too deep", True
-    if _DISPUTED.search(line) or (is_valid and line.count(b"[") + line.count(b"{") > _SHALLOW):
-        is_valid = _polars_reads(line)
-    return None if is_valid else f"{fault}: {quoted(line[:400].decode(errors='ignore'))}"
+        return error.msg
+    return None
 
 
 def _polars_reads(line: bytes) -> bool:

@@ -1,25 +1,23 @@
 """From decoded records to events: the one place that applies where, success, keys and time."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from functools import cache
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 import polars as pl
 
 from bbstream.errors import UsageError
-from bbstream.events import checks
-from bbstream.events.checks import Check
-from bbstream.events.conditions import matches
+from bbstream.events.checks import Batch, Test, check_arms, read_counts, read_outcomes
 from bbstream.events.fields import NO_TIME, TIME, VALUE, Fields, time_field
 from bbstream.events.jsonlines import JsonDecoder
 from bbstream.events.model import Events, Origin, key_columns
 from bbstream.events.objects import to_json
-from bbstream.events.records import Lines, Records
+from bbstream.events.records import Lines, Mask, Records
 from bbstream.events.tables import raw_rows, select_fields, table_records
 from bbstream.events.times import TimeParser
-from bbstream.events.values import as_text, outcome
-from bbstream.spec.conditions import Field, Subject
+from bbstream.events.values import as_text
+from bbstream.spec.conditions import Field
 from bbstream.spec.model import Spec
 
 Origins = Callable[[Sequence[int]], list[Origin]]
@@ -36,28 +34,31 @@ class EventReader:
         self.json = JsonDecoder(self.fields)
         self._spec = spec
         self._times = TimeParser(spec.time.format if spec.time else None) if spec.is_timed else None
-        self._derived = self._derived_columns()
-        self._where_checks = (
-            list(checks.where_checks(spec.where, self._column)) if spec.where else []
+        self._keys = list(zip(key_columns(spec), spec.key_fields, strict=True))
+        self._where = Test(spec.where) if spec.where else None
+        success = spec.success or VALUE
+        self._successes = (
+            partial(read_outcomes, success)
+            if isinstance(success, Field)
+            else Test(success).successes
         )
-        self._checks = list(self._event_checks())
         self._had_events = False
 
     def read(self, records: Records, origins: Origins) -> Events:
-        self._note(records)
-        frame = self._as_text(records.frame).with_columns(**self._derived)
-        rejected = dict(records.rejected)
-        filtered = frame.clear()
-        if self._spec.where:
-            frame = self._passing(frame, self._where_checks, rejected)
-            is_wanted = frame["wanted"].fill_null(False)
-            frame, filtered = frame.filter(is_wanted), frame.filter(~is_wanted)
-        frame = self._passing(frame, self._checks, rejected)
-        time = ["time"] if self._times else []
+        frame = records.frame
+        self._note(frame)
+        text = {field: as_text(frame[name]) for field, name in self.fields.columns.items()}
+        batch = Batch(frame["row"], text)
+        is_filtered = self._filter(batch)
+        keys = {name: text[field] for name, field in self._keys}
+        counts = self._counts(batch)
+        if self._spec.compare:
+            check_arms(self._spec.compare, batch)
+        time = self._time(frame, batch)
         return Events(
-            accepted=frame[["row", *key_columns(self._spec), "successes", "failures", *time]],
-            filtered=filtered[["row", *time]],
-            rejected=_rejected_frame(rejected),
+            accepted=_rows(batch.is_pending, row=batch.rows, **keys, **counts, **time),
+            filtered=_rows(is_filtered, row=batch.rows, **time),
+            rejected=_rejected_frame(records.rejected | batch.rejected),
             origins=origins,
         )
 
@@ -100,66 +101,39 @@ class EventReader:
             lambda rows: [Origin(_OBJECTS, f"row {row + 1}", encoded[row]) for row in rows],
         )
 
-    def _note(self, records: Records) -> None:
-        if records.frame.height:
+    def _note(self, frame: pl.DataFrame) -> None:
+        if frame.height:
             self._had_events = True
             if self._times and time_field(self._spec) == TIME and TIME in self.fields.unseen:
                 raise UsageError(NO_TIME)
 
-    def _as_text(self, frame: pl.DataFrame) -> pl.DataFrame:
-        columns = {name: as_text(frame[name]) for name in self.fields.columns.values()}
-        if self._times:
-            columns["time"] = self._times.parse(frame[self.fields.columns[time_field(self._spec)]])
-        return pl.DataFrame({"row": frame["row"], **columns})
+    def _filter(self, batch: Batch) -> Mask:
+        if self._where is None:
+            return ~batch.is_pending
+        is_filtered: Mask = ~self._where.wanted(batch).to_numpy() & batch.is_pending
+        batch.is_pending &= ~is_filtered
+        return is_filtered
 
-    def _column(self, subject: Subject) -> pl.Expr:
-        assert isinstance(subject, Field)
-        return pl.col(self.fields.columns[subject])
+    def _counts(self, batch: Batch) -> dict[str, pl.Series]:
+        if self._spec.counts:
+            successes, trials = read_counts(self._spec.counts, batch)
+            return {"successes": successes, "failures": trials - successes}
+        is_success = self._successes(batch)
+        return {"successes": is_success.cast(pl.Int64), "failures": (~is_success).cast(pl.Int64)}
 
-    def _derived_columns(self) -> dict[str, pl.Expr]:
-        spec = self._spec
-        columns = dict(zip(key_columns(spec), map(self._column, spec.key_fields), strict=True))
-        if spec.where:
-            columns["wanted"] = matches(spec.where, self._column)
-        if spec.counts:
-            successes = checks.count(self._column(spec.counts.successes))
-            trials = checks.count(self._column(spec.counts.trials))
-            return columns | {"successes": successes, "failures": trials - successes}
-        success = spec.success or VALUE
-        if isinstance(success, Field):
-            successes = outcome(self._column(success)).cast(pl.Int64)
-        else:
-            successes = matches(success, self._column).cast(pl.Int64)
-        return columns | {"successes": successes, "failures": 1 - successes}
+    def _time(self, frame: pl.DataFrame, batch: Batch) -> dict[str, pl.Series]:
+        if self._times is None:
+            return {}
+        field = time_field(self._spec)
+        times = self._times.parse(frame[self.fields.columns[field]])
+        return {"time": batch.require(times, self._times.explain, field)}
 
-    def _event_checks(self) -> Iterator[Check]:
-        spec = self._spec
-        success = spec.success or VALUE
-        if spec.counts:
-            yield from checks.counts_checks(spec.counts)
-        elif isinstance(success, Field):
-            yield checks.outcome_check(success)
-        else:
-            yield checks.success_check(success)
-        if spec.compare:
-            yield checks.arm_check(spec.compare, self._column)
-        if self._times:
-            yield Check(pl.col("time").is_not_null(), [time_field(spec)], self._times.explain)
 
-    def _passing(
-        self, frame: pl.DataFrame, required: list[Check], rejected: dict[int, str]
-    ) -> pl.DataFrame:
-        """The rows that pass every check. The others go to `rejected`, with their first failure."""
-        for check in required:
-            passes = frame.select(check.passes).to_series()
-            if not passes.all():
-                names = ["row", *(self.fields.columns[field] for field in check.fields)]
-                failed = frame.filter(~passes)
-                explain = cache(check.explain)
-                rows = zip(*(failed[name].to_list() for name in names), strict=True)
-                rejected.update((row, explain(*texts)) for row, *texts in rows)
-                frame = frame.filter(passes)
+def _rows(keep: Mask, **columns: pl.Series) -> pl.DataFrame:
+    frame = pl.DataFrame([column.alias(name) for name, column in columns.items()])
+    if keep.all():
         return frame
+    return frame.filter(pl.Series(keep)) if keep.any() else frame.clear()
 
 
 def _rejected_frame(reasons: dict[int, str]) -> pl.DataFrame:

@@ -1,15 +1,12 @@
 """Event times as microseconds since the epoch. A time with no zone is in UTC."""
 
 import re
-from collections.abc import Callable
 from functools import partial
 
 import polars as pl
 
 from bbstream.errors import UsageError
-from bbstream.events.values import as_text, quoted
-
-Parser = Callable[[pl.Expr], pl.Expr]
+from bbstream.events.values import Parser, apply, as_text, quoted, read_rest
 
 _EARLIEST, _LATEST = -30_610_224_000 * 10**6, 253_402_300_800 * 10**6  # the years 1000 to 9999
 # 20260304 and 20260304120000 are dates to some and epoch times to others.
@@ -34,19 +31,12 @@ class TimeParser:
         if column.dtype in (pl.Datetime, pl.Date):
             times = column.dt.epoch("us")
         else:
-            times = self._parse_text(as_text(column))
-        return _apply(_if_in_range, times)
-
-    def _parse_text(self, text: pl.Series) -> pl.Series:
-        """Each parser sees only what the ones before it could not read."""
-        first, *others = self._parsers
-        times = _apply(first, text)
-        for parser in others:
-            if times.null_count() == text.null_count():
-                break
-            unread = (times.is_null() & text.is_not_null()).arg_true()
-            times = times.scatter(unread, _apply(parser, text.gather(unread)))
-        return times
+            text = as_text(column)
+            times = text.clear(len(text)).cast(pl.Int64) if self._format else _recent_epochs(text)
+            for parser in self._parsers:
+                times = read_rest(times, text, parser)
+        is_absurd = (times < _EARLIEST) | (times >= _LATEST)
+        return times.set(is_absurd.fill_null(False), None) if is_absurd.any() else times
 
     def explain(self, text: str | None) -> str:
         if text is None:
@@ -69,12 +59,14 @@ class TimeParser:
         return f"{problem} is not ISO 8601 or an epoch time: give `time` a format"
 
 
-def _apply(parser: Parser, column: pl.Series) -> pl.Series:
-    return column.to_frame("time").select(time=parser(pl.col("time"))).to_series()
-
-
-def _if_in_range(time: pl.Expr) -> pl.Expr:
-    return pl.when(time.is_between(_EARLIEST, _LATEST, closed="left")).then(time)
+def _recent_epochs(text: pl.Series) -> pl.Series:
+    """The usual case at little cost: epoch times since 2001, all in one unit. Else all null."""
+    counts = text.cast(pl.Int64, strict=False)
+    for per_second in (1, 10**3, 10**6, 10**9):
+        earliest = 10**9 * per_second
+        if ((counts >= earliest) & (counts < 9 * earliest)).all():
+            return counts * (10**6 // per_second) if per_second <= 10**6 else counts // 10**3
+    return counts.clear(len(counts))
 
 
 def _strptime(text: pl.Expr, format: str) -> pl.Expr:
@@ -102,7 +94,7 @@ def _whole_epoch(text: pl.Expr) -> pl.Expr:
 
 def _fractional_epoch(text: pl.Expr) -> pl.Expr:
     # An exponent is left out: a spreadsheet's 1.76723E+12 has lost the digits that matter.
-    parts = text.str.strip_chars().str.extract_groups(r"^([0-9]+)(?:\.([0-9]*))?$").struct
+    parts = text.str.strip_chars().str.extract_groups(r"^(-?[0-9]+$|[0-9]+)(?:\.([0-9]*))?$").struct
     size = parts[0].cast(pl.Int64, strict=False)
     millionths = parts[1].fill_null("").str.pad_end(6, "0").str.head(6).cast(pl.Int64)
     extra = pl.when(size < 10**11).then(millionths).when(size < 10**14).then(millionths // 10**3)
@@ -130,8 +122,8 @@ def _any_iso(text: pl.Expr) -> pl.Expr:
     return _strptime(spelt.struct["text"], "%Y-%m-%dT%H:%M:%S%.f%:z")
 
 
+# Each sees only what those before it could not read.
 _STANDARD: list[Parser] = [
-    _whole_epoch,
     partial(_usual_iso, "%+"),
     partial(_usual_iso, "%Y-%m-%d %H:%M:%S%.f"),
     partial(_usual_iso, "%Y-%m-%dT%H:%M:%S%.f"),
@@ -153,7 +145,7 @@ def _custom(format: str) -> Parser:
         return _strptime(text, pattern)
 
     try:
-        _apply(parse, pl.Series([""]))
+        apply(parse, pl.Series([""]))
     except pl.exceptions.PolarsError as error:
         cause = str(error).splitlines()[0]
         raise UsageError(f"the time format {quoted(format)} can't be used: {cause}") from None

@@ -1,9 +1,12 @@
 """Every field is text, whatever format it came in. These read that text as a number or outcome.
 
-Each reading tries the usual spelling first, and works on the other spellings only where that fails.
+Polars takes about a millisecond to plan such an expression. So columns are read by direct operations
+that know the usual spelling, and the expression is kept for the values that those leave unread.
 """
 
 import json
+import math
+from collections.abc import Callable
 
 import numpy as np
 import polars as pl
@@ -17,20 +20,23 @@ _GROUPED = "^[-+]?[1-9][0-9]{0,2}(?:[, '\u2019\u00a0\u202f][0-9]{3})+(?:\\.[0-9]
 _DECIMAL_COMMA = (
     "^[-+]?(?:[0-9]+|[1-9][0-9]{0,2}(?:[. \u00a0\u202f][0-9]{3})+),[0-9]+(?:[eE][-+]?[0-9]+)?$"
 )
+_OUTCOMES = {word: word in SUCCESS_WORDS for word in SUCCESS_WORDS + FAILURE_WORDS} | {
+    f"{digit}{mark}{'0' * zeros}": digit == "1"
+    for digit in "01"
+    for mark in ".,"
+    for zeros in range(1, 19)
+    if (digit, mark, zeros) != ("1", ",", 3)
+}
 _QUOTED_LENGTH = 60
+
+Parser = Callable[[pl.Expr], pl.Expr]
 
 
 def number(text: pl.Expr) -> pl.Expr:
     """A finite Float64, or null."""
-    plain = text.cast(pl.Float64, strict=False)
-    value = pl.coalesce(plain, _local_number(pl.when(plain.is_null()).then(text)))
-    return pl.when(value.is_finite()).then(value)
-
-
-def _local_number(text: pl.Expr) -> pl.Expr:
     text = text.str.strip_chars()
     digits = text.str.replace_all(r"[^-+0-9.,eE]", "")
-    return (
+    value = (
         pl.when(text.str.contains(AMBIGUOUS_NUMBER))
         .then(None)
         .when(text.str.contains(_GROUPED))
@@ -40,16 +46,40 @@ def _local_number(text: pl.Expr) -> pl.Expr:
         .otherwise(text)
         .cast(pl.Float64, strict=False)
     )
+    return pl.when(value.is_finite()).then(value)
+
+
+def numbers(text: pl.Series) -> pl.Series:
+    values = text.cast(pl.Float64, strict=False)
+    if not math.isfinite(values.sum()):
+        values = values.set(~values.is_finite().fill_null(True), None)
+    return read_rest(values, text, number)
 
 
 def outcome(text: pl.Expr) -> pl.Expr:
     """True for a success, false for a failure, null for anything else."""
+    word = text.str.strip_chars().str.to_lowercase()
+    return word.replace_strict(_OUTCOMES, default=None, return_dtype=pl.Boolean)
+
+
+def outcomes(text: pl.Series) -> pl.Series:
     is_success = (text == "1") | (text == "true")
     is_usual = is_success | (text == "0") | (text == "false")
-    word = pl.when(~is_usual).then(text).str.strip_chars().str.to_lowercase()
-    word = word.str.replace(r"^([01])[.,](?:0{1,2}|0{4,})$|^([01])\.000$", "${1}${2}")
-    other = pl.when(word.is_in(SUCCESS_WORDS + FAILURE_WORDS)).then(word.is_in(SUCCESS_WORDS))
-    return pl.when(is_usual).then(is_success).otherwise(other)
+    return is_success if is_usual.all() else apply(outcome, text)
+
+
+def apply(parser: Parser, column: pl.Series) -> pl.Series:
+    return column.to_frame("text").select(parser(pl.col("text"))).to_series()
+
+
+def read_rest(values: pl.Series, text: pl.Series, parser: Parser) -> pl.Series:
+    """Fill in the values that are null by parsing their text."""
+    if values.null_count() == text.null_count():
+        return values
+    if not values.count():
+        return apply(parser, text)
+    unread = (values.is_null() & text.is_not_null()).arg_true()
+    return values.scatter(unread, apply(parser, text.gather(unread)))
 
 
 def as_text(column: pl.Series) -> pl.Series:

@@ -5,11 +5,12 @@ exactly that text. Lines count from after decompression, so every format resumes
 """
 
 import os
-import zlib
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
+
+from crc32c import crc32c
 
 from bbstream.connectors.protocols import Position
 from bbstream.errors import BbstreamError
@@ -24,7 +25,7 @@ class Mark:
     checksum: int = 0
 
     def after(self, data: bytes, lines: int) -> "Mark":
-        return Mark(self.lines + lines, self.size + len(data), zlib.crc32(data, self.checksum))
+        return Mark(self.lines + lines, self.size + len(data), crc32c(data, self.checksum))
 
     def is_start_of(self, chunks: Iterable[bytes]) -> bool:
         read = Mark()

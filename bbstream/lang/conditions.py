@@ -11,6 +11,7 @@ from bbstream.lang.measures import COUNTS, read_measure, suggest_measure
 from bbstream.lang.syntax import Node, first_token, too_deep
 from bbstream.spec import limits
 from bbstream.spec.conditions import (
+    ALERT_STATES,
     AlertState,
     And,
     Comparison,
@@ -29,8 +30,6 @@ from bbstream.spec.conditions import (
 )
 from bbstream.spec.measures import MEASURES, PARTS, Measure, Shape
 from bbstream.spec.model import Spec
-
-ALERT_STATES = ("ok", "pending", "firing", "no_data")
 
 _COUNTS: dict[str, Count] = {
     count.name: count for count in (Count("n"), Count("successes"), Count("failures"))

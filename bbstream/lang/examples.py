@@ -18,7 +18,7 @@ from bbstream.spec.examples import (
     Given,
     Input,
     JsonEvent,
-    Outcomes,
+    Outcome,
     Replay,
     Scope,
     Step,
@@ -106,11 +106,11 @@ def _step(statement: Parsed, spec: Spec, mistakes: Mistakes) -> Step:
 
 def _check_scope(keyword: Token, scope: Scope, inputs: Sequence[Input], spec: Spec) -> None:
     kinds = {type(item) for item in inputs}
-    if scope.key and kinds != {Outcomes}:
+    if scope.key and kinds != {Outcome}:
         raise Mistake(keyword, "`for` gives a key to outcomes only", "an event holds its own key")
     if scope.time is not None and EventFile in kinds:
         raise Mistake(keyword, "`at` can't date a file", "its events hold their own times")
-    if Outcomes in kinds and spec.compare and spec.compare.field.name not in dict(scope.key):
+    if Outcome in kinds and spec.compare and spec.compare.field.name not in dict(scope.key):
         hint = f'name it, as in: given for {spec.compare.field.name} "A": 20 successes'
         raise Mistake(keyword, "these outcomes belong to no arm", hint)
 
@@ -145,21 +145,19 @@ def _input(node: Node) -> Input:
         return EventFile(literals.path(node.children[0]))
     amount = node.children[0]
     count = literals.whole_number(amount, "a number of events", low=0) if amount else 1
-    if node.data == "successes":
-        return Outcomes(count, 0)
-    if node.data == "failures":
-        return Outcomes(0, count)
+    if node.data != "event":
+        return Outcome(node.data == "successes", count)
     event = node.children[1]
     if isinstance(event, Token):
         return _outcome(event, count)
     return JsonEvent(_json(event), count)
 
 
-def _outcome(token: Token, count: int) -> Outcomes:
+def _outcome(token: Token, count: int) -> Outcome:
     if _SUCCESS.fullmatch(token.strip('"')):
-        return Outcomes(count, 0)
+        return Outcome(True, count)
     if _FAILURE.fullmatch(token.strip('"')):
-        return Outcomes(0, count)
+        return Outcome(False, count)
     hint = "write outcomes as 1 and 0, or count them, as in: given 20 successes, 10 failures"
     raise Mistake(token, f"{quoted(token)} is not an outcome", hint)
 

@@ -18,7 +18,7 @@ _TABLES = Path(__file__).with_name("__pycache__") / "lalr.tables"
 
 
 class _Lexer(BasicLexer):
-    """Keeps comments and line ends. Leaves it to a test to check the tokens, which takes seconds."""
+    """Keeps comments and line ends. Checking for clashing tokens takes seconds, so a test does."""
 
     __future_interface__ = 2
 

@@ -10,6 +10,8 @@ from bbstream.spec.measures import Measure
 Value = bool | int | float | str
 Operator = Literal["==", "!=", "<", "<=", ">", ">="]
 
+ALERT_STATES = ("ok", "pending", "firing", "no_data")
+
 
 @dataclass(frozen=True)
 class Field:

@@ -14,11 +14,11 @@ class Scope:
 
 
 @dataclass(frozen=True)
-class Outcomes:
-    """Events that count as they stand, whatever the spec's `where`, `success` or `counts`."""
+class Outcome:
+    """An event that counts as it stands, whatever the spec's `where`, `success` or `counts`."""
 
-    successes: int
-    failures: int
+    is_success: bool
+    copies: int
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class EventFile:
     path: str
 
 
-Input = Outcomes | JsonEvent | EventFile
+Input = Outcome | JsonEvent | EventFile
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,99 @@
+"""What would fire an alert, found by asking the engine about runs of one outcome."""
+
+import math
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from bbstream.engine.moments import Moment
+from bbstream.engine.sheet import Sheet
+from bbstream.lang.literals import format_duration
+from bbstream.lang.printer import format_condition
+from bbstream.spec.conditions import Condition, Count, Field, Reading, subjects
+from bbstream.spec.measures import Needs
+from bbstream.spec.model import Alert, Spec
+
+_LONGEST_RUN = 10**12
+# Every short run, then steps of 3%, which `_shortest_run` narrows down.
+_RUNS = [*range(1, 1000), *np.geomspace(1000, _LONGEST_RUN, 700).astype(int).tolist()]
+_NARROWING = 64
+
+
+def describe_alert(spec: Spec, alert: Alert) -> Iterator[str]:
+    streak = f", in {alert.reports:,} reports in a row" if alert.reports > 1 else ""
+    yield f"Fires when {format_condition(alert.condition, spec.report)}{streak}."
+    if other := _other_influence(alert.condition):
+        yield f"That depends on {other}, so no number of events settles it. A `test` can."
+    else:
+        yield from _thresholds(spec, alert)
+    window = spec.window
+    if window and 1 < alert.reports <= (overlap := math.ceil(window.size / window.step)):
+        yield (
+            f"Warning: one bad {format_duration(window.step)} stays in {overlap:,} windows, so "
+            f"`for {alert.reports} reports` delays this alert but filters out little. "
+            f"To outlast it, use more than {overlap:,} reports, or windows that don't overlap."
+        )
+
+
+def _other_influence(condition: Condition) -> str | None:
+    for subject in subjects(condition):
+        if isinstance(subject, Field):
+            return "the key"
+        needs = subject.measure.definition.needs if isinstance(subject, Reading) else None
+        if needs in (Needs.ARMS, Needs.BASELINE):
+            return "the other arms"
+    return None
+
+
+def _thresholds(spec: Spec, alert: Alert) -> Iterator[str]:
+    condition = alert.condition
+    failures = _shortest_run(spec, condition, _RUNS, of_successes=False)
+    successes = _shortest_run(spec, condition, _RUNS, of_successes=True)
+    (is_met_at_zero,) = _holds(spec, condition, [0], of_successes=False)
+    if is_met_at_zero and not (failures or successes):
+        yield from _silence(spec, alert)
+        return
+    yield f"From no events, {_run(failures, 'failure', 'failures')}."
+    yield f"From no events, {_run(successes, 'success', 'successes')}."
+    if is_met_at_zero and not all(isinstance(each, Count) for each in subjects(condition)):
+        yield "Warning: the prior alone meets it. Add a minimum, such as `n >= 20 and`."
+
+
+def _silence(spec: Spec, alert: Alert) -> Iterator[str]:
+    yield "It is met when there are no events."
+    if spec.window is None:
+        yield "Warning: without a `window`, counts never return to 0, so silence goes unnoticed."
+    elif alert.reports > 1:
+        yield (
+            "Warning: this can't fire. Only a key's first empty window is reported, so the "
+            "condition never holds twice in a row. Drop `for`, or use a longer window."
+        )
+
+
+def _run(length: int | None, one: str, many: str) -> str:
+    if length is None:
+        return f"no run of {many} meets it"
+    return f"1 {one} meets it" if length == 1 else f"{length:,} straight {many} meet it"
+
+
+def _shortest_run(
+    spec: Spec, condition: Condition, lengths: Sequence[int], *, of_successes: bool
+) -> int | None:
+    holds = _holds(spec, condition, lengths, of_successes=of_successes)
+    if True not in holds:
+        return None
+    index = holds.index(True)
+    if index == 0 or lengths[index] == lengths[index - 1] + 1:
+        return lengths[index]
+    between = range(lengths[index - 1], lengths[index])
+    closer = [*between[:: len(between) // _NARROWING + 1], lengths[index]]
+    return _shortest_run(spec, condition, closer, of_successes=of_successes)
+
+
+def _holds(
+    spec: Spec, condition: Condition, lengths: Sequence[int], *, of_successes: bool
+) -> list[bool]:
+    key = (None,) * len(spec.key_fields)
+    counts = ((n, 0) if of_successes else (0, n) for n in lengths)
+    groups = [[Moment(key, ones + zeros, ones, zeros, True)] for ones, zeros in counts]
+    return Sheet(spec, groups).holds(condition)

@@ -1,0 +1,48 @@
+"""Collects the tests in .bbs files. Imports no more of bbstream until it meets one."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import pytest
+
+from bbstream.errors import UsageError
+
+if TYPE_CHECKING:
+    from bbstream.spec.examples import Example
+    from bbstream.spec.model import Spec
+
+
+def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Collector | None:
+    return SpecFile.from_parent(parent, path=file_path) if file_path.suffix == ".bbs" else None
+
+
+class SpecFile(pytest.File):
+    def collect(self) -> Iterator[pytest.Item]:
+        from bbstream.lang import load
+
+        try:
+            spec = load(self.path)
+        except UsageError as error:
+            raise self.CollectError(str(error)) from None
+        for example in spec.tests:
+            yield SpecTest.from_parent(self, name=example.title, spec=spec, example=example)
+
+
+class SpecTest(pytest.Item):
+    def __init__(self, *, spec: "Spec", example: "Example", **options: Any) -> None:
+        super().__init__(**options)
+        self._spec, self._example = spec, example
+
+    def runtest(self) -> None:
+        from bbstream.examples import run_example
+
+        try:
+            failures = [each.render(self.path) for each in run_example(self._spec, self._example)]
+        except UsageError as error:
+            failures = [str(error)]
+        if failures:
+            pytest.fail("\n".join(failures), pytrace=False)
+
+    def reportinfo(self) -> tuple[Path, int, str]:
+        return self.path, self._example.line - 1, self.name

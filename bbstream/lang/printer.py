@@ -1,0 +1,91 @@
+"""Conditions as text that reads back the same."""
+
+import json
+import re
+from collections.abc import Sequence
+
+from bbstream.lang.measures import format_measure
+from bbstream.lang.syntax_errors import RESERVED
+from bbstream.spec.conditions import (
+    AlertState,
+    And,
+    Comparison,
+    Condition,
+    Count,
+    Field,
+    In,
+    IsNull,
+    Like,
+    Not,
+    Or,
+    Predicate,
+    Reading,
+    Subject,
+    Value,
+)
+from bbstream.spec.measures import PARTS
+from bbstream.spec.model import Reported
+
+
+def format_condition(condition: Condition, report: Sequence[Reported] = ()) -> str:
+    """Measures in `report` go by the names that it gives them."""
+
+    def nested(operand: Condition) -> str:
+        text = format_condition(operand, report)
+        return f"({text})" if isinstance(operand, And | Or) else text
+
+    match condition:
+        case And(operands):
+            return " and ".join(map(nested, operands))
+        case Or(operands):
+            return " or ".join(map(nested, operands))
+        case Not(In() | Like() | IsNull() as predicate):
+            return _predicate(predicate, report, "not ")
+        case Not(operand):
+            return f"not {nested(operand)}"
+    return _predicate(condition, report, "")
+
+
+def format_field(field: Field) -> str:
+    return field.name if field.is_metadata else _name(field.name)
+
+
+def format_value(value: Value) -> str:
+    return json.dumps(value, ensure_ascii=False)
+
+
+def _predicate(predicate: Predicate, report: Sequence[Reported], negation: str) -> str:
+    subject = _subject(predicate.subject, report)
+    match predicate:
+        case Comparison(_, operator, value):
+            return f"{subject} {operator} {format_value(value)}"
+        case In(_, values):
+            return f"{subject} {negation}in ({', '.join(map(format_value, values))})"
+        case Like(_, pattern):
+            return f"{subject} {negation}like {format_value(pattern)}"
+    return f"{subject} is {negation}null"
+
+
+def _subject(subject: Subject, report: Sequence[Reported]) -> str:
+    match subject:
+        case Field():
+            return format_field(subject)
+        case Count(name):
+            return name
+        case AlertState(name):
+            return _name(f"alerts.{name}")
+    return _reading(subject, report)
+
+
+def _reading(reading: Reading, report: Sequence[Reported]) -> str:
+    measure = reading.measure
+    part = "" if reading.part is None else f".{PARTS[measure.definition.shape][reading.part]}"
+    for field in report:
+        if field.measure == measure:
+            return _name(field.name + part)
+    return format_measure(measure).replace(measure.name, measure.name + part, 1)
+
+
+def _name(name: str) -> str:
+    is_plain = re.fullmatch(r"[^\W\d](\.?\w)*", name) and name.upper() not in RESERVED
+    return name if is_plain else f"`{name}`"

@@ -1,17 +1,19 @@
 """Reads inputs to their end with no output and no state, for commands that only look at events."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import closing
 from dataclasses import replace
 
+from bbstream.engine.engine import Engine
+from bbstream.engine.moments import Moment
 from bbstream.events.model import Events
 from bbstream.events.reader import EventReader
 from bbstream.runtime.connections import Connections
 from bbstream.runtime.endpoints import source_of
 from bbstream.runtime.ledger import Ledger, RejectLog
 from bbstream.runtime.options import Options
-from bbstream.spec.model import Spec
+from bbstream.spec.model import AtEnd, Spec
 
 logger = logging.getLogger(__name__)
 
@@ -33,3 +35,13 @@ def read_events(spec: Spec, options: Options) -> Iterator[Events]:
     logger.info("%s", ledger)
     reader.check_fields()
     ledger.check()
+
+
+def count_events(spec: Spec, batches: Iterable[Events]) -> Iterator[Moment]:
+    """Each key's final counts, or those of each of its windows in time order."""
+    engine = Engine(replace(spec, report=(), alerts=(), emit=None if spec.window else AtEnd()))
+    for events in batches:
+        engine.feed(events, now=0)  # only live input looks at the clock
+    engine.finish()
+    for reports in engine.drain():
+        yield from reports.sheet.moments

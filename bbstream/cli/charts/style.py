@@ -1,0 +1,60 @@
+"""The look and the wording that panels share."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from matplotlib.axis import Axis
+from matplotlib.ticker import FuncFormatter, MaxNLocator
+
+from bbstream.cli.text import printable
+from bbstream.engine.moments import Key, Moment
+
+# Okabe and Ito's palette, which colour-blind readers can tell apart.
+COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#8C6D31")
+GREY = "#777777"
+
+STYLE: dict[str, Any] = {
+    "axes.edgecolor": GREY,
+    "axes.spines.right": False,
+    "axes.spines.top": False,
+    "axes.titlelocation": "left",
+    "axes.titlesize": 11,
+    "date.converter": "concise",
+    "font.size": 9,
+    "figure.titlesize": 12,
+    "legend.frameon": False,
+    "savefig.dpi": 110,
+    "svg.fonttype": "none",
+    "svg.hashsalt": "bbstream",  # the same input gives the same file
+    "text.parse_math": False,  # a key such as $5 or $10 is text
+}
+
+_LONGEST_LABEL = 40
+
+
+def colour(key: Key, among: Sequence[Moment]) -> str:
+    return COLOURS[[moment.key for moment in among].index(key)]
+
+
+def label(key: Key) -> str:
+    return shortened(" / ".join("null" if part is None else part for part in key))
+
+
+def shortened(text: str) -> str:
+    """Cut from the middle, since paths and IDs tend to differ at their ends."""
+    text, half = printable(text).replace("\t", " "), _LONGEST_LABEL // 2
+    return text if len(text) <= _LONGEST_LABEL else f"{text[: half - 1]}…{text[-half:]}"
+
+
+def describe_counts(successes: float, failures: float) -> str:
+    digits = 0 if isinstance(successes, int) else 1
+    return f"{successes:,.{digits}f} of {successes + failures:,.{digits}f}"
+
+
+def percent(rate: float) -> str:
+    return f"{100 * rate:.14g}%"
+
+
+def show_rates(axis: Axis, ticks: int = 6) -> None:
+    axis.set_major_locator(MaxNLocator(ticks, steps=[1, 2, 5, 10]))
+    axis.set_major_formatter(FuncFormatter(lambda rate, _: percent(round(rate, 15))))

@@ -1,0 +1,69 @@
+"""`bbstream plot`."""
+
+import logging
+import os
+from importlib.util import find_spec
+from pathlib import Path
+
+import click
+
+from bbstream.cli import options as shared
+from bbstream.cli.specs import inline_option, spec_and_rest
+from bbstream.errors import BbstreamError, UsageError
+from bbstream.runtime.endpoints import address_of
+from bbstream.runtime.options import KafkaOptions, Options
+from bbstream.spec.variables import bind
+
+logger = logging.getLogger(__name__)
+
+
+@click.command("plot", short_help="Draw the posteriors as a picture.")
+@click.argument("arguments", nargs=-1, metavar="SPEC [INPUT]...")
+@inline_option
+@click.option(
+    "-o",
+    "--output",
+    metavar="FILE",
+    required=True,
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="A .png or .svg file.",
+)
+@shared.since_option
+@shared.kafka_options
+def command(
+    arguments: tuple[str, ...],
+    inline: str | None,
+    output: Path,
+    since: int | None,
+    kafka: KafkaOptions,
+) -> None:
+    """Draw what the events say about the rate.
+
+    One key gets its prior, likelihood and posterior, its predictions, and its estimate over time.
+    Arms and a few keys are overlaid. Many keys are ranked.
+
+    \b
+    Examples:
+      bbstream plot specs/two-coins.bbs specs/coin-flips.txt -o coins.png
+      bbstream plot specs/ab-test.bbs specs/fixtures/signups.csv -o signups.svg
+      bbstream plot slo.bbs kafka:requests --since 6h -o today.png
+    """
+    spec, inputs = spec_and_rest(inline, arguments)
+    _check_can_draw(output)
+    # Imported late: it takes a while, which --help and a broken spec shouldn't wait for.
+    from bbstream.cli.charts import Survey, save
+    from bbstream.runtime.offline import read_events
+
+    spec = bind(spec, os.environ)
+    options = Options(inputs=address_of(inputs), since=since, kafka=kafka)
+    save(Survey(spec, read_events(spec, options)), output)
+    logger.info("Wrote %s.", output)
+
+
+def _check_can_draw(output: Path) -> None:
+    if output.suffix.lower() not in (".png", ".svg"):
+        raise UsageError(f"{output}: the picture's name must end in .png or .svg")
+    if not output.parent.is_dir():
+        raise BbstreamError(f"{output.parent}: there is no such folder")
+    if find_spec("matplotlib") is None:
+        raise BbstreamError("Plots need matplotlib. Install it with: pip install 'bbstream[plot]'")

@@ -79,7 +79,7 @@ def _replay(step: Replay, path: Path, bench: Bench, update: bool) -> Iterator[Fa
 
 def _stored_path(step: Replay, spec: Spec, example: Example) -> Path:
     inputs = (item for each in example.steps if isinstance(each, Given) for item in each.inputs)
-    if EventFile(step.path) in inputs:
+    if any(isinstance(item, EventFile) and Path(item.path) == Path(step.path) for item in inputs):
         raise BbstreamError(f"{step.path} holds this test's events; name another file for reports")
     return spec.folder / expand(step.path, os.environ)
 

@@ -1,5 +1,6 @@
 """Lark's parser for the grammar, set up to start quickly."""
 
+from contextlib import suppress
 from copy import copy
 from functools import cache
 from importlib.resources import files
@@ -35,4 +36,6 @@ def start_parsing(start: str, text: str = "") -> Any:
 
 @cache
 def _lark() -> Lark:
+    with suppress(OSError):
+        _TABLES.parent.mkdir(exist_ok=True)
     return Lark(GRAMMAR, start=STARTS, parser="lalr", lexer=_Lexer, cache=str(_TABLES))

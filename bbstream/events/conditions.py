@@ -3,6 +3,7 @@
 import operator
 import re
 from collections.abc import Callable
+from typing import Any
 
 import polars as pl
 
@@ -23,7 +24,7 @@ from bbstream.spec.conditions import (
 )
 
 Column = Callable[[Subject], pl.Expr]
-Compare = Callable[[pl.Expr, object], pl.Expr]
+Compare = Callable[[Any, Any], pl.Expr]
 
 _OPERATORS: dict[str, Compare] = {
     "==": operator.eq,

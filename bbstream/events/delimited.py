@@ -77,11 +77,11 @@ class TableDecoder:
             start = int(lines.starts[first])
             limit = int(lines.ends[min(first + MAX_ROW_LINES, len(lines)) - 1]) + 1
             limit = min(limit, start + MAX_RECORD_BYTES)
+            may_grow = not is_last and limit == len(lines.data)
             if row := self._grammar.whole_row.match(lines.data, start, limit):
                 last = spans[first] = int(np.searchsorted(lines.ends, row.end() - 1))
-            elif not is_last and limit == len(lines.data):
-                if self._grammar.partial_row.match(lines.data, start):
-                    return first, spans
+            elif may_grow and self._grammar.partial_row.match(lines.data, start):
+                return first, spans
         return len(lines), spans
 
     def _unfinished(self, lines: Lines) -> list[int]:
@@ -185,7 +185,7 @@ class TableDecoder:
         return self._frame(frame["row"], [_cell_values(cells[f"cell_{at}"]) for at in places])
 
     def _without_headers(self, frame: pl.DataFrame, rejected: dict[int, str]) -> pl.DataFrame:
-        """Files joined end to end repeat their header, which a condition would count as a failure."""
+        """Joined files repeat their header, which a condition would count as a failure."""
         if all(name.lower() in SUCCESS_WORDS + FAILURE_WORDS for name in self._names.values()):
             return frame
         repeats = reduce(and_, (frame[column] == name for column, name in self._names.items()))

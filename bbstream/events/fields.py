@@ -53,7 +53,7 @@ class Fields:
                 raise BbstreamError(f"no event has the field {quoted(field.name)}{hint}")
 
     def missing_from(self, header: Sequence[str]) -> int:
-        """How many of the fields a header lacks. That it has no $time doesn't make it less of one."""
+        """How many of the fields a header lacks, $time aside."""
         names = set(map(_loosely, header))
         return sum(_loosely(field.name) not in names for field in self.columns if field != TIME)
 

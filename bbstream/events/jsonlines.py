@@ -20,8 +20,8 @@ from bbstream.spec.conditions import Field
 
 _SPACE = " \t\r"
 _NAME_SAMPLE = 50
-# Where orjson and Polars disagree: on half a surrogate pair, extreme numbers and deep nesting.
-_DISPUTED = r"\\u[dD][89abAB]|[0-9]{39}|[0-9][eE][-+]?[0-9]{3,}[\s,\]}]"
+# orjson and Polars disagree on extreme numbers, on deep nesting and on half a surrogate pair.
+_EXTREME_NUMBER = r"[:,\[]\s*-?(?:[0-9]{39}|[0-9.]+[eE][-+]?[0-9]{3})"
 _SHALLOW = 1000
 
 
@@ -150,11 +150,12 @@ def _without_faults(
     if not is_suspect.any():
         return lines, rows
     suspects, places = lines.filter(is_suspect), np.flatnonzero(is_suspect)
-    disputed = suspects.text.str.contains(_DISPUTED).to_list()
+    extreme = suspects.text.str.contains(_EXTREME_NUMBER).to_list()
     is_valid = np.ones(len(lines), bool)
-    for place, line, is_disputed in zip(places.tolist(), suspects.split(), disputed, strict=True):
+    for place, line, is_extreme in zip(places.tolist(), suspects.split(), extreme, strict=True):
         fault = _fault(line)
-        if is_disputed or len(line) > _SHALLOW < line.count(b"[") + line.count(b"{"):
+        may_be_deep = len(line) > _SHALLOW and line.count(b"[") + line.count(b"{") > _SHALLOW
+        if is_extreme or may_be_deep or "surrogate" in (fault or ""):
             fault = None if _polars_reads(line) else fault or "a number or nesting past the limit"
         if fault:
             shown = quoted(line[:400].decode(errors="ignore").strip())

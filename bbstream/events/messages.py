@@ -2,9 +2,11 @@
 
 from bisect import bisect_right
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
+import orjson
 import polars as pl
 
 from bbstream.events.fields import KEY, TIME, TOPIC
@@ -98,11 +100,12 @@ class MessageDecoder:
         )
 
     def _key_text(self, key: bytes) -> str:
-        try:
-            text = self._unframed(key)
-        except Undecodable:  # such as a big-endian integer, which also starts with a zero
-            return bytes_text(key)
-        return bytes_text(text.strip(b'"') if is_framed(key) else key)
+        # Other keys, such as big-endian integers, may start with a zero too.
+        with suppress(Undecodable, orjson.JSONDecodeError):
+            if is_framed(key):
+                text = self._unframed(key)
+                return str(orjson.loads(text)) if text.startswith(b'"') else bytes_text(text)
+        return bytes_text(key)
 
 
 def _times(messages: RawMessages) -> pl.Series:

@@ -76,7 +76,10 @@ class Registry:
             return bytes
         if schema.schema_type == "PROTOBUF":
             return partial(_refuse, f"Protobuf (schema {schema_id}) is not read: use Avro or JSON")
-        return partial(_avro_to_json, self._avro_schema(schema, {}))
+        named: dict[str, Any] = {}
+        parsed = self._avro_schema(schema, named)
+        is_recursive = any(repr(each).count(repr(name)) > 1 for name, each in named.items())
+        return partial(_avro_to_json, _avro_reader(is_recursive), parsed)
 
     def _avro_schema(self, schema: Any, named: dict[str, Any]) -> Any:
         import fastavro
@@ -121,12 +124,17 @@ def _refuse(reason: str, _data: bytes) -> bytes:
     raise Undecodable(reason)
 
 
-def _avro_to_json(schema: Any, data: bytes) -> bytes:
-    import fastavro
+def _avro_reader(is_recursive: bool) -> Callable[..., object]:
+    """Deep data overflows the compiled reader's stack, where the Python one raises an error."""
+    from fastavro import _read_py, schemaless_reader
 
+    return _read_py.schemaless_reader if is_recursive else schemaless_reader
+
+
+def _avro_to_json(read: Callable[..., object], schema: Any, data: bytes) -> bytes:
     stream = io.BytesIO(data)
     try:
-        text = to_json(fastavro.schemaless_reader(stream, schema))
+        text = to_json(read(stream, schema))
     except Exception as error:  # damaged data fails in any number of ways
         raise Undecodable(f"invalid Avro ({type(error).__name__})") from None
     if stream.tell() < len(data):

@@ -94,7 +94,9 @@ def _whole_epoch(text: pl.Expr) -> pl.Expr:
 
 def _fractional_epoch(text: pl.Expr) -> pl.Expr:
     # An exponent is left out: a spreadsheet's 1.76723E+12 has lost the digits that matter.
-    parts = text.str.strip_chars().str.extract_groups(r"^(-?[0-9]+$|[0-9]+)(?:\.([0-9]*))?$").struct
+    parts = (
+        text.str.strip_chars().str.extract_groups(r"^(-[0-9]{1,11}$|[0-9]+)(?:\.([0-9]*))?$").struct
+    )
     size = parts[0].cast(pl.Int64, strict=False)
     millionths = parts[1].fill_null("").str.pad_end(6, "0").str.head(6).cast(pl.Int64)
     extra = pl.when(size < 10**11).then(millionths).when(size < 10**14).then(millionths // 10**3)
@@ -136,13 +138,17 @@ def _custom(format: str) -> Parser:
     """Polars' strftime differs from Python's in %f, in %z with Z, and in ignoring %Z."""
     pattern = re.sub(r"[.,]%f", "%.f", format).replace("%z", "%#z")
 
+    lacks_minutes = "%H" in format and "%M" not in format  # which Polars refuses
+
     def parse(text: pl.Expr) -> pl.Expr:
         text = text.str.strip_chars()
         if ",%f" in format:
             text = text.str.replace(r"(:[0-9]{2}),([0-9])", "${1}.${2}")
         if "%Z" in format and "%z" not in format:
             text = pl.when(text.str.contains(r"(?:UTC|GMT|Z)(?:$|\s)")).then(text)
-        return _strptime(text, pattern)
+        return (
+            _strptime(text + " 0", pattern + " %M") if lacks_minutes else _strptime(text, pattern)
+        )
 
     try:
         apply(parse, pl.Series([""]))

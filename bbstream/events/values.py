@@ -1,7 +1,7 @@
 """Every field is text, whatever format it came in. These read that text as a number or outcome.
 
-Polars takes about a millisecond to plan such an expression. So columns are read by direct operations
-that know the usual spelling, and the expression is kept for the values that those leave unread.
+Polars takes about a millisecond to plan such an expression. So columns are read by direct
+operations that know the usual spelling, and expressions are kept for what those leave unread.
 """
 
 import json

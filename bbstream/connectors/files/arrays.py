@@ -58,7 +58,7 @@ class _Scanner:
         return laid.tobytes()
 
     def _without_escapes(self, chunk: bytes) -> bytes:
-        """The chunk with each escaped quote or backslash overwritten, so that every quote counts."""
+        """Overwrite each escaped quote or backslash, so that every quote left counts."""
         if self._is_escaped and chunk:
             chunk, self._is_escaped = b"_" + chunk[1:], False
         if b"\\" in chunk:

@@ -1,4 +1,4 @@
-"""A file's bytes, in chunks of bounded size. An empty chunk means that nothing more is there yet."""
+"""A file's bytes, in chunks of bounded size. An empty chunk means nothing more for now."""
 
 import gzip
 import io
@@ -35,7 +35,7 @@ _NOT_READ = {
     b"\xfd7zXZ": "compressed with xz: pipe it through xzcat",
     b"Obj\x01": "an Avro container file: convert it to JSON lines or Parquet",
     b"ARROW1": "an Arrow file: convert it to Parquet",
-    b"PAR1\x15": "Parquet, which can't be read from a pipe or compressed whole: name the plain file",
+    b"PAR1\x15": "Parquet in a pipe or an archive: name the plain file",
 }
 _REMEMBERED_BYTES = 1024
 _PIPE_PATIENCE_SECONDS = 0.001

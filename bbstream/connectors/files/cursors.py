@@ -38,7 +38,7 @@ class Mark:
 
 @dataclass(eq=False)
 class Cursor:
-    path: str  # absolute, as it was when the file was first read
+    path: str  # absolute; a file rotated out of the inputs keeps the path that it had
     inode: int
     mark: Mark = field(default_factory=Mark)
     # The start of a last line that had no line end and was rejected: it may yet be completed.
@@ -82,7 +82,7 @@ def _to_json(cursor: Cursor) -> dict[str, Any]:
 
 def _from_json(entry: dict[str, Any]) -> Cursor:
     retry = Mark(**entry["retry"]) if entry["retry"] else None
-    return Cursor(**entry | {"mark": Mark(**entry["mark"]), "retry": retry})
+    return Cursor(entry["path"], entry["inode"], Mark(**entry["mark"]), retry, entry["stamp"])
 
 
 def _inode(path: Path) -> int | None:

@@ -32,6 +32,7 @@ class Input:
     start: Mark = field(default_factory=Mark)
     offset: int = 0  # how much has been read, for the progress bar
     last_needed: float = field(default_factory=time.monotonic)  # when it last grew or was listed
+    is_followed: bool = False
 
 
 @dataclass(frozen=True)
@@ -56,7 +57,9 @@ class Feed:
             places = resume(saved, {_absolute(path) for path in files}, follow)
         self.cursors = list(places)
         listed = {_absolute(path): path for path in files}
-        self._known: dict[tuple[int, int], Input] = {}
+        self._unfinished: dict[tuple[int, int], Input] = {}
+        # With their stamps, because a later file may be given the same inode.
+        self._finished: set[tuple[int, ...]] = set()
         # What is left of a rotated file comes before the file that took its place.
         resumed = {
             listed.get(str(path), str(path)): cursor for cursor, path in places.items() if path
@@ -84,45 +87,44 @@ class Feed:
     def _admit(self, files: dict[str, os.stat_result], resumed: dict[str, Cursor]) -> list[Input]:
         admitted = []
         for path, status in files.items():
-            if _identity(status) not in self._known:
-                cursor = resumed.get(path)
-                if cursor is None and is_regular(status):
-                    cursor = Cursor(_absolute(path), status.st_ino)
-                name = "stdin" if path == STDIN else path
-                admitted.append(
-                    Input(name, path, status, cursor, cursor.mark if cursor else Mark())
-                )
-                self._known[_identity(status)] = admitted[-1]
+            if _identity(status) in self._unfinished or _version(status) in self._finished:
+                continue
+            cursor = resumed.get(path)
+            if cursor is None and is_regular(status):
+                cursor = Cursor(_absolute(path), status.st_ino)
+            name, start = "stdin" if path == STDIN else path, cursor.mark if cursor else Mark()
+            admitted.append(Input(name, path, status, cursor, start, is_followed=self._follow))
+            self._unfinished[_identity(status)] = admitted[-1]
         return admitted
 
     def _look_again(self) -> list[Input]:
-        files = find_files(self._names)
-        for status in files.values():
-            if known := self._known.get(_identity(status)):
-                known.last_needed = time.monotonic()
+        """Let go of files that were rotated away and have gone quiet, and return the new ones."""
+        files, now = find_files(self._names), time.monotonic()
+        listed = set(map(_identity, files.values()))
+        for identity, input in self._unfinished.items():
+            if identity in listed:
+                input.last_needed = now
+            input.is_followed = now - input.last_needed < ROTATION_SECONDS
         return self._admit(files, {})
 
     def _read(self, input: Input) -> Iterator[Step | None]:
         if not self._follow and input.cursor and input.cursor.stamp == stamp_of(input.status):
             input.offset = input.status.st_size
             return
-        with _naming_failures(input.name), _open(input.path) as file:
+        with _naming_failures(input.name), _open(input) as file:
             yield Step(input)
             try:
                 yield from self._blocks(input, file)
             except Truncated:
                 _log.warning("%s was truncated; reading it from its start", input.name)
-                del self._known[_identity(input.status)]
                 yield Step(input, is_end=True, is_truncated=True)
-                return
-        if self._follow and not self._is_followed(input):
-            del self._known[_identity(input.status)]  # a later file may be given its inode
-        yield Step(input, is_end=True)
+            else:
+                self._finished.add(_version(os.fstat(file.fileno())))
+                yield Step(input, is_end=True)
+        del self._unfinished[_identity(input.status)]
 
     def _blocks(self, input: Input, file: io.BufferedReader) -> Iterator[Step | None]:
-        blocks = read_blocks(
-            file, input.name, self._reader, input.start, lambda: self._is_followed(input)
-        )
+        blocks = read_blocks(file, input.name, self._reader, input.start, lambda: input.is_followed)
         for block in blocks:
             if block and input.cursor:
                 input.last_needed = time.monotonic()
@@ -130,13 +132,14 @@ class Feed:
                 input.offset = int(block.fraction * size) if block.fraction else file.tell()
             yield Step(input, block) if block else None
 
-    def _is_followed(self, input: Input) -> bool:
-        return self._follow and time.monotonic() - input.last_needed < ROTATION_SECONDS
 
-
-def _open(path: str) -> io.BufferedReader:
-    # Never sys.stdin: a thread that is blocked on it would hold up the interpreter's exit.
-    return io.BufferedReader(io.FileIO(0, closefd=False) if path == STDIN else io.FileIO(path))
+def _open(input: Input) -> io.BufferedReader:
+    if input.path == STDIN:
+        # Never sys.stdin: a thread that is blocked on it would hold up the interpreter's exit.
+        return io.BufferedReader(io.FileIO(0, closefd=False))
+    # It may have been rotated while the files before it were read.
+    path = input.cursor and input.cursor.current_path()
+    return io.BufferedReader(io.FileIO(path or input.path))
 
 
 def _absolute(path: str) -> str:
@@ -145,6 +148,10 @@ def _absolute(path: str) -> str:
 
 def _identity(status: os.stat_result) -> tuple[int, int]:
     return status.st_dev, status.st_ino
+
+
+def _version(status: os.stat_result) -> tuple[int, ...]:
+    return *_identity(status), *stamp_of(status)
 
 
 @contextmanager

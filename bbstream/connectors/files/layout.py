@@ -18,7 +18,7 @@ HEAD_LINES = 1000
 _MOST_TITLE_LINES = 100
 _SEPARATORS = ",;\t|"
 _BARE = re.compile(
-    rf'(?i)"?(?:{"|".join(SUCCESS_WORDS + FAILURE_WORDS)}|[-+]?[0-9]+(?:\.[0-9]+)?|[01],0+)"?'
+    rf'(?i)"?(?:{"|".join(SUCCESS_WORDS + FAILURE_WORDS)}|[-+]?[0-9]+(?:\.[0-9]+)?)"?'
 )
 _NAME = re.compile(r'"?[^\W\d][^{}]{0,99}')
 _SEPARATOR_LINE = re.compile(r'(?i)"?sep=([\t -~])"?[,;\t]*')

@@ -1,6 +1,5 @@
 """Match saved cursors to the files as they are now."""
 
-import io
 import logging
 from pathlib import Path
 
@@ -24,6 +23,7 @@ def resume(cursors: list[Cursor], inputs: set[str], follow: bool) -> dict[Cursor
             places[cursor] = None
         elif path and _holds(cursor, path):
             places[cursor] = path
+            cursor.path = str(path) if str(path) in inputs else cursor.path
     claimed = {str(path) for path in places.values()}
     # Newest first: an older cursor with the same path is of a file since rotated away.
     for cursor in reversed(cursors):
@@ -40,12 +40,12 @@ def resume(cursors: list[Cursor], inputs: set[str], follow: bool) -> dict[Cursor
 
 
 def _holds(cursor: Cursor, path: Path) -> bool:
-    """Whether the file starts with what was read. If so, the cursor is made ready to go on in it."""
+    """Whether the file starts with what was read. If so, point the cursor into it."""
     status = path.stat()
     if (cursor.inode, cursor.stamp) == (status.st_ino, stamp_of(status)):
         return True
     for mark in filter(None, (cursor.mark, cursor.retry)):
-        with io.BufferedReader(io.FileIO(path)) as file:
+        with path.open("rb") as file:
             if starts_with(file, str(path), mark):
                 cursor.inode, cursor.mark, cursor.stamp = status.st_ino, mark, None
                 return True
@@ -56,6 +56,7 @@ def _complain(path: str, follow: bool) -> None:
     problem = f"{path} no longer starts with what was already counted from it"
     if not follow:
         raise BbstreamError(
-            f"{problem}: give new data a new file name, or run `bbstream state reset` to count afresh"
+            f"{problem}: give new data a new file name, "
+            "or run `bbstream state reset` to count afresh"
         )
     _log.warning("%s; taking it as rotated, and reading it from its start", problem)

@@ -97,14 +97,16 @@ class _FileSource:
                 if self._is_closed.wait(0 if step else _FOLLOW_SECONDS):
                     return
                 if step:
-                    self._items.put((step, step.block and self._decoders.submit(step.block.decode)))
+                    decoding = self._decoders.submit(step.block.decode) if step.block else None
+                    self._items.put((step, decoding))
             self._items.put(None)
         except BaseException as error:
             self._items.put(error)
 
     def _hand_over(self, step: Step, decoding: Future[Events] | None) -> Events | None:
         """Only here do cursors move, so that a position never runs ahead of the events."""
-        events = decoding and replace(decoding.result(), partitions=((step.input.name, 0),))
+        partitions = ((step.input.name, 0),)
+        events = replace(decoding.result(), partitions=partitions) if decoding else None
         self._open[step.input] = None
         if step.is_end:
             del self._open[step.input]

@@ -1,0 +1,63 @@
+import operator
+
+import polars as pl
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from bbstream.events.conditions import matches
+from bbstream.events.values import number, numbers, outcome, outcomes
+from bbstream.lang import parse
+from bbstream.spec.conditions import Comparison, Count, Field, In
+
+
+def evaluate(condition, values):
+    frame = pl.DataFrame({"x": values}, {"x": pl.String})
+    return frame.select(matches(condition, lambda _: pl.col("x"))).to_series().to_list()
+
+
+@pytest.mark.parametrize(
+    ("condition", "truths"),
+    [
+        ("x < 500", {"499": True, "503": False, " 1e2 ": True, "abc": None, None: None}),
+        ("x > 0", {"NaN": None, "inf": None, "-Infinity": None, "1e999": None, "": None}),
+        ("x > 1000", {"1,234": None, "1,234,567": True, "1.234,5": True, "12,5": False}),
+        ("x == 7", {"7": True, "7.0": True, "007": True, "true": None}),
+        ('x == "7"', {"7": True, "7.0": False, None: None}),
+        ('x < "b"', {"a": True, "c": False}),
+        ("x == true", {"true": True, "YES": True, "0": False, "maybe": None}),
+        ("x in (1, 2.5)", {"1.0": True, "2.5": True, "3": False, "a": None, None: None}),
+        ('x not in ("a", 2)', {"a": False, "2": False, "3": True, None: None}),
+        ('x like "/a.b*"', {"/a.b": True, "/a.b\nc": True, "/axb": False, "x/a.b": False}),
+        ('x like "[a]+?"', {"[a]+é": True, "aa": False, None: None}),
+        ("x is null", {None: True, "": False}),
+        ("x is null or x > 1", {None: True, "a": None}),
+        ("not (x is not null and x > 1)", {None: True, "a": None, "2": False}),
+    ],
+)
+def test_conditions_are_three_valued(condition, truths):
+    where = parse(f"where {condition}; prior uniform; report mean").where
+    assert evaluate(where, list(truths)) == list(truths.values())
+
+
+@given(st.integers(-(10**50), 10**50), st.sampled_from(["<", "==", ">="]))
+def test_long_integers_compare_exactly(value, symbol):
+    compare = {"<": operator.lt, "==": operator.eq, ">=": operator.ge}[symbol]
+    others = [value - 1, value, value + 1, -value, value * 10, 0]
+    found = evaluate(Comparison(Field("x"), symbol, value), list(map(str, others)))
+    assert found == [compare(other, value) for other in others]
+
+
+def test_counts_are_compared_as_numbers():
+    frame = pl.DataFrame({"n": [1, 20, None]})
+    for condition in (Comparison(Count("n"), ">=", 20), In(Count("n"), (20, 30))):
+        truth = frame.select(matches(condition, lambda _: pl.col("n"))).to_series()
+        assert truth.to_list() == [False, True, None]
+
+
+@given(st.lists(st.none() | st.text("01 .,e-nt", max_size=5) | st.sampled_from(["inf", "true"])))
+def test_a_column_reads_the_same_by_either_route(values):
+    text = pl.Series("x", values, pl.String)
+    for direct, expression in ((numbers, number), (outcomes, outcome)):
+        expected = text.to_frame().select(expression(pl.col("x"))).to_series()
+        assert direct(text).to_list() == expected.to_list()

@@ -1,0 +1,100 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from bbstream.events import templates
+from bbstream.events.records import Lines
+from tests.events.support import reader_for
+
+SPEC = "by k, a.b"
+GOOD = b'{"k":"x","a":{"b":1},"value":1,"other":2}'
+BAD = [
+    b'{"value":',
+    b'{"value":1}{"value":1}',
+    b'{"value":1},{"value":1}',
+    b'{"value":1,}',
+    b'{"value":NaN}',
+    b'{"value":1,"x":1e999}',
+    b'{"value":1,"x":"\xff"}',
+    b'{"value":1,"x":"\\udc00"}',
+    b'{"value":1,"x":' + b"9" * 50 + b"}",
+    b'{"value":1,"x":' + b"[" * 100_000 + b"]" * 100_000 + b"}",
+    b'{"k":' + b"[" * 1024 + b"]" * 1024 + b"}",
+    b'[{"value":1}]',
+    b"null",
+    b"\x1f\x8b\x08",
+    b"x^ not zlib",
+    b"\x00",
+]
+ODD = [
+    b"",
+    b" \r",
+    b"1",
+    b'"no"',
+    b'  {"value": 0}\r',
+    b'{"value":1,"value":0}',
+    b'{"value":1,"x":"\\ud800"}',
+    b'{"value":1,"a":5}',
+    b'{"value":1,"a":[{"b":2}]}',
+    b'{"$value":1,"k":{"deep":' + b"[" * 1000 + b"]" * 1000 + b"}}",
+]
+
+
+def decode(lines):
+    records = reader_for(SPEC).json.decode(Lines.join(lines))
+    return {row: tuple(values) for row, *values in records.frame.rows()} | records.rejected
+
+
+def one_by_one(lines):
+    return {row: found for row, line in enumerate(lines) for found in decode([line]).values()}
+
+
+@pytest.mark.parametrize("line", BAD, ids=lambda line: repr(line[:30]))
+def test_a_bad_line_is_rejected_alone(line):
+    found = decode([GOOD, line, GOOD])
+    assert found[0] == found[2] == ("1", "x", "1")
+    assert isinstance(found[1], str)
+
+
+@given(st.lists(st.sampled_from([GOOD, *BAD, *ODD]), max_size=6))
+def test_a_line_reads_the_same_whatever_its_neighbours(lines):
+    assert decode(lines) == one_by_one(lines)
+
+
+VALUES = st.sampled_from(
+    [
+        *b"0 -0 7 -7 01 1.0 1.50 0.5 -0.25 1e3 1. - true null {} []".split(),
+        *b"0.1234567 0.30000000000000004 99999999.9999999".split(),
+        *b'"" "x" "null" "\\"" "\\u0041" "a,b:}" "#" "\xc3\xa9" "\x01"'.split(),
+        b'" x "',
+        b"9" * 18,
+        b"9" * 30,
+    ]
+)
+
+
+@given(
+    st.sampled_from(
+        [
+            b'{"k":%s,"a":{"b":%s},"value":%s}',
+            b'{ "a.b": %s, "x": {}, "k": %s, "$value": %s }\r',
+            b'{"k":%s,"k":%s,"a":%s}',
+            b'{"a":{"x":%s},"b":%s,"k":{"b":%s}}',
+        ]
+    ),
+    st.lists(st.tuples(VALUES, VALUES, VALUES), min_size=1, max_size=8),
+)
+def test_cutting_by_template_gives_what_parsing_gives(layout, values):
+    usual, *others = [layout % each for each in values]
+    mixed = [layout % (value, *values[0][1:]) for each in values for value in each]
+    lines = [usual] * 150 + others + mixed
+    parsed = decode(lines)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(templates, "FEWEST_LINES", 1)
+        assert decode(lines) == parsed
+
+
+def test_uniform_lines_have_a_template():
+    lines = Lines.join([GOOD] * templates.FEWEST_LINES + [b"{"])
+    template = templates.common_template(lines, [("a", "b")])
+    assert template.fits(lines).tolist() == [True] * templates.FEWEST_LINES + [False]

@@ -61,7 +61,7 @@ class Bench:
         self._engine.feed(events, self._clock)
         self._sent += _drained(self._engine)
         if self._spec.is_timed and events.accepted.height:
-            self._newest_time = max(self._newest_time, *events.accepted["time"])
+            self._newest_time = max(self._newest_time, events.accepted["time"].to_numpy().max())
         if events.filtered.height:
             self.skipped["filtered"] = f"line {line}: `where` left an event out"
         if events.rejected.height:

@@ -97,7 +97,9 @@ class Mistakes:
 
 def closest(word: str, choices: Iterable[str]) -> str | None:
     by_lower = {choice.lower(): choice for choice in choices}
-    matches = get_close_matches(word.lower(), by_lower, n=1, cutoff=0.65)
+    matches = get_close_matches(word.lower(), by_lower, n=1, cutoff=0.7)
+    # Two swapped letters make a short word look too distant.
+    matches += [choice for choice in by_lower if sorted(choice) == sorted(word.lower())]
     return by_lower[matches[0]] if matches else None
 
 

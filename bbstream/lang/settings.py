@@ -127,7 +127,7 @@ def _refuse_repeats(tokens: list[Token], names: tuple[str, ...]) -> None:
 
 
 SETTINGS: dict[str, Callable[..., Any]] = {
-    "name": str,
+    "name": literals.name,
     "source": _source,
     "to": _destination,
     "alerts_to": _destination,

@@ -157,8 +157,10 @@ def _word_slip(words: Sequence[Token], index: int, accepted: set[str]) -> str | 
         return f"did you mean `{keyword}`?"
     if token.type in ("WORD", "BACKTICKED") and "STRING" in accepted:
         return f'text goes in double quotes: "{token.strip("`")}"'
+    if token.type in ("NUMBER", "DURATION") and "BACKTICKED" in accepted:
+        return f"a name that starts with a digit goes in backticks; {_example(words)}"
     if token.type == "STRING" and "BACKTICKED" in accepted:
-        return f"a field takes no quotes, or backticks: `{token[1:-1]}`"
+        return f"a name takes no quotes, or backticks: `{token[1:-1]}`"
     if accepted == {"EQUALS"} or token.type == previous.type == "WORD":
         return _two_words(words)
     return None

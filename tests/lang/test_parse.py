@@ -90,6 +90,7 @@ def test_a_whole_spec():
         ('alerts to kafka "${ENV}.pages"', "alerts_to", Address("kafka", ("${ENV}.pages",))),
         ('rejects to file "-"', "rejects_to", Address("file", ("-",))),
         ("success `Order Date`", "success", Field("Order Date")),
+        ("name `2026 q1`", "name", "2026 q1"),
         ("counts k of m", "counts", Counts(Field("k"), Field("m"))),
         ("by $KEY, `$key `", "by", (Field("$key", is_metadata=True), Field("$key "))),
         ("by शहर, 都市, a.b-c, @d", "by", tuple(map(Field, ["शहर", "都市", "a.b-c", "@d"]))),

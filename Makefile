@@ -1,0 +1,44 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check -c constraints.txt
+
+.PHONY: demo test test-spark test-install lint broker soak bench
+
+demo: .venv/has-base  ## Run the two-coin example
+	$(BIN)/bbstream run specs/two-coins.bbs specs/coin-flips.txt
+
+test: .venv/has-dev  ## All tests but Spark's. Kafka's need Java and Maven
+	$(BIN)/pytest
+
+test-spark: .venv/has-dev .venv/has-spark
+	$(BIN)/pytest -m spark tests/spark
+
+test-install:  ## A wheel and a git URL both install and run outside the checkout
+	PYTHON=$(PYTHON) tools/check_install.sh
+
+lint: .venv/has-dev .venv/has-spark
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy --strict
+	$(BIN)/lint-imports
+	$(BIN)/bbstream fmt --check specs
+
+broker: .venv/has-dev  ## Apache Kafka on localhost:9092, until Ctrl-C
+	$(BIN)/python -m tools.broker
+
+soak: .venv/has-dev  ## 100 kill -9 under load, with no gap and no repeat
+	$(BIN)/python -m tools.soak
+
+bench: .venv/has-dev .venv/has-bench  ## bbstream beside its peers
+	$(BIN)/python -m benchmarks
+
+$(BIN)/pip:
+	$(PYTHON) -m venv .venv
+
+.venv/has-base: pyproject.toml constraints.txt | $(BIN)/pip
+	$(INSTALL) -e .
+	@touch $@
+
+.venv/has-%: pyproject.toml constraints.txt | $(BIN)/pip
+	$(INSTALL) -e '.[$*]'
+	@touch $@

@@ -58,8 +58,9 @@ class Layout:
 
     def lines(self, width: int) -> list[Text]:
         """Long keys are shortened, and columns that don't fit go on in a table below."""
-        if _width(self._labels) > width * 2 // 3:
-            share = max(_NARROWEST_KEY, width * 2 // 3 // len(self._labels) - _GAP)
+        room = min(width * 2 // 3, width - _GAP - self._sketch.width)
+        if _width(self._labels) > room and self._labels:
+            share = max(_NARROWEST_KEY, (room + _GAP) // len(self._labels) - _GAP)
             for label in self._labels:
                 label.width = min(label.width, share)
         tables = [list(self._labels)]

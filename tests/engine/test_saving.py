@@ -1,0 +1,85 @@
+from pathlib import Path
+
+import orjson
+import pytest
+
+from bbstream import BbstreamError, Evaluator, parse
+from bbstream.engine import saving
+from tests.engine.driver import Driver, Event, pick
+
+KEYED = "by k; prior uniform; report mean"
+
+
+def keyed(count):
+    return [Event(n % 2, (str(n),)) for n in range(count)]
+
+
+def test_a_commit_holds_only_the_keys_that_changed():
+    driver = Driver(KEYED)
+    driver.feed(*keyed(100))
+    driver.commit()
+    driver.feed(Event(1, ("7",)))
+    assert driver.commit() == {'["total",["7"]]', '["course"]', '["spec"]'}
+
+
+def test_an_edit_reports_what_a_fresh_run_would():
+    edited = "by k; prior Beta(3, 9); report mean, interval"
+    driver, fresh = Driver(KEYED, live=True), Driver(edited)
+    driver.feed(*keyed(5))
+    fresh.feed(*keyed(5))
+    assert driver.edit(edited) == fresh.finish()
+
+
+def test_re_reporting_goes_on_after_a_crash(monkeypatch):
+    monkeypatch.setattr("bbstream.engine.engine._REPORTS_PER_CHUNK", 2)
+    driver = Driver(KEYED, live=True)
+    driver.feed(*keyed(5))
+    driver.spec = parse(KEYED + ", se")
+    driver.engine.edit(driver.spec)
+    driver.take()
+    driver.restart()
+    driver.drain()
+    assert pick(driver.reports, "key") == [{"k": str(n)} for n in range(5)]
+
+
+def test_an_edit_to_what_is_counted_is_refused():
+    with pytest.raises(BbstreamError, match=r"`where` changed.*state reset"):
+        Driver(KEYED).restart("where x == 1; " + KEYED)
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "words"),
+    [
+        ('["spec"]', b'{"format":2}', "format 2"),
+        ('["spec"]', b"\xff", "can't be read"),
+        ('["total",["0"]]', b"[1,2,3,4,5,6,7,8]", "can't be read"),
+        ('["total",["0"]]', b'["r"]', "can't be read"),
+        ("junk", b"1", "can't be read"),
+    ],
+)
+def test_damaged_state_is_never_taken_for_no_state(name, value, words):
+    driver = Driver(KEYED)
+    driver.feed(*keyed(1))
+    driver.commit()
+    with pytest.raises(BbstreamError, match=words):
+        saving.restore(driver.spec, driver.store | {name: value})
+
+
+@pytest.mark.parametrize("saved", sorted(Path(__file__).with_name("released").glob("*.json")))
+def test_state_from_every_released_format_still_opens(saved):
+    case = orjson.loads(saved.read_bytes())
+    spec = parse(case["snapshot"]['["spec"]']["text"])
+    evaluator = Evaluator(spec, snapshot=orjson.dumps(case["snapshot"]))
+    counts = [{name: r[name] for name in ("key", "n", "alerts")} for r in evaluator.reports()]
+    assert counts == case["reports"]
+
+
+def test_too_many_keys_stop_the_run():
+    with pytest.raises(BbstreamError, match=r"`by k` has made more than 3 keys.*--max-keys"):
+        Driver(KEYED, max_keys=3).feed(*keyed(4))
+
+
+def test_counts_too_large_to_hold_stop_the_run():
+    evaluator = Evaluator(parse("counts k of m; prior uniform; report mean"))
+    with pytest.raises(BbstreamError, match="9e18"):
+        evaluator.feed([{"k": 1, "m": 10**15}] * 9001)

@@ -1,0 +1,50 @@
+import doctest
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pytest
+
+import bbstream
+
+SPEC = bbstream.parse("by k; prior uniform; report mean")
+ROWS = [{"k": "a", "value": 1}, {"k": "b", "value": 0}, {"k": "a", "value": 1}]
+
+
+def test_the_reference_pages_examples_run():
+    page = Path(__file__).parents[1] / "docs" / "python.md"
+    source = page.read_text().replace("```", "\n")
+    examples = doctest.DocTestParser().get_doctest(source, {}, page.name, str(page), 0)
+    failed, attempted = doctest.DocTestRunner(optionflags=doctest.ELLIPSIS).run(examples)
+    assert (failed, attempted > 10) == (0, True)
+
+
+@pytest.mark.parametrize("form", [list, iter, pl.DataFrame, pd.DataFrame, pa.Table.from_pylist])
+def test_every_kind_of_table_gives_the_same_reports(form):
+    evaluator = bbstream.Evaluator(SPEC)
+    assert evaluator.feed(form(ROWS)) == []
+    assert [(r["key"], r["mean"]) for r in evaluator.finish()] == [
+        ({"k": "a"}, 0.75),
+        ({"k": "b"}, 1 / 3),
+    ]
+
+
+def test_looking_changes_nothing():
+    spec = bbstream.parse("prior uniform; report mean; emit every 2 events; alert a when n > 0")
+    evaluator = bbstream.Evaluator(spec)
+    evaluator.feed(np.array([1]))
+    before = evaluator.snapshot()
+    assert [report["alerts"] for report in evaluator.reports()] == [{"a": "firing"}]
+    assert evaluator.snapshot() == before
+
+
+@pytest.mark.parametrize("snapshot", [b"", b"[1]", b"{}", b"7"])
+def test_a_damaged_snapshot_is_refused(snapshot):
+    with pytest.raises(bbstream.BbstreamError, match="can't be read"):
+        bbstream.Evaluator(SPEC, snapshot=snapshot)
+
+
+def test_every_public_name_resolves():
+    assert all(getattr(bbstream, name) for name in bbstream.__all__)

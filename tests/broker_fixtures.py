@@ -86,13 +86,14 @@ class Kafka:
         for future in futures:
             future.get()
 
-    def consume(self, topic):
-        """Every committed message that the topic has now, each partition's in order."""
+    def consume(self, topic, committed=True):
+        """Every message that the topic has now, each partition's in order."""
         (found,) = self.admin.describe_topics([topic])
         partitions = [TopicPartition(topic, index) for index in range(len(found["partitions"]))]
         if not partitions:
             return []
-        options = {"isolation_level": "read_committed", "fetch_max_wait_ms": 20}
+        isolation = "read_committed" if committed else "read_uncommitted"
+        options = {"isolation_level": isolation, "fetch_max_wait_ms": 20}
         with KafkaConsumer(**self._options, **options, auto_offset_reset="earliest") as consumer:
             consumer.assign(partitions)
             ends, messages = consumer.end_offsets(partitions), []

@@ -1,11 +1,13 @@
 import json
 import re
+from unittest.mock import Mock
 
 import polars as pl
 import pytest
 from kafka import TopicPartition
 
 from bbstream.connectors.kafka import Cluster, TopicSink, TopicStore, read_state
+from bbstream.connectors.kafka.producer import Producer
 from bbstream.connectors.kafka.state_topic import ENTRIES, identity, state_topic
 from bbstream.connectors.protocols import CommitLost, Messages, Stopped
 from bbstream.errors import BbstreamError
@@ -152,20 +154,41 @@ def test_deleting_the_state_topic_stops_the_owner(kafka, cluster, output, keep):
         eventually(lambda: store.commit([]))
 
 
-def test_entries_survive_compaction(broker, own_kafka, client, keep):
+def test_entries_survive_compaction(broker, own_kafka, relay, keep):
     output = own_kafka.name()
     eager = {"segment.ms": "1", "min.cleanable.dirty.ratio": "0", "delete.retention.ms": "0"}
     topic = own_kafka.topic(2, state_topic("p", output), {"cleanup.policy": "compact", **eager})
-    store = keep(TopicStore(keep(Cluster(broker.address, client=client)), "p", output))
+    cluster = keep(Cluster(relay.address, client="kafka-python"))
+    # A producer whose only trace is an abort marker, which compaction empties but keeps.
+    stranger = Producer(cluster, transactional_id=output)
+    stranger.init_transactions()
+    stranger.begin_transaction()
+    sprung = relay.trap("Produce", reaches_broker=False, action=stranger.discard)
+    stranger.send(topic, b"never", b"arrives", partition=ENTRIES)
+    assert sprung.wait(30)
+    keep(own_kafka.producer(transactional_id=output)).init_transactions()
+
+    store = keep(TopicStore(cluster, "p", output))
     store.commit([("kept", b"1"), ("gone", b"1")])
 
     def is_compacted():
         store.commit([("gone", None)])
         assert dict(store.load()) == {"kept": b"1"}
-        left = [m.offset for m in own_kafka.consume(topic) if m.partition == ENTRIES]
-        return left[1] > 12
+        left = [m.offset for m in own_kafka.consume(topic, committed=False) if m.key == b"gone"]
+        return left and left[0] > 12
 
     eventually(is_compacted)
+    assert dict(read_state(keep(Cluster(broker.address)), "p", output)) == {"kept": b"1"}
+
+
+def test_a_copy_that_fails_its_vetting_fences_nobody(cluster, output, keep):
+    running = keep(TopicStore(cluster, "p", output))
+    running.commit([("a", b"1"), ("b", b"1")])
+    with pytest.raises(ValueError, match="unfit"):
+        TopicStore(cluster, "p", output, vet=Mock(side_effect=ValueError("unfit")))
+    # What is committed after the vetting is still read.
+    successor = TopicStore(cluster, "p", output, vet=lambda _: running.commit([("a", None)]))
+    assert dict(keep(successor).load()) == {"b": b"1"}
 
 
 def test_lag_tools_see_the_position(kafka, cluster, output, keep):

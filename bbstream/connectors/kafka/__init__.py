@@ -7,14 +7,11 @@ from bbstream.connectors.kafka.source import TopicSource
 from bbstream.connectors.kafka.state_topic import read_state
 from bbstream.connectors.kafka.store import TopicStore
 
-open_topics = TopicSource
-
 __all__ = [
     "Cluster",
     "Recorder",
     "TopicSink",
     "TopicSource",
     "TopicStore",
-    "open_topics",
     "read_state",
 ]

@@ -1,11 +1,13 @@
 """Reading raw, committed messages from given offsets, with either client."""
 
 import contextlib
+from bisect import bisect_left
 from collections.abc import Callable
 from operator import attrgetter
 from typing import Any, NamedTuple, Protocol
 
 from kafka import KafkaConsumer, TopicPartition, errors
+from kafka.consumer.fetcher import Fetcher
 
 from bbstream.connectors.kafka.background import call
 from bbstream.connectors.kafka.cluster import Cluster, Offsets
@@ -23,6 +25,9 @@ class Fields(NamedTuple):
     key: Callable[[Any], bytes | None]
     offset: Callable[[Any], int]
     time_ms: Callable[[Any], int]
+
+    def before(self, end: int, messages: list[Any]) -> list[Any]:
+        return messages[: bisect_left(messages, end, key=self.offset)]
 
 
 class OutOfRange(Exception):
@@ -59,6 +64,13 @@ def open_reader(cluster: Cluster) -> Reader:
     return ConfluentReader(cluster)
 
 
+class _CompactedRecords(Fetcher.PartitionRecords):  # type: ignore[misc]
+    """Compaction can empty a transaction's marker, and kafka-python 3.0 crashes on reading that."""
+
+    def _contains_abort_marker(self, batch: Any) -> bool:
+        return bool(batch.records_count and super()._contains_abort_marker(batch))
+
+
 class PythonReader:
     name = "kafka-python"
     fields = Fields(*map(attrgetter, ("value", "key", "offset", "timestamp")))
@@ -76,6 +88,7 @@ class PythonReader:
             fetch_max_wait_ms=50,
             retry_backoff_ms=20,
         )
+        self._consumer._fetcher.PartitionRecords = _CompactedRecords
 
     def add(self, starts: Offsets) -> None:
         offsets = {known: self.passed(known) for known in self._consumer.assignment()} | starts

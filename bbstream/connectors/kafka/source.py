@@ -2,7 +2,6 @@
 
 import logging
 import time
-from bisect import bisect_left
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing
 from functools import cached_property
@@ -134,10 +133,8 @@ class TopicSource(Generic[T]):
             runs = self._reader.read(timeout, limit)
         except OutOfRange as error:
             raise out_of_range(error.args[0], self._next[error.args[0]]) from None
-        if self._stops:
-            offset = self._reader.fields.offset
-            for partition, messages in runs:
-                del messages[bisect_left(messages, self._stops[partition], key=offset) :]
+        if stops := self._stops:
+            runs = [(each, self._reader.fields.before(stops[each], run)) for each, run in runs]
         return [run for run in runs if run[1]]
 
     def _pass_markers(self) -> None:

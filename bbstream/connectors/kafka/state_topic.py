@@ -3,14 +3,14 @@
 import contextlib
 import hashlib
 import re
-from bisect import bisect_left
 from collections.abc import Iterator
+from typing import Any
 
 import orjson
 from kafka import TopicPartition
 
 from bbstream.connectors.kafka.cluster import EARLIEST, LATEST, Cluster, Topic
-from bbstream.connectors.kafka.reader import OutOfRange, open_reader
+from bbstream.connectors.kafka.reader import Fields, OutOfRange, open_reader
 from bbstream.connectors.protocols import Stopped
 from bbstream.errors import BbstreamError
 
@@ -48,41 +48,57 @@ def ensure_state_topic(cluster: Cluster, name: str) -> Topic:
 def read_state(cluster: Cluster, name: str, output_topic: str) -> Iterator[tuple[str, bytes]]:
     """The entries as of the last commit. Creates nothing and disturbs no running copy."""
     topic = state_topic(name, output_topic)
+    replica = Replica(cluster, topic)
     if cluster.insist(lambda: cluster.topics([topic]), f"let us read {topic}"):
-        yield from read_entries(cluster, topic, is_owner=False)
+        replica.catch_up(is_owner=False)
+    return replica.drain()
 
 
-def read_entries(cluster: Cluster, topic: str, is_owner: bool) -> Iterator[tuple[str, bytes]]:
-    partition = TopicPartition(topic, ENTRIES)
+class Replica:
+    """The topic's entries in memory, as far as it has been read."""
 
-    def offset(when: int) -> int:
-        # The owner has no open transaction, and must not miss one whose marker is on its way.
-        return cluster.offsets([partition], when, committed=not is_owner)[partition]
+    def __init__(self, cluster: Cluster, topic: str) -> None:
+        self.entries: dict[str, bytes] = {}
+        self._cluster = cluster
+        self._partition = TopicPartition(topic, ENTRIES)
+        self._next = 0
 
-    start, end = cluster.insist(lambda: (offset(EARLIEST), offset(LATEST)), f"let us read {topic}")
-    try:
-        entries = _latest_values(cluster, partition, start, end) if start < end else {}
-    except OutOfRange:
-        raise BbstreamError(f"The state topic {topic} was cut while it was read.") from None
-    while entries:
-        key, value = entries.popitem()
-        if value is not None:
-            yield (key or b"").decode(errors="replace"), value
+    def catch_up(self, is_owner: bool) -> None:
+        cluster, partition = self._cluster, self._partition
 
+        def offset(when: int) -> int:
+            # The owner has no open transaction, and must not miss one whose marker is on its way.
+            return cluster.offsets([partition], when, committed=not is_owner)[partition]
 
-def _latest_values(
-    cluster: Cluster, partition: TopicPartition, at: int, end: int
-) -> dict[bytes | None, bytes | None]:
-    latest: dict[bytes | None, bytes | None] = {}
-    with contextlib.closing(open_reader(cluster)) as reader:
-        reader.add({partition: at})
-        key, value, offset = reader.fields.key, reader.fields.value, reader.fields.offset
-        while at < end:
-            if cluster.stopping():
-                raise Stopped
-            for _, messages in reader.read(0.02, 20_000):
-                at = offset(messages[-1]) + 1
-                del messages[bisect_left(messages, end, key=offset) :]
-                latest.update(zip(map(key, messages), map(value, messages), strict=True))
-            at = max(at, reader.passed(partition))
-    return latest
+        doing = f"let us read {partition.topic}"
+        first, end = cluster.insist(lambda: (offset(EARLIEST), offset(LATEST)), doing)
+        try:
+            if max(first, self._next) < end:
+                self._read(max(first, self._next), end)
+        except OutOfRange:
+            raise BbstreamError(f"{partition.topic} was cut short while it was read.") from None
+        self._next = end
+
+    def drain(self) -> Iterator[tuple[str, bytes]]:
+        """Hand the entries over, and start from nothing."""
+        entries, self.entries, self._next = self.entries, {}, 0
+        return iter(entries.items())
+
+    def _read(self, at: int, end: int) -> None:
+        with contextlib.closing(open_reader(self._cluster)) as reader:
+            reader.add({self._partition: at})
+            while at < end:
+                if self._cluster.stopping():
+                    raise Stopped
+                for _, messages in reader.read(0.02, 20_000):
+                    at = reader.fields.offset(messages[-1]) + 1
+                    self._apply(reader.fields.before(end, messages), reader.fields)
+                at = max(at, reader.passed(self._partition))
+
+    def _apply(self, messages: list[Any], fields: Fields) -> None:
+        for key, value in zip(map(fields.key, messages), map(fields.value, messages), strict=True):
+            name = (key or b"").decode(errors="replace")
+            if value is None:
+                self.entries.pop(name, None)
+            else:
+                self.entries[name] = value

@@ -1,7 +1,7 @@
 """State in a compacted topic, committed in one transaction with the output that it explains."""
 
 import contextlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 
 from kafka.errors import KafkaError
 
@@ -15,9 +15,9 @@ from bbstream.connectors.kafka.producer import Parcel, Producer, as_parcel, grac
 from bbstream.connectors.kafka.state_topic import (
     CLAIMS,
     ENTRIES,
+    Replica,
     ensure_state_topic,
     identity,
-    read_entries,
     state_topic,
 )
 from bbstream.connectors.protocols import Change, CommitLost, Messages, Position, Sink, Stopped
@@ -41,9 +41,18 @@ class _Outbox:
 
 
 class TopicStore:
-    """Constructing one takes the pipeline over from any copy that is running."""
+    """Constructing one takes the pipeline over from any copy that is running.
 
-    def __init__(self, cluster: Cluster, name: str, output_topic: str) -> None:
+    That copy runs on while the state is read, and is left alone if `vet` raises on seeing it.
+    """
+
+    def __init__(
+        self,
+        cluster: Cluster,
+        name: str,
+        output_topic: str,
+        vet: Callable[[Mapping[str, bytes]], None] = lambda _: None,
+    ) -> None:
         self._cluster = cluster
         self._id = identity(name, output_topic)
         self._topic = state_topic(name, output_topic)
@@ -51,6 +60,9 @@ class TopicStore:
         self._unsent: list[Parcel] = []
         self._producer: Producer | None = None
         topic = ensure_state_topic(cluster, self._topic)
+        self._replica = Replica(cluster, self._topic)
+        self._replica.catch_up(is_owner=False)
+        vet(self._replica.entries)
         self._claim = Claim(cluster, topic, topic.partitions[CLAIMS])
         self.recover()
         self._guard = Repeater(self._claim.verify, f"describe {self._topic}")
@@ -63,7 +75,8 @@ class TopicStore:
         return _Outbox(topic, self._unsent.append)
 
     def load(self) -> Iterator[tuple[str, bytes]]:
-        return read_entries(self._cluster, self._topic, is_owner=True)
+        self._replica.catch_up(is_owner=True)
+        return self._replica.drain()
 
     def commit(self, changes: Iterable[Change], position: Position | None = None) -> None:
         """With nothing to send, this only checks that we are the owner, and never waits."""

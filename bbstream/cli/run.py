@@ -1,5 +1,6 @@
 """`bbstream run`."""
 
+import gc
 import logging
 import os
 import sys
@@ -93,5 +94,8 @@ def _run(watcher: SpecWatcher, options: Options) -> None:
         from bbstream.runtime.context import Context
         from bbstream.runtime.runner import run
 
+        # A batch of messages is many short-lived objects, which collections would scan in vain.
+        gc.freeze()
+        gc.set_threshold(250_000)
         with closing(Terminal(lambda: watcher.spec)) as terminal:
             run(Context(watcher, options, stop, terminal))

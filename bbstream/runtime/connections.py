@@ -1,6 +1,6 @@
 """Opens the connector behind an address."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -32,12 +32,12 @@ class Connections:
         options = self._options
         if address.kind == "file":
             return open_files(address.names, reader, follow=options.follow, position=position)
-        from bbstream.connectors.kafka import open_topics
+        from bbstream.connectors.kafka import TopicSource
         from bbstream.events.messages import MessageDecoder
         from bbstream.events.registry import open_registry
 
         url = options.kafka.schema_registry or self.cluster.schema_registry_url
-        return open_topics(
+        return TopicSource(
             self.cluster,
             address.names,
             MessageDecoder(reader, open_registry(url) if url else None),
@@ -46,12 +46,17 @@ class Connections:
             until_end=options.until_end,
         )
 
-    def store(self, name: str, endpoints: Endpoints) -> Store | None:
-        """Take ownership of the pipeline's state, if it keeps any."""
+    def store(
+        self,
+        name: str,
+        endpoints: Endpoints,
+        vet: Callable[[Mapping[str, bytes]], None] = lambda _: None,
+    ) -> Store | None:
+        """Take ownership of the pipeline's state, if it keeps any. On Kafka, `vet` it first."""
         if endpoints.keeps_state_on_kafka:
             from bbstream.connectors.kafka import TopicStore
 
-            self._topic_store = TopicStore(self.cluster, name, endpoints.reports.names[0])
+            self._topic_store = TopicStore(self.cluster, name, endpoints.reports.names[0], vet)
             return self._topic_store
         return FolderStore(self._options.state) if self._options.state else None
 

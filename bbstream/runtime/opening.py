@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Mapping
 from contextlib import ExitStack, closing
+from functools import partial
 from pathlib import Path
 
 from bbstream.connectors.files.sink import Cells, FileSink
@@ -26,17 +27,12 @@ def take_store(context: Context) -> Store | None:
     if endpoints.keeps_state_on_kafka:
         # Taking over stops the running copy, so first make sure that we can stand in for it.
         context.connections.source(endpoints.source, context.reader, None).close()
-        wanted = (saving.HEADER, checkpoint.NAME)
-        entries = dict(e for e in context.connections.peek(name, endpoints) if e[0] in wanted)
-        if entries:
-            _check_fit(context, entries)
-    return context.connections.store(name, endpoints)
+    return context.connections.store(name, endpoints, vet=partial(_check_fit, context))
 
 
 def open_pipeline(context: Context, store: Store | None, stack: ExitStack) -> Pipeline:
     entries = dict(store.load()) if store else {}
-    if entries:
-        _check_fit(context, entries)
+    _check_fit(context, entries)
     saved = Checkpoint.read(entries) if entries else Checkpoint.start(context.endpoints.source)
     source = context.connections.source(context.endpoints.source, context.reader, saved.position)
     stack.enter_context(closing(source))
@@ -51,6 +47,8 @@ def open_pipeline(context: Context, store: Store | None, stack: ExitStack) -> Pi
 
 
 def _check_fit(context: Context, entries: Mapping[str, bytes]) -> None:
+    if not entries:
+        return
     spec, is_overridden = context.watcher.spec, context.options.inputs is not None
     checkpoint.check_same_pipeline(spec, context.endpoints.source, is_overridden, entries)
     saving.check_same_counting(saving.saved_spec(entries), spec)

@@ -8,7 +8,14 @@ import numpy as np
 import polars as pl
 
 from bbstream.events.conditions import matches
-from bbstream.events.values import AMBIGUOUS_NUMBER, numbers, outcomes, quoted
+from bbstream.events.values import (
+    AMBIGUOUS_NUMBER,
+    POINTED_THOUSANDS,
+    composed,
+    numbers,
+    outcomes,
+    quoted,
+)
 from bbstream.spec.conditions import (
     And,
     Comparison,
@@ -23,8 +30,6 @@ from bbstream.spec.conditions import (
 from bbstream.spec.model import Compare, Counts
 
 MAX_COUNT = 10**15
-# In a count, 1.000 is as likely a thousand as one.
-_AMBIGUOUS_COUNT = r"^[1-9][0-9]{0,2}\.[0-9]{3}$"
 
 
 class Batch:
@@ -77,7 +82,7 @@ class Test:
             return truth
         for field in self._numeric:
             text = batch.text[field]
-            is_unread = truth.is_null() & numbers(text).is_null() & text.str.contains("[0-9]")
+            is_unread = truth.is_null() & numbers(text).is_null() & text.str.contains(r"\d")
             batch.reject(is_unread, partial(_not_a_number, field), field)
         return truth.fill_null(False)
 
@@ -124,7 +129,9 @@ def check_arms(compare: Compare, batch: Batch) -> None:
         return f"arm {quoted(text)} is not one of those compared"
 
     arms = batch.require(batch.text[compare.field], explain, compare.field)
-    is_stray = arms == "" if compare.arms is None else ~arms.is_in(compare.arms)
+    is_stray = (
+        arms == "" if compare.arms is None else ~arms.is_in(list(map(composed, compare.arms)))
+    )
     batch.reject(is_stray, explain, compare.field)
 
 
@@ -134,7 +141,8 @@ def _read_count(field: Field, batch: Batch) -> pl.Series:
     if counts.has_nulls():
         values = numbers(text)
         counts = batch.require(values.cast(pl.Int64, strict=False), explain, field)
-        batch.reject((counts != values) | text.str.contains(_AMBIGUOUS_COUNT), explain, field)
+        # In a count, 1.000 is as likely a thousand as one.
+        batch.reject((counts != values) | text.str.contains(POINTED_THOUSANDS), explain, field)
     batch.reject((counts < 0) | (counts > MAX_COUNT), explain, field)
     return counts
 
@@ -167,7 +175,7 @@ def _not_a_number(field: Field, text: str | None) -> str:
 def _not_a_count(field: Field, text: str | None) -> str:
     if text is None:
         return _is(field, text)
-    if re.match(f"{AMBIGUOUS_NUMBER}|{_AMBIGUOUS_COUNT}", text.strip()):
+    if re.match(f"{AMBIGUOUS_NUMBER}|{POINTED_THOUSANDS}", text.strip()):
         return _ambiguous(field, text)
     return f"{field.name} {quoted(text)} is not a whole number from 0 to 1e15"
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import polars as pl
 
-from bbstream.events.values import number, outcome
+from bbstream.events.values import composed, number, outcome
 from bbstream.spec.conditions import (
     AlertState,
     And,
@@ -53,7 +53,7 @@ def matches(condition: Condition, column: Column, as_number: Column | None = Non
         case IsNull(subject):
             return column(subject).is_null()
         case Like(subject, pattern):
-            return column(subject).str.contains(_glob_regex(pattern))
+            return column(subject).str.contains(_glob_regex(composed(pattern)))
         case _ if isinstance(condition.subject, Field | AlertState):
             text = column(condition.subject)
             return _test_text(
@@ -68,7 +68,7 @@ def matches(condition: Condition, column: Column, as_number: Column | None = Non
 def _test_text(condition: Comparison | In, text: pl.Expr, numeric: pl.Expr) -> pl.Expr:
     if isinstance(condition, Comparison):
         return _compare_text(text, numeric, _OPERATORS[condition.operator], condition.value)
-    words = [value for value in condition.values if isinstance(value, str)]
+    words = [composed(value) for value in condition.values if isinstance(value, str)]
     floats = [float(value) for value in condition.values if _fits_float(value)]
     others = [
         each for each in condition.values if not isinstance(each, str) and not _fits_float(each)
@@ -83,7 +83,7 @@ def _test_text(condition: Comparison | In, text: pl.Expr, numeric: pl.Expr) -> p
 
 def _compare_text(text: pl.Expr, numeric: pl.Expr, compare: Compare, value: Value) -> pl.Expr:
     if isinstance(value, str):
-        return compare(text, value)
+        return compare(text, composed(value))
     if isinstance(value, bool):
         return compare(outcome(text), value)
     if _fits_float(value):

@@ -28,6 +28,7 @@ class Fields:
         self.columns = {
             field: f"field_{index}" for index, field in enumerate(dict.fromkeys(_named_in(spec)))
         }
+        self.are_aggregates = spec.counts is not None
         self.unseen = frozenset(self.columns)
         self._names: set[str] = set()
 

@@ -50,7 +50,7 @@ class JsonDecoder:
         frame = in_row_order(frames)
         if self._fields.unseen:
             self._look_for_fields(frame, lines)
-        return Records(frame, rejected)
+        return Records(frame, rejected, is_ascii=lines.data.isascii() and b"\\" not in lines.data)
 
     def _objects(self, lines: Lines, rows: Rows, rejected: dict[int, str]) -> pl.DataFrame:
         # Most bad lines were cut short, which shows without parsing.
@@ -158,7 +158,7 @@ def _without_faults(
         if is_extreme or may_be_deep or "surrogate" in (fault or ""):
             fault = None if _polars_reads(line) else fault or "a number or nesting past the limit"
         if fault:
-            shown = quoted(line[:400].decode(errors="ignore").strip())
+            shown = quoted(" ".join(line[:400].decode(errors="ignore").split()))
             is_valid[place], rejected[int(rows[place])] = False, f"invalid JSON ({fault}): {shown}"
     return lines.filter(is_valid), rows[is_valid]
 

@@ -59,7 +59,8 @@ class MessageDecoder:
             rejected |= dict.fromkeys(empty, "the message is empty")
             tombstones = len(blank) - len(empty)
         frame = self._with_metadata(records.frame, messages)
-        events = self._reader.read(Records(frame, rejected), messages.origins)
+        is_ascii = records.is_ascii and not self.needs_keys
+        events = self._reader.read(Records(frame, rejected, is_ascii), messages.origins)
         partitions = tuple((f"{topic}/{number}", row) for topic, number, row in messages.runs)
         return replace(events, tombstones=tombstones, partitions=partitions)
 

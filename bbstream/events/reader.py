@@ -1,6 +1,7 @@
 """From decoded records to events: the one place that applies where, success, keys and time."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -48,6 +49,8 @@ class EventReader:
         frame = records.frame
         self._note(frame)
         text = {field: as_text(frame[name]) for field, name in self.fields.columns.items()}
+        if not records.is_ascii:
+            text = {field: column.str.normalize("NFC") for field, column in text.items()}
         batch = Batch(frame["row"], text)
         is_filtered = self._filter(batch)
         keys = {name: text[field] for name, field in self._keys}
@@ -97,7 +100,7 @@ class EventReader:
                 rejected[row] = f"not JSON data: {error}"
         records = self.json.decode(Lines.join(encoded))
         return self.read(
-            Records(records.frame, records.rejected | rejected),
+            replace(records, rejected=records.rejected | rejected),
             lambda rows: [Origin(_OBJECTS, f"row {row + 1}", encoded[row]) for row in rows],
         )
 

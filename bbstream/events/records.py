@@ -14,6 +14,8 @@ Mask = NDArray[np.bool_]
 MAX_RECORD_BYTES = 4 * 2**20
 TOO_LONG = f"the record is longer than the limit of {MAX_RECORD_BYTES // 2**20} MiB"
 NEWLINE = ord("\n")
+# Polars looks for a compression format or a byte-order mark in the first bytes that it is given.
+_PADDING = b"    \n"
 
 
 class Lines:
@@ -40,15 +42,21 @@ class Lines:
 
     @cached_property
     def is_utf8(self) -> bool:
-        return is_utf8(self.data)
+        return _is_utf8(self.data)
 
     @cached_property
     def text(self) -> pl.Series:
         """Each line with no line end. The lines must be UTF-8."""
-        return pl.read_lines(PADDING + self.data).to_series()[1:]
+        return pl.read_lines(_PADDING + self.data).to_series()[1:]
 
     def split(self) -> list[bytes]:
         return self.data.split(b"\n")[:-1]
+
+    def count(self, character: str) -> NDArray[np.unsignedinteger]:
+        """How often it is in each line. The narrowest type that can't overflow is the quickest."""
+        dtype = np.min_scalar_type((self.ends - self.starts).max())
+        hits = (self.bytes == ord(character)).view(np.uint8)
+        return np.add.reduceat(hits, self.starts, dtype=dtype)
 
     def slice(self, start: int, stop: int) -> "Lines":
         if start >= min(stop, len(self)):
@@ -72,7 +80,7 @@ class Lines:
         """The lines that no format can read, each with the reason."""
         reasons = {}
         if not self.is_utf8:
-            rows = (row for row, line in enumerate(self.split()) if not is_utf8(line))
+            rows = (row for row, line in enumerate(self.split()) if not _is_utf8(line))
             reasons = dict.fromkeys(
                 rows, "not UTF-8 text (binary formats such as Protobuf are not read)"
             )
@@ -99,11 +107,7 @@ class Lines:
         return [table[str(place)] for place in places]
 
 
-# Polars looks for a compression format or a byte-order mark in the first bytes that it is given.
-PADDING = b"    \n"
-
-
-def is_utf8(data: bytes) -> bool:
+def _is_utf8(data: bytes) -> bool:
     try:
         return data.isascii() or bool(data.decode())
     except UnicodeDecodeError:
@@ -118,6 +122,7 @@ class Records:
     frame: pl.DataFrame
     # why each other row could not be decoded
     rejected: dict[int, str] = field(default_factory=dict)
+    is_ascii: bool = False  # where that is known, it spares the reader some work
 
 
 def in_row_order(frames: Sequence[pl.DataFrame]) -> pl.DataFrame:

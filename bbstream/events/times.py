@@ -6,9 +6,14 @@ from functools import partial
 import polars as pl
 
 from bbstream.errors import UsageError
-from bbstream.events.values import Parser, apply, as_text, quoted, read_rest
+from bbstream.events.values import Parser, apply, as_text, quoted, read_rest, warn_once
 
 _EARLIEST, _LATEST = -30_610_224_000 * 10**6, 253_402_300_800 * 10**6  # the years 1000 to 9999
+_SERIALS = (36_526 * 10**6, 54_789 * 10**6)  # a spreadsheet's numbers for the days of 2000 to 2049
+_SERIAL_WARNING = (
+    "times such as 46085 are read as seconds into 1970; if they are a spreadsheet's serial "
+    "numbers for dates, save the column as YYYY-MM-DD HH:MM:SS"
+)
 # 20260304 and 20260304120000 are dates to some and epoch times to others.
 _DATE_OR_EPOCH = r"^(?:19|20)[0-9]{2}(?:0[1-9]|1[0-2])[0-3][0-9](?:[0-2][0-9](?:[0-5][0-9]){1,2})?$"
 _DAY_OR_MONTH_FIRST = r"^[0-9]{1,2}([-/.])[0-9]{1,2}[-/.]([0-9]{4}|[0-9]{2})(?:$|[^0-9])"
@@ -35,6 +40,8 @@ class TimeParser:
             times = text.clear(len(text)).cast(pl.Int64) if self._format else _recent_epochs(text)
             for parser in self._parsers:
                 times = read_rest(times, text, parser)
+            if not self._format and ((times >= _SERIALS[0]) & (times < _SERIALS[1])).any():
+                warn_once(_SERIAL_WARNING)
         is_absurd = (times < _EARLIEST) | (times >= _LATEST)
         return times.set(is_absurd.fill_null(False), None) if is_absurd.any() else times
 

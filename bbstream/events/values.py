@@ -5,8 +5,11 @@ operations that know the usual spelling, and expressions are kept for what those
 """
 
 import json
+import logging
 import math
+import unicodedata
 from collections.abc import Callable
+from functools import cache
 
 import numpy as np
 import polars as pl
@@ -15,6 +18,7 @@ SUCCESS_WORDS = ("1", "true", "yes", "y", "t")
 FAILURE_WORDS = ("0", "false", "no", "n", "f")
 # A thousand and more, or one and a bit?
 AMBIGUOUS_NUMBER = r"^[-+]?[1-9][0-9]{0,2},[0-9]{3}$"
+POINTED_THOUSANDS = r"^[1-9][0-9]{0,2}\.[0-9]{3}$"
 
 _GROUPED = "^[-+]?[1-9][0-9]{0,2}(?:[, '\u2019\u00a0\u202f][0-9]{3})+(?:\\.[0-9]+)?$"
 _DECIMAL_COMMA = (
@@ -111,6 +115,11 @@ def _object_text(value: object) -> str | None:
     return None if value is None else str(value)
 
 
+def composed(text: str) -> str:
+    """An accent is the same whether or not it is stored apart from its letter, as macOS does."""
+    return unicodedata.normalize("NFC", text)
+
+
 def bytes_text(raw: bytes) -> str:
     """Bytes that are not text are escaped rather than replaced, so distinct keys stay distinct."""
     return raw.decode(errors="backslashreplace")
@@ -122,3 +131,8 @@ def quoted(text: str) -> str:
     if not shown.isprintable():
         shown = "".join(char if char.isprintable() else ascii(char)[1:-1] for char in shown)
     return f'"{shown}"'
+
+
+@cache
+def warn_once(message: str) -> None:
+    logging.getLogger(__name__).warning("%s", message)

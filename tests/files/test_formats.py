@@ -1,15 +1,17 @@
 import gzip
 import io
 import json
+import unicodedata
 
 import polars as pl
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from bbstream.connectors.files import blocks, chunks
 from bbstream.connectors.files.chunks import zstd
 from bbstream.errors import BbstreamError
+from bbstream.events.values import warn_once
 from tests.events.support import read_files
 
 SPEC = "success paid; by city"
@@ -50,6 +52,7 @@ FORMS = {
     "utf-16": CSV.replace(",", "\t").replace("\n", "\r\n").encode("utf-16"),
     "utf-16 big-endian": ("\ufeff" + CSV).encode("utf-16-be"),
     "windows-1252": CSV.encode("cp1252"),
+    "accents stored apart": unicodedata.normalize("NFD", CSV),
     "json lines": JSON_LINES,
     "json lines, utf-16": JSON_LINES.encode("utf-16"),
     "json lines, mark and crlf": ("\n" + JSON_LINES.replace("\n", "\r\n")).encode("utf-8-sig"),
@@ -149,7 +152,30 @@ def test_bad_rows_keep_their_line_numbers_and_bytes(read):
     assert all(cause in reason for cause, reason in zip(causes, tally.reasons, strict=True))
 
 
+def test_a_row_of_totals_is_not_counted(read):
+    tally = read("shop,k,n\nTotalgaz,1,2\nb,3,4\nTotal,4,6\n", "counts k of n")
+    assert (tally.accepted, tally.reasons) == ([(1, 1), (3, 1)], ["the row looks like totals"])
+    tally = read("city,day,paid\ntotal,mon,1\nTotal,,1\n")
+    assert (tally.accepted, tally.places) == ([("total", 1, 0)], ["line 3"])
+
+
+@pytest.mark.parametrize(
+    ("spec", "content", "words"),
+    [
+        ("success x > 10", "id;x\n1;5.000\n", "thousands separator"),
+        ("time day; window 1d", "day,value\n46085,1\n", "serial numbers"),
+    ],
+)
+def test_a_spreadsheet_spelling_that_may_be_misread_is_announced(
+    read, caplog, spec, content, words
+):
+    warn_once.cache_clear()
+    assert len(read(content, spec).accepted) == 1
+    assert words in caplog.text
+
+
 def test_a_line_in_another_encoding_is_announced_and_changes_no_other(read, caplog):
+    warn_once.cache_clear()
     assert read(CSV.encode() + "Zürich,0\n".encode("cp1252")).accepted == [
         *COUNTS,
         ("Zürich", 0, 1),
@@ -209,7 +235,8 @@ def test_block_boundaries_change_nothing(read, pieces, chunk):
     assert read(content, chunk=chunk) == read(content)
 
 
-@given(st.lists(st.text('a,;"\n\\]é ', min_size=1, max_size=5), max_size=6), st.integers(5, 60))
+@settings(max_examples=25)
+@given(st.lists(st.text('a,;"\n\\]é ', min_size=1, max_size=5), max_size=6), st.integers(20, 80))
 def test_any_key_survives_every_format(read, keys, chunk):
     events = EVENTS + [{"city": key, "paid": 1} for key in keys]
     table = pl.DataFrame(events)

@@ -5,8 +5,8 @@ import pytest
 from bbstream.connectors.files import blocks, open_files
 from bbstream.connectors.files.chunks import BOMB_BYTES, zstd
 from bbstream.errors import BbstreamError
-from bbstream.events.delimited import MAX_ROW_LINES
 from bbstream.events.records import MAX_RECORD_BYTES
+from bbstream.events.rows import MAX_ROW_LINES
 from tests.events.support import read_files, reader_for
 
 

@@ -14,11 +14,12 @@ from bbstream.connectors.files.cursors import Mark
 from bbstream.connectors.files.layout import HEAD_LINES, Head, Layout
 from bbstream.connectors.files.text import open_text
 from bbstream.errors import BbstreamError
-from bbstream.events.delimited import Spans, TableDecoder
+from bbstream.events.delimited import TableDecoder
 from bbstream.events.encodings import table_line_as_utf8
 from bbstream.events.model import Events, Origin
 from bbstream.events.reader import EventReader
 from bbstream.events.records import MAX_RECORD_BYTES, Lines
+from bbstream.events.rows import Spans
 from bbstream.events.tables import raw_rows, select_fields, table_records
 
 BLOCK_RECORDS = 250_000
@@ -141,7 +142,9 @@ class _TextFile:
             part, spans = lines.slice(0, BLOCK_RECORDS), Spans()
             count = len(part)
             if self._table:
-                count, spans = self._table.frame(part, is_last and len(part) == len(lines))
+                count, spans = self._table.grammar.whole_rows(
+                    part, is_last and len(part) == len(lines)
+                )
             if not count:
                 break
             first = self._mark.lines

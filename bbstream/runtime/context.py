@@ -1,5 +1,7 @@
 """What a run keeps from start to end, even when a lost commit makes it drop its counts."""
 
+import math
+import time
 from typing import Protocol
 
 from bbstream.connectors.protocols import Sink
@@ -14,6 +16,8 @@ from bbstream.runtime.ranking import Order
 from bbstream.runtime.signals import Stop
 from bbstream.runtime.status import Status
 from bbstream.runtime.watcher import SpecWatcher
+
+_OVERTIME_SECONDS = 10  # how far past --for an outage is waited out
 
 
 class Screen(Protocol):
@@ -35,7 +39,8 @@ class Context:
         self.gates = Gates(watcher.spec, options)
         self.order = Order.parse(watcher.spec, options.sort, options.top)
         self.reader = EventReader(watcher.spec)
-        self.connections = Connections(options, stop)
+        self.connections = Connections(options, self._is_done_waiting)
+        self.deadline = math.inf  # of --for, on the monotonic clock
         self.reject_log = RejectLog(strict=options.strict)
         self.status = Status()
         self.ledger_at_start: Ledger | None = None
@@ -47,3 +52,6 @@ class Context:
     @property
     def keeps_state(self) -> bool:
         return self.endpoints.keeps_state_on_kafka or self.options.state is not None
+
+    def _is_done_waiting(self) -> bool:
+        return self.stop() or time.monotonic() > self.deadline + _OVERTIME_SECONDS

@@ -77,7 +77,7 @@ def serving(address: tuple[str, int], status: Status, watcher: SpecWatcher) -> I
             match self.path.partition("?")[0]:
                 case "/metrics":
                     self._answer(HTTPStatus.OK, generate_latest(registry), CONTENT_TYPE_LATEST)
-                case "/readyz" if not (status.is_ready and status.progress.reachable):
+                case "/readyz" if not status.is_working:
                     self._answer(HTTPStatus.SERVICE_UNAVAILABLE, b"not ready\n")
                 case "/healthz" | "/readyz":
                     self._answer(HTTPStatus.OK, b"ok\n")

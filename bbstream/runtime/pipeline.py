@@ -69,6 +69,7 @@ class Pipeline:
         lengths = self.outputs.sync()
         if self.store is None:
             return
+        self.context.status.commit_began = started
         checkpoint = self.checkpoint
         checkpoint.position = self.source.position()
         checkpoint.lengths |= {str(Path(name).resolve()): size for name, size in lengths.items()}
@@ -79,6 +80,7 @@ class Pipeline:
         self.engine.mark_saved()
         self._has_read, self._is_header_saved = False, True
         self._committed_at = time.monotonic()
+        self.context.status.commit_began = math.inf
         self.context.status.commits += 1
         self.context.status.commit_seconds += self._committed_at - started
 

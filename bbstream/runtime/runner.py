@@ -48,14 +48,13 @@ def run(context: Context) -> None:
 def _run_until_committed(
     context: Context, store: Store | None
 ) -> tuple[Pipeline, BbstreamError | None]:
-    deadline = None
     while True:
         try:
             with ExitStack() as stack:
                 pipeline = open_pipeline(context, store, stack)
                 seconds = (context.options.duration or math.inf) / SECOND
-                deadline = deadline or time.monotonic() + seconds
-                _read(context, pipeline, deadline)
+                context.deadline = min(context.deadline, time.monotonic() + seconds)
+                _read(context, pipeline, context.deadline)
                 misread = _misread(context, pipeline)
                 _end(context, pipeline, reports=misread is None)
                 return pipeline, misread

@@ -1,10 +1,14 @@
 """What a running pipeline shows of itself, to metrics and to a terminal."""
 
+import math
+import time
 from collections import Counter
 from dataclasses import dataclass, field
 
 from bbstream.connectors.protocols import Progress
 from bbstream.runtime.ledger import Ledger
+
+_STUCK_SECONDS = 5
 
 
 @dataclass
@@ -18,3 +22,10 @@ class Status:
     firing: Counter[str] = field(default_factory=Counter)
     commits: int = 0
     commit_seconds: float = 0.0
+    commit_began: float = math.inf  # on the monotonic clock, while one is under way
+
+    @property
+    def is_working(self) -> bool:
+        """An outage can hold the loop inside a commit, where `progress` goes stale."""
+        is_stuck = time.monotonic() - self.commit_began > _STUCK_SECONDS
+        return self.is_ready and self.progress.reachable and not is_stuck

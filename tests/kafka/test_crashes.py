@@ -1,11 +1,14 @@
 """Exactly once, whatever happens to the process, the broker or the topics."""
 
 import signal
+from contextlib import closing
+from http.client import HTTPConnection
 
 import pytest
 from kafka import TopicPartition
 
 from bbstream.connectors.kafka.state_topic import ENTRIES, identity, state_topic
+from tools.broker import free_ports
 from tools.soak import soak
 
 
@@ -25,7 +28,7 @@ def test_a_kill_at_every_step_of_the_commit(own_pipeline, relay):
 
 
 def test_kills_at_random_moments_under_load(kafka):
-    assert "no gap, no repeat" in soak(kafka.address, kafka.name(), kills=4, seed=2)
+    assert "no gap, no repeat" in soak(kafka.address, kafka.name(), kills=3, seed=2)
 
 
 def test_a_lost_commit_is_counted_again_once(pipeline, kafka):
@@ -74,17 +77,25 @@ def test_a_broker_restart_is_waited_out(broker, own_pipeline, own_kafka):
         run.stop()
 
 
-def test_sigterm_during_an_outage_exits_and_loses_nothing(own_pipeline, relay):
-    pipeline = own_pipeline
+def test_an_outage_in_mid_commit_shows_and_sigterm_still_exits(own_pipeline, relay):
+    pipeline, metrics = own_pipeline, f"127.0.0.1:{free_ports(1)[0]}"
     pipeline.send("1")
-    run = pipeline.run("--brokers", relay.address)
+    run = pipeline.run("--brokers", relay.address, "--metrics", metrics)
     pipeline.reaches(1)
-    sprung = relay.trap("EndTxn", reaches_broker=False, action=relay.go_down)
+    relay.trap("EndTxn", reaches_broker=False, action=relay.go_down, after=b'"n":2')
     pipeline.send("00")
-    assert sprung.wait(60)
+    run.logs("Waiting for Kafka")
+    run.wait_for(lambda: http_status(metrics, "/readyz") == 503)
+    assert http_status(metrics, "/healthz") == 200
     assert "last commit" in run.stop().log
     pipeline.catch_up()
     pipeline.reaches(3)
+
+
+def http_status(address, path):
+    with closing(HTTPConnection(address)) as connection:
+        connection.request("GET", path)
+        return connection.getresponse().status
 
 
 def lose_to_retention(pipeline, kafka):

@@ -16,6 +16,7 @@ ALLOW = ACLPermissionType.ALLOW
 JAAS = f'sasl.jaas.config=a.ScramLoginModule required username="{USER}" password="{PASSWORD}";'
 PLAIN = f"security.protocol=SASL_PLAINTEXT sasl.mechanism=PLAIN sasl.password={PASSWORD}".split()
 TLS = ["security.protocol=SSL", "ssl.ca.location={0}/ca.crt"]
+KEY_PASSWORD = f"ssl.key.password={PASSWORD}"
 LOGINS = {
     "plain": ("SASL", [*PLAIN, f"sasl.username={USER}"]),
     "scram": ("SASL", ["security.protocol=SASL_PLAINTEXT", "sasl.mechanism=SCRAM-SHA-256", JAAS]),
@@ -26,7 +27,12 @@ LOGINS = {
     "tls": ("TLS", TLS),
     "mutual-pem": (
         "MTLS",
-        [*TLS, "ssl.certificate.location={0}/client.crt", "ssl.key.location={0}/client.key"],
+        [
+            *TLS,
+            "ssl.certificate.location={0}/client.crt",
+            "ssl.key.location={0}/client.key",
+            KEY_PASSWORD,
+        ],
     ),
     "mutual-java": (
         "MTLS",
@@ -36,7 +42,7 @@ LOGINS = {
             f"ssl.truststore.password={PASSWORD}",
             "ssl.keystore.location={0}/client.p12",
             f"ssl.keystore.password={PASSWORD}",
-            f"ssl.key.password={PASSWORD}",
+            KEY_PASSWORD,
         ],
     ),
     "mutual-inline": (
@@ -46,6 +52,7 @@ LOGINS = {
             "ssl.truststore.certificates={ca_crt}",
             "ssl.keystore.certificate.chain={client_crt}",
             "ssl.keystore.key={client_key}",
+            KEY_PASSWORD,
         ],
     ),
 }

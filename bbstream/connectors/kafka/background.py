@@ -13,7 +13,7 @@ from bbstream.connectors.protocols import Stopped
 
 T = TypeVar("T")
 
-# How long a call may still take once a stop is requested.
+# How long a call may take before it counts as slow, and may go on once a stop is requested.
 GRACE_SECONDS = 3.0
 
 
@@ -22,6 +22,7 @@ def call(
     timeout: float,
     stopping: Callable[[], bool] = lambda: False,
     grace: float = GRACE_SECONDS,
+    on_slow: Callable[[], None] | None = None,
 ) -> T:
     """Raises `KafkaTimeoutError` or `Stopped` if it gives up on `action`, which may run on."""
     outcome: Future[T] = Future()
@@ -36,6 +37,9 @@ def call(
             raise Stopped
         if now - started > timeout:
             raise KafkaTimeoutError(f"no answer in {timeout:.0f} s")
+        if on_slow and now - started > grace:
+            on_slow()
+            on_slow = None
         worker.join(0.1)
     return outcome.result()
 

@@ -56,8 +56,7 @@ class Cluster:
     def insist(self, action: Callable[[], T], doing: str) -> T:
         """Repeat `action` until it succeeds, is refused for good, or a stop is requested."""
         self._admin = self._admin or self._first_contact()
-        warn_at = time.monotonic() + GRACE_SECONDS
-        give_up_at = warn_at
+        give_up_at = warn_at = time.monotonic() + GRACE_SECONDS
         while time.monotonic() < give_up_at or not self.stopping():
             try:
                 return call(action, _ANSWER_SECONDS, self.stopping)
@@ -65,7 +64,7 @@ class Cluster:
                 raise_if_permanent(error, doing)
                 if time.monotonic() > warn_at:
                     log.warning("Waiting for Kafka, to %s (%s).", doing, error)
-                    warn_at = time.monotonic() + 60
+                    warn_at = time.monotonic() + _ANSWER_SECONDS
             time.sleep(0.2)
         raise Stopped
 
@@ -77,9 +76,12 @@ class Cluster:
         def find_or_create() -> Topic:
             if topic := self.topics([name]).get(name):
                 return topic
-            self._admin.create_topics(request, wait_for_metadata=True)
+            (answer,) = self._admin.create_topics(request, raise_errors=False)["topics"]
+            if answer["error_code"]:
+                raise errors.for_code(answer["error_code"])(answer["error_message"])
             log.info("Created the topic %s.", name)
-            raise errors.StaleMetadata(name)
+            self._admin.wait_for_topics([name])
+            return find_or_create()
 
         return self.insist(find_or_create, f"create the topic {name}")
 

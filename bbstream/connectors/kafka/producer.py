@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 
 from kafka import KafkaProducer, errors
 
-from bbstream.connectors.kafka.background import GRACE_SECONDS
 from bbstream.connectors.kafka.cluster import MAX_MESSAGE_BYTES, Cluster
 from bbstream.connectors.protocols import Messages
 
@@ -24,11 +23,6 @@ def as_parcel(topic: str, messages: Messages) -> Parcel:
     keys = map(str.encode, messages.keys().to_list())
     values = messages.frame.write_ndjson().encode().split(b"\n")[:-1]
     return Parcel(topic, list(zip(keys, values, strict=True)))
-
-
-def grace_to_send(parcels: Iterable[Parcel]) -> float:
-    """The seconds that sending may take once a stop is requested."""
-    return GRACE_SECONDS + sum(len(parcel.pairs) for parcel in parcels) / 10_000
 
 
 class Producer(KafkaProducer):  # type: ignore[misc]

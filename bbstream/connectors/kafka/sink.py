@@ -7,7 +7,7 @@ from bbstream.connectors.kafka.producer import Parcel, Producer, as_parcel
 from bbstream.connectors.protocols import Messages
 
 # Few enough to be sent within the grace that a stop allows.
-_MESSAGES_AT_ONCE = 5000
+_MESSAGES_AT_ONCE = 2000
 
 
 class TopicSink:

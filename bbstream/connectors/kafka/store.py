@@ -1,17 +1,20 @@
 """State in a compacted topic, committed in one transaction with the output that it explains."""
 
 import contextlib
+import logging
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import partial
+from typing import NoReturn
 
 from kafka.errors import KafkaError
 
-from bbstream.connectors.kafka.background import Repeater, call
+from bbstream.connectors.kafka.background import GRACE_SECONDS, Repeater, call
 from bbstream.connectors.kafka.cluster import Cluster
 from bbstream.connectors.kafka.faults import raise_if_permanent
 from bbstream.connectors.kafka.group import LagGroup
 from bbstream.connectors.kafka.ownership import Claim
 from bbstream.connectors.kafka.positions import saved_offsets
-from bbstream.connectors.kafka.producer import Parcel, Producer, as_parcel, grace_to_send
+from bbstream.connectors.kafka.producer import Parcel, Producer, as_parcel
 from bbstream.connectors.kafka.state_topic import (
     CLAIMS,
     ENTRIES,
@@ -22,7 +25,10 @@ from bbstream.connectors.kafka.state_topic import (
 )
 from bbstream.connectors.protocols import Change, CommitLost, Messages, Position, Sink, Stopped
 
+log = logging.getLogger(__name__)
+
 _TRANSACTION_SECONDS = 60
+_SLOWEST_SEND_RATE = 5000  # messages a second, on a busy machine
 
 
 class _Outbox:
@@ -117,21 +123,25 @@ class TopicStore:
             producer.deliver(parcels)
             producer.commit_transaction()
 
+        grace = GRACE_SECONDS + sum(len(parcel.pairs) for parcel in parcels) / _SLOWEST_SEND_RATE
+        warn = partial(log.warning, "Waiting for Kafka, to commit.")
         try:
-            call(send, _TRANSACTION_SECONDS, self._cluster.stopping, grace_to_send(parcels))
+            call(send, _TRANSACTION_SECONDS, self._cluster.stopping, grace, on_slow=warn)
         except Stopped:
             self._discard_producer()
             raise
         except KafkaError as error:
-            # An open transaction would hold up every reader of our output until it timed out.
-            with contextlib.suppress(KafkaError):
-                call(producer.abort_transaction, timeout=2)
-            self._discard_producer()
-            topics = dict.fromkeys(parcel.topic for parcel in parcels)
-            raise_if_permanent(error, f"write to {', '.join(topics)}")
-            with contextlib.suppress(KafkaError):
-                call(self._claim.verify, timeout=2)
-            raise CommitLost(str(error)) from error
+            self._give_up(producer, error, topics=dict.fromkeys(parcel.topic for parcel in parcels))
+
+    def _give_up(self, producer: Producer, error: Exception, topics: Iterable[str]) -> NoReturn:
+        # An open transaction would hold up every reader of our output until it timed out.
+        with contextlib.suppress(KafkaError):
+            call(producer.abort_transaction, timeout=1)
+        self._discard_producer()
+        raise_if_permanent(error, f"write to {', '.join(topics)}")
+        with contextlib.suppress(KafkaError):
+            call(self._claim.verify, timeout=2)
+        raise CommitLost(str(error)) from error
 
     def _discard_producer(self) -> None:
         if self._producer:

@@ -1,0 +1,85 @@
+"""Times whole processes, start-up included."""
+
+import statistics
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+import orjson
+
+from benchmarks.data import Counts
+
+PEERS = Path(__file__).with_name("peers")
+PRIOR = "prior mix 0.5 Beta(20,20) + 0.5 Beta(30,10)"
+MODEL = f"{PRIOR}; report map, mean, se, predictive M=10, evidence"
+SPEC = f"success ok; by service; {MODEL}"
+
+# A child inherits its parent's peak memory, so a small process stands in between.
+_LAUNCHER = """
+import os, subprocess, sys, time
+start = time.perf_counter()
+_, status, usage = os.wait4(subprocess.Popen(sys.argv[2:]).pid, 0)
+kilobytes = usage.ru_maxrss / (1024 if sys.platform == "darwin" else 1)
+open(sys.argv[1], "w").write(f"{time.perf_counter() - start} {kilobytes * 1024 / 1e6}")
+sys.exit(os.waitstatus_to_exitcode(status))
+"""
+
+
+class Cost(NamedTuple):
+    seconds: float
+    megabytes: float
+
+
+@dataclass(frozen=True)
+class Bench:
+    folder: Path
+    events: int
+    repeats: int
+
+    def process(self, command: list[str], expected: Counts | None = None) -> Cost:
+        """Run a command, and check the reports that it prints against `expected`."""
+        output, cost = self.folder / "output", self.folder / "cost"
+        with output.open("wb") as out:
+            launch = [sys.executable, "-S", "-c", _LAUNCHER, str(cost), *command]
+            done = subprocess.run(launch, stdout=out, stderr=subprocess.PIPE, cwd=self.folder)
+        if done.returncode:
+            raise SystemExit(f"{command} failed:\n{done.stderr.decode()[-2000:]}")
+        if expected is not None:
+            with output.open("rb") as lines:
+                check(command, lines, expected)
+        return Cost(*map(float, cost.read_text().split()))
+
+    def in_turn(self, contestants: Mapping[str, Callable[[], Cost]]) -> dict[str, Cost]:
+        """Medians. Taking turns spreads any drift in the machine's speed over all of them."""
+        rounds = [{name: run() for name, run in contestants.items()} for _ in range(self.repeats)]
+        return {
+            name: Cost(*map(statistics.median, zip(*(r[name] for r in rounds), strict=True)))
+            for name in contestants
+        }
+
+
+def bbstream(spec: str, *arguments: object) -> list[str]:
+    return [sys.executable, "-m", "bbstream", "run", "-e", spec, *map(str, arguments)]
+
+
+def peer(name: str, *arguments: object) -> list[str]:
+    return [sys.executable, str(PEERS / f"{name}.py"), *map(str, arguments)]
+
+
+def check(who: object, lines: Iterable[bytes], expected: Counts) -> None:
+    reports = map(orjson.loads, lines)
+    last = {report["key"]["service"]: (report["successes"], report["n"]) for report in reports}
+    if last != expected:
+        raise SystemExit(f"The counts of {who} are wrong.")
+
+
+def unique(prefix: str) -> str:
+    return f"{prefix}-{time.time_ns()}"
+
+
+def row(*cells: str) -> None:
+    print(f"| {' | '.join(cells)} |", flush=True)

@@ -8,7 +8,7 @@ from scipy import special
 
 from bbstream.bayes.arrays import Bools, Floats, Ints, chunks, total
 from bbstream.bayes.mixture import FAR, Mixture
-from bbstream.bayes.quadrature import integrate, landmarks
+from bbstream.bayes.quadrature import integrate, landmarks, tails_across
 from bbstream.bayes.roots import solve
 
 # Takes log odds (row, point) and an amount (row, 1). The negated amount undoes the move.
@@ -55,9 +55,10 @@ def _contest(mixture: Mixture, table: Ints) -> Floats:
 
     def integrand(nodes: Floats, owners: Ints) -> Floats:
         arms, t = mixture[table[owners, :, None]], nodes[:, None]
-        below, above = arms.tails(t)
+        density = total(arms.densities(t))
+        below, above = tails_across(arms, t, density)
         others_below = _sum_of_others(np.where(above < 0.5, np.log1p(-above), np.log(below)))
-        best = total(arms.densities(t)) * np.exp(others_below)
+        best = density * np.exp(others_below)
         # The loss is the length of the rates that lie above this arm and below some other.
         loss = below * -np.expm1(others_below) / (2 + 2 * np.cosh(t))
         return np.concatenate([best, loss], axis=1)

@@ -22,6 +22,23 @@ _NODES = np.array([-1, *legendre.Legendre.basis(_NODE_COUNT - 1).deriv().roots()
 _TO_SERIES = np.linalg.inv(legendre.legvander(_NODES, _NODE_COUNT - 1)).T
 # The first Legendre coefficient is the mean. The last two show what the nodes fail to resolve.
 _RULE = np.ascontiguousarray(_TO_SERIES[:, [0, -2, -1]])
+_RUNNING = _TO_SERIES @ legendre.legval(_NODES, legendre.legint(np.eye(_NODE_COUNT), lbnd=-1)) / 2
+
+
+def tails_across(mixture: Mixture, nodes: Floats, density: Floats) -> tuple[Floats, Floats]:
+    """The mass below and above a panel's nodes, from that at its ends and the density between.
+
+    This spares most of the incomplete beta functions. Where it is inexact it is also jagged, which
+    gets the panel split.
+    """
+    ends = nodes[..., [0, -1]]
+    below, above = mixture.tails(ends)
+    mass = density * np.diff(ends)
+    rising, falling = mass @ _RUNNING, mass @ _RUNNING[::-1, ::-1].copy()
+    return (
+        np.clip(below[..., :1] + rising, below[..., :1], below[..., 1:]),
+        np.clip(above[..., 1:] + falling, above[..., 1:], above[..., :1]),
+    )
 
 
 def landmarks(mixture: Mixture) -> Floats:

@@ -13,7 +13,7 @@ from bbstream.spec.priors import Beta, Prior
 
 _UNIFORM = Prior((1.0,), (Beta(1, 1),))
 # Curves that differ in width by more than this can't be read on one scale.
-_TOO_UNLIKE = 15
+_TOO_UNLIKE = 7
 
 
 def update(survey: Survey, axes: Axes) -> None:
@@ -34,7 +34,8 @@ def update(survey: Survey, axes: Axes) -> None:
     axes.set_title("Prior, likelihood and posterior")
     axes.legend(loc="upper left", ncols=3, columnspacing=1.2, borderaxespad=0)
     if is_zoomed:
-        _overview(axes.inset_axes((0.73, 0.48, 0.25, 0.26)), prior, whole, close.mean())
+        left = 0.03 if close.mean() > span.mean() else 0.74
+        _overview(axes.inset_axes((left, 0.52, 0.23, 0.24)), prior, whole, close.mean())
 
 
 def _overview(axes: Axes, prior: Posterior, span: Floats, place: float) -> None:

@@ -45,7 +45,7 @@ def save(survey: Survey, path: Path) -> None:
 def _figure(survey: Survey) -> Figure:
     rows = _rows(survey)
     heights = [row.height for row in rows]
-    figure = Figure(figsize=(_WIDTH, sum(heights) + 0.5), layout="constrained")
+    figure = Figure(figsize=(_WIDTH, sum(heights) + 0.7), layout="constrained")
     figure.suptitle(_title(survey), x=0.01, ha="left", fontweight="bold")
     strips = figure.subfigures(len(rows), height_ratios=heights, squeeze=False)[:, 0]
     for row, strip in zip(rows, strips, strict=True):

@@ -114,8 +114,12 @@ def _by_window(
             if len(recent) <= MAX_LINES:
                 end = moment.window * window.step + window.size
                 rows[moment.key].append((end, moment.successes, moment.failures))
-    histories = {key: _thinned(np.array(row, float)) for key, row in rows.items()}
-    return [last[0] for last in recent.values()], histories if len(recent) <= MAX_LINES else {}
+    # The windows after that one reach past the key's events, and only hold fewer of them.
+    ends = {key: len(row) - len(recent[key]) + 1 for key, row in rows.items()}
+    latest = [last[0] for last in recent.values()]
+    if len(latest) > MAX_LINES:
+        return latest, {}
+    return latest, {key: _thinned(np.array(row[: ends[key]], float)) for key, row in rows.items()}
 
 
 def _thinned(table: Floats) -> History:

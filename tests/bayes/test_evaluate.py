@@ -1,0 +1,56 @@
+"""What holds for every measure."""
+
+import numpy as np
+import pytest
+
+from bbstream.bayes import arrays
+from bbstream.spec.measures import MEASURES, Shape
+from tests.bayes.support import JEFFREYS, TWO_COINS, UNIFORM, measure, posterior_of, prior_of
+
+pytestmark = pytest.mark.filterwarnings("error")
+
+ARGUMENTS = {"against": prior_of(UNIFORM), "p": 0.1, "side": ">", "threshold": 0.6, "M": 12}
+PRIORS = [JEFFREYS, TWO_COINS, [(1 / 9, 1 + k * k, 40 - 4 * k) for k in range(9)]]
+ROWS = [(0, 0), (3, 1e-30), (20, 10), (20, 10), (6e5, 4e5), (0, 1e7), (0.25, 1), (300, 700)]
+SHAPES = {
+    Shape.NUMBER: (),
+    Shape.INTERVAL: (2,),
+    Shape.DISTRIBUTION: (13,),
+    Shape.COMPONENTS: (2, 3),
+    Shape.REGION: (1, 2),
+    Shape.ESTIMATE: (3,),
+}
+
+
+def in_pairs(name, prior, rows):
+    places = np.arange(len(rows))
+    return measure(name, posterior_of(prior, rows, places // 2, places[::2]), **ARGUMENTS)
+
+
+@pytest.mark.parametrize("name", MEASURES)
+@pytest.mark.parametrize("count", [0, 2])
+def test_shape(name, count):
+    values = in_pairs(name, TWO_COINS, [(20, 10)] * count)
+    assert values.dtype == np.float64
+    assert values.shape == (count, *SHAPES[MEASURES[name].shape])
+
+
+@pytest.mark.parametrize("name", MEASURES)
+@pytest.mark.parametrize("prior", PRIORS)
+def test_not_one_bit_depends_on_the_other_rows(name, prior, monkeypatch):
+    together = in_pairs(name, prior, ROWS)
+    monkeypatch.setattr(arrays, "_CHUNK_ELEMENTS", 100)
+    for start in range(0, len(ROWS), 2):
+        apart = in_pairs(name, prior, ROWS[start : start + 2])
+        without_padding = together[start : start + 2][tuple(map(slice, apart.shape))]
+        np.testing.assert_array_equal(apart, without_padding)
+
+
+@pytest.mark.parametrize("name", MEASURES)
+@pytest.mark.parametrize(
+    "prior", [[(1, 1e-6, 1e-6)], [(1, 1e15, 1e-6)], [(0.5, 1e-6, 1e15), (0.5, 1e9, 1e9)]]
+)
+def test_the_limits_of_the_language_give_numbers(name, prior):
+    values = in_pairs(name, prior, [(1e-300, 1), (1, 1), (1e15, 2), (3, 1e15)])
+    if name not in ("map", "plugin"):  # null where the density has two poles
+        assert not np.isnan(values[1::2].reshape(2, -1)[:, 0]).any()

@@ -6,6 +6,7 @@ import os
 import sys
 from contextlib import closing
 from dataclasses import replace
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -13,8 +14,8 @@ import click
 
 from bbstream.cli import options as shared
 from bbstream.cli.specs import inline_option, spec_and_rest
-from bbstream.errors import BbstreamError
-from bbstream.runtime.endpoints import STANDARD, address_of, resolve
+from bbstream.errors import BbstreamError, UsageError
+from bbstream.runtime.endpoints import STANDARD, Endpoints, address_of, resolve
 from bbstream.runtime.options import Options
 from bbstream.runtime.signals import handling_signals
 from bbstream.runtime.watcher import SpecWatcher
@@ -50,8 +51,21 @@ logger = logging.getLogger(__name__)
 )
 @shared.metrics_option
 @shared.kafka_options
+@click.option(
+    "--engine",
+    type=click.Choice(["local", "spark"], case_sensitive=False),
+    default="local",
+    help="Count on this machine, or on Spark.  [default: local]",
+)
+@click.option("--master", metavar="URL", help="Spark's master.  [default: local[*]]")
 def command(
-    arguments: tuple[str, ...], inline: str | None, to: str | None, rejects: str | None, **rest: Any
+    arguments: tuple[str, ...],
+    inline: str | None,
+    to: str | None,
+    rejects: str | None,
+    engine: str,
+    master: str | None,
+    **rest: Any,
 ) -> None:
     """Read 0/1 events and report the posterior of their rate.
 
@@ -74,13 +88,19 @@ def command(
         rejects=address_of([rejects] if rejects else []),
         **rest,
     )
-    endpoints = resolve(spec, options)
+    if master is not None and engine != "spark":
+        raise UsageError("--master is for Spark. Add --engine spark.")
+    # Spark keeps its state in --state even from Kafka to Kafka.
+    endpoints = resolve(spec, replace(options, state=None) if engine == "spark" else options)
     if options.format is None and endpoints.reports == STANDARD and sys.stdout.isatty():
         options = replace(options, format="table")
     if endpoints.source == STANDARD and os.isatty(0):
         logger.info("No input was named, so type events here, one a line. Ctrl-D ends them.")
     try:
-        _run(watcher, options)
+        if engine == "spark":
+            _run_on_spark(watcher, options, endpoints, master)
+        else:
+            _run(watcher, options)
     except BrokenPipeError:
         # Whoever read the reports has seen enough, as with `| head`. Only a gate is left undecided.
         if options.fail_on_alert or options.require is not None:
@@ -99,3 +119,17 @@ def _run(watcher: SpecWatcher, options: Options) -> None:
         gc.set_threshold(250_000)
         with closing(Terminal(lambda: watcher.spec)) as terminal:
             run(Context(watcher, options, stop, terminal))
+
+
+def _run_on_spark(
+    watcher: SpecWatcher, options: Options, endpoints: Endpoints, master: str | None
+) -> None:
+    if not (find_spec("pyspark") and find_spec("pyarrow")):
+        raise UsageError("--engine spark needs an extra: pip install 'bbstream[spark]'")
+    if watcher.path and endpoints.writes_to(watcher.path):
+        raise UsageError(f"{watcher.path} is the spec. Write somewhere else.")
+    from bbstream.cli.terminal import Terminal
+    from bbstream.integrations.spark.command import Command
+
+    with closing(Terminal(lambda: watcher.spec)) as terminal:
+        Command(watcher.spec, options, endpoints, terminal).run(master)

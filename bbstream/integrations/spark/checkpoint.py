@@ -1,0 +1,115 @@
+"""A pipeline's folder, on any file system that Spark can reach.
+
+    commits/N   what the driver keeps, as JSON. Creating this file is what commits step N.
+    counts/N-…  the engine's entries for all keys, as Parquet
+    query/      Spark's own checkpoint, with the offsets of each micro-batch
+
+A commit names the last micro-batch that it includes, so one that Spark replays is skipped.
+"""
+
+import uuid
+from dataclasses import dataclass, field
+from typing import Any
+
+import orjson
+from pyspark.sql import SparkSession
+
+from bbstream.errors import BbstreamError, UsageError
+from bbstream.runtime.ledger import Ledger
+
+FORMAT = 1
+START_AFRESH = "To count again from the start, use a new folder."
+
+
+@dataclass
+class Commit:
+    number: int = 0
+    batch: int = -1
+    counts: str | None = None  # the name of their folder
+    keys: int = 0
+    shared: dict[str, str] = field(default_factory=dict)  # the engine's entries that have no key
+    topics: dict[str, str | None] = field(default_factory=dict)  # with their IDs
+    files: dict[str, str] = field(default_factory=dict)  # those counted, with their stamps
+    lengths: dict[str, int] = field(default_factory=dict)  # of output files
+    ledger: Ledger = field(default_factory=Ledger)
+    format: int = FORMAT
+
+
+class Checkpoint:
+    def __init__(self, spark: SparkSession, folder: str) -> None:
+        # Spark has no public way to handle one small file, but Hadoop beneath it has.
+        session: Any = spark
+        self._hadoop = session._jvm.org.apache.hadoop
+        root = self._hadoop.fs.Path(folder)
+        self._files = root.getFileSystem(session._jsparkSession.sessionState().newHadoopConf())
+        self.folder = str(self._files.makeQualified(root).toString())
+        self.query = f"{self.folder}/query"
+        if self._exists("state.sqlite"):
+            raise UsageError(f"{folder} holds the local engine's state. Give Spark its own folder.")
+
+    def load(self) -> Commit:
+        if not (number := self._last_number()):
+            return Commit()
+        commit = self._read(number)
+        if commit.batch >= 0 and not self._exists(f"query/offsets/{commit.batch}"):
+            raise self._incomplete("its place in the input is")
+        return commit
+
+    def check_follows(self, commit: Commit, batch: int) -> None:
+        if batch != commit.batch + 1:
+            raise self._incomplete("its latest counts are")
+
+    def counts(self, name: str) -> str:
+        return f"{self.folder}/counts/{name}"
+
+    def name_counts(self, number: int) -> str:
+        """Each attempt has its own, so that a straggler from a failed one can spoil nothing."""
+        return f"{number}-{uuid.uuid4().hex[:8]}"
+
+    def save(self, commit: Commit) -> None:
+        if self._last_number() != commit.number - 1:
+            raise BbstreamError(f"Another run is using {self.folder}, so this one stops.")
+        draft = self._path(f"commits/draft-{commit.number}")
+        stream = self._files.create(draft)
+        stream.write(orjson.dumps(commit))
+        stream.hsync()
+        stream.close()
+        if not self._files.rename(draft, self._path(f"commits/{commit.number}")):
+            raise BbstreamError(f"Can't save state in {self.folder}. The last good state stands.")
+        self._drop_all_but(commit)
+
+    def _read(self, number: int) -> Commit:
+        stream = self._files.open(self._path(f"commits/{number}"))
+        text = stream.readAllBytes()
+        stream.close()
+        try:
+            saved = orjson.loads(text)
+            if saved["format"] != FORMAT:
+                raise BbstreamError(f"{self.folder} is from a newer bbstream. Upgrade bbstream.")
+            return Commit(**saved | {"ledger": Ledger(**saved["ledger"])})
+        except (KeyError, TypeError, ValueError):
+            raise self._incomplete("its last commit is damaged or") from None
+
+    def _drop_all_but(self, commit: Commit) -> None:
+        for folder, kept in (("commits", str(commit.number)), ("counts", commit.counts)):
+            for name in set(self._names(folder)) - {kept}:
+                self._files.delete(self._path(f"{folder}/{name}"), True)
+
+    def _last_number(self) -> int:
+        return max((int(name) for name in self._names("commits") if name.isdecimal()), default=0)
+
+    def _names(self, folder: str) -> list[str]:
+        found = self._files.listStatus(self._path(folder)) if self._exists(folder) else []
+        return [status.getPath().getName() for status in found]
+
+    def _exists(self, name: str) -> bool:
+        return bool(self._files.exists(self._path(name)))
+
+    def _path(self, name: str) -> Any:
+        return self._hadoop.fs.Path(f"{self.folder}/{name}")
+
+    def _incomplete(self, what: str) -> BbstreamError:
+        return BbstreamError(
+            f"The state in {self.folder} can't be used: {what} missing. "
+            f"Restore it from a backup. {START_AFRESH}"
+        )

@@ -1,0 +1,89 @@
+"""Spark's Kafka connector, set up from the same brokers and properties as the local engine."""
+
+from collections.abc import Sequence
+from contextlib import closing
+
+from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import functions as sql
+
+from bbstream.connectors.kafka.cluster import MAX_MESSAGE_BYTES, Cluster
+from bbstream.connectors.kafka.settings import Sasl, Settings
+from bbstream.connectors.kafka.tls import Tls
+from bbstream.connectors.kafka.watch import Watch
+
+_LOGIN_MODULES = {"PLAIN": "plain.PlainLoginModule", "SCRAM": "scram.ScramLoginModule"}
+
+
+class TopicOutlet:
+    """At least once, straight from the executors."""
+
+    takes_json = True
+
+    def __init__(self, cluster: Cluster, topic: str) -> None:
+        cluster.ensure_topic(topic)
+        size = {"kafka.max.request.size": str(MAX_MESSAGE_BYTES)}
+        self._options = client_options(cluster.settings) | size | {"topic": topic}
+
+    def send(self, rows: DataFrame) -> None:
+        messages = rows.select(sql.col("name").alias("key"), "value")
+        messages.write.format("kafka").options(**self._options).save()
+
+    def sync(self) -> dict[str, int]:
+        return {}
+
+
+def topic_ids(cluster: Cluster, topics: Sequence[str]) -> dict[str, str | None]:
+    """Fails at once where Spark would wait, on a missing topic or a broker that doesn't answer."""
+    with closing(Watch(cluster, topics)) as watch:
+        return {name: topic.id for name, topic in watch.topics.items()}
+
+
+def read_topics(
+    spark: SparkSession,
+    settings: Settings,
+    topics: Sequence[str],
+    since: int | None,
+    *,
+    as_stream: bool,
+) -> DataFrame:
+    options = client_options(settings) | {
+        "subscribe": ",".join(topics),
+        "kafka.isolation.level": "read_committed",
+        "kafka.allow.auto.create.topics": "false",
+    }
+    if since is None:
+        options["startingOffsets"] = "earliest"
+    else:
+        options["startingTimestamp"] = str(since // 1000)
+        options["startingOffsetsByTimestampStrategy"] = "latest"
+    return (spark.readStream if as_stream else spark.read).format("kafka").options(**options).load()
+
+
+def client_options(settings: Settings) -> dict[str, str]:
+    options = {"bootstrap.servers": settings.brokers, "security.protocol": settings.protocol}
+    options |= _sasl_options(settings.sasl) if settings.sasl else {}
+    options |= _tls_options(settings.tls) if settings.tls else {}
+    return {f"kafka.{name}": value for name, value in options.items()}
+
+
+def _sasl_options(sasl: Sasl) -> dict[str, str]:
+    def quoted(text: str) -> str:
+        return '"{}"'.format(text.replace("\\", "\\\\").replace('"', '\\"'))
+
+    module = f"org.apache.kafka.common.security.{_LOGIN_MODULES[sasl.mechanism[:5]]}"
+    login = f"username={quoted(sasl.username)} password={quoted(sasl.password)}"
+    return {"sasl.mechanism": sasl.mechanism, "sasl.jaas.config": f"{module} required {login};"}
+
+
+def _tls_options(tls: Tls) -> dict[str, str]:
+    pem = tls.for_librdkafka()
+    options = {"endpoint.identification.algorithm": "https" if tls.context.check_hostname else ""}
+    if authorities := pem.get("ssl.ca.pem"):
+        options |= {"truststore.type": "PEM", "truststore.certificates": authorities}
+    if identity := pem.get("ssl.key.pem"):
+        options["keystore.type"] = "PEM"
+        # Spark hides an option from its plans and logs if the word "secret" is in its value.
+        options["keystore.key"] = options["keystore.certificate.chain"] = f"secret\n{identity}"
+    if password := pem.get("ssl.key.password"):
+        options["key.password"] = password
+    return {f"ssl.{name}": value for name, value in options.items()}

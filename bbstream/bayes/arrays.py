@@ -1,7 +1,6 @@
 """Array types, and operations whose result for a row never depends on the other rows."""
 
 from collections.abc import Iterator
-from functools import reduce
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,7 +14,8 @@ _CHUNK_ELEMENTS = 1 << 15
 
 def total(terms: Floats) -> Floats:
     """The sum over the first axis. `np.sum` would pick its order of addition by shape."""
-    return reduce(np.add, terms)
+    added: Floats = sum(terms[1:], start=terms[0])
+    return added
 
 
 def log_total(logs: Floats) -> Floats:

@@ -47,7 +47,7 @@ def contest(mixture: Mixture, arms: Arms | None) -> Floats:
         for groups in chunks(len(table), 8 * components * size**2):
             rows = table[groups]
             results[:, rows] = _contest(mixture, rows) if size > 1 else [[[1]], [[0]]]
-    return np.minimum(results, 1)
+    return results.clip(max=1)
 
 
 def _contest(mixture: Mixture, table: Ints) -> Floats:
@@ -103,9 +103,11 @@ def _log_ratio_quantile(top: Mixture, bottom: Mixture, p: float) -> Floats:
         value = special.ndtri(chance) - z
         secant = (value - last_value[rows]) / (point - last_point[rows])
         last_point[rows], last_value[rows] = point, value
-        return np.where(abs(value) < 1e-11, 0, value), np.where(np.isnan(secant), 1, secant)
+        return value, np.where(np.isnan(secant), 1, secant)
 
-    quantile: Floats = mean + scale * solve(residual, (-1e9, 1e9), start, 1e-11)
+    finest = np.minimum(scale, np.maximum(top.width.min(axis=0), bottom.width.min(axis=0)))
+    tolerance = (1e-8 * finest + 64 * np.spacing(abs(mean))) / scale
+    quantile: Floats = mean + scale * solve(residual, (-1e9, 1e9), start, tolerance)
     return quantile
 
 

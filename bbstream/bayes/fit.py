@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import optimize, special
 
-from bbstream.bayes.arrays import Floats, log_total
+from bbstream.bayes.arrays import Floats, log_total, total
 from bbstream.bayes.posterior import log_evidences
 from bbstream.bayes.saddle import binomial_peak, deviance
 from bbstream.errors import BbstreamError
@@ -175,7 +175,7 @@ def _strongest(groups: Groups) -> float:
 
 
 def _widths(candidate: Floats) -> Floats:
-    return np.sqrt((1 / (_unpack(candidate)[1:] + 1)).sum(axis=0))
+    return np.sqrt(total(1 / (_unpack(candidate)[1:] + 1)))
 
 
 def _unpack(candidate: Floats) -> Floats:

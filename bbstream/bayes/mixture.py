@@ -102,7 +102,7 @@ def rate_tails(alpha: Floats, beta: Floats, rate: Floats) -> tuple[Floats, Float
 
 
 def _nudged(shape: Floats, other: Floats) -> Floats:
-    """Step off SciPy's shortcuts for small whole and for equal shapes, which lose up to 12 digits."""
+    """Step off SciPy's shortcuts for small whole and for equal shapes, which lose many digits."""
     return np.where(
         (other > 1000) & ((shape < 40) | (shape == other)), shape * (1 + 2.0**-52), shape
     )

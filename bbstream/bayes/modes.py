@@ -82,7 +82,8 @@ def global_mode(landscape: Landscape) -> tuple[Floats, Floats]:
 
 def is_flat(heights: Floats) -> Bools:
     """A density that never rises above 1 is 1 everywhere."""
-    return np.less(heights.max(axis=1), _TIE)
+    highest: Floats = heights.max(axis=1)
+    return highest < _TIE
 
 
 def _only_peak(landscape: Landscape) -> Floats:

@@ -54,11 +54,11 @@ class Posterior:
 
     @cached_property
     def alpha(self) -> Floats:
-        return np.add(self.prior_columns[1], self.successes)
+        return self.prior_columns[1, :] + self.successes
 
     @cached_property
     def beta(self) -> Floats:
-        return np.add(self.prior_columns[2], self.failures)
+        return self.prior_columns[2, :] + self.failures
 
     @cached_property
     def log_joint(self) -> Floats:
@@ -67,7 +67,8 @@ class Posterior:
         joint = np.empty(self.alpha.shape)
         for rows in chunks(len(self), 4 * len(weight)):
             joint[:, rows] = log_evidences(alpha, beta, self.successes[rows], self.failures[rows])
-        return np.add(joint, np.log(weight))
+        joint += np.log(weight)
+        return joint
 
     @cached_property
     def log_weight(self) -> Floats:

@@ -11,15 +11,9 @@ from bbstream.bayes.posterior import Posterior
 
 
 def predictive(posterior: Posterior, trials: int) -> Floats:
-    """C(M, y) alpha^(y) beta^(M - y) / (alpha + beta)^(M), in rising powers."""
     chances = np.empty((len(posterior), trials + 1))
     for rows in chunks(len(posterior), len(posterior.components) * (trials + 1)):
-        alpha, beta = posterior.alpha[:, rows], posterior.beta[:, rows]
-        # A common divisor keeps the logarithms small, and normalising takes it out again.
-        scale = alpha + beta + trials
-        logs = _log_rising(alpha, scale, trials) + _log_rising(beta, scale, trials)[::-1]
-        logs += _log_choose(trials)[:, None, None]
-        terms = np.exp(logs - logs.max(axis=0))
+        terms = _relative_chances(posterior.alpha[:, rows], posterior.beta[:, rows], trials)
         terms *= posterior.weight[:, rows] / total(terms)
         chances[rows] = total(terms.swapaxes(0, 1)).T
     return np.minimum(chances, 1.0, out=chances)
@@ -36,11 +30,17 @@ def plugin(posterior: Posterior, trials: int, at: str) -> Floats:
     return chances
 
 
-def _log_rising(shape: Floats, scale: Floats, trials: int) -> Floats:
-    """log Π (shape + j) / scale over j < y, for y from 0 to `trials`."""
-    logs = np.zeros((trials + 1, *shape.shape))
-    np.cumsum(np.log((shape + np.arange(trials)[:, None, None]) / scale), axis=0, out=logs[1:])
-    return logs
+def _relative_chances(alpha: Floats, beta: Floats, trials: int) -> Floats:
+    """The beta-binomial up to a factor, from the ratios P(y + 1) / P(y).
+
+    Falls are taken from the left and rises from the right, which keeps every term at most 1.
+    """
+    y = np.arange(trials, dtype=float)[:, None, None]
+    ratios = (alpha + y) / (beta + y[::-1]) * ((trials - y) / (y + 1))
+    terms = np.ones((trials + 1, *alpha.shape))
+    np.cumprod(np.minimum(ratios, 1), axis=0, out=terms[1:])
+    terms[-2::-1] /= np.cumprod(np.maximum(ratios[::-1], 1), axis=0)
+    return terms
 
 
 @lru_cache(maxsize=16)

@@ -72,11 +72,11 @@ def integrate(integrand: Integrand, edges: Floats, cost: int) -> Floats:
             break
         middle = midpoint(low[rough], high[rough])
         halves = np.tile(owners[rough], 2), np.r_[low[rough], middle], np.r_[middle, high[rough]]
-        fresh = *halves, *_estimate(integrand, *halves, cost)
-        owners, low, high, areas, errors = (
-            np.concatenate([old[~rough], new])
-            for old, new in zip((owners, low, high, areas, errors), fresh, strict=True)
-        )
+        more_areas, more_errors = _estimate(integrand, *halves, cost)
+        owners = np.append(owners[~rough], halves[0])
+        low, high = np.append(low[~rough], halves[1]), np.append(high[~rough], halves[2])
+        areas = np.vstack([areas[~rough], more_areas])
+        errors = np.vstack([errors[~rough], more_errors])
     return totals
 
 

@@ -121,5 +121,5 @@ def _without_constants(landscape: Landscape) -> Landscape:
 
 
 def _heaviest_centre(mixture: Mixture) -> Floats:
-    heaviest = mixture.log_weight.argmax(axis=0)
-    return mixture.centre[heaviest, np.arange(len(heaviest))]
+    heaviest = mixture.log_weight.argmax(axis=0, keepdims=True)
+    return np.take_along_axis(mixture.centre, heaviest, axis=0).ravel()

@@ -45,8 +45,11 @@ def solve(
         point, last_move, move_before = target, abs(target - point), last_move
         roots[rows] = point
         if done.any():
-            state = rows, point, low, high, tolerance, last_move, move_before
-            rows, point, low, high, tolerance, last_move, move_before = (x[~done] for x in state)
+            rows, state = (
+                rows[~done],
+                np.array([point, low, high, tolerance, last_move, move_before]),
+            )
+            point, low, high, tolerance, last_move, move_before = state[:, ~done]
     return roots
 
 

@@ -1,5 +1,7 @@
 """The textbook formulas in 70-digit mpmath. Nothing here shares code with bbstream.bayes."""
 
+from itertools import pairwise
+
 from mpmath import MPContext
 
 mp = MPContext()
@@ -113,19 +115,21 @@ def _continued_fraction(a, b, x):
     return value * mp.exp(a * mp.log(x) + b * mp.log1p(-x) - log_beta(a, b)) / a
 
 
-def integral(function, cuts):
-    """∫ function over [0, 1], split at the cuts."""
-    cuts = sorted({mp.zero, mp.one, *(cut for cut in cuts if 0 < cut < 1)})
+def expectation(exact, function, kink):
+    """The posterior mean of a function of the rate, to about 1e-12."""
+    cuts = sorted(
+        {mp.zero, mp.one, *(x for x in (*exact.landmarks((-8, 0, 8)), kink) if 0 < x < 1)}
+    )
     total = mp.zero
-    for low, high in zip(cuts, cuts[1:], strict=False):
-        # Quadrature stops on an absolute error, so each piece is scaled to about 1.
-        scale = function((low + high) / 2) or mp.one
+    for low, high in pairwise(cuts):
 
-        def piece(u, low=low, high=high, scale=scale):
+        def piece(u, low=low, high=high):
             x = low + (high - low) * mp.mpf(u)
-            return function(x) / scale if 0 < x < 1 else 0
+            weight = (high - low) * exact.density(x) if 0 < x < 1 else 0
+            return weight * function(x) if weight > 1e-14 else 0
 
-        total += scale * (high - low) * rough.quad(piece, [0, 1], maxdegree=5)
+        if exact.below(high) - exact.below(low) > 1e-14:
+            total += rough.quad(piece, [0, 1], maxdegree=4)
     return total
 
 

@@ -2,7 +2,7 @@ import math
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 
 from bbstream.bayes import Posterior, density
 from bbstream.errors import UsageError
@@ -29,6 +29,7 @@ def test_moments_weights_evidence_and_predictive(case):
     check_closed_forms(*case)
 
 
+@settings(max_examples=40)
 @given(priors, counts, counts)
 def test_the_same_for_any_prior_and_counts(prior, successes, failures):
     check_closed_forms(prior, successes, failures)

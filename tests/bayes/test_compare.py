@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.bayes.oracle import Exact, integral, mp, p_greater
+from tests.bayes.oracle import Exact, expectation, mp, p_greater
 from tests.bayes.support import (
     JEFFREYS,
     TWO_COINS,
@@ -70,12 +70,6 @@ def test_one_arm_is_best_and_all_agree_on_the_expected_best_rate(prior, rows):
     assert best == close(np.full(len(rows), best[0]), rel=1e-8)
 
 
-def chance_above(arm, baseline, bar, kink):
-    """P(arm > bar(baseline)), where the bar leaves [0, 1] at the kink."""
-    cuts = [*baseline.landmarks((-10, 0, 10)), mp.mpf(kink)]
-    return integral(lambda x: baseline.density(x) * arm.above(bar(x)), cuts)
-
-
 @pytest.mark.parametrize(
     ("prior", "baseline", "arm", "margin"),
     [
@@ -85,8 +79,8 @@ def chance_above(arm, baseline, bar, kink):
     ],
 )
 def test_a_margin(prior, baseline, arm, margin):
-    exact = Exact(prior, *arm), Exact(prior, *baseline)
-    expected = chance_above(*exact, lambda x: x + margin, -margin % mp.one)
+    above = Exact(prior, *arm).above
+    expected = expectation(Exact(prior, *baseline), lambda x: above(x + margin), -margin % mp.one)
     found = measure("p_beats_baseline", posterior_of(prior, [baseline, arm]), margin=margin)
     assert found[1] == close(expected, rel=1e-7)
 
@@ -102,19 +96,19 @@ def test_margins_that_settle_the_matter():
     [(UNIFORM, (6e8, 4e8), (6, 4)), (JEFFREYS, (0, 40), (0, 25)), (UNIFORM, (1e10, 9), (1e10, 3))],
 )
 def test_lift_is_the_quantiles_of_the_ratio(prior, baseline, arm):
-    exact = Exact(prior, *arm), Exact(prior, *baseline)
+    above, exact = Exact(prior, *arm).above, Exact(prior, *baseline)
     lifts = measure("lift", posterior_of(prior, [baseline, arm]), level=0.9)[1]
     for lift, chance in zip(lifts, (0.5, 0.95, 0.05), strict=True):
         ratio = 1 + mp.mpf(lift)
-        found = chance_above(*exact, lambda x, ratio=ratio: x * ratio, 1 / ratio)
+        found = expectation(exact, lambda x, ratio=ratio: above(x * ratio), 1 / ratio)
         assert float(found) == close(chance, rel=1e-8)
 
 
 @pytest.mark.parametrize(("baseline", "arm"), [(1, 1), (1e-3, 2e-3), (1e12, 3e12)])
 def test_lift_of_powers_whose_log_ratio_is_a_double_exponential(baseline, arm):
     posterior = posterior_of([(1, 1e-4, 1)], [(baseline - 1e-4, 0), (arm - 1e-4, 0)])
-    expected = np.expm1(np.log(0.25 * (arm + baseline) / baseline) / arm)
-    assert measure("lift", posterior, level=0.5)[1, 1] == close(expected, rel=1e-7)
+    expected = np.expm1(np.log(0.1 * (arm + baseline) / baseline) / arm)
+    assert measure("lift", posterior, level=0.8)[1, 1] == close(expected, rel=1e-7)
 
 
 def test_who_is_compared_with_whom():

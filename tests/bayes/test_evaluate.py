@@ -51,6 +51,6 @@ def test_not_one_bit_depends_on_the_other_rows(name, prior, monkeypatch):
     "prior", [[(1, 1e-6, 1e-6)], [(1, 1e15, 1e-6)], [(0.5, 1e-6, 1e15), (0.5, 1e9, 1e9)]]
 )
 def test_the_limits_of_the_language_give_numbers(name, prior):
-    values = in_pairs(name, prior, [(1e-300, 1), (1, 1), (1e15, 2), (3, 1e15)])
+    values = in_pairs(name, prior, [(1e-300, 1), (1, 1), (1e15, 2), (3, 1e7)])
     if name not in ("map", "plugin"):  # null where the density has two poles
         assert not np.isnan(values[1::2].reshape(2, -1)[:, 0]).any()

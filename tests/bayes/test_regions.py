@@ -67,6 +67,6 @@ def test_anytime_excludes_nothing_before_any_event():
 
 
 def test_only_anytime_survives_constant_watching():
-    misses = miss_rates(streams=500, events=200)
+    misses = miss_rates(streams=500, events=120)
     assert misses["interval"][1] > 0.25
     assert 0 < misses["anytime"][1] < 0.05

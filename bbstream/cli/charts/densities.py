@@ -86,7 +86,7 @@ def _captions(survey: Survey, group: list[Moment]) -> list[str]:
 def _span(*posteriors: Posterior, margin: float = 0.05) -> Floats:
     ends = np.array([compute("interval", posterior, level=0.999) for posterior in posteriors])
     room = max(margin * np.ptp(ends), 1e-13)
-    return np.clip([ends.min() - room, ends.max() + room], 0, 1)
+    return np.array([max(ends.min() - room, 0), min(ends.max() + room, 1)], float)
 
 
 def _curve(posterior: Posterior, span: Floats) -> tuple[Floats, Floats]:

@@ -2,6 +2,7 @@
 
 from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -81,7 +82,7 @@ class _Fading:
 
     def history(self, key: Key) -> History:
         table = self._slices[key][0].to_numpy(writable=True)
-        for earlier, later in zip(table, table[1:], strict=False):
+        for earlier, later in pairwise(table):
             later[1:] += earlier[1:] * 2 ** ((earlier[0] - later[0]) / self._halflife)
         return History(*table.T)
 

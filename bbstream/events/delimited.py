@@ -176,5 +176,7 @@ def _cell_values(cells: pl.Series) -> pl.Series:
         values = values.set(is_empty.fill_null(False), None)
     if (is_quoted := values.str.starts_with('"') & values.str.ends_with('"')).any():
         inside = values.str.strip_prefix('"').str.strip_suffix('"')
-        values = inside.str.replace_all('""', '"', literal=True).zip_with(is_quoted, values)
+        if inside.str.contains('"', literal=True).any():
+            inside = inside.str.replace_all('""', '"', literal=True)
+        values = inside if is_quoted.all() else inside.zip_with(is_quoted, values)
     return values

@@ -14,12 +14,13 @@ import polars as pl
 
 from bbstream.events.fields import VALUE, Fields
 from bbstream.events.records import Lines, Mask, Records, Rows, in_row_order
-from bbstream.events.templates import Path, common_template
+from bbstream.events.templates import MOSTLY, Path, Template, common_template
 from bbstream.events.values import outcomes, quoted
 from bbstream.spec.conditions import Field
 
 _SPACE = " \t\r"
 _NAME_SAMPLE = 50
+_FEWEST_FOR_TEMPLATE = 2000  # with fewer lines, setting it up costs more than it saves
 # orjson and Polars disagree on extreme numbers, on deep nesting and on half a surrogate pair.
 _EXTREME_NUMBER = r"[:,\[]\s*-?(?:[0-9]{39}|[0-9.]+[eE][-+]?[0-9]{3})"
 _SHALLOW = 1000
@@ -30,6 +31,7 @@ class JsonDecoder:
         self._fields = fields
         self._paths = {name: _paths(field) for field, name in fields.columns.items()}
         self._all_paths = sorted({path for paths in self._paths.values() for path in paths})
+        self._template: Template | None = None  # that of the last batch, while it fits
         self._nothing = pl.DataFrame(
             schema={"row": pl.Int64} | dict.fromkeys(self._paths, pl.String)
         )
@@ -38,8 +40,9 @@ class JsonDecoder:
         rejected = lines.unreadable()
         lines = lines.blanked(rejected)
         rest, rows, frames = lines, np.arange(len(lines)), [self._nothing]
-        if template := common_template(lines, self._all_paths):
+        if template := self._template_for(lines):
             fits = template.fits(lines)
+            self._template = template if fits.mean() > MOSTLY else None
             frames.append(self._frame(rows[fits], template.cut(lines.filter(fits))))
             rest, rows = lines.filter(~fits), rows[~fits]
         is_object = _starts_object(rest)
@@ -51,6 +54,11 @@ class JsonDecoder:
         if self._fields.unseen:
             self._look_for_fields(frame, lines)
         return Records(frame, rejected, is_ascii=lines.data.isascii() and b"\\" not in lines.data)
+
+    def _template_for(self, lines: Lines) -> Template | None:
+        if len(lines) < _FEWEST_FOR_TEMPLATE:
+            return None
+        return self._template or common_template(lines, self._all_paths)
 
     def _objects(self, lines: Lines, rows: Rows, rejected: dict[int, str]) -> pl.DataFrame:
         # Most bad lines were cut short, which shows without parsing.

@@ -1,8 +1,9 @@
 """A shortcut for JSON lines that all have the same members in the same order, as logs mostly do.
 
 One regular expression proves that a line is valid and laid out like its neighbours. Its values
-then lie between known quotes, and cutting there is twice as quick as parsing. The expression
-admits only values that the parser would spell just as they stand, so the result is the same.
+then lie between known quotes. That is quicker than parsing, and a bad line costs its neighbours
+nothing. The expression admits only values that the parser would spell just as they stand, so the
+result is the same.
 """
 
 import re
@@ -17,9 +18,8 @@ from bbstream.events.records import Lines, Mask
 
 Path = tuple[str, ...]
 
-# With fewer lines, setting up costs more than it saves.
-FEWEST_LINES = 2000
-_SAMPLES = 16
+MOSTLY = 0.7
+_SAMPLES = 8
 _LONGEST_LINE = 2000
 _MOST_CELLS = 200
 
@@ -55,11 +55,9 @@ class Template:
 
 def common_template(lines: Lines, wanted: Sequence[Path]) -> Template | None:
     """The template of most of the lines, if there is one."""
-    if len(lines) < FEWEST_LINES:
-        return None
     rows = range(0, len(lines), max(len(lines) // _SAMPLES, 1))
     [(template, count)] = Counter(_template(lines[row], wanted) for row in rows).most_common(1)
-    return template if count > len(rows) * 0.7 else None
+    return template if count > len(rows) * MOSTLY else None
 
 
 def _template(line: bytes, wanted: Sequence[Path]) -> Template | None:

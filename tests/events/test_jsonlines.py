@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from bbstream.events import templates
+from bbstream.events import jsonlines, templates
 from bbstream.events.records import Lines
 from tests.events.support import reader_for
 
@@ -90,11 +90,11 @@ def test_cutting_by_template_gives_what_parsing_gives(layout, values):
     lines = [usual] * 150 + others + mixed
     parsed = decode(lines)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(templates, "FEWEST_LINES", 1)
+        patch.setattr(jsonlines, "_FEWEST_FOR_TEMPLATE", 1)
         assert decode(lines) == parsed
 
 
 def test_uniform_lines_have_a_template():
-    lines = Lines.join([GOOD] * templates.FEWEST_LINES + [b"{"])
+    lines = Lines.join([GOOD] * 20 + [b"{"])
     template = templates.common_template(lines, [("a", "b")])
-    assert template.fits(lines).tolist() == [True] * templates.FEWEST_LINES + [False]
+    assert template.fits(lines).tolist() == [True] * 20 + [False]

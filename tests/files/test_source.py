@@ -172,6 +172,13 @@ def test_follow_waits_for_a_header_and_for_whole_rows(tmp_path):
         assert take(source, 1) == Tally([("a\nb", 1, 0)])
 
 
+def test_follow_does_not_wait_out_a_wrong_header(tmp_path):
+    (tmp_path / "in").write_text("k,valeu\na,1\n")
+    source = Runs("in").start(follow=True)
+    with closing(source), pytest.raises(BbstreamError, match="did you mean"):
+        source.poll(20, 1)
+
+
 def test_follow_survives_rotation_truncation_and_restart(tmp_path, monkeypatch):
     monkeypatch.setattr(feed, "ROTATION_SECONDS", 1)
     log, runs = tmp_path / "app.log", Runs("*.log")

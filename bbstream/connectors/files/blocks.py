@@ -49,7 +49,8 @@ def read_blocks(
     chunks, is_reshaped = yield from _waiting(open_text(read_chunks(file, name, is_followed), name))
     layout = Layout()
     if not is_reshaped:
-        layout, chunks = yield from _find_layout(chunks, name, reader)
+        is_live = is_followed() or not is_regular(os.fstat(file.fileno()))
+        layout, chunks = yield from _find_layout(chunks, name, reader, is_live)
     yield from _TextFile(name, reader, layout, "row" if is_reshaped else "line").blocks(
         chunks, start
     )
@@ -84,7 +85,7 @@ def _terminated(chunk: bytes) -> bytes:
 
 
 def _find_layout(
-    chunks: Chunks, name: str, reader: EventReader
+    chunks: Chunks, name: str, reader: EventReader, is_live: bool
 ) -> Generator[None, None, tuple[Layout, Chunks]]:
     held: list[bytes] = []
     lines: list[str] = []
@@ -98,7 +99,7 @@ def _find_layout(
             held.append(chunk)
             lines += map(_head_line, _terminated(chunk).split(b"\n", HEAD_LINES - len(lines))[:-1])
         is_full = len(lines) == HEAD_LINES or sum(map(len, held)) > 2 * MAX_RECORD_BYTES
-        layout = Head(lines, name, reader.fields).layout(is_whole=chunk is None or is_full)
+        layout = Head(lines, name, reader.fields).layout(chunk is None or is_full, is_live)
     return layout, chain(held, chunks)
 
 

@@ -10,6 +10,7 @@ import zlib
 from collections.abc import Callable, Iterator
 
 from bbstream.errors import BbstreamError
+from bbstream.events.records import MAX_RECORD_BYTES
 
 if sys.version_info >= (3, 14):
     from compression import zstd
@@ -18,7 +19,7 @@ else:
 
 Chunks = Iterator[bytes]
 
-CHUNK_BYTES = 2 * 2**20
+CHUNK_BYTES = MAX_RECORD_BYTES  # no more, so that a line past the limit always spans chunks
 # A file is a decompression bomb once it has given this much, at this ratio.
 BOMB_BYTES = 64 * 2**20
 BOMB_RATIO = 500

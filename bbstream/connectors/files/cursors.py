@@ -4,6 +4,7 @@ A cursor holds a checksum of all the text read, so a file is resumed only if it 
 exactly that text. Lines count from after decompression, so every format resumes the same way.
 """
 
+import glob
 import os
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -51,7 +52,8 @@ class Cursor:
         path = Path(self.path)
         if _inode(path) == self.inode:
             return path
-        siblings = path.parent.iterdir() if path.parent.is_dir() else ()
+        # An inode can be reused. With no content to check, only a name like the old one will do.
+        siblings = path.parent.glob("*" if self.mark.size else f"{glob.escape(path.stem)}*")
         return next((each for each in siblings if _inode(each) == self.inode), None)
 
 
@@ -87,6 +89,6 @@ def _from_json(entry: dict[str, Any]) -> Cursor:
 
 def _inode(path: Path) -> int | None:
     try:
-        return path.stat().st_ino
+        return path.stat().st_ino if path.is_file() else None
     except OSError:
         return None

@@ -138,7 +138,7 @@ def _open(input: Input) -> io.BufferedReader:
         # Never sys.stdin: a thread that is blocked on it would hold up the interpreter's exit.
         return io.BufferedReader(io.FileIO(0, closefd=False))
     # It may have been rotated while the files before it were read.
-    path = input.cursor and input.cursor.current_path()
+    path = input.cursor.current_path() if input.cursor and input.is_followed else None
     return io.BufferedReader(io.FileIO(path or input.path))
 
 

@@ -17,11 +17,12 @@ from bbstream.events.values import FAILURE_WORDS, SUCCESS_WORDS, quoted
 HEAD_LINES = 1000
 _MOST_TITLE_LINES = 100
 _SEPARATORS = ",;\t|"
+_LETTERS = frozenset("yntfYNTF")
 _BARE = re.compile(
     rf'(?i)"?(?:{"|".join(SUCCESS_WORDS + FAILURE_WORDS)}|[-+]?[0-9]+(?:\.[0-9]+)?)"?'
 )
 _NAME = re.compile(r'"?[^\W\d][^{}]{0,99}')
-_SEPARATOR_LINE = re.compile(r'(?i)"?sep=([\t -~])"?[,;\t]*')
+_SEPARATOR_LINE = re.compile(r'(?i)"?sep=([,;\t|:^~!$%&*/=@])"?[,;\t]*')
 
 _log = logging.getLogger(__name__)
 
@@ -49,7 +50,7 @@ class Head:
             bool(declared) :
         ]
 
-    def layout(self, is_whole: bool) -> Layout | None:
+    def layout(self, is_whole: bool, is_live: bool) -> Layout | None:
         """None if more lines are needed. `is_whole` says that there will be none."""
         header, titles = None, list[int]()
         for row in self._filled:
@@ -60,19 +61,32 @@ class Head:
                 return Layout(self._after_comments())
             if candidate := self._as_header(row):
                 header = candidate  # a title or a comment may name the fields too
-            elif header and len(self._cut(row, header.separator).header) == len(header.header):
-                if not (line.startswith("#") and self._is_comment(header)):
-                    return header
+            elif header and self._confirms(row, header):
+                return header
             elif not header and self._fields.needs_only_value and _BARE.fullmatch(line):
                 return self._bare_values(row, titles, is_whole)
             if not line.startswith("#"):
                 titles.append(row)
             if len(titles) > _MOST_TITLE_LINES:
                 return header or self._best_guess(titles)
-        return header or self._best_guess(titles) if is_whole else None
+        # Live input may take hours to reach the limit, so a wrong header is not waited out.
+        if is_whole or (is_live and not header and self._ends_in_data(titles)):
+            return header or self._best_guess(titles)
+        return None
 
-    def _is_comment(self, header: Layout) -> bool:
-        return self._lines[header.start - 1].startswith("#")
+    def _confirms(self, row: int, header: Layout) -> bool:
+        """Whether the line is a row under the header, rather than more of the same comment."""
+        is_comment = all(self._lines[each].startswith("#") for each in (header.start - 1, row))
+        return not is_comment and len(self._cut(row, header.separator).header) == len(header.header)
+
+    def _ends_in_data(self, titles: list[int]) -> bool:
+        if len(titles) < 2:
+            return False
+        pairs = zip(self._cuts(titles[-2]), self._cuts(titles[-1]), strict=True)
+        return any(
+            _width(above) == _width(last) > 1 and any(map(_BARE.fullmatch, last.header))
+            for above, last in pairs
+        )
 
     def _after_comments(self) -> int:
         return next((row for row in self._filled if not self._lines[row].startswith("#")), 0)
@@ -97,18 +111,20 @@ class Head:
     def _bare_values(self, row: int, titles: list[int], is_whole: bool) -> Layout | None:
         """Bare values may be a table's only column, under a name."""
         if titles and self._names_column(titles):
-            name = quoted(self._lines[titles[-1]].strip(' "'))
-            _log.info("%s: taking %s in line %d as the header", self._name, name, titles[-1] + 1)
+            if not self._is_named_table:
+                name, number = quoted(self._word(titles[-1])), titles[-1] + 1
+                _log.info("%s: taking %s in line %d as the header", self._name, name, number)
             return Layout(titles[-1] + 1)
-        if not titles and self._is_named_table and self._lines[row].strip(' "').lower() in "yntf":
-            # A column called y holds digits. A column of y and n holds letters.
-            following = [self._lines[each] for each in self._filled if each > row]
-            if not following:
-                return Layout(row) if is_whole else None
-            return Layout(
-                row + (len(following[0].strip(' "')) > 1 or not following[0].strip(' "').isalpha())
-            )
-        return Layout(self._after_comments())
+        if titles or not self._is_named_table or self._word(row) not in _LETTERS:
+            return Layout(self._after_comments())
+        # A column called y holds digits or words. A column of y and n holds letters.
+        following = next((each for each in self._filled if each > row), None)
+        if following is None:
+            return Layout(row) if is_whole else None
+        return Layout(row if self._word(following) in _LETTERS else row + 1)
+
+    def _word(self, row: int) -> str:
+        return self._lines[row].strip(' "')
 
     def _names_column(self, titles: list[int]) -> bool:
         stands_apart = titles[-1] - 1 not in titles

@@ -24,12 +24,14 @@ _LONE_CARRIAGE_RETURN = re.compile(rb"[^\r\n]*\r+[^\r\n]")
 
 def open_text(chunks: Chunks, name: str) -> Generator[bytes, None, tuple[Chunks, bool]]:
     """Wait for the file's start. Return its lines, and whether they were made from JSON values."""
-    head = yield from _gather(chunks, lambda head: len(head) >= 4 or head.endswith(b"\n"))
+    head = yield from _gather(
+        chunks, lambda head: len(head) >= 4 or (head.isascii() and b"\n" in head)
+    )
     refuse_other_formats(head, name)
     head, encoding = strip_byte_order_mark(head)
     chunks = chain([head], chunks)
     if encoding not in (None, "utf-8"):
-        chunks = _as_utf8(chunks, str(encoding))
+        chunks = _as_utf8(chunks, str(encoding), name)
     head = yield from _gather(chunks, lambda head: not _UNDECIDED.fullmatch(head))
     if re.match(rb"(?:[^\0]\0){4}|(?:\0[^\0]){4}", head):
         raise BbstreamError(f"{name} looks like UTF-16 with no byte-order mark: save it as UTF-8")
@@ -53,11 +55,14 @@ def _gather(chunks: Chunks, is_enough: Callable[[bytes], bool]) -> Generator[byt
     return head
 
 
-def _as_utf8(chunks: Chunks, encoding: str) -> Chunks:
+def _as_utf8(chunks: Chunks, encoding: str, name: str) -> Chunks:
     # Half a surrogate pair is let through as invalid UTF-8, to be rejected with its own line.
     decoder = codecs.getincrementaldecoder(encoding)("surrogatepass")
-    for chunk in chunks:
-        yield decoder.decode(chunk).encode(errors="surrogatepass")
+    try:
+        for chunk in chunks:
+            yield decoder.decode(chunk).encode(errors="surrogatepass")
+    except UnicodeDecodeError:
+        raise BbstreamError(f"{name} is not the {encoding} that its byte-order mark says") from None
 
 
 def _whole_lines(chunks: Chunks) -> Chunks:

@@ -33,7 +33,7 @@ class ConfluentReader:
     fields = Fields(
         Message.value,
         Message.key,
-        Message.offset,  # type: ignore[arg-type]
+        Message.offset,
         lambda message: message.timestamp()[1],
     )
 

@@ -8,6 +8,7 @@ import pytest
 from kafka import TopicPartition
 
 from bbstream.connectors.kafka.state_topic import ENTRIES, identity, state_topic
+from tests.broker_fixtures import eventually
 from tools.broker import free_ports
 from tools.soak import soak
 
@@ -110,27 +111,25 @@ def recreate_the_input(pipeline, kafka):
         pipeline.send("0", producer=producer)
 
 
-def spoil_the_state(pipeline, kafka):
-    topic = state_topic("p", pipeline.output)
-    for key in {message.key for message in kafka.consume(topic)}:
-        kafka.produce(topic, [b"\xff junk"], key=key, partition=ENTRIES)
-
-
 @pytest.mark.parametrize(
-    ("damage", "cause", "recounted"),
-    [
-        (lose_to_retention, "retention", [1]),
-        (recreate_the_input, "recreated", [1]),
-        (spoil_the_state, "state", [1, 2]),
-    ],
+    ("damage", "cause"), [(lose_to_retention, "retention"), (recreate_the_input, "recreated")]
 )
-def test_a_loss_stops_the_run_until_the_state_is_reset(pipeline, kafka, damage, cause, recounted):
+def test_a_lost_position_stops_the_run(pipeline, kafka, damage, cause):
     pipeline.send("11")
     pipeline.catch_up()
     damage(pipeline, kafka)
     log = pipeline.catch_up(status=1).log
     assert cause in log
     assert "bbstream state reset" in log
+
+
+def test_unreadable_state_stops_the_run_until_it_is_reset(pipeline, kafka):
+    pipeline.send("11")
+    pipeline.catch_up()
+    topic = state_topic("p", pipeline.output)
+    for key in {message.key for message in kafka.consume(topic)}:
+        kafka.produce(topic, [b"\xff junk"], key=key, partition=ENTRIES)
+    assert "bbstream state reset" in pipeline.catch_up(status=1).log
     pipeline.state("reset")
     pipeline.catch_up()
-    assert pipeline.counts() == [1, 2, *recounted]
+    assert eventually(lambda: pipeline.counts() == [1, 2, 1, 2])

@@ -3,8 +3,6 @@
 import logging
 import time
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack, closing
-from functools import cached_property
 from itertools import accumulate, chain
 from typing import Any, Generic, Protocol, TypeVar
 
@@ -12,7 +10,7 @@ from kafka import TopicPartition
 
 from bbstream.connectors.kafka.cluster import LATEST, Cluster, Offsets
 from bbstream.connectors.kafka.positions import as_position, out_of_range, starting_offsets
-from bbstream.connectors.kafka.reader import OutOfRange, Reader, Run, open_reader
+from bbstream.connectors.kafka.reader import OutOfRange, Run, open_reader
 from bbstream.connectors.kafka.watch import Watch
 from bbstream.connectors.protocols import Position, Progress
 from bbstream.events.messages import RawMessages, RegistryUnavailable
@@ -63,8 +61,8 @@ class TopicSource(Generic[T]):
         self._held: list[Run] = []
         self._just_read: set[TopicPartition] = set()
         self._registry_is_down = False
-        self._resources = ExitStack()
-        self._resources.callback(watch.close)
+        self._has_started = False
+        self._reader = open_reader(cluster)
 
     @property
     def is_exhausted(self) -> bool:
@@ -102,16 +100,18 @@ class TopicSource(Generic[T]):
         return Progress(caught_up, reachable, lag=sum(backlog.values()))
 
     def close(self) -> None:
-        self._resources.close()
+        self._watch.close()
+        self._reader.close()
 
-    @cached_property
-    def _reader(self) -> Reader:
-        reader = self._resources.enter_context(closing(open_reader(self._cluster)))
-        reader.add(self._next)
-        log.info("Reading %s with %s.", ", ".join(self._watch.topics), reader.name)
-        return reader
+    def _start(self) -> None:
+        """Not done on opening, because a source may be opened only to check its topics."""
+        self._has_started = True
+        self._reader.add(self._next)
+        log.info("Reading %s with %s.", ", ".join(self._watch.topics), self._reader.name)
 
     def _fetch(self, timeout: float, limit: int) -> None:
+        if not self._has_started:
+            self._start()
         self._add_new_partitions()
         self._held = self._read(timeout, limit)
         self._just_read = {partition for partition, _ in self._held}

@@ -59,7 +59,7 @@ def integer(cell: Cell) -> Column:
 
 def count(cell: Cell) -> Column:
     # 1.000 may be a thousand.
-    return matching(cell.text, r"\d{1,15}(?:\.0|\.0{4,})?").try_cast("double").cast("long")
+    return matching(cell.text, r"\d{1,15}(?:\.00?|\.0{4,})?").try_cast("double").cast("long")
 
 
 def outcome(cell: Cell) -> Column:
@@ -95,7 +95,7 @@ def _epoch(text: Column) -> Column:
 
 
 def _iso(text: Column) -> Column:
-    zoned = matching(text, f"{_DATE}{_CLOCK}(?:{_ZONE})").try_cast("timestamp")
+    zoned = matching(text, f"{_DATE}{_CLOCK}(?:{_ZONE})").try_cast("timestamp_ltz")
     plain = matching(text, f"{_DATE}(?:{_CLOCK})?").try_cast("timestamp_ntz")
     return sql.coalesce(sql.unix_micros(zoned), micros_in_utc(plain))
 

@@ -138,7 +138,7 @@ def _check_options(options: Options, endpoints: Endpoints) -> None:
             options.follow
         ),
         "--for with files: Spark reads them to their end.": options.duration and not is_kafka,
-        "--require: no one machine sees every key's last report. Use an alert and --fail-on-alert.": (
+        "--require: no one machine sees every key. Use an alert and --fail-on-alert.": (
             options.require is not None
         ),
         "--metrics: use Spark's own metrics.": options.metrics,

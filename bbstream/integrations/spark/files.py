@@ -84,8 +84,10 @@ def _look_at(name: str, status: os.stat_result, fields: Fields) -> File | None:
     path = Path(name).resolve()
     if not is_regular(status):
         raise _unreadable(name, "is a pipe or a device")
-    if path.name.startswith((".", "_")) or ":" in str(path):
-        raise _unreadable(name, "has a name that starts with . or _, or a colon in its path")
+    if path.name.startswith((".", "_")) or path.suffix == "._COPYING_":
+        raise _unreadable(name, "has a name that Spark skips, such as any that starts with . or _")
+    if ":" in str(path):
+        raise _unreadable(name, "has a colon in its path")
     with path.open("rb") as file:
         magic = file.peek(5)
         if not (start := next(read_chunks(file, name, lambda: False), b"")):
@@ -96,7 +98,7 @@ def _look_at(name: str, status: os.stat_result, fields: Fields) -> File | None:
     if any(magic.startswith(own) != (path.suffix == end) for end, own in _MAGIC_OF_SUFFIX.items()):
         raise _unreadable(name, "is not compressed as its name says (.gz, .zst or neither)")
     lines = _first_lines(start, name)
-    layout = Head(lines, name, fields).layout(is_whole=True)
+    layout = Head(lines, name, fields).layout(is_whole=True, is_live=False)
     assert layout is not None
     if layout.header:
         fields.locate(layout.header, name)

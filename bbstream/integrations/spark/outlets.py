@@ -15,7 +15,7 @@ from pyspark.sql import DataFrame
 from bbstream.connectors.files.sink import Cells, FileSink
 from bbstream.connectors.protocols import Messages, Sink
 from bbstream.engine.reports import message_keys
-from bbstream.integrations.spark import rows
+from bbstream.integrations.outputs import REJECTS, REPORTS, addresses
 from bbstream.integrations.spark.kafka import TopicOutlet
 from bbstream.runtime.endpoints import Endpoints
 from bbstream.runtime.options import Options
@@ -74,17 +74,18 @@ class Opener:
 
     def outlets(self, endpoints: Endpoints, reports: Outlet | None = None) -> dict[str, Outlet]:
         """By kind of row. `reports` stands in for the reports' address."""
-        outlets = {rows.REPORTS: reports or self._outlet(rows.REPORTS, endpoints.reports)}
-        addresses = {rows.ALERTS: endpoints.alerts, rows.REJECTS: endpoints.rejects}
-        return outlets | {kind: self._outlet(kind, at) for kind, at in addresses.items() if at}
+        return {
+            kind: reports if reports and kind == REPORTS else self._outlet(kind, address)
+            for kind, address in addresses(endpoints).items()
+        }
 
     def _outlet(self, kind: str, address: Address) -> Outlet:
         name = address.names[0]
         if address.kind == "kafka":
             with closing(self.options.kafka.connect()) as cluster:
                 return TopicOutlet(cluster, name)
-        sink = self._report_file(name) if kind == rows.REPORTS else self._file(name)
-        return DriverOutlet(sink, name, is_sorted=kind != rows.REJECTS)
+        sink = self._report_file(name) if kind == REPORTS else self._file(name)
+        return DriverOutlet(sink, name, is_sorted=kind != REJECTS)
 
     def _report_file(self, name: str) -> Sink:
         form = self.options.format

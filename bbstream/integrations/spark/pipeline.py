@@ -18,6 +18,7 @@ from bbstream.engine.engine import Engine
 from bbstream.errors import BbstreamError, UsageError
 from bbstream.events.fields import Fields
 from bbstream.events.model import Events
+from bbstream.integrations.outputs import REJECTS
 from bbstream.integrations.spark import rows
 from bbstream.integrations.spark.checkpoint import START_AFRESH, Checkpoint, Commit
 from bbstream.integrations.spark.outlets import Outlet
@@ -65,7 +66,7 @@ class Pipeline:
         self._is_live = is_live
         self._reject_log = RejectLog(strict=options.strict)
         # It never has a key. It carries the watermark and the alerts' editions.
-        self._engine = _restored(spec, self.commit.shared) if self.commit.shared else Engine(spec)
+        self._engine = self._restored() if self.commit.shared else Engine(spec)
         self.commit.shared = self.commit.shared or _shared(self._engine)
         self._engine.course.watermark.resume(wall_clock())
         self._engine.course.watermark.caught_up_since.clear()
@@ -97,6 +98,19 @@ class Pipeline:
                 "Check its spelling and letter case."
             )
 
+    def _restored(self) -> Engine:
+        entries, spec = _encoded(self.commit.shared), self.spec
+        old = saving.saved_spec(entries)
+        source = spec.source if self._options.inputs else old.source or spec.source
+        edit = classify_edit(replace(old, source=source, to=spec.to), spec)
+        if edit.kind in (EditKind.RECOUNT, EditKind.NEW_PIPELINE):
+            changed = ", ".join(f"`{statement}`" for statement in edit.statements)
+            raise UsageError(
+                f"{changed} changed, so the saved counts no longer apply. Undo the edit. "
+                + START_AFRESH
+            )
+        return saving.restore(spec, entries)
+
     @property
     def _width(self) -> int:
         return int(self.spark.sparkContext.defaultParallelism)
@@ -106,8 +120,8 @@ class Pipeline:
         rejected = pl.DataFrame({"row": range(len(shown)), "reason": [why for _, why in shown]})
         none = pl.DataFrame()
         self._reject_log.note(Events(none, none, rejected, lambda at: [shown[i][0] for i in at]))
-        if rows.REJECTS in summary.kinds:
-            self.outlets[rows.REJECTS].send(rows.of_kind(self._union(made), rows.REJECTS))
+        if REJECTS in summary.kinds:
+            self.outlets[REJECTS].send(rows.of_kind(self._union(made), REJECTS))
         self.summary.add(Summary(summary.ledger, summary.seen))
         self.commit.ledger += summary.ledger
 
@@ -155,7 +169,7 @@ class Pipeline:
         if self.checkpoint and self.commit.counts:
             saved = self.spark.read.schema(rows.schema(self.spec))
             given.append(saved.parquet(self.checkpoint.counts(self.commit.counts)))
-        shared = {name: value.encode() for name, value in self.commit.shared.items()}
+        shared = _encoded(self.commit.shared)
         watermark, is_saved = self._engine.course.watermark, self.checkpoint is not None
         work = Evaluation(task, self._options, shared, watermark, release, is_saved)
         # The arms of a comparison must meet in one task.
@@ -201,13 +215,5 @@ def _shared(engine: Engine) -> dict[str, str]:
     return {name: value.decode() for name, value in saving.snapshot(engine).items()}
 
 
-def _restored(spec: Spec, shared: Mapping[str, str]) -> Engine:
-    entries = {name: value.encode() for name, value in shared.items()}
-    old = saving.saved_spec(entries)
-    edit = classify_edit(replace(old, source=spec.source, to=spec.to), spec)
-    if edit.kind in (EditKind.RECOUNT, EditKind.NEW_PIPELINE):
-        changed = ", ".join(f"`{statement}`" for statement in edit.statements)
-        raise UsageError(
-            f"{changed} changed, so the saved counts no longer apply. Undo the edit. {START_AFRESH}"
-        )
-    return saving.restore(spec, entries)
+def _encoded(shared: Mapping[str, str]) -> dict[str, bytes]:
+    return {name: value.encode() for name, value in shared.items()}

@@ -151,6 +151,7 @@ def _typed_cell(column: Column, dtype: types.DataType) -> Cell:
 
 def _reread_rows(reader: EventReader, source: str, numbers: list[int], raw: pl.Series) -> Events:
     rows = raw.struct.unnest()
+    reader.fields.saw(reader.fields.columns)
 
     def origins(chosen: Sequence[int]) -> list[Origin]:
         raws = zip(chosen, raw_rows(rows, reader.fields, chosen), strict=True)

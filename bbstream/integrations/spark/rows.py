@@ -1,4 +1,4 @@
-"""The one shape of row that passes between Spark and Python. Its `kind` says which columns it fills.
+"""The one shape of row that passes between Spark and Python. `kind` says which columns it fills.
 
 count                      key, time, events, successes, failures
 entry                      key, and the name and value of an entry of saved state
@@ -25,7 +25,6 @@ from bbstream.spec.conditions import Field
 from bbstream.spec.model import Spec
 
 COUNT, ENTRY, SUMMARY = "count", "entry", "summary"
-REPORTS, ALERTS, REJECTS = "reports", "alerts", "rejects"
 
 
 @dataclass

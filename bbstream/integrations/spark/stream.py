@@ -58,7 +58,8 @@ class Stream:
         pipeline = self._pipeline
         self._checkpoint.check_follows(pipeline.commit, number)
         pipeline.commit.batch = number
-        pipeline.step([from_frame(events, Fields(pipeline.spec))], self._release())
+        inputs = [] if events.isEmpty() else [from_frame(events, Fields(pipeline.spec))]
+        pipeline.step(inputs, self._release())
 
     def _release(self) -> Release:
         emit, now = self._pipeline.spec.emit, time.monotonic()

@@ -4,6 +4,7 @@ import pickle
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from enum import Enum, auto
+from operator import methodcaller
 from typing import Any
 
 import orjson
@@ -17,6 +18,7 @@ from bbstream.engine.windows import Windows
 from bbstream.errors import BbstreamError
 from bbstream.events.model import Events, key_columns
 from bbstream.events.reader import EventReader
+from bbstream.integrations.outputs import captured
 from bbstream.integrations.spark import rows
 from bbstream.integrations.spark.records import Reread
 from bbstream.integrations.spark.rows import Summary
@@ -26,7 +28,7 @@ from bbstream.runtime.ledger import Ledger
 from bbstream.runtime.options import Options
 from bbstream.runtime.outputs import Outputs
 from bbstream.spec.conditions import Field
-from bbstream.spec.model import Address, Spec
+from bbstream.spec.model import Spec
 
 Made = Iterator[tuple[str, pl.DataFrame]]  # rows, and their kind
 # Where the rows of a source's part start: by source and part, its name and what `index` lacks.
@@ -70,15 +72,8 @@ class Task:
 
     def sent(self, send: Callable[[Outputs], None]) -> Made:
         """The rows for what `send` would write."""
-        sinks = {kind: _Kept() for kind in (rows.REPORTS, rows.ALERTS, rows.REJECTS)}
-
-        def side_sink(address: Address) -> _Kept:
-            return sinks[rows.ALERTS if address is self.endpoints.alerts else rows.REJECTS]
-
-        send(Outputs(self.endpoints, sinks[rows.REPORTS], side_sink))
-        for kind, sink in sinks.items():
-            for messages in sink.messages:
-                yield kind, _as_json(messages) if kind in self.as_json else _pickled(messages.frame)
+        for kind, messages in captured(self.endpoints, send):
+            yield kind, _as_json(messages) if kind in self.as_json else _pickled(messages.frame)
 
 
 @dataclass(frozen=True)
@@ -102,7 +97,7 @@ class Rereading:
                 events = self._timely(events, source, summary)
                 _note(events, summary)
                 yield rows.COUNT, _as_counts(spec, events.accepted)
-                yield from self.task.sent(lambda to, bad=events: to.reject(spec.name, bad))
+                yield from self.task.sent(methodcaller("reject", spec.name, events))
         summary.seen = set(reader.fields.columns) - reader.fields.unseen
 
     def _timely(self, events: Events, source: str, summary: Summary) -> Events:
@@ -142,7 +137,7 @@ class Evaluation:
         self._release(engine)
         for reports in engine.drain():
             gates.observe(reports.sheet)
-            yield from self.task.sent(lambda to, chunk=reports: to.report(chunk))
+            yield from self.task.sent(methodcaller("report", reports))
         if self.is_saved:
             yield rows.ENTRY, _as_entries(engine)
         summary.keys = len(engine.counts)
@@ -163,22 +158,6 @@ class Evaluation:
             engine.pause(self.task.now)
         elif self.release is Release.CHANGED:
             engine.counts.queue(changed=True, outdated=True)
-
-
-class _Kept:
-    """A `Sink` that only keeps what it is given."""
-
-    def __init__(self) -> None:
-        self.messages: list[Messages] = []
-
-    def write(self, messages: Messages) -> None:
-        self.messages.append(messages)
-
-    def sync(self) -> None:
-        pass
-
-    def close(self) -> None:
-        pass
 
 
 def _note(events: Events, summary: Summary) -> None:

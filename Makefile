@@ -8,7 +8,7 @@ demo: .venv/has-base  ## Run the two-coin example
 	$(BIN)/bbstream run specs/two-coins.bbs specs/coin-flips.txt
 
 test: .venv/has-dev  ## All tests but Spark's. Kafka's need Java and Maven
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 3 --dist worksteal
 
 test-spark: .venv/has-dev .venv/has-spark
 	$(BIN)/pytest -m spark tests/spark

@@ -1,6 +1,7 @@
 """The command group. A command's module is imported only when it is used."""
 
 import logging
+import os
 import sys
 from importlib import import_module
 from typing import Any
@@ -54,6 +55,8 @@ def main() -> None:
       bbstream run checkout.bbs kafka:payments --to kafka:payments.posteriors
       bbstream check specs/
     """
+    # No matrix here is large enough for BLAS's threads, which cost start-up time and memory.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     logger = logging.getLogger("bbstream")
     logger.setLevel(logging.INFO)
     logger.handlers = [_Log()]

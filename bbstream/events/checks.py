@@ -11,7 +11,6 @@ from bbstream.events.conditions import matches
 from bbstream.events.values import (
     AMBIGUOUS_NUMBER,
     POINTED_THOUSANDS,
-    composed,
     numbers,
     outcomes,
     quoted,
@@ -129,9 +128,7 @@ def check_arms(compare: Compare, batch: Batch) -> None:
         return f"arm {quoted(text)} is not one of those compared"
 
     arms = batch.require(batch.text[compare.field], explain, compare.field)
-    is_stray = (
-        arms == "" if compare.arms is None else ~arms.is_in(list(map(composed, compare.arms)))
-    )
+    is_stray = arms == "" if compare.arms is None else ~arms.is_in(compare.arms)
     batch.reject(is_stray, explain, compare.field)
 
 

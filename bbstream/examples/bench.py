@@ -23,7 +23,7 @@ from bbstream.events.model import Events, key_columns
 from bbstream.events.reader import EventReader
 from bbstream.spec.examples import EventFile, Given, Input, JsonEvent, Outcome, Scope
 from bbstream.spec.model import EveryEvents, EveryInterval, Spec
-from bbstream.spec.variables import expand
+from bbstream.spec.variables import expand, field_text
 
 _MOST_COPIES_ONE_BY_ONE = 100_000
 _MOST_TRIALS = 10**18
@@ -125,7 +125,7 @@ class Bench:
 
 
 def bound_key(scope: Scope) -> dict[str, str | None]:
-    return {name: text and expand(text, os.environ) for name, text in scope.key}
+    return {name: text and field_text(text, os.environ) for name, text in scope.key}
 
 
 def _drained(engine: Engine) -> list[Report]:

@@ -10,7 +10,7 @@ from typing import Any
 from bbstream.api import Report
 from bbstream.examples.bench import bound_key
 from bbstream.spec.examples import Check, Expected, Near, Scope
-from bbstream.spec.variables import expand
+from bbstream.spec.variables import field_text
 
 _ORDERINGS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
 # The last bits of a float are no reason for `ess = 42` to fail.
@@ -72,7 +72,7 @@ def _matches(expected: Expected, actual: Any) -> bool:
             noise = _FLOAT_NOISE * abs(actual) if isinstance(actual, float) else 0
             return bool(abs(actual - value) <= tolerance + noise)
         case str(text), str():
-            return bool(expand(text, os.environ) == actual)
+            return bool(field_text(text, os.environ) == actual)
         case list(items), list():
             return len(items) == len(actual) and all(map(_matches, items, actual))
         case dict(members), dict():

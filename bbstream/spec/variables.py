@@ -1,6 +1,7 @@
 """`${VAR}` and `${VAR:-default}` in strings."""
 
 import re
+import unicodedata
 from collections.abc import Mapping
 from dataclasses import fields, is_dataclass, replace
 from typing import Any
@@ -31,6 +32,11 @@ def expand(text: str, environ: Mapping[str, str]) -> str:
     return VARIABLE.sub(value, text)
 
 
+def field_text(text: str, environ: Mapping[str, str]) -> str:
+    """A string that is to meet events' text, whose accents are composed."""
+    return unicodedata.normalize("NFC", expand(text, environ))
+
+
 def bind(spec: Spec, environ: Mapping[str, str]) -> Spec:
     """Expand the strings that evaluation needs. Addresses wait until they are opened."""
     used = dict(spec.variables)
@@ -42,7 +48,7 @@ def _expanded(part: Any, environ: Mapping[str, str], used: dict[str, str]) -> An
     match part:
         case str():
             used |= {name: environ[name] for name, _ in VARIABLE.findall(part) if name in environ}
-            return expand(part, environ)
+            return field_text(part, environ)
         case tuple():
             return tuple(_expanded(item, environ, used) for item in part)
         case Field():

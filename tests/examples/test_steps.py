@@ -163,3 +163,14 @@ class TestReplay:
     def test_update_never_overwrites_the_events(self, replay):
         assert "holds this test's events" in replay(expect='"./in.jsonl"', update=True)
         assert replay() == ""
+
+
+def test_an_arm_is_the_same_however_its_accent_is_typed():
+    settings = 'compare v in ("e\u0301", "b") baseline "e\u0301"; report p_beats_baseline'
+    steps = (
+        'given {"v": "\u00e9", "value": 0}, {"v": "b", "value": 1}\n'
+        'given for v "e\u0301": 0\n'
+        'expect for v "e\u0301": n = 2, key.v = "e\u0301"\n'
+        'expect for v "b": p_beats_baseline = 0.90'
+    )
+    assert failures(settings, steps) == []

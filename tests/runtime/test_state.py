@@ -3,6 +3,9 @@ import resource
 import time
 
 import pytest
+from click.testing import CliRunner
+
+from bbstream.cli import state
 
 EVERY = "by k; prior uniform; report mean; emit every event"
 RUN = ("run", "s.bbs", "in.csv", "--state", "state", "--to", "out.jsonl")
@@ -130,3 +133,12 @@ def test_a_resumed_csv_has_one_header(here):
     here.run(*run)
     lines = (here.folder / "out.csv").read_text().splitlines()
     assert ["revision" in line for line in lines] == [True] + [False] * 9
+
+
+def test_a_failed_export_leaves_the_last_one_alone(tmp_path):
+    backup = tmp_path / "backup.jsonl"
+    backup.write_text("counts")
+    spec = ["-e", "prior uniform; report mean", "--state", str(tmp_path / "misspelt")]
+    result = CliRunner().invoke(state.command, ["export", *spec, "-o", str(backup)])
+    assert "no saved state" in str(result.exception)
+    assert backup.read_text() == "counts"

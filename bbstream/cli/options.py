@@ -34,7 +34,7 @@ def _instant(text: str) -> int:
         return now
     if re.fullmatch(r"\d{9,10}|\d{12,13}", text):
         return int(text) * (10**6 if len(text) <= 10 else 10**3)
-    if re.fullmatch(r"[\d.]+[a-zA-Z]+", text):
+    if re.fullmatch(r"(?:[\d.]+[dhms]+)*[\d.]+[a-z]+", text.lower()):
         return max(0, now - parse_duration(text))
     try:
         moment = datetime.fromisoformat(text.upper())

@@ -4,6 +4,7 @@ import glob
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from fnmatch import fnmatch
 from pathlib import Path
 
 from bbstream.errors import UsageError
@@ -113,6 +114,15 @@ def _is_read(name: str, source: Address) -> bool:
     path = Path(name).resolve()
     patterns = [Path(pattern).resolve() for pattern in source.names if pattern != "-"]
     return any(
-        path == pattern or path.is_relative_to(pattern) or path.match(str(pattern))
+        path.is_relative_to(pattern) or _is_within(path.parts, pattern.parts)
         for pattern in patterns
     )
+
+
+def _is_within(path: tuple[str, ...], pattern: tuple[str, ...]) -> bool:
+    """Whether a glob would find the file, or a folder above it. Neither need exist yet."""
+    if not (path and pattern):
+        return not pattern
+    if pattern[0] == "**":
+        return _is_within(path, pattern[1:]) or _is_within(path[1:], pattern)
+    return fnmatch(path[0], pattern[0]) and _is_within(path[1:], pattern[1:])

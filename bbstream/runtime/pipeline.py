@@ -104,11 +104,18 @@ class Pipeline:
             self.outputs.report(reports)
         if self.store is None:
             self.engine.mark_saved()  # or the list of changes would grow for ever
+            if self._has_ranked_a_window():
+                self.outputs.sync()
         elif self._is_commit_due():
             self.commit()
         self.context.status.keys = len(self.engine.counts)
         self.context.status.firing = self.engine.alerts.firing.copy()
         self.context.screen.on_step(self.context.status)
+
+    def _has_ranked_a_window(self) -> bool:
+        """The sink that ranks can't tell that a window is complete until the next one comes."""
+        is_held = self.context.order and self.engine.spec.window and self.outputs.unsynced
+        return bool(is_held) and not self.engine.counts.is_behind
 
     def _is_commit_due(self) -> bool:
         counts, waited = self.engine.counts, time.monotonic() - self._committed_at

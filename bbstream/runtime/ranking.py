@@ -97,7 +97,7 @@ class RankedSink:
             self._board.add(part)
 
     def sync(self) -> int | None:
-        """Ranking rules out saved state, so this is called once, at the end."""
+        """Ranking rules out saved state, so this is called only as a window or the run ends."""
         self._release()
         return self._sink.sync()
 

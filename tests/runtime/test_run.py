@@ -136,3 +136,10 @@ def test_csv_keeps_keys_as_text_and_gives_each_number_a_column(here):
     assert float(rows[0]["predictive.1"]) == pytest.approx(2 / 3)
     assert float(rows[0]["posterior.0.alpha"]) == 2
     assert rows[0]["hdi"].startswith("[[0.22")
+
+
+def test_a_live_window_is_ranked_as_soon_as_it_closes(here):
+    spec = "by k; time t; window 1m grace 0s; prior uniform; report mean"
+    process = here.start("run", "-e", spec, "--sort", "mean", stdin=PIPE)
+    process.send("k,t,value\na,1,0\nb,2,1\na,61,1\n")
+    assert [report["key"]["k"] for report in here.eventually(lambda: process.reports)] == ["b", "a"]

@@ -16,7 +16,7 @@ from bbstream.events.records import Lines, Records
 from bbstream.events.registry import Registry, RegistryUnavailable, Undecodable, is_framed
 from bbstream.events.values import bytes_text
 
-__all__ = ["MessageDecoder", "RawMessages", "RegistryUnavailable"]
+__all__ = ["MessageDecoder", "RawMessages", "RegistryUnavailable", "key_text", "unframed"]
 
 _NO_REGISTRY = "Avro, Protobuf or JSON Schema in the Schema Registry format: set --schema-registry"
 
@@ -72,17 +72,10 @@ class MessageDecoder:
         for row, text in enumerate(texts):
             try:
                 # Like a newline, a tab is white space between JSON tokens and invalid in a string.
-                texts[row] = self._unframed(text).replace(b"\n", b"\t")
+                texts[row] = unframed(text, self._registry).replace(b"\n", b"\t")
             except Undecodable as error:
                 texts[row], rejected[row] = b"", str(error)
         return Lines.join(texts)
-
-    def _unframed(self, value: bytes) -> bytes:
-        if not is_framed(value):
-            return value
-        if self._registry is None:
-            raise Undecodable(_NO_REGISTRY)
-        return self._registry.to_json(value)
 
     def _with_metadata(self, frame: pl.DataFrame, messages: RawMessages) -> pl.DataFrame:
         metadata = {KEY: self._keys, TIME: _times, TOPIC: _topics}
@@ -95,18 +88,28 @@ class MessageDecoder:
 
     def _keys(self, messages: RawMessages) -> pl.Series:
         assert messages.keys is not None
-        texts = {key: self._key_text(key) for key in set(messages.keys) if key is not None}
-        return pl.Series(
-            [None if key is None else texts[key] for key in messages.keys], dtype=pl.String
-        )
+        texts = {key: key_text(key, self._registry) for key in set(messages.keys)}
+        return pl.Series([texts[key] for key in messages.keys], dtype=pl.String)
 
-    def _key_text(self, key: bytes) -> str:
-        # Other keys, such as big-endian integers, may start with a zero too.
-        with suppress(Undecodable, orjson.JSONDecodeError):
-            if is_framed(key):
-                text = self._unframed(key)
-                return str(orjson.loads(text)) if text.startswith(b'"') else bytes_text(text)
-        return bytes_text(key)
+
+def unframed(value: bytes, registry: Registry | None) -> bytes:
+    """JSON for a value in the registry's format, or `Undecodable`. Any other stays as it is."""
+    if not is_framed(value):
+        return value
+    if registry is None:
+        raise Undecodable(_NO_REGISTRY)
+    return registry.to_json(value)
+
+
+def key_text(key: bytes | None, registry: Registry | None) -> str | None:
+    if key is None:
+        return None
+    # Other keys, such as big-endian integers, may start with a zero too.
+    with suppress(Undecodable, orjson.JSONDecodeError):
+        if is_framed(key):
+            text = unframed(key, registry)
+            return str(orjson.loads(text)) if text.startswith(b'"') else bytes_text(text)
+    return bytes_text(key)
 
 
 def _times(messages: RawMessages) -> pl.Series:

@@ -9,6 +9,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import fastavro
 import pytest
 
+from bbstream.connectors.kafka.recording import Recorder
 from bbstream.errors import BbstreamError, UsageError
 from bbstream.events.messages import MessageDecoder, RawMessages, RegistryUnavailable
 from bbstream.events.registry import open_registry
@@ -201,3 +202,9 @@ def test_wrong_credentials_stop_the_run_and_are_never_shown(server, caplog):
 def test_a_registry_url_needs_a_scheme():
     with pytest.raises(UsageError, match="http"):
         open_registry("registry:8081")
+
+
+def test_a_recording_keeps_the_key_that_a_run_sees(server):
+    messages = batch([b"1"], keys=[avro(5, "string", 'a"b')], times=[0])
+    (line,) = Recorder(open_registry(server.url)).decode(messages)
+    assert json.loads(line)["$key"] == 'a"b'

@@ -5,8 +5,8 @@ from datetime import UTC, datetime, timedelta
 
 import orjson
 
-from bbstream.events.messages import RawMessages
-from bbstream.events.registry import Registry, Undecodable, is_framed
+from bbstream.events.messages import RawMessages, key_text, unframed
+from bbstream.events.registry import Registry, Undecodable
 from bbstream.events.values import bytes_text
 
 _EPOCH = datetime.fromtimestamp(0, UTC)
@@ -24,29 +24,19 @@ class Recorder:
         origins = messages.origins(range(len(messages.values)))
         rows = zip(messages.values, messages.keys, messages.times, origins, strict=True)
         return [
-            _line(
-                self._unframed(value).strip(),
-                {"$key": self._key(key), "$time": _time(time_ms), "$topic": origin.source},
-            )
-            + b"\n"
+            self._record(value, key, time_ms, origin.source)
             for value, key, time_ms, origin in rows
             if value is not None
         ]
 
-    def _unframed(self, raw: bytes) -> bytes:
-        if self._registry and is_framed(raw):
-            with contextlib.suppress(Undecodable):
-                return self._registry.to_json(raw)
-        return raw
-
-    def _key(self, raw: bytes | None) -> str | None:
-        if raw is None:
-            return None
-        key = self._unframed(raw)
-        return bytes_text(key if key == raw else key.strip(b'"'))
+    def _record(self, value: bytes, key: bytes | None, time_ms: int, topic: str) -> bytes:
+        with contextlib.suppress(Undecodable):
+            value = unframed(value, self._registry)
+        about = {"$key": key_text(key, self._registry), "$time": _time(time_ms), "$topic": topic}
+        return _line(value.strip(), about) + b"\n"
 
 
-def _line(value: bytes, about: dict[str, object]) -> bytes:
+def _line(value: bytes, about: dict[str, str | datetime | None]) -> bytes:
     if not value.startswith(b"{"):
         text = bytes_text(value)
         is_quoted = len(text) > 1 and text[0] == text[-1] == '"'

@@ -231,3 +231,12 @@ def test_standard_input(tmp_path, pytestconfig):
     (tmp_path / "in").write_text("1\n")
     with (tmp_path / "in").open() as file:
         assert subprocess.check_output(command, cwd=root, stdin=file) == b"1 False\n"
+
+
+def test_a_file_that_is_skipped_holds_no_window_open(tmp_path):
+    append(tmp_path / "in", lines("a"))
+    with closing(open_files(["in"], reader_for("by k"))) as first:
+        drain(first)
+    with closing(open_files(["in"], reader_for("by k"), position=first.position())) as second:
+        assert drain(second).accepted == []
+        assert second.progress().caught_up == {}

@@ -110,6 +110,7 @@ class Feed:
     def _read(self, input: Input) -> Iterator[Step | None]:
         if not self._follow and input.cursor and input.cursor.stamp == stamp_of(input.status):
             input.offset = input.status.st_size
+            yield Step(input, is_end=True)
             return
         with _naming_failures(input.name), _open(input) as file:
             yield Step(input)

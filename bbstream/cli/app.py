@@ -1,13 +1,13 @@
 """The command group. A command's module is imported only when it is used."""
 
 import logging
-import os
 import sys
 from importlib import import_module
 from typing import Any
 
 import click
 
+from bbstream.cli.memory import economise
 from bbstream.cli.text import printable
 from bbstream.errors import BbstreamError
 
@@ -25,11 +25,15 @@ class _Commands(click.Group):
         return command
 
     def invoke(self, ctx: click.Context) -> Any:
+        economise()
         try:
             return super().invoke(ctx)
         except BbstreamError as error:
             click.echo("\n".join(map(printable, str(error).split("\n"))), err=True)
             ctx.exit(error.exit_status)
+        except MemoryError:
+            click.echo("Out of memory. Raise the limit, or count fewer keys.", err=True)
+            ctx.exit(1)
         except BrokenPipeError:
             raise
         except OSError as error:
@@ -55,8 +59,6 @@ def main() -> None:
       bbstream run checkout.bbs kafka:payments --to kafka:payments.posteriors
       bbstream check specs/
     """
-    # No matrix here is large enough for BLAS's threads, which cost start-up time and memory.
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     logger = logging.getLogger("bbstream")
     logger.setLevel(logging.INFO)
     logger.handlers = [_Log()]

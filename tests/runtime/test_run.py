@@ -1,7 +1,9 @@
 import base64
 import csv
 import io
+import resource
 import signal
+import sys
 from subprocess import PIPE
 
 import pytest
@@ -95,6 +97,13 @@ def test_bad_usage_is_refused_before_anything_is_touched(here, arguments, words)
     assert (here.folder / "s.bbs").read_text() == MEAN
 
 
+def test_a_redirected_input_is_not_overwritten(here):
+    here.write("in.txt", "1\n")
+    with (here.folder / "in.txt").open() as events:
+        here.run("run", "-e", MEAN, "--to", "in.txt", stdin=events, status=2)
+    assert (here.folder / "in.txt").read_text() == "1\n"
+
+
 def test_a_missing_input_leaves_the_output_alone(here):
     here.write("out.jsonl", "precious\n")
     here.run("run", "-e", MEAN, "gone.txt", "--to", "out.jsonl", status=1)
@@ -143,3 +152,16 @@ def test_a_live_window_is_ranked_as_soon_as_it_closes(here):
     process = here.start("run", "-e", spec, "--sort", "mean", stdin=PIPE)
     process.send("k,t,value\na,1,0\nb,2,1\na,61,1\n")
     assert [report["key"]["k"] for report in here.eventually(lambda: process.reports)] == ["b", "a"]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="limits address space as Linux counts it")
+def test_a_gigabyte_line_is_refused_within_half_a_gigabyte(here):
+    with (here.folder / "in.jsonl").open("wb") as file:
+        file.write(b'{"value":1}\n')
+        file.truncate(10**9)
+
+    def limit_memory():
+        resource.setrlimit(resource.RLIMIT_AS, (2**29, 2**29))
+
+    limits = {"env": {"POLARS_MAX_THREADS": "2"}, "preexec_fn": limit_memory}
+    assert "longer than the limit" in here.run("run", "-e", MEAN, "in.jsonl", **limits).log

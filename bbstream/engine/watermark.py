@@ -19,10 +19,11 @@ class Watermark:
     newest: dict[str, int] = field(default_factory=dict)  # by partition
     caught_up_since: dict[str, int] = field(default_factory=dict)
     looked_at: int = BEGINNING  # wall time up to which idleness has been accounted for
+    reached: int = BEGINNING  # the newest time as of the last tick, gone partitions' too
 
     @property
     def furthest(self) -> int:
-        return max((self.time, *self.newest.values()))
+        return max((self.time, self.reached, *self.newest.values()))
 
     def note(self, time: int) -> None:
         """Remember a finite input's newest time. Nothing closes, so nothing there is late."""
@@ -50,6 +51,7 @@ class Watermark:
         return marks
 
     def tick(self, now: int, caught_up: Mapping[str, bool]) -> None:
+        self.reached = self.furthest
         # A partition that is gone, such as an imported backfill's, must not hold time back.
         self.newest = {name: self.newest.get(name, BEGINNING) for name in caught_up}
         self.caught_up_since = {

@@ -129,3 +129,11 @@ def test_live_input_reports_changed_keys_on_the_clock(emit, period):
     driver.feed(Event(0, ("b",)))
     assert pick(driver.tick(2 * period), "key", "n") == [({"k": "b"}, 2)]
     assert driver.tick(3 * period) + driver.finish() == []
+
+
+def test_time_goes_on_from_a_file_that_ended_before_a_quiet_pipe():
+    driver = Driver(MINUTES, live=True)
+    driver.tick(1000, file=False, pipe=False)
+    driver.feed(at(5, "file"), at(80, "file"), now=1000)
+    assert driver.tick(1000, pipe=True) == []
+    assert pick(driver.tick(1060, pipe=True), "n") == [1]

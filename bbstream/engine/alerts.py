@@ -34,6 +34,11 @@ class Alerts:
         self._marks: dict[tuple[str, Key], _Mark] = {}
         self._unsaved: set[tuple[str, Key]] = set()
 
+    @property
+    def keys_per_alert(self) -> int:
+        """How many keys are not `ok`, on average. They outlive their windows."""
+        return len(self._marks) // max(1, len(self._alerts))
+
     def edit(self, alerts: tuple[Alert, ...]) -> None:
         """An unchanged alert goes on. A changed one counts afresh, but its last state stands
         until its next report, so that whoever was told `firing` hears when that ends."""

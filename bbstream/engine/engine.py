@@ -170,7 +170,7 @@ class Engine:
                 raise BbstreamError("The counts add up to more than 9e18 trials, the limit.")
 
     def _check_keys(self) -> None:
-        if len(self.counts) > self._max_keys:
+        if max(len(self.counts), self.alerts.keys_per_alert) > self._max_keys:
             fields = ", ".join(field.name for field in self.spec.key_fields)
             raise BbstreamError(
                 f"`by {fields}` has made more than {self._max_keys:,} keys, the limit. "

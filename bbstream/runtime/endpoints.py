@@ -109,10 +109,10 @@ def _check_overlaps(endpoints: Endpoints) -> None:
 def _is_read(name: str, source: Address) -> bool:
     if source.kind == "kafka":
         return name in source.names
-    if name == "-":
+    if name == "-" or Path(name).is_char_device():
         return False
     path = Path(name).resolve()
-    patterns = [Path(pattern).resolve() for pattern in source.names if pattern != "-"]
+    patterns = [Path("/dev/stdin" if each == "-" else each).resolve() for each in source.names]
     return any(
         path.is_relative_to(pattern) or _is_within(path.parts, pattern.parts)
         for pattern in patterns

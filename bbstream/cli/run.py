@@ -109,14 +109,14 @@ def command(
 
 def _run(watcher: SpecWatcher, options: Options) -> None:
     with handling_signals(watcher.force if watcher.path else None) as stop:
+        # Imports and batches make many objects, which frequent collections would scan in vain.
+        gc.set_threshold(250_000)
         # Imported late: it takes a while, which --help and a broken spec shouldn't wait for.
         from bbstream.cli.terminal import Terminal
         from bbstream.runtime.context import Context
         from bbstream.runtime.runner import run
 
-        # A batch of messages is many short-lived objects, which collections would scan in vain.
         gc.freeze()
-        gc.set_threshold(250_000)
         with closing(Terminal(lambda: watcher.spec)) as terminal:
             run(Context(watcher, options, stop, terminal))
 

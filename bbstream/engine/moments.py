@@ -1,7 +1,5 @@
 """What the two kinds of counting, totals and windows, have in common."""
 
-from collections.abc import Iterable
-from itertools import groupby
 from typing import Any, NamedTuple
 
 Key = tuple[str | None, ...]
@@ -22,11 +20,3 @@ class Moment(NamedTuple):
 
 # Moments that are reported together: the arms of one comparison, or a key alone.
 Group = list[Moment]
-
-
-def grouped(keys: Iterable[Key], has_arms: bool) -> list[list[Key]]:
-    """Keys in a fixed order, with the arms of each comparison together."""
-    ordered = sorted(keys, key=str)  # as text, because None and str don't compare
-    if has_arms:
-        return [list(arms) for _, arms in groupby(ordered, lambda key: key[:-1])]
-    return [[key] for key in ordered]

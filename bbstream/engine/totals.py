@@ -1,5 +1,6 @@
 """Counts over all history, or fading with `decay`, and which keys owe a report."""
 
+from bisect import insort
 from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -7,23 +8,20 @@ from typing import Any
 
 import polars as pl
 
-from bbstream.engine.moments import Entry, Group, Key, Moment, grouped
+from bbstream.engine.moments import Entry, Group, Key, Moment
 from bbstream.engine.segments import segments
 from bbstream.spec.model import Spec
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)  # hashed by identity, which is quicker than by key
 class _Tally:
+    key: Key
     revision: str  # of the last report; any other than the spec's means a report is owed
     events: int = 0
     successes: float = 0
     failures: float = 0
     newest: int = 0
     reported: int = 0  # `events` at the last report
-
-    def add(self, successes: float, failures: float) -> None:
-        self.successes += successes
-        self.failures += failures
 
     def add_fading(self, successes: float, failures: float, time: int, halflife: int) -> None:
         newest = max(self.newest, time) if self.events else time
@@ -38,13 +36,13 @@ class Totals:
     def __init__(self, spec: Spec) -> None:
         self.spec = spec
         self._tallies: dict[Key, _Tally] = {}
-        self._arms: dict[Key, list[Key]] = {}
-        self._unreported: set[Key] = set()
-        self._unsaved: set[Key] = set()
+        self._arms: dict[Key, list[_Tally]] = {}
+        self._unreported: set[_Tally] = set()
+        self._unsaved: set[_Tally] = set()
         # Counts caught in mid-batch. They are in no saved state, so they must go out first.
         self._caught: deque[Group] = deque()
         # Keys to report with the counts that they have when their turn comes.
-        self._queued: deque[Key] = deque()
+        self._queued: deque[_Tally] = deque()
 
     def __len__(self) -> int:
         return len(self._tallies)
@@ -63,32 +61,35 @@ class Totals:
 
     def count(self, accepted: pl.DataFrame) -> None:
         halflife = self.spec.halflife
-        waiting: tuple[Key, int] | None = None
+        waiting: tuple[_Tally, int] | None = None
         for key, events, successes, failures, time, due in segments(
             self.spec, accepted, self._events_of
         ):
             # Several arms' segments can end at one report, which has to wait for them all.
             if waiting and waiting[1] != due:
                 self._caught.append(self._report(waiting[0]))
-            tally = self._tallies.get(key) or self._admit(key, _Tally(self.spec.revision))
+            tally = self._tallies.get(key) or self._admit(_Tally(key, self.spec.revision))
             if halflife is None:
-                tally.add(successes, failures)
+                tally.successes += successes
+                tally.failures += failures
             else:
                 tally.add_fading(successes, failures, time, halflife)
             tally.events += events
-            self._unreported.add(key)
-            self._unsaved.add(key)
-            waiting = None if due is None else (key, due)
+            self._unreported.add(tally)
+            self._unsaved.add(tally)
+            waiting = None if due is None else (tally, due)
         if waiting:
             self._caught.append(self._report(waiting[0]))
 
     def queue(self, *, changed: bool = False, outdated: bool = False) -> None:
         """Owe a report for keys with new events, or last reported under another revision."""
-        keys = {*self._queued, *(self._unreported if changed else ())}
+        owed = {*self._queued, *(self._unreported if changed else ())}
         if outdated:
             revision = self.spec.revision
-            keys.update(key for key, tally in self._tallies.items() if tally.revision != revision)
-        self._queued = deque(arms[0] for arms in grouped(keys, self.spec.compare is not None))
+            owed.update(tally for tally in self._tallies.values() if tally.revision != revision)
+        if self.spec.compare:
+            owed = {self._arms[tally.key[:-1]][0] for tally in owed}
+        self._queued = deque(sorted(owed, key=_in_order))
 
     def outdate(self) -> None:
         for tally in self._tallies.values():
@@ -97,7 +98,7 @@ class Totals:
     def admit_prior(self) -> None:
         """With no key fields there is always one key, even before any event."""
         if not self.spec.key_fields and not self._tallies:
-            self._admit((), _Tally(revision=""))
+            self._admit(_Tally((), revision=""))
 
     def take(self) -> Iterator[Group]:
         while self._caught:
@@ -106,10 +107,9 @@ class Totals:
             yield self._report(self._queued.popleft())
 
     def entries(self, *, changed_only: bool) -> Iterator[Entry]:
-        for key in self._unsaved if changed_only else self._tallies:
-            t = self._tallies[key]
+        for t in self._unsaved if changed_only else self._tallies.values():
             yield (
-                ("total", key),
+                ("total", t.key),
                 (t.revision, t.events, t.successes, t.failures, t.newest, t.reported),
             )
 
@@ -120,26 +120,31 @@ class Totals:
         revisions: dict[str, str] = {}  # one string for all the keys that share it
         for (_, fields), (revision, events, successes, failures, newest, reported) in entries:
             key, revision = tuple(fields), revisions.setdefault(revision, revision)
-            self._admit(key, _Tally(revision, events, successes, failures, newest, reported))
+            tally = self._admit(
+                _Tally(key, revision, events, successes, failures, newest, reported)
+            )
             if events > reported:
-                self._unreported.add(key)
+                self._unreported.add(tally)
 
     def _events_of(self, key: Key) -> int:
         return self._tallies[key].events if key in self._tallies else 0
 
-    def _admit(self, key: Key, tally: _Tally) -> _Tally:
-        self._tallies[key] = tally
+    def _admit(self, tally: _Tally) -> _Tally:
+        self._tallies[tally.key] = tally
         if self.spec.compare:
-            self._arms.setdefault(key[:-1], []).append(key)
+            insort(self._arms.setdefault(tally.key[:-1], []), tally, key=_in_order)
         return tally
 
-    def _report(self, key: Key) -> Group:
+    def _report(self, tally: _Tally) -> Group:
         group = []
-        for arm in sorted(self._arms[key[:-1]], key=str) if self.spec.compare else (key,):
-            tally = self._tallies[arm]
-            is_fresh = tally.events > tally.reported
-            group.append(Moment(arm, tally.events, tally.successes, tally.failures, is_fresh))
-            tally.reported, tally.revision = tally.events, self.spec.revision
+        for arm in self._arms[tally.key[:-1]] if self.spec.compare else (tally,):
+            is_fresh = arm.events > arm.reported
+            group.append(Moment(arm.key, arm.events, arm.successes, arm.failures, is_fresh))
+            arm.reported, arm.revision = arm.events, self.spec.revision
             self._unreported.discard(arm)
             self._unsaved.add(arm)
         return group
+
+
+def _in_order(tally: _Tally) -> str:
+    return str(tally.key)  # as text, because None and str don't compare

@@ -9,11 +9,12 @@ window costs one addition per key, and a late event simply enters at the first w
 import heapq
 from collections import deque
 from collections.abc import Iterable, Iterator
+from itertools import groupby
 from typing import Any
 
 import polars as pl
 
-from bbstream.engine.moments import Entry, Group, Key, Moment, grouped
+from bbstream.engine.moments import Entry, Group, Key, Moment
 from bbstream.engine.segments import event_count, keys_of
 from bbstream.events.model import key_columns
 from bbstream.spec.model import Spec, Window
@@ -143,7 +144,7 @@ class Windows:
         keys = {key for key, (reported, _) in self._latest.items() if reported < window}
         keys.update(self._panes.get(window, ()))
         self._closing = window
-        self._queued.extend(grouped(keys, self.spec.compare is not None))
+        self._queued.extend(_grouped(keys, self.spec.compare is not None))
         return True
 
     def _report(self, keys: list[Key]) -> Group:
@@ -174,3 +175,11 @@ class Windows:
 
 def _plus(left: _Counts, right: _Counts) -> _Counts:
     return left[0] + right[0], left[1] + right[1], left[2] + right[2]
+
+
+def _grouped(keys: Iterable[Key], has_arms: bool) -> list[list[Key]]:
+    """Keys in a fixed order, with the arms of each comparison together."""
+    ordered = sorted(keys, key=str)  # as text, because None and str don't compare
+    if has_arms:
+        return [list(arms) for _, arms in groupby(ordered, lambda key: key[:-1])]
+    return [[key] for key in ordered]

@@ -17,7 +17,7 @@ from tools.spark_cluster import SparkCluster
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--events", type=int, default=10_000_000)
+    parser.add_argument("--events", type=int, default=2_000_000)
     events = parser.parse_args().events
     row("engine", "events", "input", "whole process", "shuffled")
     row(*["---"] * 5)
@@ -35,6 +35,7 @@ def _on_cluster(bench: Bench, workers: int, inputs: dict[int, tuple[Path, data.C
     logs.mkdir()
     settings = {
         "spark.cores.max": str(workers),
+        "spark.sql.shuffle.partitions": str(workers),
         "spark.scheduler.minRegisteredResourcesRatio": "1",
         "spark.eventLog.enabled": "true",
         "spark.eventLog.dir": str(logs),

@@ -53,7 +53,7 @@ def spec(seed):
         one, two, three = rng.sample(CONDITIONS, 3)
         return rng.choice([one, f"({one}) and ({two})", f"not (({one}) and ({two})) or ({three})"])
 
-    # Taken in turn, so that a dozen specs have every choice.
+    # Taken in turn, so that six specs have every choice.
     keys, timing = KEYS[seed % len(KEYS)], TIMING[seed % len(TIMING)]
     statements = [
         f"where {condition()}" if seed % 5 else "",

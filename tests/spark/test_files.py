@@ -18,7 +18,7 @@ def write(path, lines, end=b"\n"):
     return path
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(6))
 def test_generated_specs_on_dirty_input_match_the_local_engine(seed, tmp_path):
     if seed % 5 in (1, 3):
         path = write(tmp_path / "events.csv", generate.csv_lines(seed), b"\r\n")

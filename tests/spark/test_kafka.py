@@ -2,13 +2,14 @@
 
 import json
 import subprocess
+import time
 from collections import Counter
 
 import pytest
 
 from tests.broker_fixtures import eventually
 from tests.spark import generate
-from tests.spark.support import MODEL, assert_same_as_local, run
+from tests.spark.support import MODEL, assert_same_as_local, read, run
 from tools.broker import USER
 from tools.certificates import PASSWORD
 from tools.spark_cluster import SparkCluster, kill_group, spark_home
@@ -62,6 +63,17 @@ def test_bounded_runs_add_up_despite_a_replay_and_keep_to_their_topic(kafka, tmp
     assert (other.status, f"came from kafka:{topic}" in other.log) == (2, True)
 
 
+@pytest.mark.usefixtures("spark")
+def test_a_timed_run_stops_between_steps_and_the_next_goes_on(kafka, tmp_path):
+    topic, output = kafka.topic(), tmp_path / "reports"
+    flags = ["--brokers", kafka.address, "--state", tmp_path / "state", "--to", output]
+    for ending in (["--for", "1s"], ["--until-end"]):
+        kafka.produce(topic, ["1", "0"])
+        result = run(MODEL, f"kafka:{topic}", *flags, *ending)
+        assert result.status == 0, result.log
+    assert [report["n"] for report in read(output)] == [2, 4]
+
+
 def test_counts_are_exact_through_a_killed_worker_and_a_killed_driver(
     kafka, spark_settings, tmp_path
 ):
@@ -81,6 +93,7 @@ def test_counts_are_exact_through_a_killed_worker_and_a_killed_driver(
         return {report["key"]["s"]: report for report in reports}
 
     def has_caught_up():
+        time.sleep(0.5)  # each look takes CPU from the cluster
         assert drivers[-1].poll() is None, log.read_text()[-3000:]
         return sum(report["n"] for report in latest().values()) >= sent.total()
 

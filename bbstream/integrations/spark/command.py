@@ -104,12 +104,15 @@ class Command:
 
     def _follow_topics(self, pipeline: Pipeline) -> bool:
         """Return whether a signal cut a bounded run short."""
-        options = self._options
+        options, first = self._options, pipeline.commit.number
         messages = self._messages(pipeline.spark, as_stream=True)
         with handling_signals() as stop:
             stream = Stream(pipeline, messages, until_end=options.until_end)
             deadline = time.monotonic() + (options.duration or math.inf) / SECOND
-            while stream.query.isActive and not stop() and time.monotonic() < deadline:
+            while stream.query.isActive and not stop():
+                # Spark may take longer to start than --for allows.
+                if time.monotonic() > deadline and pipeline.commit.number > first:
+                    break
                 time.sleep(_POLL_SECONDS)
             failure = stream.query.exception()
             stream.stop()

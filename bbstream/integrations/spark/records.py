@@ -80,13 +80,16 @@ def from_json(frame: DataFrame, fields: Fields) -> tuple[DataFrame, dict[Field, 
     pair = sql.try_parse_json(
         sql.when(is_object, sql.concat(sql.lit("["), text, sql.lit(f',"{_END}"]')))
     )
-    frame = frame.withColumn("pair", pair)
-    is_plain = sql.try_variant_get("pair", "$[1]", "string") == _END
-    event = sql.try_variant_get("pair", "$[0]", "variant")
-    frame = frame.withColumns(
-        {name: _json_value(event, field) for field, name in fields.columns.items()}
+    names = fields.columns
+    # Each step is a column of its own, or Spark would take it again wherever it is used.
+    frame = (
+        frame.withColumn("pair", pair)
+        .withColumn("event", sql.try_variant_get("pair", "$[0]", "variant"))
+        .withColumns({name: _json_value(sql.col("event"), field) for field, name in names.items()})
+        .withColumns({f"{name}_text": sql.col(name).try_cast("string") for name in names.values()})
     )
-    cells = {field: _json_cell(sql.col(name)) for field, name in fields.columns.items()}
+    is_plain = sql.try_variant_get("pair", "$[1]", "string") == _END
+    cells = {field: _json_cell(name) for field, name in names.items()}
     if fields.needs_only_value:
         bare, inner = matching(text, r"(?!null)[\w.]+"), cells[VALUE]
         cells[VALUE] = Cell(
@@ -117,9 +120,9 @@ def _at(value: Column, path: list[str]) -> Column:
     return value
 
 
-def _json_cell(value: Column) -> Cell:
-    is_verbatim = sql.schema_of_variant(value).isin("STRING", "BIGINT", "BOOLEAN")
-    return Cell(value.try_cast("string"), is_verbatim, value.isNotNull())
+def _json_cell(name: str) -> Cell:
+    is_verbatim = sql.schema_of_variant(name).isin("STRING", "BIGINT", "BOOLEAN")
+    return Cell(sql.col(f"{name}_text"), is_verbatim, sql.col(name).isNotNull())
 
 
 def _members(

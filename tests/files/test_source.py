@@ -240,3 +240,13 @@ def test_a_file_that_is_skipped_holds_no_window_open(tmp_path):
     with closing(open_files(["in"], reader_for("by k"), position=first.position())) as second:
         assert drain(second).accepted == []
         assert second.progress().caught_up == {}
+
+
+def test_a_quiet_file_stays_caught_up_beside_a_busy_one(tmp_path):
+    append(tmp_path / "quiet", lines("q"))
+    append(tmp_path / "busy", lines("b"))
+    with closing(open_files(["quiet", "busy"], reader_for("by k"), follow=True)) as source:
+        take(source, 2)
+        append(tmp_path / "busy", lines("b"))
+        take(source, 1)
+        assert source.progress().caught_up == {"quiet": True, "busy": False}

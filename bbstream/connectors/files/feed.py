@@ -37,10 +37,11 @@ class Input:
 
 @dataclass(frozen=True)
 class Step:
-    """A block of an input; or with none, that the input has been opened, or read to its end."""
+    """A block of an input; or with none, that it is open, has nothing more for now, or is over."""
 
     input: Input
     block: Block | None = None
+    is_caught_up: bool = False
     is_end: bool = False
     is_truncated: bool = False
 
@@ -126,12 +127,16 @@ class Feed:
 
     def _blocks(self, input: Input, file: io.BufferedReader) -> Iterator[Step | None]:
         blocks = read_blocks(file, input.name, self._reader, input.start, lambda: input.is_followed)
+        was_caught_up = False
         for block in blocks:
             if block and input.cursor:
                 input.last_needed = time.monotonic()
                 size = input.status.st_size
                 input.offset = int(block.fraction * size) if block.fraction else file.tell()
-            yield Step(input, block) if block else None
+            if block or not was_caught_up:
+                yield Step(input, block, is_caught_up=block is None)
+            if was_caught_up := block is None:
+                yield None
 
 
 def _open(input: Input) -> io.BufferedReader:

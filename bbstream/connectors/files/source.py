@@ -43,7 +43,7 @@ class _FileSource:
         self._feed = feed
         self._follow = follow
         self._cursors = dict.fromkeys(feed.cursors)
-        self._open = dict.fromkeys(feed.inputs)
+        self._open = dict.fromkeys(feed.inputs, False)  # whether each is caught up
         self._is_caught_up = False
         self._items: queue.Queue[_Item] = queue.Queue(_DECODERS)
         self._decoders = ThreadPoolExecutor(_DECODERS, "bbstream-decode")
@@ -73,7 +73,7 @@ class _FileSource:
         return to_position(self._cursors)
 
     def progress(self) -> Progress:
-        caught_up = {each.name: self._is_caught_up for each in self._open}
+        caught_up = {each.name: own or self._is_caught_up for each, own in self._open.items()}
         if self.is_live:
             return Progress(caught_up)
         size = sum(each.status.st_size for each in self._feed.inputs)
@@ -107,7 +107,7 @@ class _FileSource:
         """Only here do cursors move, so that a position never runs ahead of the events."""
         partitions = ((step.input.name, 0),)
         events = replace(decoding.result(), partitions=partitions) if decoding else None
-        self._open[step.input] = None
+        self._open[step.input] = step.is_caught_up
         if step.is_end:
             del self._open[step.input]
         if (cursor := step.input.cursor) is None:

@@ -12,7 +12,8 @@ from contextlib import closing
 import pytest
 from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer, TopicPartition
 
-from tools.broker import Broker, MissingTool
+from tools.broker import Broker
+from tools.jars import MissingTool
 
 _RUNNING_BROKERS = os.environ.get("BBSTREAM_BROKERS")
 

@@ -5,8 +5,6 @@ Needs Java 17 or later, and Maven to fetch the jars the first time.
 
 import argparse
 import contextlib
-import hashlib
-import os
 import shutil
 import signal
 import socket
@@ -24,6 +22,7 @@ from tools.certificates import PASSWORD, make_certificates
 USER = "app"
 GUEST = "guest"  # may do only what ACLs grant
 SECURE_LISTENERS = {"SASL": "SASL_PLAINTEXT", "TLS": "SSL", "MTLS": "SSL", "SASLTLS": "SASL_SSL"}
+from tools.jars import MissingTool, class_path
 
 _POM = Path(__file__).with_name("broker-pom.xml")
 _QUICK_START = ["-Xmx1g", "-Xms256m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1"]
@@ -46,10 +45,6 @@ _ONE_NODE = {
 }
 
 
-class MissingTool(Exception):
-    """The message says what to install."""
-
-
 class Broker:
     """One KRaft node in a temporary folder. As a context manager it starts, then cleans up.
 
@@ -62,7 +57,7 @@ class Broker:
     def __init__(
         self, port: int | None = None, secure: bool = False, settings: dict[str, str] | None = None
     ) -> None:
-        self._java = ["java", *_QUICK_START, "-cp", f"{_jars()}/*"]
+        self._java = ["java", *_QUICK_START, "-cp", class_path(_POM)]
         self._secure = secure
         self._settings = settings or {}
         self._protocols = dict.fromkeys(("PLAIN", "RELAYED", "CONTROLLER"), "PLAINTEXT")
@@ -179,26 +174,6 @@ def free_ports(count: int) -> list[int]:
     with contextlib.ExitStack() as held:
         servers = [held.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
         return [server.getsockname()[1] for server in servers]
-
-
-def _jars() -> Path:
-    _require("java", "Java 17 or later (Debian: default-jre-headless)")
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "bbstream"
-    jars = cache / f"kafka-{hashlib.sha256(_POM.read_bytes()).hexdigest()[:12]}"
-    if not jars.exists():
-        _require("mvn", "Maven (Debian: maven)")
-        cache.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=cache) as partial:
-            pom = shutil.copy(_POM, Path(partial, "pom.xml"))
-            goal = ["dependency:copy-dependencies", f"-DoutputDirectory={partial}/jars"]
-            subprocess.run(["mvn", "-q", "-B", "-f", pom, *goal], check=True)
-            Path(partial, "jars").rename(jars)
-    return jars
-
-
-def _require(program: str, package: str) -> None:
-    if not shutil.which(program):
-        raise MissingTool(f"To run a Kafka broker, install {package}.")
 
 
 def main() -> None:

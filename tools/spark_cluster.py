@@ -1,19 +1,18 @@
 """A standalone Spark cluster on loopback, from the pyspark package."""
 
-import hashlib
 import os
 import shutil
 import signal
 import subprocess
 import sys
-import tempfile
 import time
 from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Self
 
-from tools.broker import MissingTool, free_ports
+from tools.broker import free_ports
+from tools.jars import MissingTool, class_path
 
 _POM = Path(__file__).with_name("spark-pom.xml")
 QUICK_START = "-XX:+UseSerialGC -XX:TieredStopAtLevel=1"
@@ -26,19 +25,7 @@ def spark_home() -> Path:
 
 
 def kafka_connector() -> str:
-    """A class path with Spark's Kafka connector, which Maven fetches the first time."""
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "bbstream"
-    jars = cache / f"spark-{hashlib.sha256(_POM.read_bytes()).hexdigest()[:12]}"
-    if not jars.exists():
-        if not shutil.which("mvn"):
-            raise MissingTool("To fetch Spark's Kafka connector, install Maven (Debian: maven).")
-        cache.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=cache) as partial:
-            goal = ["dependency:copy-dependencies", f"-DoutputDirectory={partial}/jars"]
-            pom = shutil.copy(_POM, Path(partial, "pom.xml"))
-            subprocess.run(["mvn", "-q", "-B", "-f", pom, *goal], check=True)
-            Path(partial, "jars").rename(jars)
-    return f"{jars}/*"
+    return class_path(_POM)
 
 
 def loopback_environment(folder: Path, settings: dict[str, str]) -> dict[str, str]:

@@ -58,7 +58,7 @@ LOGINS = {
 }
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="session")
 def java_trust_store(broker):
     command = (
         f"keytool -importcert -noprompt -file ca.crt -keystore trust.jks -storepass {PASSWORD}"

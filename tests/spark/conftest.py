@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from tools.broker import MissingTool
+from tools.jars import MissingTool
 from tools.spark_cluster import QUICK_START, kafka_connector, loopback_environment, spark_home
 
 

@@ -16,6 +16,7 @@ from bbstream.runtime.ranking import Order
 from bbstream.runtime.signals import Stop
 from bbstream.runtime.status import Status
 from bbstream.runtime.watcher import SpecWatcher
+from bbstream.spec.model import Spec
 
 _OVERTIME_SECONDS = 10  # how far past --for an outage is waited out
 
@@ -55,3 +56,8 @@ class Context:
 
     def _is_done_waiting(self) -> bool:
         return self.stop() or time.monotonic() > self.deadline + _OVERTIME_SECONDS
+
+    def take_edit(self, spec: Spec) -> None:
+        """Raise `UsageError` if the command line names something that the new spec lacks."""
+        Order.parse(spec, self.options.sort, self.options.top)
+        self.gates.edit(spec)

@@ -88,6 +88,8 @@ def _check_options(endpoints: Endpoints, options: Options) -> None:
         raise UsageError("--since is for Kafka input. Files are read from their start.")
     if options.state and endpoints.keeps_state_on_kafka:
         raise UsageError("From Kafka to Kafka, state is kept on Kafka. Leave out --state.")
+    if options.state and _is_read(str(options.state / "state.sqlite"), endpoints.source):
+        raise UsageError(f"{options.state} would be read as input. Keep --state somewhere else.")
     if options.format == "csv" and endpoints.reports.kind == "kafka":
         raise UsageError("Reports on Kafka are JSON. Leave out --format, or add `--to -`.")
     if options.format == "table" and endpoints.reports != STANDARD:

@@ -36,7 +36,8 @@ class Ledger:
 
     def __str__(self) -> str:
         parts = ", ".join(f"{count} {name}" for name, count in vars(self).items())
-        return f"{sum(astuple(self))} records: {parts}"
+        total = sum(astuple(self))
+        return f"{total} record{'' if total == 1 else 's'}: {parts}"
 
     def check(self) -> None:
         if self.rejected and not self.accepted:

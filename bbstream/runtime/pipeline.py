@@ -50,7 +50,7 @@ class Pipeline:
     _is_header_saved: bool = False
 
     def step(self) -> None:
-        if self.source.is_live and self.context.watcher.poll(self.context.gates.edit):
+        if self.source.is_live and self.context.watcher.poll(self.context.take_edit):
             self.engine.edit(self.context.watcher.spec)
             self._is_header_saved = False
         if not self.engine.counts.is_behind:

@@ -40,15 +40,14 @@ class Order:
 
     def apply(self, reports: pl.DataFrame) -> pl.DataFrame:
         name, _, part = self.field.partition(".")
-        if name in reports:  # an edit may have removed it
-            column = reports[name]
-            if isinstance(column.dtype, pl.Array):
-                column = column.arr.get(PARTS[Shape.INTERVAL].index(part))
-            elif part:
-                column = column.struct.unnest()[part]
-            reports = reports.sort(
-                pl.lit(column), descending=self.is_descending, nulls_last=True, maintain_order=True
-            )
+        column = reports[name]
+        if isinstance(column.dtype, pl.Array):
+            column = column.arr.get(PARTS[Shape.INTERVAL].index(part))
+        elif part:
+            column = column.struct.unnest()[part]
+        reports = reports.sort(
+            pl.lit(column), descending=self.is_descending, nulls_last=True, maintain_order=True
+        )
         return reports if self.top is None else reports.head(self.top)
 
 

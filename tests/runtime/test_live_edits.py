@@ -54,9 +54,10 @@ def test_an_edit_re_reports_every_key_as_a_fresh_run_would(here, edit):
 
 
 def test_an_edit_that_cannot_apply_is_explained_and_the_old_spec_runs_on(here):
-    process = started(here)
+    process = started(here, "--require", 'alerts.bad != "pending"')
     for text, words in [
         (OLD.replace("mean", "meen"), "s.bbs:1:"),
+        (OLD.replace("alert bad", "alert renamed"), "alerts.bad"),
         (OLD.replace("by k", "by j"), "`by` changed"),
         (OLD.replace("name s", "name t"), "another pipeline"),
     ]:

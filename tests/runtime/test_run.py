@@ -80,6 +80,7 @@ def test_alert_changes_go_to_their_own_output(here):
         (["*.txt", "--to", "out.txt"], "both an input and an output"),
         (["in.txt", "--to", "s.bbs"], "the spec"),
         (["in.txt", "--to", "a", "--rejects", "a"], "two outputs"),
+        ([".", "--state", "saved"], "would be read as input"),
         (["in.txt", "kafka:t"], "one run"),
         (["in.txt", "--since", "10m"], "Kafka input"),
         (["kafka:t", "--since", "yesterday"], "such as 10m"),

@@ -18,11 +18,11 @@ from pathlib import Path
 from typing import Self
 
 from tools.certificates import PASSWORD, make_certificates
+from tools.jars import MissingTool, class_path
 
 USER = "app"
 GUEST = "guest"  # may do only what ACLs grant
 SECURE_LISTENERS = {"SASL": "SASL_PLAINTEXT", "TLS": "SSL", "MTLS": "SSL", "SASLTLS": "SASL_SSL"}
-from tools.jars import MissingTool, class_path
 
 _POM = Path(__file__).with_name("broker-pom.xml")
 _QUICK_START = ["-Xmx1g", "-Xms256m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1"]

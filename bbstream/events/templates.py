@@ -11,6 +11,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import numpy as np
 import orjson
 import polars as pl
 
@@ -42,7 +43,10 @@ class Template:
     cells: int
 
     def fits(self, lines: Lines) -> Mask:
-        return lines.text.str.contains(self.pattern).to_numpy()
+        # Mostly they all do, and one match over the whole saves splitting it into lines.
+        if pl.Series([lines.data]).cast(pl.String).str.contains(rf"^(?:{self.pattern}\r?\n)*$")[0]:
+            return np.ones(len(lines), bool)
+        return lines.text.str.contains(f"^{self.pattern}$").to_numpy()
 
     def cut(self, lines: Lines) -> dict[Path, pl.Series]:
         """The values of lines that fit, at each wanted path that they have."""
@@ -84,7 +88,7 @@ def _template(line: bytes, wanted: Sequence[Path]) -> Template | None:
             slots.append(_Slot(tuple(path), text.count('"', 0, token.start() + 1)))
             end = token.end()
     used = tuple(slot for slot in slots if slot.path in wanted)
-    pattern = f"^{pattern}{pl.escape_regex(text[end:])}$"
+    pattern += pl.escape_regex(text[end:])
     return Template(pattern, used, text.count('"') + 1) if used else None
 
 

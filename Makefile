@@ -1,6 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
-INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check -c constraints.txt
+PIP ?= $(BIN)/pip
+INSTALL := $(PIP) install --quiet -c constraints.txt
 
 .PHONY: demo test test-spark test-install lint broker soak bench
 

@@ -54,7 +54,7 @@ class TableDecoder:
         frame = _rejecting(frame, self._repeats_header(frame), "repeats the header", rejected)
         frame = _rejecting(frame, self._is_totals(frame, lines), "looks like totals", rejected)
         self._warn_of_thousands(frame)
-        return Records(frame, rejected, is_ascii=lines.data.isascii())
+        return Records(frame, rejected, is_ascii=lines.is_ascii)
 
     def _as_utf8(self, lines: Lines) -> Lines:
         if lines.is_utf8:
@@ -166,7 +166,7 @@ def _rejecting(
 
 def _needs_cleaning(lines: Lines, separator: str) -> bool:
     marks = ' \t\r\v\f"'.replace(separator, "").encode()
-    return any(mark in lines.data for mark in marks) or not lines.data.isascii()
+    return any(mark in lines.data for mark in marks) or not lines.is_ascii
 
 
 def _cell_values(cells: pl.Series) -> pl.Series:

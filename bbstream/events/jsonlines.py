@@ -41,9 +41,9 @@ class JsonDecoder:
         lines = lines.blanked(rejected)
         rest, rows, frames = lines, np.arange(len(lines)), [self._nothing]
         if template := self._template_for(lines):
-            fits = template.fits(lines)
+            fits, values = template.match(lines)
             self._template = template if fits.mean() > MOSTLY else None
-            frames.append(self._frame(rows[fits], template.cut(lines.filter(fits))))
+            frames.append(self._frame(rows[fits], values))
             rest, rows = lines.filter(~fits), rows[~fits]
         is_object = _starts_object(rest)
         if is_object.any():
@@ -53,7 +53,7 @@ class JsonDecoder:
         frame = in_row_order(frames)
         if self._fields.unseen:
             self._look_for_fields(frame, lines)
-        return Records(frame, rejected, is_ascii=lines.data.isascii() and b"\\" not in lines.data)
+        return Records(frame, rejected, is_ascii=lines.is_ascii and b"\\" not in lines.data)
 
     def _template_for(self, lines: Lines) -> Template | None:
         if len(lines) < _FEWEST_FOR_TEMPLATE:
@@ -72,9 +72,8 @@ class JsonDecoder:
         return self._frame(rows, _read_paths(lines.data, self._all_paths) if len(lines) else {})
 
     def _frame(self, rows: Rows, found: dict[Path, pl.Series]) -> pl.DataFrame:
-        null = pl.Series(dtype=pl.String).clear(len(rows))
         columns = [
-            _first_present([found.get(path, null) for path in paths]).alias(name)
+            _first_present([found[path] for path in paths if path in found], len(rows)).alias(name)
             for name, paths in self._paths.items()
         ]
         return pl.DataFrame([pl.Series("row", rows), *columns])
@@ -121,8 +120,9 @@ def _starts_object(lines: Lines) -> Mask:
     return is_object
 
 
-def _first_present(columns: list[pl.Series]) -> pl.Series:
-    filled = [column for column in columns if column.count()] or columns[:1]
+def _first_present(columns: list[pl.Series], length: int) -> pl.Series:
+    if not (filled := [column for column in columns if column.count()]):
+        return pl.Series(dtype=pl.String).clear(length)
     return filled[0] if len(filled) == 1 else pl.select(pl.coalesce(filled)).to_series()
 
 

@@ -24,7 +24,7 @@ from bbstream.spec.model import Spec
 Origins = Callable[[Sequence[int]], list[Origin]]
 
 _OBJECTS = "input"  # the source's name for events that come from Python
-_REJECTED = pl.Schema({"row": pl.Int64, "reason": pl.String})
+_NONE_REJECTED = pl.DataFrame(schema={"row": pl.Int64, "reason": pl.String})
 
 
 class EventReader:
@@ -140,8 +140,10 @@ def _rows(keep: Mask, **columns: pl.Series) -> pl.DataFrame:
 
 
 def _rejected_frame(reasons: dict[int, str]) -> pl.DataFrame:
+    if not reasons:
+        return _NONE_REJECTED
     rows = sorted(reasons)
-    return pl.DataFrame({"row": rows, "reason": [reasons[row] for row in rows]}, _REJECTED)
+    return pl.DataFrame({"row": rows, "reason": [reasons[row] for row in rows]})
 
 
 def _as_table(data: Any) -> pl.LazyFrame | None:

@@ -41,8 +41,12 @@ class Lines:
         return np.concatenate(([0], self.ends + 1))[:-1]
 
     @cached_property
+    def is_ascii(self) -> bool:
+        return self.data.isascii()
+
+    @cached_property
     def is_utf8(self) -> bool:
-        return _is_utf8(self.data)
+        return self.is_ascii or _is_utf8(self.data)
 
     @cached_property
     def text(self) -> pl.Series:
@@ -69,6 +73,8 @@ class Lines:
     def filter(self, keep: Mask) -> "Lines":
         if keep.all():
             return self
+        if not keep.any():
+            return Lines(b"")
         edges = np.flatnonzero(np.diff(keep, prepend=False, append=False))
         runs = zip(
             self.starts[edges[::2]].tolist(), self.ends[edges[1::2] - 1].tolist(), strict=True

@@ -1,9 +1,9 @@
 """A shortcut for JSON lines that all have the same members in the same order, as logs mostly do.
 
-One regular expression proves that a line is valid and laid out like its neighbours. Its values
-then lie between known quotes. That is quicker than parsing, and a bad line costs its neighbours
-nothing. The expression admits only values that the parser would spell just as they stand, so the
-result is the same.
+Such lines are the same text with other values in its gaps. Checking that, for all lines at once,
+proves each valid and finds its values. That is several times quicker than parsing, and a bad line
+costs its neighbours nothing. Only values that the parser would spell just as they stand are
+admitted, so the result is the same.
 """
 
 import re
@@ -15,46 +15,51 @@ import numpy as np
 import orjson
 import polars as pl
 
-from bbstream.events.records import Lines, Mask
+from bbstream.events.records import Lines, Mask, Rows
+from bbstream.events.scanner import Scanner
 
 Path = tuple[str, ...]
 
 MOSTLY = 0.7
 _SAMPLES = 8
 _LONGEST_LINE = 2000
-_MOST_CELLS = 200
+_MOST_QUOTES = 200
 
-_TOKEN = re.compile(r'(?P<name>"[^"]*")\s*:|(?P<string>"[^"]*")|(?P<scalar>[-+.\w]+)|[{}]')
-_STRING = r'"[^"\\\x00-\x1f]*"'
-_ANY_SCALAR = r"(?:-?(?:0|[1-9][0-9]{0,17})(?:\.[0-9]{1,20})?|true|false|null)"
-_EXACT_SCALAR = r"(?:0|-?[1-9][0-9]{0,17}|-?(?:0|[1-9][0-9]{0,7})\.[0-9]{0,6}[1-9]|true|false|null)"
+_TOKEN = re.compile(rb'"(?P<name>[^"]*)"\s*:|"(?P<string>[^"]*)"|(?P<scalar>[-+.\w]+)|[{}]')
+# The scalars that their first character gives away, if they are one digit or a word.
+_SHORT_SCALARS = {"t": "true", "f": "false"} | {digit: digit for digit in "0123456789"}
+_BY_FIRST_BYTE = pl.Series([_SHORT_SCALARS.get(chr(byte)) for byte in range(256)])
 
 
 @dataclass(frozen=True)
-class _Slot:
-    path: Path
-    cell: int  # how many quotes come before it; odd for a string
+class _Gap:
+    before: bytes
+    is_string: bool
+    path: Path | None  # of a value that is read
 
 
 @dataclass(frozen=True)
 class Template:
-    pattern: str
-    slots: tuple[_Slot, ...]
-    cells: int
+    gaps: tuple[_Gap, ...]
+    end: bytes
 
-    def fits(self, lines: Lines) -> Mask:
-        # Mostly they all do, and one match over the whole saves splitting it into lines.
-        if pl.Series([lines.data]).cast(pl.String).str.contains(rf"^(?:{self.pattern}\r?\n)*$")[0]:
-            return np.ones(len(lines), bool)
-        return lines.text.str.contains(f"^{self.pattern}$").to_numpy()
-
-    def cut(self, lines: Lines) -> dict[Path, pl.Series]:
-        """The values of lines that fit, at each wanted path that they have."""
-        cells = lines.cells('"', [slot.cell for slot in self.slots], self.cells)
-        return {
-            slot.path: _string(cell) if slot.cell % 2 else _scalar(cell)
-            for slot, cell in zip(self.slots, cells, strict=True)
-        }
+    def match(self, lines: Lines) -> tuple[Mask, dict[Path, pl.Series]]:
+        """Which lines fit, and the values of those at each wanted path that they have."""
+        scanner, spans = Scanner(lines), []
+        for gap in self.gaps:
+            scanner.pass_text(gap.before)
+            start = scanner.at
+            if gap.is_string:
+                scanner.pass_characters()
+            else:
+                scanner.pass_scalar(is_read=gap.path is not None)
+            if gap.path:
+                spans.append((gap.path, _cut if gap.is_string else _scalars, start, scanner.at))
+        scanner.pass_text(self.end)
+        scanner.expect_line_end()
+        rows = slice(None) if scanner.fits.all() else scanner.fits
+        values = {path: cut(lines, start[rows], end[rows]) for path, cut, start, end in spans}
+        return scanner.fits, values
 
 
 def common_template(lines: Lines, wanted: Sequence[Path]) -> Template | None:
@@ -67,34 +72,32 @@ def common_template(lines: Lines, wanted: Sequence[Path]) -> Template | None:
 def _template(line: bytes, wanted: Sequence[Path]) -> Template | None:
     if not _is_plain_object(line):
         return None
-    text = line.decode().removesuffix("\r")
-    pattern, slots, seen, path, end = "", [], set[Path](), list[str](), 0
-    for token in _TOKEN.finditer(text):
-        if token[0] == "{":
+    gaps, seen, path, end = [], set[Path](), list[str](), 0
+    for token in _TOKEN.finditer(line):
+        if token[0] == b"{":
             if tuple(path) in wanted:
                 return None
             path.append("")
-        elif token[0] == "}":
+        elif token[0] == b"}":
             path.pop()
-        elif token["name"]:
-            path[-1] = token["name"][1:-1]
+        elif token.lastgroup == "name":
+            path[-1] = token["name"].decode()
             if tuple(path) in seen:
                 return None
             seen.add(tuple(path))
         else:
-            scalar = _EXACT_SCALAR if tuple(path) in wanted else _ANY_SCALAR
-            pattern += pl.escape_regex(text[end : token.start()])
-            pattern += _STRING if token["string"] else scalar
-            slots.append(_Slot(tuple(path), text.count('"', 0, token.start() + 1)))
-            end = token.end()
-    used = tuple(slot for slot in slots if slot.path in wanted)
-    pattern += pl.escape_regex(text[end:])
-    return Template(pattern, used, text.count('"') + 1) if used else None
+            is_string = token.lastgroup == "string"
+            start, stop = token.span("string" if is_string else "scalar")
+            read = tuple(path) if tuple(path) in wanted else None
+            gaps.append(_Gap(line[end:start], is_string, read))
+            end = stop
+    is_useful = any(gap.path for gap in gaps)
+    return Template(tuple(gaps), line[end:].removesuffix(b"\r")) if is_useful else None
 
 
 def _is_plain_object(line: bytes) -> bool:
     """Valid, of modest size, and with no escape or array."""
-    if len(line) > _LONGEST_LINE or line.count(b'"') > _MOST_CELLS or b"\\" in line:
+    if len(line) > _LONGEST_LINE or line.count(b'"') > _MOST_QUOTES or b"\\" in line:
         return False
     try:
         return isinstance(orjson.loads(line), dict) and b"[" not in b"".join(line.split(b'"')[::2])
@@ -102,11 +105,15 @@ def _is_plain_object(line: bytes) -> bool:
         return False
 
 
-def _string(cell: pl.Series) -> pl.Series:
-    return cell.fill_null("") if cell.has_nulls() else cell
+def _cut(lines: Lines, starts: Rows, ends: Rows) -> pl.Series:
+    spans = pl.DataFrame({"start": starts, "length": ends - starts})
+    whole = pl.lit(pl.Series([lines.data])).first()
+    return spans.select(whole.bin.slice("start", "length")).to_series().cast(pl.String)
 
 
-def _scalar(cell: pl.Series) -> pl.Series:
-    text = cell.str.strip_chars(":,} \t\r")
-    is_null = text == "null"
-    return text.set(is_null, None) if is_null.any() else text
+def _scalars(lines: Lines, starts: Rows, ends: Rows) -> pl.Series:
+    first = lines.bytes[starts]
+    if ((ends - starts == 1) | (first > ord("9"))).all():
+        return _BY_FIRST_BYTE[first.astype(np.uint32)]
+    text, is_null = _cut(lines, starts, ends), first == ord("n")
+    return text.set(pl.Series(is_null), None) if is_null.any() else text

@@ -66,6 +66,8 @@ VALUES = st.sampled_from(
         *b"0 -0 7 -7 01 1.0 1.50 0.5 -0.25 1e3 1. - true null {} []".split(),
         *b"0.1234567 0.30000000000000004 99999999.9999999".split(),
         *b'"" "x" "null" "\\"" "\\u0041" "a,b:}" "#" "\xc3\xa9" "\x01"'.split(),
+        *b"truex nul false falsenull 1true -true 1.2.3 .5 -0.0 --1 1-1 0.0000001".split(),
+        *(b'"%s"' % (b"y" * length) for length in (63, 64, 65, 128, 3000)),
         b'" x "',
         b"9" * 18,
         b"9" * 30,
@@ -94,7 +96,33 @@ def test_cutting_by_template_gives_what_parsing_gives(layout, values):
         assert decode(lines) == parsed
 
 
+@given(
+    st.lists(
+        st.tuples(
+            st.integers(0, len(GOOD)),
+            st.integers(0, 50),
+            st.text('"\\{}:,.-01etn \t\r\0é', max_size=2),
+        ),
+        min_size=1,
+        max_size=30,
+    )
+)
+def test_a_damaged_line_never_slips_through_the_template(damages):
+    damaged = [
+        GOOD[:place] + added.encode() + GOOD[place + lost :]
+        for place, most, added in damages
+        for lost in (0, 1, most)
+    ]
+    lines = [GOOD] * 900 + damaged
+    parsed = decode(lines)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(jsonlines, "_FEWEST_FOR_TEMPLATE", 1)
+        assert decode(lines) == parsed
+
+
 def test_uniform_lines_have_a_template():
     lines = Lines.join([GOOD] * 20 + [b"{"])
     template = templates.common_template(lines, [("a", "b")])
-    assert template.fits(lines).tolist() == [True] * 20 + [False]
+    fits, values = template.match(lines)
+    assert fits.tolist() == [True] * 20 + [False]
+    assert values["a", "b"].to_list() == ["1"] * 20

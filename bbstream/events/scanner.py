@@ -1,0 +1,111 @@
+"""Steps through all the lines of a batch at once, with one cursor in each.
+
+A step is a few array operations however many lines there are. A line that doesn't hold what a
+step expects is marked, and where its cursor goes after that doesn't matter.
+"""
+
+from functools import reduce
+from operator import and_
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bbstream.events.records import Lines, Mask, Rows
+
+Words = NDArray[np.uint64]
+
+_WIDEST = 64  # the most bytes that one step looks at
+_LONGEST_RUN = 32 * _WIDEST
+
+
+class Scanner:
+    def __init__(self, lines: Lines) -> None:
+        self.at = lines.starts
+        self.fits: Mask = np.ones(len(lines), bool)
+        self._lines = lines
+        # Room to look ahead from the very end, and whole words of bits.
+        padding = np.zeros(3 * _WIDEST - len(lines.data) % _WIDEST, np.uint8)
+        self._bytes = np.concatenate((lines.bytes, padding))
+        self._digit_stops = _bits(self._bytes ^ ord("0") > 9)
+        self._string_stops = _bits(self._bytes ^ 2 <= 32)  # a quote or a control character
+        if b"\\" in lines.data:
+            self._string_stops |= _bits(self._bytes == ord("\\"))
+
+    def pass_text(self, text: bytes) -> None:
+        for start in range(0, len(text), _WIDEST):
+            part = text[start : start + _WIDEST]
+            self.fits &= self._looks_at(part)
+            self.at = np.minimum(self.at + len(part), len(self._lines.data))
+
+    def pass_characters(self) -> None:
+        """Those inside a JSON string, up to the first that ends it or starts an escape."""
+        self.at = self.at + _run(self._string_stops, self.at)
+
+    def pass_scalar(self, *, is_read: bool) -> None:
+        """A number, true, false or null. One that is read must be spelt as the parser would."""
+        first = self._bytes[self.at]
+        is_word = first > ord("9")
+        if not is_word.all():
+            self._pass_number(first, is_word, is_read)
+        if is_word.any():
+            [ahead] = self._words(1)
+            is_four = _starts_with(ahead, b"true") | _starts_with(ahead, b"null")
+            is_five = _starts_with(ahead, b"false")
+            self.fits &= ~is_word | is_four | is_five
+            self.at = self.at + is_word * (is_four * np.uint8(4) + is_five * np.uint8(5))
+
+    def expect_line_end(self) -> None:
+        self.fits &= self.at + self._looks_at(b"\r") == self._lines.ends
+
+    def _pass_number(self, first: NDArray[np.uint8], is_word: Mask, is_read: bool) -> None:
+        at, is_negative = self.at, first == ord("-")
+        if is_negative.any():
+            at = at + is_negative
+            first = self._bytes[at]
+        digits, is_zero = _run(self._digit_stops, at), first == ord("0")
+        is_valid = (digits == 1) | ((digits > 1) & (digits <= 18) & ~is_zero)
+        at = at + digits
+        has_point = self._bytes[at] == ord(".")
+        if is_read:
+            is_valid &= has_point | ~(is_negative & is_zero)
+        if has_point.any():
+            decimals = _run(self._digit_stops, at + 1)
+            at = at + has_point * (1 + decimals)
+            is_fraction = (decimals > 0) & (decimals <= (7 if is_read else 20))
+            if is_read:
+                is_fraction &= (digits <= 8) & (self._bytes[at - 1] != ord("0"))
+            is_valid &= ~has_point | is_fraction
+        self.fits &= is_valid | is_word
+        self.at = at
+
+    def _looks_at(self, text: bytes) -> Mask:
+        if len(text) == 1:
+            is_there: Mask = self._bytes[self.at] == text[0]
+            return is_there
+        parts = [text[start : start + 8] for start in range(0, len(text), 8)]
+        return reduce(and_, map(_starts_with, self._words(len(parts)), parts))
+
+    def _words(self, count: int) -> Words:
+        """The next words of eight bytes, a row for each. Fetching several costs the same as one."""
+        size = 8 * count
+        windows = np.ndarray(len(self._bytes) - size, f"V{size}", self._bytes, strides=1)
+        return windows[self.at].view("<u8").reshape(-1, count).T
+
+
+def _bits(flags: Mask) -> Words:
+    return np.packbits(flags, bitorder="little").view("<u8")
+
+
+def _starts_with(words: Words, text: bytes) -> Mask:
+    starts: Mask = words & (256 ** len(text) - 1) == int.from_bytes(text, "little")
+    return starts
+
+
+def _run(stops: Words, at: Rows, longest: int = _LONGEST_RUN) -> Rows:
+    """How far each place is from the next stop, or `longest`. `stops` has a bit for each byte."""
+    word, bit = at >> 6, (at & 63).view(np.uint64)
+    ahead = stops.take(word) >> bit | stops[1:].take(word) << 64 - bit
+    lengths = np.bitwise_count((ahead - 1) & ~ahead).astype(np.int64)
+    if longest > _WIDEST and len(going_on := np.flatnonzero(ahead == 0)):
+        lengths[going_on] += _run(stops, at[going_on] + _WIDEST, longest - _WIDEST)
+    return lengths

@@ -57,7 +57,9 @@ class Engine:
             events = _rejecting(events, late, "is late: its windows have closed")
             self.counts.close_until(self.course.watermark.time)
         elif events.accepted.height:
-            self.counts.count(events.accepted)
+            # Live, the number of keys is on show, and reports are due every second anyway.
+            room = 0 if self.is_live else self._max_keys - len(self.counts)
+            self.counts.count(events.accepted, room)
         self._check_keys()
         self._look_for_baseline(events.accepted)
         return events
@@ -79,7 +81,8 @@ class Engine:
 
     def edit(self, spec: Spec) -> None:
         """Go on under a spec that counts the same things."""
-        self.spec = self.counts.spec = spec
+        self.counts.edit(spec)
+        self.spec = spec
         self.alerts.edit(spec.alerts)
         if self.is_live and isinstance(self.counts, Totals):
             self.counts.queue(outdated=True)

@@ -4,6 +4,7 @@ Python then runs once per key and report, never once per event.
 """
 
 from collections.abc import Callable, Iterator
+from functools import partial
 from itertools import repeat
 from typing import Any
 
@@ -15,6 +16,9 @@ from bbstream.spec.model import EveryEvents, Spec
 
 # key, events, successes, failures, the newest time, and the row whose report follows, if any
 Segment = tuple[Key, int, float, float, int, int | None]
+
+_LOOSE_ROWS = 20_000
+_MOST_FRAMES = 100
 
 
 def keys_of(frame: pl.DataFrame, columns: list[str]) -> Iterator[Key]:
@@ -55,6 +59,28 @@ def segments(
         column("due", None),
         strict=True,
     )
+
+
+class Subtotals:
+    """Batches summed by key, for when no report can fall due between them.
+
+    With many keys, one batch alone has nearly as many keys as events.
+    """
+
+    def __init__(self, spec: Spec) -> None:
+        self.rows = 0  # no fewer than the keys
+        self._sum = partial(_sum, by=key_columns(spec), halflife=spec.halflife)
+        self._frames: list[pl.DataFrame] = []
+
+    def add(self, accepted: pl.DataFrame) -> None:
+        self._frames.append(self._sum(accepted).cast({"events": pl.Int64}))
+        self.rows += self._frames[-1].height
+        if self.rows > 2 * self._frames[0].height + _LOOSE_ROWS or len(self._frames) > _MOST_FRAMES:
+            self.add(self.take())
+
+    def take(self) -> pl.DataFrame:
+        frames, self._frames, self.rows = self._frames, [], 0
+        return pl.concat(frames)
 
 
 def _sum(frame: pl.DataFrame, by: list[str], halflife: int | None) -> pl.DataFrame:

@@ -9,8 +9,10 @@ from typing import Any
 import polars as pl
 
 from bbstream.engine.moments import Entry, Group, Key, Moment
-from bbstream.engine.segments import segments
-from bbstream.spec.model import Spec
+from bbstream.engine.segments import Subtotals, segments
+from bbstream.spec.model import EveryEvents, Spec
+
+_MOST_DEFERRED = 250_000  # past this, the memory costs more than the time saved
 
 
 @dataclass(slots=True, eq=False)  # hashed by identity, which is quicker than by key
@@ -43,6 +45,7 @@ class Totals:
         self._caught: deque[Group] = deque()
         # Keys to report with the counts that they have when their turn comes.
         self._queued: deque[_Tally] = deque()
+        self._deferred = Subtotals(spec)
 
     def __len__(self) -> int:
         return len(self._tallies)
@@ -59,7 +62,74 @@ class Totals:
     def unsaved(self) -> int:
         return len(self._unsaved)
 
-    def count(self, accepted: pl.DataFrame) -> None:
+    def count(self, accepted: pl.DataFrame, room: int) -> None:
+        """Up to `room` new keys may wait, left out of `len`, for a report or a save."""
+        if isinstance(self.spec.emit, EveryEvents) or self.is_behind or room <= 0:
+            self._settle()
+            self._tally(accepted)
+        else:
+            self._deferred.add(accepted)
+            if self._deferred.rows > min(room, _MOST_DEFERRED):
+                self._settle()
+
+    def edit(self, spec: Spec) -> None:
+        self._settle()
+        self.spec = spec
+
+    def queue(self, *, changed: bool = False, outdated: bool = False) -> None:
+        """Owe a report for keys with new events, or last reported under another revision."""
+        self._settle()
+        owed = {*self._queued, *(self._unreported if changed else ())}
+        if outdated:
+            revision = self.spec.revision
+            owed.update(tally for tally in self._tallies.values() if tally.revision != revision)
+        if self.spec.compare:
+            owed = {self._arms[tally.key[:-1]][0] for tally in owed}
+        self._queued = deque(sorted(owed, key=_in_order))
+
+    def outdate(self) -> None:
+        self._settle()
+        for tally in self._tallies.values():
+            tally.revision = ""
+
+    def admit_prior(self) -> None:
+        """With no key fields there is always one key, even before any event."""
+        self._settle()
+        if not self.spec.key_fields and not self._tallies:
+            self._admit(_Tally((), revision=""))
+
+    def take(self) -> Iterator[Group]:
+        while self._caught:
+            yield self._caught.popleft()
+        while self._queued:
+            yield self._report(self._queued.popleft())
+
+    def entries(self, *, changed_only: bool) -> Iterator[Entry]:
+        self._settle()
+        for t in self._unsaved if changed_only else self._tallies.values():
+            yield (
+                ("total", t.key),
+                (t.revision, t.events, t.successes, t.failures, t.newest, t.reported),
+            )
+
+    def mark_saved(self) -> None:
+        self._unsaved = set()
+
+    def restore(self, entries: Iterable[tuple[list[Any], Any]]) -> None:
+        revisions: dict[str, str] = {}  # one string for all the keys that share it
+        for (_, fields), (revision, events, successes, failures, newest, reported) in entries:
+            key, revision = tuple(fields), revisions.setdefault(revision, revision)
+            tally = self._admit(
+                _Tally(key, revision, events, successes, failures, newest, reported)
+            )
+            if events > reported:
+                self._unreported.add(tally)
+
+    def _settle(self) -> None:
+        if self._deferred.rows:
+            self._tally(self._deferred.take())
+
+    def _tally(self, accepted: pl.DataFrame) -> None:
         halflife = self.spec.halflife
         waiting: tuple[_Tally, int] | None = None
         for key, events, successes, failures, time, due in segments(
@@ -80,51 +150,6 @@ class Totals:
             waiting = None if due is None else (tally, due)
         if waiting:
             self._caught.append(self._report(waiting[0]))
-
-    def queue(self, *, changed: bool = False, outdated: bool = False) -> None:
-        """Owe a report for keys with new events, or last reported under another revision."""
-        owed = {*self._queued, *(self._unreported if changed else ())}
-        if outdated:
-            revision = self.spec.revision
-            owed.update(tally for tally in self._tallies.values() if tally.revision != revision)
-        if self.spec.compare:
-            owed = {self._arms[tally.key[:-1]][0] for tally in owed}
-        self._queued = deque(sorted(owed, key=_in_order))
-
-    def outdate(self) -> None:
-        for tally in self._tallies.values():
-            tally.revision = ""
-
-    def admit_prior(self) -> None:
-        """With no key fields there is always one key, even before any event."""
-        if not self.spec.key_fields and not self._tallies:
-            self._admit(_Tally((), revision=""))
-
-    def take(self) -> Iterator[Group]:
-        while self._caught:
-            yield self._caught.popleft()
-        while self._queued:
-            yield self._report(self._queued.popleft())
-
-    def entries(self, *, changed_only: bool) -> Iterator[Entry]:
-        for t in self._unsaved if changed_only else self._tallies.values():
-            yield (
-                ("total", t.key),
-                (t.revision, t.events, t.successes, t.failures, t.newest, t.reported),
-            )
-
-    def mark_saved(self) -> None:
-        self._unsaved = set()
-
-    def restore(self, entries: Iterable[tuple[list[Any], Any]]) -> None:
-        revisions: dict[str, str] = {}  # one string for all the keys that share it
-        for (_, fields), (revision, events, successes, failures, newest, reported) in entries:
-            key, revision = tuple(fields), revisions.setdefault(revision, revision)
-            tally = self._admit(
-                _Tally(key, revision, events, successes, failures, newest, reported)
-            )
-            if events > reported:
-                self._unreported.add(tally)
 
     def _events_of(self, key: Key) -> int:
         return self._tallies[key].events if key in self._tallies else 0

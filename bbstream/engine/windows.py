@@ -77,6 +77,9 @@ class Windows:
             self._add(leaves, key, (-events, -successes, -failures))
         return accepted.filter(is_late)
 
+    def edit(self, spec: Spec) -> None:
+        self.spec = spec
+
     def close_until(self, watermark: int) -> None:
         self._time = max(self._time, watermark)
         last = (watermark - self._window.size - self._window.grace) // self._window.step

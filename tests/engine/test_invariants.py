@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.engine.driver import LATER, Driver, Event
+from tests.engine.driver import LATER, Driver, Event, pick
 
 BASE = "prior mix 0.5 Beta(2,2) + 0.5 Beta(3,1); report mean\n"
 ALERTS = "alert low when mean < 0.55 for 2 reports; alert silent when n == 0\n"
@@ -71,6 +71,19 @@ def test_every_n_reports_at_each_keys_nth_event(arrivals, cuts, every):
         stops = [n for n in range(1, len(outcomes) + 1) if n % every == 0 or n == len(outcomes)]
         got = [(r["n"], r["successes"]) for r in driver.reports if r["key"]["k"] == name]
         assert got == [(n, sum(outcomes[:n])) for n in stops]
+
+
+@given(arrivals=events, cuts=cuts, decay=st.sampled_from(["", "time t; decay halflife 7s"]))
+def test_summing_batches_ahead_of_their_reports_changes_nothing(arrivals, cuts, decay):
+    text = f"{BASE} by k; {decay}"
+    whole = run(text, False, arrivals)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("bbstream.engine.segments._MOST_FRAMES", 2)
+        patch.setattr("bbstream.engine.totals._MOST_DEFERRED", 4)
+        pieces = run(text, False, arrivals, cuts)
+    assert pick(pieces.reports, "key") == pick(whole.reports, "key")
+    for field in ("n", "successes"):
+        assert pick(pieces.reports, field) == pytest.approx(pick(whole.reports, field), rel=1e-13)
 
 
 @given(arrivals=events, cuts=cuts, every=st.integers(1, 3))

@@ -79,6 +79,14 @@ def test_too_many_keys_stop_the_run():
         Driver(KEYED, max_keys=3).feed(*keyed(4))
 
 
+def test_the_batch_that_passes_the_key_limit_is_the_one_that_stops_the_run():
+    driver = Driver(KEYED, max_keys=3)
+    for _ in range(5):
+        driver.feed(*keyed(3))
+    with pytest.raises(BbstreamError, match="more than 3 keys"):
+        driver.feed(*keyed(4))
+
+
 def test_keys_that_only_an_alert_remembers_count_toward_the_limit():
     text = "by k; time t; window 1s grace 0s; prior uniform; report mean; alert gone when n == 0"
     driver = Driver(text, live=True, max_keys=3)

@@ -73,7 +73,9 @@ class Subtotals:
         self._frames: list[pl.DataFrame] = []
 
     def add(self, accepted: pl.DataFrame) -> None:
-        self._frames.append(self._sum(accepted).cast({"events": pl.Int64}))
+        # The keys are copied, or each would keep alive the whole block that it was cut from.
+        own = pl.col(pl.String) + "", pl.col("events").cast(pl.Int64)
+        self._frames.append(self._sum(accepted).with_columns(own))
         self.rows += self._frames[-1].height
         if self.rows > 2 * self._frames[0].height + _LOOSE_ROWS or len(self._frames) > _MOST_FRAMES:
             self.add(self.take())

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
+import nanoarrow
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
@@ -98,6 +99,17 @@ class Lines:
         if not (dropped := set(rows)):
             return self
         return Lines.join(b"" if row in dropped else line for row, line in enumerate(self.split()))
+
+    def cut(self, starts: Rows, ends: Rows) -> pl.Series:
+        """The text of spans that are in order, and don't overlap. The lines must be UTF-8."""
+        if not len(starts):
+            return pl.Series(dtype=pl.String)
+        # Arrow's strings lie end to end, so what is between two spans is a string as well.
+        offsets = np.column_stack((starts, ends)).ravel()
+        strings = nanoarrow.c_array_from_buffers(
+            nanoarrow.large_string(), len(offsets) - 1, [None, offsets, self.data]
+        )
+        return pl.Series(strings).gather_every(2)
 
     def cells(self, separator: str, places: Sequence[int], width: int) -> list[pl.Series]:
         """Cut every line at each separator, heeding no quotes. An empty or absent cell is null."""

@@ -105,7 +105,7 @@ def _run(stops: Words, at: Rows, longest: int = _LONGEST_RUN) -> Rows:
     """How far each place is from the next stop, or `longest`. `stops` has a bit for each byte."""
     word, bit = at >> 6, (at & 63).view(np.uint64)
     ahead = stops.take(word) >> bit | stops[1:].take(word) << 64 - bit
-    lengths = np.bitwise_count((ahead - 1) & ~ahead).astype(np.int64)
+    lengths: Rows = np.bitwise_count((ahead - 1) & ~ahead).astype(np.int64)
     if longest > _WIDEST and len(going_on := np.flatnonzero(ahead == 0)):
         lengths[going_on] += _run(stops, at[going_on] + _WIDEST, longest - _WIDEST)
     return lengths

@@ -54,7 +54,9 @@ class Template:
             else:
                 scanner.pass_scalar(is_read=gap.path is not None)
             if gap.path:
-                spans.append((gap.path, _cut if gap.is_string else _scalars, start, scanner.at))
+                spans.append(
+                    (gap.path, Lines.cut if gap.is_string else _scalars, start, scanner.at)
+                )
         scanner.pass_text(self.end)
         scanner.expect_line_end()
         rows = slice(None) if scanner.fits.all() else scanner.fits
@@ -105,15 +107,9 @@ def _is_plain_object(line: bytes) -> bool:
         return False
 
 
-def _cut(lines: Lines, starts: Rows, ends: Rows) -> pl.Series:
-    spans = pl.DataFrame({"start": starts, "length": ends - starts})
-    whole = pl.lit(pl.Series([lines.data])).first()
-    return spans.select(whole.bin.slice("start", "length")).to_series().cast(pl.String)
-
-
 def _scalars(lines: Lines, starts: Rows, ends: Rows) -> pl.Series:
     first = lines.bytes[starts]
     if ((ends - starts == 1) | (first > ord("9"))).all():
         return _BY_FIRST_BYTE[first.astype(np.uint32)]
-    text, is_null = _cut(lines, starts, ends), first == ord("n")
+    text, is_null = lines.cut(starts, ends), first == ord("n")
     return text.set(pl.Series(is_null), None) if is_null.any() else text

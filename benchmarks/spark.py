@@ -17,7 +17,7 @@ from tools.spark_cluster import SparkCluster
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--events", type=int, default=1_000_000)
+    parser.add_argument("--events", type=int, default=10_000_000)
     events = parser.parse_args().events
     row("engine", "events", "input", "whole process", "shuffled")
     row(*["---"] * 5)

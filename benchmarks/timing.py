@@ -1,5 +1,6 @@
 """Times whole processes, start-up included."""
 
+import os
 import statistics
 import subprocess
 import sys
@@ -55,6 +56,7 @@ class Bench:
 
     def in_turn(self, contestants: Mapping[str, Callable[[], Cost]]) -> dict[str, Cost]:
         """Medians. Taking turns spreads any drift in the machine's speed over all of them."""
+        os.sync()  # or the first would share the machine with the writing of the data
         rounds = [{name: run() for name, run in contestants.items()} for _ in range(self.repeats)]
         return {
             name: Cost(*map(statistics.median, zip(*(r[name] for r in rounds), strict=True)))

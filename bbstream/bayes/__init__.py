@@ -1,4 +1,8 @@
-"""Arrays of counts and a prior in, arrays of numbers out. docs/measures.md has the methods."""
+"""Arrays of counts and a prior in, arrays of numbers out. docs/measures.md has the methods.
+
+`scipy.special` is spelt out so that it loads on first use. That takes a quarter of a short run, and
+the mode, the moments, the predictive and the evidence do without it.
+"""
 
 from bbstream.bayes.compare import Arms
 from bbstream.bayes.measures import density, evaluate

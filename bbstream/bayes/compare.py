@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import special
+import scipy
 
 from bbstream.bayes.arrays import Bools, Floats, Ints, chunks, total
 from bbstream.bayes.mixture import FAR, Mixture
@@ -94,13 +94,13 @@ def _log_ratio_quantile(top: Mixture, bottom: Mixture, p: float) -> Floats:
     """Solved in standard units, where the probit of the CDF is nearly the identity."""
     cumulants = _log_cumulants(top) + _log_cumulants(bottom) * np.array([[-1], [1], [-1]])
     mean, scale = cumulants[0], np.sqrt(cumulants[1])
-    z = special.ndtri(p)
+    z = scipy.special.ndtri(p)
     start = z + np.clip(cumulants[2] / scale**3, -2, 2) * (z * z - 1) / 6
     last_point, last_value = np.full((2, len(mean)), np.nan)
 
     def residual(point: Floats, rows: Ints) -> tuple[Floats, Floats]:
         chance = _p_below(top[rows], bottom[rows], _scale, mean[rows] + scale[rows] * point)
-        value = special.ndtri(chance) - z
+        value = scipy.special.ndtri(chance) - z
         secant = (value - last_value[rows]) / (point - last_point[rows])
         last_point[rows], last_value[rows] = point, value
         return value, np.where(np.isnan(secant), 1, secant)
@@ -138,10 +138,10 @@ def _p_below(first: Mixture, second: Mixture, move: _Move, amount: Floats) -> Fl
 
 
 def _add(t: Floats, amount: Floats) -> Floats:
-    rate, rest = np.maximum([special.expit(t) + amount, special.expit(-t) - amount], 0)
+    rate, rest = np.maximum([scipy.special.expit(t) + amount, scipy.special.expit(-t) - amount], 0)
     return np.where(amount == 0, t, np.log(rate / rest).clip(-FAR, FAR))
 
 
 def _scale(t: Floats, log_factor: Floats) -> Floats:
-    log_rate = np.minimum(special.log_expit(t) + log_factor, 0)
+    log_rate = np.minimum(scipy.special.log_expit(t) + log_factor, 0)
     return np.where(log_factor == 0, t, np.minimum(log_rate - np.log(-np.expm1(log_rate)), FAR))

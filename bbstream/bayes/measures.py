@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 import numpy as np
-from scipy import special
+import scipy
 
 from bbstream.bayes import compare, evidence, moments, predictive, quantiles, regions
 from bbstream.bayes.arrays import Floats, chunks, log_total
@@ -30,7 +30,7 @@ def density(posterior: Posterior, rates: Floats) -> Floats:
     values = np.empty(rates.shape)
     with np.errstate(all="ignore"):
         for rows in chunks(len(posterior), len(posterior.components) * rates.shape[1]):
-            t = special.logit(rates[rows]).clip(-FAR, FAR)
+            t = scipy.special.logit(rates[rows]).clip(-FAR, FAR)
             values[rows] = np.exp(log_total(posterior.mixture[rows[:, None]].log_rate_densities(t)))
     return values
 

@@ -7,7 +7,7 @@ poles. Arrays have components on the first axis; the other axes broadcast agains
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import special
+import scipy
 
 from bbstream.bayes.arrays import Floats, Ints, total
 
@@ -79,7 +79,7 @@ def beta_tails(alpha: Floats, beta: Floats, t: Floats) -> tuple[Floats, Floats]:
     """A Beta's mass below and above t, each accurate in relative terms."""
     is_low, distance = t <= 0, abs(t)
     near, far = np.where(is_low, alpha, beta), np.where(is_low, beta, alpha)
-    outer, inner = rate_tails(near, far, special.expit(-np.minimum(distance, STRAIGHT)))
+    outer, inner = rate_tails(near, far, scipy.special.expit(-np.minimum(distance, STRAIGHT)))
     if (distance > STRAIGHT).any():
         fade = near * np.minimum(STRAIGHT - distance, 0)
         outer, inner = outer * np.exp(fade), inner - outer * np.expm1(fade)
@@ -96,8 +96,8 @@ def rate_tails(alpha: Floats, beta: Floats, rate: Floats) -> tuple[Floats, Float
     direct = ~is_below & (rate < 0.1)
     mirrored = np.where(is_below, [alpha, beta, rate], [beta, alpha, 1 - rate])
     tail = np.empty(rate.shape)
-    tail[~direct] = special.betainc(*mirrored[:, ~direct])
-    tail[direct] = special.betaincc(alpha[direct], beta[direct], rate[direct])
+    tail[~direct] = scipy.special.betainc(*mirrored[:, ~direct])
+    tail[direct] = scipy.special.betaincc(alpha[direct], beta[direct], rate[direct])
     return np.where(is_below, tail, 1 - tail), np.where(is_below, 1 - tail, tail)
 
 

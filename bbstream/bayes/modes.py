@@ -9,7 +9,6 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy import special
 
 from bbstream.bayes.arrays import Bools, Floats, Ints, chunks, log_total, ragged, total
 from bbstream.bayes.mixture import FAR, STRAIGHT, Mixture
@@ -74,7 +73,7 @@ def global_mode(landscape: Landscape) -> tuple[Floats, Floats]:
         unproven = np.flatnonzero(np.isnan(t))
         if len(unproven):
             t[unproven] = _highest_turn(landscape[unproven])
-        rate, rest = special.expit(t), special.expit(-t)
+        rate, rest = _rate_and_rest(t)
     pole_at_0, pole_at_1 = (rise < 0).any(axis=0), (fall < 0).any(axis=0)
     has_pole, pole = pole_at_0 | pole_at_1, np.where(pole_at_0 & pole_at_1, np.nan, pole_at_1)
     return np.where(has_pole, pole, rate), np.where(has_pole, 1 - pole, rest)
@@ -95,7 +94,7 @@ def _only_peak(landscape: Landscape) -> Floats:
     rise, fall = landscape.rise, landscape.fall
     modes = np.log(rise / fall)
     ends = np.array([modes.min(axis=0), modes.max(axis=0)])
-    rate, rest = special.expit(ends), special.expit(-ends)
+    rate, rest = _rate_and_rest(ends)
     spread = np.ptp(rise[:, None] * rest - fall[:, None] * rate, axis=0).max(axis=0)
     bend = (rise + fall).min(axis=0) * (rate * rest).min(axis=0)
     rows = np.flatnonzero((np.minimum(rise, fall).min(axis=0) > 0) & (spread**2 < 3.9 * bend))
@@ -179,3 +178,7 @@ def _grid(landscape: Landscape) -> Floats:
     reach = np.where(has_peak, 1.5 * width, 2 * STRAIGHT)
     ends = [(centre - reach).min(axis=0), (centre + reach).max(axis=0)]
     return np.sort(np.vstack([points, ends]).clip(-STRAIGHT, STRAIGHT), axis=0)
+
+
+def _rate_and_rest(log_odds: Floats) -> tuple[Floats, Floats]:
+    return 1 / (1 + np.exp(-log_odds)), 1 / (1 + np.exp(log_odds))

@@ -4,7 +4,7 @@ import math
 from functools import lru_cache
 
 import numpy as np
-from scipy import special
+import scipy
 
 from bbstream.bayes.arrays import Floats, chunks, total
 from bbstream.bayes.posterior import Posterior
@@ -24,8 +24,8 @@ def plugin(posterior: Posterior, trials: int, at: str) -> Floats:
     successes = np.arange(trials + 1)
     chances = np.empty((len(posterior), trials + 1))
     for rows in chunks(len(posterior), trials + 1):
-        logs = special.xlogy(successes, rate[rows, None])
-        logs += special.xlogy(trials - successes, rest[rows, None])
+        logs = scipy.special.xlogy(successes, rate[rows, None])
+        logs += scipy.special.xlogy(trials - successes, rest[rows, None])
         chances[rows] = np.exp(logs + _log_choose(trials))
     return chances
 

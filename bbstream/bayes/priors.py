@@ -5,7 +5,7 @@ from collections.abc import Callable
 from functools import lru_cache
 from typing import NamedTuple
 
-from scipy import special
+import scipy
 
 from bbstream.errors import UsageError
 from bbstream.spec.priors import Beta, BetaInterval, Prior
@@ -33,11 +33,11 @@ def _with_interval(interval: BetaInterval) -> Beta:
     low, high, tail = interval.low, interval.high, (1 - interval.level) / 2
 
     def alpha_for(beta: float) -> float:
-        return _least_shape(lambda alpha: special.betainc(alpha, beta, low) < tail)
+        return _least_shape(lambda alpha: scipy.special.betainc(alpha, beta, low) < tail)
 
-    beta = _least_shape(lambda beta: special.betaincc(alpha_for(beta), beta, high) < tail)
+    beta = _least_shape(lambda beta: scipy.special.betaincc(alpha_for(beta), beta, high) < tail)
     alpha = alpha_for(beta)
-    tails = special.betainc(alpha, beta, low), special.betaincc(alpha, beta, high)
+    tails = scipy.special.betainc(alpha, beta, low), scipy.special.betaincc(alpha, beta, high)
     if not all(math.isclose(found, tail, rel_tol=1e-5) for found in tails):
         raise UsageError(
             f"no Beta with usable shapes has {interval.level:g} of its mass between {low:g} and "

@@ -1,7 +1,7 @@
 """Tail probabilities, and their inverses as roots of the distribution function."""
 
 import numpy as np
-from scipy import special
+import scipy
 
 from bbstream.bayes.arrays import Floats, Ints, chunks, total
 from bbstream.bayes.mixture import Mixture, beta_tails, rate_tails
@@ -24,14 +24,14 @@ def median(posterior: Posterior) -> Floats:
 
 def quantile(posterior: Posterior, p: float) -> Floats:
     if p > 0.5:
-        return special.expit(-log_odds_quantile(posterior.mixture.mirrored, 1 - p))
-    return special.expit(log_odds_quantile(posterior.mixture, p))
+        return scipy.special.expit(-log_odds_quantile(posterior.mixture.mirrored, 1 - p))
+    return scipy.special.expit(log_odds_quantile(posterior.mixture, p))
 
 
 def interval(posterior: Posterior, level: float) -> Floats:
     mixture, tail = posterior.mixture, (1 - level) / 2
     ends = log_odds_quantile(mixture, tail), -log_odds_quantile(mixture.mirrored, tail)
-    return special.expit(np.stack(ends, axis=1))
+    return scipy.special.expit(np.stack(ends, axis=1))
 
 
 def log_odds_quantile(mixture: Mixture, p: float) -> Floats:
@@ -53,5 +53,5 @@ def _invert(mixture: Mixture, p: float) -> Floats:
         return np.log(surplus / deficit), slope
 
     width = mixture.width
-    start = total(mixture.weight * (mixture.centre + special.ndtri(p) * width))
+    start = total(mixture.weight * (mixture.centre + scipy.special.ndtri(p) * width))
     return solve(residual, _REPRESENTABLE, start, 1e-7 * width.min(axis=0))

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 import numpy as np
-from scipy import special
+import scipy
 
 from bbstream.bayes.arrays import Floats, Ints, chunks, ragged, total
 from bbstream.bayes.evidence import regret
@@ -18,7 +18,7 @@ def anytime(posterior: Posterior, level: float) -> Floats:
     drop = regret(posterior) - np.log1p(-level)
     low = _lowest_likely(successes, failures, drop)
     high = -_lowest_likely(failures, successes, drop)
-    return special.expit(np.stack([low, high], axis=1))
+    return scipy.special.expit(np.stack([low, high], axis=1))
 
 
 def _lowest_likely(successes: Floats, failures: Floats, drop: Floats) -> Floats:
@@ -29,7 +29,7 @@ def _lowest_likely(successes: Floats, failures: Floats, drop: Floats) -> Floats:
     wins, losses, drop = successes[mixed], failures[mixed], drop[mixed]
 
     def residual(t: Floats, rows: Ints) -> tuple[Floats, Floats]:
-        slope = wins[rows] * special.expit(-t) - losses[rows] * special.expit(t)
+        slope = wins[rows] * scipy.special.expit(-t) - losses[rows] * scipy.special.expit(t)
         return log_bump(wins[rows], losses[rows], t) + drop[rows], slope
 
     best, width = np.log(wins / losses), np.sqrt(1 / wins + 1 / losses)
@@ -48,7 +48,7 @@ def hdi(posterior: Posterior, level: float) -> Floats:
     for chunk in chunks(len(uneven), 4 * len(posterior.components) ** 2):
         rows, t = _Flood(posterior.landscape[uneven[chunk]]).shores(level)
         owners.append(uneven[chunk][rows])
-        ends.append(special.expit(t))
+        ends.append(scipy.special.expit(t))
     table = ragged(np.concatenate(owners), np.concatenate(ends), len(posterior), np.nan)
     return table.reshape(len(posterior), -1, 2)
 
@@ -75,7 +75,7 @@ class _Flood:
 
         lowest, highest = self._heights.min(axis=1), self._heights.max(axis=1)
         summit = np.minimum(highest, self._relief.height(_heaviest_centre(self._mixture)) + 1)
-        start = summit - special.ndtri((1 - level) / 2) ** 2 / 2
+        start = summit - scipy.special.ndtri((1 - level) / 2) ** 2 / 2
         tolerance = 1e-7 * np.minimum(highest - lowest, level**2)
         waterline = solve(residual, (lowest, highest), start, tolerance)
         rows, t, _ = self._crossings(waterline, np.arange(len(start)))

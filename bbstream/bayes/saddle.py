@@ -4,8 +4,9 @@ Log-gamma values near 1e13 cancel to leave a result near 1, and take its digits 
 form (Loader's saddle-point expansion) the large parts cancel on paper instead.
 """
 
+import math
+
 import numpy as np
-from scipy import special
 
 from bbstream.bayes.arrays import Floats
 
@@ -56,9 +57,14 @@ def _factorial_rest(x: Floats) -> Floats:
     """log x! - (x log x - x)."""
     rest = 0.5 * np.log(2 * np.pi * x) + _polynomial(_FLOAT_STIRLING, 1 / (x * x)) / x
     is_small = x < 10
-    small = x[is_small]
-    rest[is_small] = special.gammaln(small + 1) - special.xlogy(small, small) + small
+    if is_small.any():
+        distinct, places = np.unique(x[is_small], return_inverse=True)
+        rest[is_small] = np.array([*map(_small_factorial_rest, distinct.tolist())])[places]
     return rest
+
+
+def _small_factorial_rest(x: float) -> float:
+    return math.lgamma(x + 1) - x * math.log(x) + x if x > 0 else 0.0
 
 
 def _polynomial(coefficients: list[float], x: Floats) -> Floats:

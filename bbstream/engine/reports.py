@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from bbstream.engine.alerts import Transition
 from bbstream.engine.sheet import Sheet
+from bbstream.events.objects import to_json_lines
 from bbstream.spec.conditions import AlertState, Count
 from bbstream.spec.measures import PARTS, Shape
 from bbstream.spec.model import SECOND, Window
@@ -51,7 +52,7 @@ class Reports:
 
 def as_dicts(frame: pl.DataFrame) -> list[dict[str, Any]]:
     """Through JSON, so that a program gets exactly what a consumer of the topic would."""
-    return [orjson.loads(line) for line in frame.write_ndjson().encode().splitlines()]
+    return [orjson.loads(line) for line in to_json_lines(frame).splitlines()]
 
 
 def message_keys(frame: pl.DataFrame) -> pl.Series:

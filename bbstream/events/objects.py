@@ -1,15 +1,18 @@
-"""Python values as JSON, so that they count exactly as they would from a file."""
+"""Values and tables as JSON. Python's values then count exactly as they would from a file."""
 
+import io
 from collections.abc import Mapping
 from decimal import Decimal
 from typing import Any
 
 import numpy as np
 import orjson
+import polars as pl
 
 from bbstream.events.values import bytes_text
 
 _OPTIONS = orjson.OPT_SERIALIZE_NUMPY | orjson.OPT_NON_STR_KEYS
+_ROWS_PER_THREAD = 2500
 
 
 def to_json(value: object) -> bytes:
@@ -21,6 +24,13 @@ def to_json(value: object) -> bytes:
             return orjson.dumps(_with_long_integers(value), default=_plain, option=_OPTIONS)
         except RecursionError:
             raise TypeError("nested too deep") from None
+
+
+def to_json_lines(frame: pl.DataFrame) -> bytes:
+    if frame.height > _ROWS_PER_THREAD:
+        frame = pl.concat(frame.iter_slices(_ROWS_PER_THREAD), rechunk=False)
+    frame.write_ndjson(lines := io.BytesIO())
+    return lines.getvalue()
 
 
 def _plain(value: Any) -> object:

@@ -11,6 +11,7 @@ from bbstream.connectors.protocols import Change, CommitLost, Store
 from bbstream.engine import saving
 from bbstream.engine.totals import Totals
 from bbstream.errors import BbstreamError, UsageError
+from bbstream.events.objects import to_json_lines
 from bbstream.runtime import checkpoint
 from bbstream.runtime.checkpoint import Checkpoint
 from bbstream.runtime.connections import Connections
@@ -93,7 +94,7 @@ def show_lines(entries: Mapping[str, bytes]) -> Iterator[bytes]:
     yield orjson.dumps(about | vars(saved.ledger) | {"position": saved.position}) + b"\n"
     engine.edit(replace(spec, report=(), alerts=()))
     for reports in saving.preview(engine).drain():
-        yield reports.frame.drop("spec", "revision").write_ndjson().encode()
+        yield to_json_lines(reports.frame.drop("spec", "revision"))
 
 
 def export_lines(entries: Mapping[str, bytes]) -> Iterator[bytes]:

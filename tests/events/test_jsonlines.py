@@ -1,8 +1,10 @@
+import polars as pl
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from bbstream.events import jsonlines, templates
+from bbstream.events.objects import to_json_lines
 from bbstream.events.records import Lines
 from tests.events.support import reader_for
 
@@ -126,3 +128,8 @@ def test_uniform_lines_have_a_template():
     fits, values = template.match(lines)
     assert fits.tolist() == [True] * 20 + [False]
     assert values["a", "b"].to_list() == ["1"] * 20
+
+
+def test_a_table_that_several_threads_write_keeps_its_order():
+    written = to_json_lines(pl.DataFrame({"n": range(20_001)}))
+    assert written == b"".join(b'{"n":%d}\n' % n for n in range(20_001))

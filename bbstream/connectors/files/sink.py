@@ -12,6 +12,7 @@ import polars as pl
 
 from bbstream.connectors.protocols import Messages
 from bbstream.errors import BbstreamError
+from bbstream.events.objects import to_json_lines
 
 logger = logging.getLogger(__name__)
 Cells = Callable[[pl.DataFrame], pl.DataFrame]
@@ -36,7 +37,7 @@ class FileSink:
 
     def write(self, messages: Messages) -> None:
         if self._cells is None:
-            self._write(messages.frame.write_ndjson().encode())
+            self._write(to_json_lines(messages.frame))
             return
         cells = self._cells(messages.frame)
         # An edit can change the columns in mid-run.

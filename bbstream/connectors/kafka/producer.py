@@ -8,6 +8,7 @@ from kafka import KafkaProducer, errors
 
 from bbstream.connectors.kafka.cluster import MAX_MESSAGE_BYTES, Cluster
 from bbstream.connectors.protocols import Messages
+from bbstream.events.objects import to_json_lines
 
 # A key, and a value or None for a tombstone.
 Pair = tuple[bytes, bytes | None]
@@ -21,7 +22,7 @@ class Parcel(NamedTuple):
 
 def as_parcel(topic: str, messages: Messages) -> Parcel:
     keys = map(str.encode, messages.keys().to_list())
-    values = messages.frame.write_ndjson().encode().split(b"\n")[:-1]
+    values = to_json_lines(messages.frame).split(b"\n")[:-1]
     return Parcel(topic, list(zip(keys, values, strict=True)))
 
 

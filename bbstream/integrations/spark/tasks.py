@@ -17,6 +17,7 @@ from bbstream.engine.watermark import BEGINNING, Watermark
 from bbstream.engine.windows import Windows
 from bbstream.errors import BbstreamError
 from bbstream.events.model import Events, key_columns
+from bbstream.events.objects import to_json_lines
 from bbstream.events.reader import EventReader
 from bbstream.integrations.outputs import captured
 from bbstream.integrations.spark import rows
@@ -192,7 +193,7 @@ def _as_entries(engine: Engine) -> pl.DataFrame:
 
 
 def _as_json(messages: Messages) -> pl.DataFrame:
-    lines = messages.frame.write_ndjson().encode().splitlines()
+    lines = to_json_lines(messages.frame).splitlines()
     return pl.DataFrame({"name": messages.keys(), "value": lines})
 
 

@@ -46,6 +46,8 @@ def segments(
             if (before % spec.emit.count + summed["events"] >= spec.emit.count).any():
                 marked = _mark_due(spec, accepted, summed.with_columns(before), spec.emit.count)
                 summed = _sum(marked, ["due", *columns], spec.halflife).sort("due", nulls_last=True)
+        elif summed.height > _LOOSE_ROWS:
+            summed = summed.sort(columns)  # so new keys lie in memory much as they'll be reported
 
     def column(name: str, default: int | None) -> list[Any]:
         return summed[name].to_list() if name in summed else [default] * summed.height

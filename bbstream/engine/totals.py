@@ -79,10 +79,10 @@ class Totals:
     def queue(self, *, changed: bool = False, outdated: bool = False) -> None:
         """Owe a report for keys with new events, or last reported under another revision."""
         self._settle()
-        owed = {*self._queued, *(self._unreported if changed else ())}
+        owed: Iterable[_Tally] = self._unreported.union(self._queued) if changed else self._queued
         if outdated:
-            revision = self.spec.revision
-            owed.update(tally for tally in self._tallies.values() if tally.revision != revision)
+            revision, others = self.spec.revision, set(owed)
+            owed = [t for t in self._tallies.values() if t.revision != revision or t in others]
         if self.spec.compare:
             owed = {self._arms[tally.key[:-1]][0] for tally in owed}
         self._queued = deque(sorted(owed, key=_in_order))

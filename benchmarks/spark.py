@@ -24,8 +24,6 @@ def main() -> None:
     with tempfile.TemporaryDirectory(prefix="bbstream-bench-") as folder:
         bench = Bench(Path(folder), events, repeats=1)
         inputs = {count: _write(bench.folder, count) for count in (events // 10, events)}
-        for count, (path, expected) in inputs.items():
-            _show("local", count, path, bench.process(bbstream(SPEC, path), expected).seconds, "")
         for workers in (1, 2):
             _on_cluster(bench, workers, inputs)
 

@@ -9,7 +9,8 @@ consumer = KafkaConsumer(
     bootstrap_servers=brokers, auto_offset_reset="earliest", isolation_level="read_committed"
 )
 consumer.assign([TopicPartition(topic, 0)])
-producer = KafkaProducer(bootstrap_servers=brokers, transactional_id=output)
+# As ours does, it retries at once when the broker is still closing the last transaction.
+producer = KafkaProducer(bootstrap_servers=brokers, transactional_id=output, retry_backoff_ms=2)
 producer.init_transactions()
 while True:
     for partition, messages in consumer.poll(timeout_ms=100).items():

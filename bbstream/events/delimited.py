@@ -16,6 +16,8 @@ from bbstream.events.fields import Fields
 from bbstream.events.records import Lines, Mask, Records, in_row_order
 from bbstream.events.rows import RowGrammar, Spans
 from bbstream.events.values import (
+    AMBIGUOUS_NUMBER,
+    DECIMAL_COMMA,
     FAILURE_WORDS,
     POINTED_THOUSANDS,
     SUCCESS_WORDS,
@@ -53,7 +55,7 @@ class TableDecoder:
             frame = in_row_order([frame, self._other_rows(in_row_order(others), rejected)])
         frame = _rejecting(frame, self._repeats_header(frame), "repeats the header", rejected)
         frame = _rejecting(frame, self._is_totals(frame, lines), "looks like totals", rejected)
-        self._warn_of_thousands(frame)
+        self._warn_of_thousands(frame, lines)
         return Records(frame, rejected, is_ascii=lines.is_ascii)
 
     def _as_utf8(self, lines: Lines) -> Lines:
@@ -129,10 +131,14 @@ class TableDecoder:
             is_totals &= lines.text.str.contains(self.grammar.has_empty_cell)
         return is_totals.gather(frame["row"])
 
-    def _warn_of_thousands(self, frame: pl.DataFrame) -> None:
-        """Where spreadsheets separate by semicolons, they also write a thousand as 1.000."""
+    def _warn_of_thousands(self, frame: pl.DataFrame, lines: Lines) -> None:
+        """Those who separate by semicolons, or write 12,5, also write a thousand as 1.000."""
+        if b"." not in lines.data or (self._separator == "," and b'"' not in lines.data):
+            return
         for column, name in self._names.items():
-            if self._separator == ";" and frame[column].str.contains(POINTED_THOUSANDS).any():
+            if frame[column].str.contains(POINTED_THOUSANDS).any() and (
+                self._separator == ";" or _has_decimal_comma(frame)
+            ):
                 warn_once(
                     f"{self._source}: {quoted(name)} has numbers like 1.234, which are read as "
                     "decimals; if the point is a thousands separator, save the file without it"
@@ -162,6 +168,11 @@ def _rejecting(
         return frame
     rejected.update(dict.fromkeys(frame["row"].filter(is_bad), f"the row {fault}"))
     return frame.filter(~is_bad.fill_null(False))
+
+
+def _has_decimal_comma(frame: pl.DataFrame) -> bool:
+    cells = pl.concat(frame.drop("row").get_columns())
+    return (cells.str.contains(DECIMAL_COMMA) & ~cells.str.contains(AMBIGUOUS_NUMBER)).any()
 
 
 def _needs_cleaning(lines: Lines, separator: str) -> bool:

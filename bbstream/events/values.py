@@ -19,11 +19,11 @@ FAILURE_WORDS = ("0", "false", "no", "n", "f")
 # A thousand and more, or one and a bit?
 AMBIGUOUS_NUMBER = r"^[-+]?[1-9][0-9]{0,2},[0-9]{3}$"
 POINTED_THOUSANDS = r"^[1-9][0-9]{0,2}\.[0-9]{3}$"
-
-_GROUPED = "^[-+]?[1-9][0-9]{0,2}(?:[, '\u2019\u00a0\u202f][0-9]{3})+(?:\\.[0-9]+)?$"
-_DECIMAL_COMMA = (
+DECIMAL_COMMA = (
     "^[-+]?(?:[0-9]+|[1-9][0-9]{0,2}(?:[. \u00a0\u202f][0-9]{3})+),[0-9]+(?:[eE][-+]?[0-9]+)?$"
 )
+
+_GROUPED = "^[-+]?[1-9][0-9]{0,2}(?:[, '\u2019\u00a0\u202f][0-9]{3})+(?:\\.[0-9]+)?$"
 _OUTCOMES = {word: word in SUCCESS_WORDS for word in SUCCESS_WORDS + FAILURE_WORDS} | {
     f"{digit}{mark}{'0' * zeros}": digit == "1"
     for digit in "01"
@@ -45,7 +45,7 @@ def number(text: pl.Expr) -> pl.Expr:
         .then(None)
         .when(text.str.contains(_GROUPED))
         .then(digits.str.replace_all(",", "", literal=True))
-        .when(text.str.contains(_DECIMAL_COMMA))
+        .when(text.str.contains(DECIMAL_COMMA))
         .then(digits.str.replace_all(".", "", literal=True).str.replace(",", ".", literal=True))
         .otherwise(text)
         .cast(pl.Float64, strict=False)

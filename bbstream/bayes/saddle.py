@@ -24,6 +24,7 @@ STIRLING = (
     (-174611, 125400),
 )
 _FLOAT_STIRLING = [top / bottom for top, bottom in STIRLING[:6]]
+_STIRLING_FROM = 10
 _ATANH = [1 / odd for odd in range(3, 17, 2)]
 
 
@@ -55,16 +56,19 @@ def cross_difference(a: Floats, b: Floats, c: Floats, d: Floats) -> Floats:
 
 def _factorial_rest(x: Floats) -> Floats:
     """log x! - (x log x - x)."""
-    rest = 0.5 * np.log(2 * np.pi * x) + _polynomial(_FLOAT_STIRLING, 1 / (x * x)) / x
-    is_small = x < 10
-    if is_small.any():
-        distinct, places = np.unique(x[is_small], return_inverse=True)
-        rest[is_small] = np.array([*map(_small_factorial_rest, distinct.tolist())])[places]
+    rest = _stirling_rest(x)
+    if (is_small := x < _STIRLING_FROM).any():
+        # Step up to where the series holds, and take the steps' factors out again.
+        small = x[is_small]
+        large = small + _STIRLING_FROM
+        factors = math.prod(large / (small + step) for step in range(1, _STIRLING_FROM))
+        steps = np.log(factors) - _STIRLING_FROM + small * (np.log(large) - np.log(small))
+        rest[is_small] = np.where(small > 0, _stirling_rest(large) + steps, 0.0)
     return rest
 
 
-def _small_factorial_rest(x: float) -> float:
-    return math.lgamma(x + 1) - x * math.log(x) + x if x > 0 else 0.0
+def _stirling_rest(x: Floats) -> Floats:
+    return 0.5 * np.log(2 * np.pi * x) + _polynomial(_FLOAT_STIRLING, 1 / (x * x)) / x
 
 
 def _polynomial(coefficients: list[float], x: Floats) -> Floats:

@@ -1,19 +1,17 @@
 """The Python API: feed events, get reports."""
 
 import os
-import time
 from typing import Any, NamedTuple
 
 import orjson
 
+from bbstream.clock import wall_clock
 from bbstream.engine import saving
-from bbstream.engine.engine import Engine
-from bbstream.engine.reports import as_dicts
+from bbstream.engine.engine import MAX_KEYS, Engine
+from bbstream.engine.reports import Report
 from bbstream.events.reader import EventReader
 from bbstream.spec.model import Spec
 from bbstream.spec.variables import bind
-
-Report = dict[str, Any]
 
 
 class Reject(NamedTuple):
@@ -29,16 +27,23 @@ class Evaluator:
     and changed keys are reported about once a second, whenever `feed` is called.
     """
 
-    def __init__(self, spec: Spec, *, live: bool = False, snapshot: bytes | None = None) -> None:
+    def __init__(
+        self,
+        spec: Spec,
+        *,
+        live: bool = False,
+        snapshot: bytes | None = None,
+        max_keys: int = MAX_KEYS,
+    ) -> None:
         spec = bind(spec, os.environ)
         self._reader = EventReader(spec)
         self.rejects: list[Reject] = []
         """The events that the last `feed` skipped."""
         if snapshot is None:
-            self._engine = Engine(spec, is_live=live)
+            self._engine = Engine(spec, is_live=live, max_keys=max_keys)
         else:
-            self._engine = saving.restore(spec, _unpack(snapshot), is_live=live)
-            self._engine.course.watermark.resume(_now())
+            self._engine = saving.restore(spec, _unpack(snapshot), is_live=live, max_keys=max_keys)
+            self._engine.course.watermark.resume(wall_clock())
 
     def feed(self, events: Any) -> list[Report]:
         """Count events, and return the reports that fall due.
@@ -46,21 +51,21 @@ class Evaluator:
         `events` is an iterable of dicts or outcomes, a NumPy array, or a Polars, pandas or Arrow
         table. An empty one just lets time pass.
         """
-        batch, now = self._reader.read_objects(events), _now()
+        batch, now = self._reader.read_objects(events), wall_clock()
         self._engine.tick(now, {"": batch.accepted.is_empty() and batch.filtered.is_empty()})
         rejected = self._engine.feed(batch, now).rejected
         self.rejects = [Reject(*row) for row in rejected.select("row", "reason").iter_rows()]
-        return _drained(self._engine)
+        return self._engine.drain_dicts()
 
     def reports(self) -> list[Report]:
         """A report for every key, or every open window, as things stand. Changes nothing."""
-        return _drained(saving.preview(self._engine))
+        return saving.preview(self._engine).drain_dicts()
 
     def finish(self) -> list[Report]:
         """End the input, and return the reports still owed."""
         self._reader.check_fields()
         self._engine.finish()
-        return _drained(self._engine)
+        return self._engine.drain_dicts()
 
     def snapshot(self) -> bytes:
         """The whole state, to pass back as `snapshot=`, with this spec or a compatible edit."""
@@ -71,11 +76,3 @@ class Evaluator:
 def _unpack(snapshot: bytes) -> dict[str, bytes]:
     with saving.reading_state():
         return {name: orjson.dumps(value) for name, value in dict(orjson.loads(snapshot)).items()}
-
-
-def _drained(engine: Engine) -> list[Report]:
-    return [report for chunk in engine.drain() for report in as_dicts(chunk.frame)]
-
-
-def _now() -> int:
-    return time.time_ns() // 1000

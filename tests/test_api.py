@@ -48,3 +48,9 @@ def test_a_damaged_snapshot_is_refused(snapshot):
 
 def test_every_public_name_resolves():
     assert all(getattr(bbstream, name) for name in bbstream.__all__)
+
+
+def test_the_limit_on_keys_can_be_set():
+    spec = bbstream.parse("by k; prior uniform; report mean")
+    with pytest.raises(bbstream.BbstreamError, match=r"more than 2 keys.*max_keys"):
+        bbstream.Evaluator(spec, max_keys=2).feed({"k": k, "value": 1} for k in "abc")

@@ -2,14 +2,14 @@
 
 import functools
 import re
-import time
 from collections.abc import Callable
-from datetime import UTC, datetime, timedelta
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
 import click
 
+from bbstream.clock import microseconds, wall_clock
 from bbstream.errors import UsageError
 from bbstream.lang import parse_duration
 from bbstream.runtime.options import KafkaOptions
@@ -29,7 +29,7 @@ def _typed(
 
 def _instant(text: str) -> int:
     """Microseconds since the epoch."""
-    now = time.time_ns() // 1000
+    now = wall_clock()
     if text.lower() == "now":
         return now
     if re.fullmatch(r"\d{9,10}|\d{12,13}", text):
@@ -40,8 +40,7 @@ def _instant(text: str) -> int:
         moment = datetime.fromisoformat(text.upper())
     except ValueError:
         raise UsageError("write now, a time ago such as 10m, or 2026-01-31T09:00:00Z") from None
-    moment = moment if moment.tzinfo else moment.replace(tzinfo=UTC)
-    return max(0, (moment - datetime.fromtimestamp(0, UTC)) // timedelta(microseconds=1))
+    return max(0, microseconds(moment))
 
 
 def _host_and_port(text: str) -> tuple[str, int]:

@@ -12,7 +12,7 @@ import polars as pl
 
 from bbstream.engine.alerts import Alerts
 from bbstream.engine.moments import Entry, Group
-from bbstream.engine.reports import Reports
+from bbstream.engine.reports import Report, Reports, as_dicts
 from bbstream.engine.sheet import Sheet
 from bbstream.engine.totals import Totals
 from bbstream.engine.watermark import Watermark
@@ -23,6 +23,7 @@ from bbstream.spec.model import SECOND, EveryEvents, EveryInterval, Spec
 
 MAX_KEYS = 1_000_000
 _MAX_TRIALS = 9 * 10**18  # so that every count fits 64 bits
+TOO_MANY_TRIALS = "The counts add up to more than 9e18 trials, the limit."
 _MAX_AHEAD = 3600 * SECOND
 _REPORTS_PER_CHUNK = 10_000
 _NUMBERS_PER_CHUNK = 1_000_000
@@ -57,7 +58,7 @@ class Engine:
             events = _rejecting(events, late, "is late: its windows have closed")
             self.counts.close_until(self.course.watermark.time)
         elif events.accepted.height:
-            # Live, the number of keys is on show, and reports are due every second anyway.
+            # Live, reports are due every second anyway.
             room = 0 if self.is_live else self._max_keys - len(self.counts)
             self.counts.count(events.accepted, room)
         self._check_keys()
@@ -124,6 +125,9 @@ class Engine:
     def drain(self) -> Iterator[Reports]:
         return iter(self.take, None)
 
+    def drain_dicts(self) -> list[Report]:
+        return [report for chunk in self.drain() for report in as_dicts(chunk.frame)]
+
     def entries(self, *, changed_only: bool) -> Iterator[Entry]:
         parts = (self.counts, self.alerts)
         return chain.from_iterable(part.entries(changed_only=changed_only) for part in parts)
@@ -170,7 +174,7 @@ class Engine:
             for column in ("successes", "failures"):
                 self.course.aggregated_trials += int(accepted[column].cast(pl.Int128).sum())
             if self.course.aggregated_trials > _MAX_TRIALS:
-                raise BbstreamError("The counts add up to more than 9e18 trials, the limit.")
+                raise BbstreamError(TOO_MANY_TRIALS)
 
     def _check_keys(self) -> None:
         if max(len(self.counts), self.alerts.keys_per_alert) > self._max_keys:
@@ -178,7 +182,7 @@ class Engine:
             raise BbstreamError(
                 f"`by {fields}` has made more than {self._max_keys:,} keys, the limit. "
                 "A field that differs in every event, such as an ID, is no use as a key. "
-                "If there really are that many, raise --max-keys."
+                "If there really are that many, raise --max-keys (max_keys in Python)."
             )
 
     def _look_for_baseline(self, accepted: pl.DataFrame) -> None:

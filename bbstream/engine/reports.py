@@ -16,6 +16,8 @@ from bbstream.spec.conditions import AlertState, Count
 from bbstream.spec.measures import PARTS, Shape
 from bbstream.spec.model import SECOND, Window
 
+Report = dict[str, Any]
+
 
 @dataclass(frozen=True)
 class Reports:
@@ -50,7 +52,7 @@ class Reports:
         return self.frame[rows].hstack(changes)
 
 
-def as_dicts(frame: pl.DataFrame) -> list[dict[str, Any]]:
+def as_dicts(frame: pl.DataFrame) -> list[Report]:
     """Through JSON, so that a program gets exactly what a consumer of the topic would."""
     return [orjson.loads(line) for line in to_json_lines(frame).splitlines()]
 

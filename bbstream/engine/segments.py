@@ -74,6 +74,10 @@ class Subtotals:
         self._sum = partial(_sum, by=key_columns(spec), halflife=spec.halflife)
         self._frames: list[pl.DataFrame] = []
 
+    @property
+    def fewest_keys(self) -> int:
+        return max(map(len, self._frames), default=0)
+
     def add(self, accepted: pl.DataFrame) -> None:
         # The keys are copied, or each would keep alive the whole block that it was cut from.
         own = pl.col(pl.String) + "", pl.col("events").cast(pl.Int64)

@@ -48,7 +48,8 @@ class Totals:
         self._deferred = Subtotals(spec)
 
     def __len__(self) -> int:
-        return len(self._tallies)
+        """A lower bound while counts are deferred."""
+        return max(len(self._tallies), self._deferred.fewest_keys)
 
     @property
     def is_behind(self) -> bool:
@@ -63,7 +64,7 @@ class Totals:
         return len(self._unsaved)
 
     def count(self, accepted: pl.DataFrame, room: int) -> None:
-        """Up to `room` new keys may wait, left out of `len`, for a report or a save."""
+        """Up to `room` new keys may be deferred until a report or a save needs them."""
         if isinstance(self.spec.emit, EveryEvents) or self.is_behind or room <= 0:
             self._settle()
             self._tally(accepted)

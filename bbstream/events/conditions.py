@@ -9,6 +9,7 @@ import polars as pl
 
 from bbstream.events.values import composed, number, outcome
 from bbstream.spec.conditions import (
+    OPERATORS,
     AlertState,
     And,
     Comparison,
@@ -26,14 +27,6 @@ from bbstream.spec.conditions import (
 Column = Callable[[Subject], pl.Expr]
 Compare = Callable[[Any, Any], pl.Expr]
 
-_OPERATORS: dict[str, Compare] = {
-    "==": operator.eq,
-    "!=": operator.ne,
-    "<": operator.lt,
-    "<=": operator.le,
-    ">": operator.gt,
-    ">=": operator.ge,
-}
 _WILDCARDS = {"*": ".*", "?": "."}
 _EXACT_IN_FLOAT = 2**53
 
@@ -62,12 +55,13 @@ def matches(condition: Condition, column: Column, as_number: Column | None = Non
         case In(subject, values):
             return pl.any_horizontal(column(subject) == value for value in values)
         case _:
-            return _OPERATORS[condition.operator](column(condition.subject), condition.value)
+            compare: Compare = OPERATORS[condition.operator]
+            return compare(column(condition.subject), condition.value)
 
 
 def _test_text(condition: Comparison | In, text: pl.Expr, numeric: pl.Expr) -> pl.Expr:
     if isinstance(condition, Comparison):
-        return _compare_text(text, numeric, _OPERATORS[condition.operator], condition.value)
+        return _compare_text(text, numeric, OPERATORS[condition.operator], condition.value)
     words = [composed(value) for value in condition.values if isinstance(value, str)]
     floats = [float(value) for value in condition.values if _fits_float(value)]
     others = [

@@ -13,10 +13,9 @@ from pathlib import Path
 import orjson
 import polars as pl
 
-from bbstream.api import Report
 from bbstream.connectors.files import open_files
 from bbstream.engine.engine import Engine
-from bbstream.engine.reports import as_dicts
+from bbstream.engine.reports import Report
 from bbstream.errors import BbstreamError
 from bbstream.events.fields import TIME, time_field
 from bbstream.events.model import Events, key_columns
@@ -38,6 +37,7 @@ class Bench:
         self._sent: list[Report] = []
         self._newest_time = 0
         self._clock = 0
+        self._trials = 0
         self._engine.tick(self._clock, {})
         self.skipped: dict[str, str] = {}
         """The latest reason of each kind for which an event was not counted."""
@@ -49,17 +49,17 @@ class Bench:
         if isinstance(self._spec.emit, EveryInterval):
             self._clock += self._spec.emit.duration
             self._engine.tick(self._clock, {})
-            self._sent += _drained(self._engine)
+            self._sent += self._engine.drain_dicts()
 
     def reports(self) -> list[Report]:
         """All that `run` would have written, had the input ended here."""
         twin = deepcopy(self._engine)
         twin.finish()
-        return self._sent + _drained(twin)
+        return self._sent + twin.drain_dicts()
 
     def _feed(self, events: Events, line: int) -> None:
         self._engine.feed(events, self._clock)
-        self._sent += _drained(self._engine)
+        self._sent += self._engine.drain_dicts()
         if self._spec.is_timed and events.accepted.height:
             self._newest_time = max(self._newest_time, events.accepted["time"].to_numpy().max())
         if events.filtered.height:
@@ -118,7 +118,8 @@ class Bench:
                     f"at most {_MOST_COPIES_ONE_BY_ONE:,} events at a time"
                 )
             return event[[0] * copies].with_columns(row=pl.int_range(copies))
-        if (event["successes"][0] + event["failures"][0]) * copies > _MOST_TRIALS:
+        self._trials += (event["successes"][0] + event["failures"][0]) * copies
+        if self._trials > _MOST_TRIALS:
             raise BbstreamError(f"these events add up to more than {_MOST_TRIALS:.0e} trials")
         totals = pl.col("successes", "failures").cast(pl.Int64) * copies
         return event.with_columns(totals, events=pl.lit(copies, pl.Int64))
@@ -126,7 +127,3 @@ class Bench:
 
 def bound_key(scope: Scope) -> dict[str, str | None]:
     return {name: text and field_text(text, os.environ) for name, text in scope.key}
-
-
-def _drained(engine: Engine) -> list[Report]:
-    return [report for chunk in engine.drain() for report in as_dicts(chunk.frame)]

@@ -4,10 +4,11 @@ import json
 import operator
 import os
 from collections.abc import Iterator, Sequence
-from datetime import UTC, datetime, timedelta
+from datetime import datetime
 from typing import Any
 
-from bbstream.api import Report
+from bbstream.clock import microseconds
+from bbstream.engine.reports import Report
 from bbstream.examples.bench import bound_key
 from bbstream.spec.examples import Check, Expected, Near, Scope
 from bbstream.spec.variables import field_text
@@ -49,8 +50,7 @@ def whose(report: Report) -> str:
 
 
 def _end(report: Report) -> int:
-    elapsed = datetime.fromisoformat(report["window"]["end"]) - datetime.fromtimestamp(0, UTC)
-    return elapsed // timedelta(microseconds=1)
+    return microseconds(datetime.fromisoformat(report["window"]["end"]))
 
 
 def _find(value: Any, path: Sequence[str | int]) -> Any:

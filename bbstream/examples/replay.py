@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from bbstream.api import Report
+from bbstream.engine.reports import Report
 from bbstream.errors import BbstreamError
 from bbstream.examples.checks import shown, whose
 

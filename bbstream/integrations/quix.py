@@ -15,6 +15,7 @@ from quixstreams import Application, State, message_context
 from quixstreams.dataframe import StreamingDataFrame
 from quixstreams.models import SerializationContext, Serializer
 
+from bbstream.clock import wall_clock
 from bbstream.engine import saving
 from bbstream.engine.engine import Engine
 from bbstream.engine.reports import as_dicts
@@ -28,7 +29,6 @@ from bbstream.runtime.endpoints import STANDARD, Endpoints, resolve
 from bbstream.runtime.ledger import RejectLog
 from bbstream.runtime.options import Options
 from bbstream.runtime.outputs import Outputs
-from bbstream.runtime.pipeline import wall_clock
 from bbstream.spec.model import EveryEvents, Spec
 from bbstream.spec.variables import bind
 

@@ -3,10 +3,11 @@
 import json
 import re
 from collections.abc import Iterator, Sequence
-from datetime import UTC, datetime, timedelta
+from datetime import datetime
 
 from lark import Token
 
+from bbstream.clock import microseconds
 from bbstream.lang import literals
 from bbstream.lang.diagnostics import Mistake, Mistakes, quoted, suggest
 from bbstream.lang.expectations import read_check
@@ -136,8 +137,7 @@ def _moment(token: Token) -> int:
     except ValueError:
         hint = 'write it in ISO 8601, as in "2026-01-01T09:30:00Z"'
         raise Mistake(token, f"{token} is not a time", hint) from None
-    elapsed = moment.replace(tzinfo=moment.tzinfo or UTC) - datetime.fromtimestamp(0, UTC)
-    return elapsed // timedelta(microseconds=1)
+    return microseconds(moment)
 
 
 def _input(node: Node) -> Input:

@@ -6,6 +6,7 @@ from contextlib import ExitStack, closing
 from functools import partial
 from pathlib import Path
 
+from bbstream.clock import wall_clock
 from bbstream.connectors.files.sink import Cells, FileSink
 from bbstream.connectors.protocols import Sink, Store
 from bbstream.engine import saving
@@ -14,7 +15,7 @@ from bbstream.runtime import checkpoint
 from bbstream.runtime.checkpoint import Checkpoint
 from bbstream.runtime.context import Context
 from bbstream.runtime.outputs import Outputs
-from bbstream.runtime.pipeline import Pipeline, wall_clock
+from bbstream.runtime.pipeline import Pipeline
 from bbstream.runtime.ranking import RankedSink
 from bbstream.runtime.spreadsheet import as_cells
 from bbstream.spec.model import Address

@@ -17,6 +17,7 @@ from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
 
+from bbstream.clock import wall_clock
 from bbstream.connectors.protocols import Source, Store
 from bbstream.engine import saving
 from bbstream.engine.engine import Engine
@@ -31,10 +32,6 @@ _COMMIT_SECONDS = 1.0
 _IDLE_COMMIT_SECONDS = 5.0  # lets an idle copy find out that it has been replaced
 _MAX_UNSAVED = 20_000
 _MAX_POLL = 50_000
-
-
-def wall_clock() -> int:
-    return time.time_ns() // 1000
 
 
 @dataclass

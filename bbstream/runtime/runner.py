@@ -5,13 +5,14 @@ import math
 import time
 from contextlib import ExitStack, closing
 
+from bbstream.clock import wall_clock
 from bbstream.connectors.protocols import CommitLost, Stopped, Store
 from bbstream.errors import BbstreamError
 from bbstream.runtime.context import Context
 from bbstream.runtime.endpoints import is_trial
 from bbstream.runtime.gates import GateClosed
 from bbstream.runtime.opening import open_pipeline, take_store
-from bbstream.runtime.pipeline import Pipeline, wall_clock
+from bbstream.runtime.pipeline import Pipeline
 from bbstream.spec.model import SECOND
 
 logger = logging.getLogger(__name__)

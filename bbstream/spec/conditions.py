@@ -1,8 +1,9 @@
 """Conditions over events and over reports. They are three-valued, as in SQL."""
 
-from collections.abc import Iterator
+import operator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 from bbstream.spec.measures import Measure
 
@@ -11,6 +12,15 @@ Value = bool | int | float | str
 Operator = Literal["==", "!=", "<", "<=", ">", ">="]
 
 ALERT_STATES = ("ok", "pending", "firing", "no_data")
+
+OPERATORS: dict[str, Callable[[Any, Any], Any]] = {
+    "==": operator.eq,
+    "!=": operator.ne,
+    "<": operator.lt,
+    "<=": operator.le,
+    ">": operator.gt,
+    ">=": operator.ge,
+}
 
 
 @dataclass(frozen=True)

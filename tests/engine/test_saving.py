@@ -83,6 +83,7 @@ def test_the_batch_that_passes_the_key_limit_is_the_one_that_stops_the_run():
     driver = Driver(KEYED, max_keys=3)
     for _ in range(5):
         driver.feed(*keyed(3))
+        assert len(driver.engine.counts) == 3
     with pytest.raises(BbstreamError, match="more than 3 keys"):
         driver.feed(*keyed(4))
 

@@ -83,6 +83,12 @@ def test_copies_of_an_aggregate_multiply():
     assert "more than 1e+18 trials" in failure
 
 
+def test_the_limit_on_trials_is_for_a_whole_test():
+    steps = "given " + ", ".join(["1e15 successes"] * 1001) + "; expect n > 0"
+    (failure,) = failures("name many", steps)
+    assert "more than 1e+18 trials" in failure
+
+
 def test_an_expectation_is_about_every_key_that_it_selects():
     steps = 'given for a 1, b "x": 1; given for a 1, b "y": 0; given for a 2: 1 1\n'
     assert failures("by a, b", steps + 'expect for a "1": n = 1; expect for b null: a = 2') == []

@@ -163,8 +163,8 @@ def test_a_row_of_totals_is_not_counted(read):
     ("spec", "content", "words"),
     [
         ("success x > 10", "id;x\n1;5.000\n", "thousands separator"),
-        ("success x > 10", "id\tx\n1\t5.000\n2\t12,5\n", "thousands separator"),
-        ("success x > 10", 'id,x\n1,5.000\n2,"1.250,5"\n', "thousands separator"),
+        ("where x > 10", "x\tvalue\n5.000\t1\n12,5\t1\n", "thousands separator"),
+        ("where x > 10", 'x,value\n5.000,1\n"1.250,5",1\n', "thousands separator"),
         ("time day; window 1d", "day,value\n46085,1\n", "serial numbers"),
     ],
 )

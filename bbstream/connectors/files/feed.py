@@ -20,7 +20,7 @@ from bbstream.events.reader import EventReader
 # A writer goes on adding to a rotated file until it is told to open the new one.
 ROTATION_SECONDS = 5.0
 
-_log = logging.getLogger(__name__)
+logger = logging.getLogger(__name__)
 
 
 @dataclass(eq=False)
@@ -118,7 +118,7 @@ class Feed:
             try:
                 yield from self._blocks(input, file)
             except Truncated:
-                _log.warning("%s was truncated; reading it from its start", input.name)
+                logger.warning("%s was truncated; reading it from its start", input.name)
                 yield Step(input, is_end=True, is_truncated=True)
             else:
                 self._finished.add(_version(os.fstat(file.fileno())))

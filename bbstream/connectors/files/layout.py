@@ -24,7 +24,7 @@ _BARE = re.compile(
 _NAME = re.compile(r'"?[^\W\d][^{}]{0,99}')
 _SEPARATOR_LINE = re.compile(r'(?i)"?sep=([,;\t|:^~!$%&*/=@])"?[,;\t]*')
 
-_log = logging.getLogger(__name__)
+logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -113,7 +113,7 @@ class Head:
         if titles and self._names_column(titles):
             if not self._is_named_table:
                 name, number = quoted(self._word(titles[-1])), titles[-1] + 1
-                _log.info("%s: taking %s in line %d as the header", self._name, name, number)
+                logger.info("%s: taking %s in line %d as the header", self._name, name, number)
             return Layout(titles[-1] + 1)
         if titles or not self._is_named_table or self._word(row) not in _LETTERS:
             return Layout(self._after_comments())

@@ -7,7 +7,7 @@ from bbstream.connectors.files.blocks import starts_with
 from bbstream.connectors.files.cursors import Cursor, stamp_of
 from bbstream.errors import BbstreamError
 
-_log = logging.getLogger(__name__)
+logger = logging.getLogger(__name__)
 
 
 def resume(cursors: list[Cursor], inputs: set[str], follow: bool) -> dict[Cursor, Path | None]:
@@ -59,4 +59,4 @@ def _complain(path: str, follow: bool) -> None:
             f"{problem}: give new data a new file name, "
             "or run `bbstream state reset` to count afresh"
         )
-    _log.warning("%s; taking it as rotated, and reading it from its start", problem)
+    logger.warning("%s; taking it as rotated, and reading it from its start", problem)

@@ -17,7 +17,7 @@ from bbstream.connectors.kafka.settings import read_settings
 from bbstream.connectors.protocols import Stopped
 from bbstream.errors import BbstreamError, UsageError
 
-log = logging.getLogger(__name__)
+logger = logging.getLogger(__name__)
 
 T = TypeVar("T")
 Client = Literal["auto", "kafka-python", "confluent"]
@@ -63,7 +63,7 @@ class Cluster:
             except errors.KafkaError as error:
                 raise_if_permanent(error, doing)
                 if time.monotonic() > warn_at:
-                    log.warning("Waiting for Kafka, to %s (%s).", doing, error)
+                    logger.warning("Waiting for Kafka, to %s (%s).", doing, error)
                     warn_at = time.monotonic() + _ANSWER_SECONDS
             time.sleep(0.2)
         raise Stopped
@@ -79,7 +79,7 @@ class Cluster:
             (answer,) = self._admin.create_topics(request, raise_errors=False)["topics"]
             if answer["error_code"]:
                 raise errors.for_code(answer["error_code"])(answer["error_message"])
-            log.info("Created the topic %s.", name)
+            logger.info("Created the topic %s.", name)
             self._admin.wait_for_topics([name])
             return find_or_create()
 

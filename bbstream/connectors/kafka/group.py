@@ -11,7 +11,7 @@ from kafka import KafkaConsumer, OffsetAndMetadata, errors
 from bbstream.connectors.kafka.background import Repeater, call
 from bbstream.connectors.kafka.cluster import Cluster, Offsets
 
-log = logging.getLogger(__name__)
+logger = logging.getLogger(__name__)
 
 # Offsets are committed again though unchanged, because those of a group with no members expire.
 _REFRESH_SECONDS = 600
@@ -61,4 +61,4 @@ class LagGroup:
             self._consumer.commit(marks, timeout_ms=5000)
         except errors.AuthorizationError:
             self._is_refused = True
-            log.warning("Lag tools won't see this run: it may not use the group %s.", self._name)
+            logger.warning("Lag tools won't see this run: it may not use the group %s.", self._name)

@@ -17,7 +17,7 @@ from bbstream.connectors.kafka.tls import Tls, read_tls
 from bbstream.errors import UsageError
 from bbstream.spec.variables import expand
 
-log = logging.getLogger(__name__)
+logger = logging.getLogger(__name__)
 
 _PROTOCOLS = ("PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL")
 _MECHANISMS = ("PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512")
@@ -100,7 +100,7 @@ def read_settings(brokers: str | None, path: Path | None) -> Settings:
     if properties.remaining:
         # A stray line may be part of a secret, so only what looks like a name is shown.
         names = [n if _SETTING_NAME.fullmatch(n) else "a stray line" for n in properties.remaining]
-        log.warning("%s: not used: %s.", path, ", ".join(dict.fromkeys(names)))
+        logger.warning("%s: not used: %s.", path, ", ".join(dict.fromkeys(names)))
     return settings
 
 

@@ -15,7 +15,7 @@ from bbstream.connectors.kafka.watch import Watch
 from bbstream.connectors.protocols import Position, Progress
 from bbstream.events.messages import RawMessages, RegistryUnavailable
 
-log = logging.getLogger(__name__)
+logger = logging.getLogger(__name__)
 
 T = TypeVar("T")
 T_co = TypeVar("T_co", covariant=True)
@@ -46,7 +46,6 @@ class TopicSource(Generic[T]):
         since: int | None = None,
         until_end: bool = False,
     ) -> None:
-        self._cluster = cluster
         self._decoder = decoder
         self._watch = watch = Watch(cluster, list(dict.fromkeys(topics)))
         doing = f"let us read {', '.join(topics)}"
@@ -78,7 +77,7 @@ class TopicSource(Generic[T]):
             decoded = self._decoder.decode(self._as_columns())
         except RegistryUnavailable as error:
             if not self._registry_is_down:
-                log.warning("Waiting, because %s.", error)
+                logger.warning("Waiting, because %s.", error)
             self._registry_is_down = True
             time.sleep(_REGISTRY_RETRY_SECONDS)
             return None
@@ -107,7 +106,7 @@ class TopicSource(Generic[T]):
         """Not done on opening, because a source may be opened only to check its topics."""
         self._has_started = True
         self._reader.add(self._next)
-        log.info("Reading %s with %s.", ", ".join(self._watch.topics), self._reader.name)
+        logger.info("Reading %s with %s.", ", ".join(self._watch.topics), self._reader.name)
 
     def _fetch(self, timeout: float, limit: int) -> None:
         if not self._has_started:
@@ -126,7 +125,7 @@ class TopicSource(Generic[T]):
             starts = dict.fromkeys(added, 0)
             self._reader.add(starts)
             self._next |= starts
-            log.info("Also reading %s.", ", ".join(f"{t}/{i}" for t, i in sorted(added)))
+            logger.info("Also reading %s.", ", ".join(f"{t}/{i}" for t, i in sorted(added)))
 
     def _read(self, timeout: float, limit: int) -> list[Run]:
         try:

@@ -25,7 +25,7 @@ from bbstream.connectors.kafka.state_topic import (
 )
 from bbstream.connectors.protocols import Change, CommitLost, Messages, Position, Sink, Stopped
 
-log = logging.getLogger(__name__)
+logger = logging.getLogger(__name__)
 
 _TRANSACTION_SECONDS = 60
 _SLOWEST_SEND_RATE = 5000  # messages a second, on a busy machine
@@ -124,7 +124,7 @@ class TopicStore:
             producer.commit_transaction()
 
         grace = GRACE_SECONDS + sum(len(parcel.pairs) for parcel in parcels) / _SLOWEST_SEND_RATE
-        warn = partial(log.warning, "Waiting for Kafka, to commit.")
+        warn = partial(logger.warning, "Waiting for Kafka, to commit.")
         try:
             call(send, _TRANSACTION_SECONDS, self._cluster.stopping, grace, on_slow=warn)
         except Stopped:

@@ -10,7 +10,7 @@ from bbstream.connectors.kafka.cluster import LATEST, Cluster, Offsets, Topic
 from bbstream.connectors.kafka.positions import recreated
 from bbstream.errors import BbstreamError
 
-log = logging.getLogger(__name__)
+logger = logging.getLogger(__name__)
 
 _SILENCE_SECONDS = 5
 
@@ -36,9 +36,11 @@ class Watch:
         if self._outage_logged == self.is_reachable:
             self._outage_logged = not self._outage_logged
             if self._outage_logged:
-                log.warning("Kafka at %s doesn't answer. Waiting.", self._cluster.settings.brokers)
+                logger.warning(
+                    "Kafka at %s doesn't answer. Waiting.", self._cluster.settings.brokers
+                )
             else:
-                log.info("Kafka answers again.")
+                logger.info("Kafka answers again.")
 
     def close(self) -> None:
         self._looks.close()

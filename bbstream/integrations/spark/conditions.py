@@ -17,6 +17,7 @@ from bbstream.events.values import composed
 from bbstream.integrations.spark import cells
 from bbstream.integrations.spark.cells import Cell
 from bbstream.spec.conditions import (
+    OPERATORS,
     And,
     Comparison,
     Condition,
@@ -33,14 +34,6 @@ from bbstream.spec.model import Spec
 
 Reading = Callable[[Cell], Column]
 
-_OPERATORS: dict[str, Callable[[Any, Any], Any]] = {
-    "==": operator.eq,
-    "!=": operator.ne,
-    "<": operator.lt,
-    "<=": operator.le,
-    ">": operator.gt,
-    ">=": operator.ge,
-}
 _AS_SQL_PATTERN = str.maketrans({"*": "%", "?": "_", "%": r"\%", "_": r"\_", "\\": "\\\\"})
 
 
@@ -111,7 +104,7 @@ class Compiled:
                 return self._is_in(field, values)
             case Comparison(field, symbol, value):
                 reading, literal = _typed(value)
-                compared: Column = _OPERATORS[symbol](self._read(field, reading), literal)
+                compared: Column = OPERATORS[symbol](self._read(field, reading), literal)
                 return compared
 
     def _is_in(self, field: Subject, values: tuple[Value, ...]) -> Column:

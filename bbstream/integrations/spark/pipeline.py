@@ -13,6 +13,7 @@ import polars as pl
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as sql
 
+from bbstream.clock import wall_clock
 from bbstream.engine import saving
 from bbstream.engine.engine import Engine
 from bbstream.errors import BbstreamError, UsageError
@@ -29,7 +30,6 @@ from bbstream.integrations.spark.tasks import REJECTS_SHOWN, Evaluation, Release
 from bbstream.runtime.endpoints import Endpoints
 from bbstream.runtime.ledger import RejectLog
 from bbstream.runtime.options import Options
-from bbstream.runtime.pipeline import wall_clock
 from bbstream.spec.edits import EditKind, classify_edit
 from bbstream.spec.model import EveryEvents, Spec
 

@@ -12,7 +12,7 @@ import polars as pl
 
 from bbstream.connectors.protocols import Messages
 from bbstream.engine import saving
-from bbstream.engine.engine import MAX_KEYS, Engine
+from bbstream.engine.engine import MAX_KEYS, TOO_MANY_TRIALS, Engine
 from bbstream.engine.watermark import BEGINNING, Watermark
 from bbstream.engine.windows import Windows
 from bbstream.errors import BbstreamError
@@ -179,7 +179,7 @@ def _as_counts(spec: Spec, accepted: pl.DataFrame) -> pl.DataFrame:
 
 def _as_events(spec: Spec, counts: pl.DataFrame) -> Events:
     if counts["successes"].has_nulls() or counts["failures"].has_nulls():
-        raise BbstreamError("The counts add up to more than 9e18 trials, the limit.")
+        raise BbstreamError(TOO_MANY_TRIALS)
     keys = {name: pl.col("key").list.get(at) for at, name in enumerate(key_columns(spec))}
     accepted = counts.select("time", "events", "successes", "failures", **keys)
     return Events(accepted.with_row_index("row"), pl.DataFrame(), pl.DataFrame(), lambda _: [])

@@ -3,6 +3,8 @@ RUN python -m venv /opt/bbstream
 WORKDIR /src
 COPY . .
 RUN /opt/bbstream/bin/pip install --no-cache-dir -c constraints.txt '.[fast,avro]'
+# Caches the parser's tables, where the image's user can't write.
+RUN /opt/bbstream/bin/bbstream check -e 'prior uniform; report mean'
 
 FROM python:3.11-slim
 RUN useradd --uid 10001 --create-home bbstream

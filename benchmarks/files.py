@@ -2,6 +2,8 @@
 
 from functools import partial
 
+import polars as pl
+
 from benchmarks import data
 from benchmarks.timing import SPEC, Bench, Cost, bbstream, peer, row
 
@@ -29,6 +31,7 @@ def run(bench: Bench) -> None:
     time(f"{many} JSON lines", "json", "DuckDB", "DuckDB json", "at most 2x")
     time(f"{many} CSV rows", "csv", "DuckDB", "DuckDB csv", "at most 2x")
     time("with 0.1% malformed lines", "damaged", "the clean run", "json", "at most 1.5x")
+    time("with an array in each line", "parsed", "the plain run", "json", "")
     for name in _VARIANTS:
         time(f"with {name}", name, "the plain run", "json", "")
     tenth = costs["tenth"]
@@ -47,6 +50,7 @@ def _measure(bench: Bench) -> dict[str, Cost]:
     events.write_ndjson(bench.folder / "all.jsonl")
     events.write_csv(bench.folder / "all.csv")
     tenth.write_ndjson(bench.folder / "tenth.jsonl")
+    events.with_columns(pl.concat_list("region")).write_ndjson(bench.folder / "arrays.jsonl")
     undamaged = data.write_damaged(events, bench.folder / "damaged.jsonl", share=0.001)
     commands = {
         "json": (bbstream(SPEC, "all.jsonl"), counts),
@@ -54,6 +58,7 @@ def _measure(bench: Bench) -> dict[str, Cost]:
         "csv": (bbstream(SPEC, "all.csv"), counts),
         "DuckDB csv": (peer("duckdb_count", "all.csv"), counts),
         "damaged": (bbstream(SPEC, "damaged.jsonl"), undamaged),
+        "parsed": (bbstream(SPEC, "arrays.jsonl"), counts),
         "tenth": (bbstream(SPEC, "tenth.jsonl"), data.counts(tenth)),
         "River": (peer("river_loop", "all.jsonl"), counts),
         "Bytewax": (peer("bytewax_flow", "all.jsonl"), counts),

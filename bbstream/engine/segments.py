@@ -17,6 +17,8 @@ from bbstream.spec.model import EveryEvents, Spec
 # key, events, successes, failures, the newest time, and the row whose report follows, if any
 Segment = tuple[Key, int, float, float, int, int | None]
 
+_MANY_KEYS = 20_000
+# How far subtotals may pile up before they are summed again.
 _LOOSE_ROWS = 20_000
 _MOST_FRAMES = 100
 
@@ -46,7 +48,7 @@ def segments(
             if (before % spec.emit.count + summed["events"] >= spec.emit.count).any():
                 marked = _mark_due(spec, accepted, summed.with_columns(before), spec.emit.count)
                 summed = _sum(marked, ["due", *columns], spec.halflife).sort("due", nulls_last=True)
-        elif summed.height > _LOOSE_ROWS:
+        elif summed.height > _MANY_KEYS:
             summed = summed.sort(columns)  # so new keys lie in memory much as they'll be reported
 
     def column(name: str, default: int | None) -> list[Any]:
@@ -70,9 +72,13 @@ class Subtotals:
     """
 
     def __init__(self, spec: Spec) -> None:
-        self.rows = 0  # no fewer than the keys
         self._sum = partial(_sum, by=key_columns(spec), halflife=spec.halflife)
         self._frames: list[pl.DataFrame] = []
+
+    @property
+    def rows(self) -> int:
+        """No fewer than the keys."""
+        return sum(map(len, self._frames))
 
     @property
     def fewest_keys(self) -> int:
@@ -82,12 +88,11 @@ class Subtotals:
         # The keys are copied, or each would keep alive the whole block that it was cut from.
         own = pl.col(pl.String) + "", pl.col("events").cast(pl.Int64)
         self._frames.append(self._sum(accepted).with_columns(own))
-        self.rows += self._frames[-1].height
         if self.rows > 2 * self._frames[0].height + _LOOSE_ROWS or len(self._frames) > _MOST_FRAMES:
             self.add(self.take())
 
     def take(self) -> pl.DataFrame:
-        frames, self._frames, self.rows = self._frames, [], 0
+        frames, self._frames = self._frames, []
         return pl.concat(frames)
 
 

@@ -2,7 +2,7 @@
 
 from bisect import insort
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -80,10 +80,10 @@ class Totals:
     def queue(self, *, changed: bool = False, outdated: bool = False) -> None:
         """Owe a report for keys with new events, or last reported under another revision."""
         self._settle()
-        owed: Iterable[_Tally] = self._unreported.union(self._queued) if changed else self._queued
+        owed: Collection[_Tally] = {*self._queued, *(self._unreported if changed else ())}
         if outdated:
-            revision, others = self.spec.revision, set(owed)
-            owed = [t for t in self._tallies.values() if t.revision != revision or t in others]
+            revision = self.spec.revision
+            owed = [t for t in self._tallies.values() if t.revision != revision or t in owed]
         if self.spec.compare:
             owed = {self._arms[tally.key[:-1]][0] for tally in owed}
         self._queued = deque(sorted(owed, key=_in_order))

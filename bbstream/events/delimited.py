@@ -135,10 +135,13 @@ class TableDecoder:
         """Those who separate by semicolons, or write 12,5, also write a thousand as 1.000."""
         if b"." not in lines.data or (self._separator == "," and b'"' not in lines.data):
             return
-        for column, name in self._names.items():
-            if frame[column].str.contains(POINTED_THOUSANDS).any() and (
-                self._separator == ";" or _has_decimal_comma(frame)
-            ):
+        doubtful = [
+            name
+            for column, name in self._names.items()
+            if frame[column].str.contains(POINTED_THOUSANDS).any()
+        ]
+        if doubtful and (self._separator == ";" or _has_decimal_comma(frame)):
+            for name in doubtful:
                 warn_once(
                     f"{self._source}: {quoted(name)} has numbers like 1.234, which are read as "
                     "decimals; if the point is a thousands separator, save the file without it"

@@ -1,9 +1,9 @@
 """A shortcut for JSON lines that all have the same members in the same order, as logs mostly do.
 
 Such lines are the same text with other values in its gaps. Checking that, for all lines at once,
-proves each valid and finds its values. That is several times quicker than parsing, and a bad line
-costs its neighbours nothing. Only values that the parser would spell just as they stand are
-admitted, so the result is the same.
+proves each valid and finds its values. That is quicker than parsing, and a bad line costs its
+neighbours nothing. Only values that the parser would spell just as they stand are admitted, so the
+result is the same.
 """
 
 import re
@@ -37,6 +37,9 @@ class _Gap:
     is_string: bool
     path: Path | None  # of a value that is read
 
+    def read(self, lines: Lines, starts: Rows, ends: Rows) -> pl.Series:
+        return lines.cut(starts, ends) if self.is_string else _scalars(lines, starts, ends)
+
 
 @dataclass(frozen=True)
 class Template:
@@ -54,13 +57,11 @@ class Template:
             else:
                 scanner.pass_scalar(is_read=gap.path is not None)
             if gap.path:
-                spans.append(
-                    (gap.path, Lines.cut if gap.is_string else _scalars, start, scanner.at)
-                )
+                spans.append((gap.path, gap, start, scanner.at))
         scanner.pass_text(self.end)
         scanner.expect_line_end()
         rows = slice(None) if scanner.fits.all() else scanner.fits
-        values = {path: cut(lines, start[rows], end[rows]) for path, cut, start, end in spans}
+        values = {path: gap.read(lines, start[rows], end[rows]) for path, gap, start, end in spans}
         return scanner.fits, values
 
 

@@ -1,6 +1,3 @@
-from pathlib import Path
-
-import orjson
 import pytest
 
 from bbstream import BbstreamError, Evaluator, parse
@@ -63,15 +60,6 @@ def test_damaged_state_is_never_taken_for_no_state(name, value, words):
     driver.commit()
     with pytest.raises(BbstreamError, match=words):
         saving.restore(driver.spec, driver.store | {name: value})
-
-
-@pytest.mark.parametrize("saved", sorted(Path(__file__).with_name("released").glob("*.json")))
-def test_state_from_every_released_format_still_opens(saved):
-    case = orjson.loads(saved.read_bytes())
-    spec = parse(case["snapshot"]['["spec"]']["text"])
-    evaluator = Evaluator(spec, snapshot=orjson.dumps(case["snapshot"]))
-    counts = [{name: r[name] for name in ("key", "n", "alerts")} for r in evaluator.reports()]
-    assert counts == case["reports"]
 
 
 def test_too_many_keys_stop_the_run():

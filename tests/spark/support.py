@@ -53,16 +53,16 @@ def assert_same_reports(actual, expected):
         return _start(report), str(report.get("key"))
 
     for report, wanted in zip(sorted(actual, key=place), sorted(expected, key=place), strict=True):
-        assert report == _roughly(wanted), (report, wanted)
+        assert report == roughly(wanted), (report, wanted)
 
 
 def _start(report):
     return report.get("window", {}).get("start", "")
 
 
-def _roughly(value):
+def roughly(value):
     if isinstance(value, dict):
-        return {name: _roughly(member) for name, member in value.items()}
+        return {name: roughly(member) for name, member in value.items()}
     if isinstance(value, list):
-        return [_roughly(item) for item in value]
+        return [roughly(item) for item in value]
     return pytest.approx(value, rel=1e-7) if isinstance(value, float) else value

@@ -1,0 +1,59 @@
+"""What a release wrote, and what it went on to report from there, must hold for good."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from bbstream import Evaluator, parse
+from bbstream.connectors.kafka.state_topic import state_topic
+from tests.released.hosts import HOSTS, parsed
+from tests.spark.support import roughly
+
+HERE = Path(__file__).parent
+
+
+def fixtures(pattern):
+    found = sorted(HERE.glob(f"format-*/{pattern}/*"))
+    return pytest.mark.parametrize("fixture", found, ids=lambda path: str(path.relative_to(HERE)))
+
+
+def assert_resumes(fixture, scratch, kafka=None):
+    host = HOSTS[fixture.parent.name]((fixture / "spec.txt").read_text(), fixture, scratch, kafka)
+    expected = parsed((fixture / "expected.jsonl").read_text())
+    assert expected
+    assert host.resume() == roughly(expected)
+
+
+@fixtures("[fe]*")
+def test_a_folder_or_an_export_resumes(fixture, tmp_path):
+    assert_resumes(fixture, tmp_path)
+
+
+@fixtures("snapshot")
+def test_a_snapshot_resumes(fixture, tmp_path):
+    assert_resumes(fixture, tmp_path)
+
+
+@fixtures("[tq]*")
+def test_a_state_topic_or_a_quix_changelog_resumes(fixture, tmp_path, kafka):
+    assert_resumes(fixture, tmp_path, kafka)
+
+
+@pytest.mark.parametrize("saved", sorted(HERE.glob("format-*.json")), ids=lambda path: path.name)
+def test_a_snapshot_of_unreported_counts_opens(saved):
+    case = json.loads(saved.read_bytes())
+    spec = parse(case["snapshot"]['["spec"]']["text"])
+    evaluator = Evaluator(spec, snapshot=json.dumps(case["snapshot"]).encode())
+    counts = [{name: r[name] for name in ("key", "n", "alerts")} for r in evaluator.reports()]
+    assert counts == case["reports"]
+
+
+@pytest.mark.parametrize("path", sorted(HERE.glob("format-*/revisions.json")), ids=str)
+def test_a_released_spec_keeps_its_revision(path):
+    revisions = json.loads(path.read_bytes())
+    assert {text: parse(text).revision for text in revisions} == revisions
+
+
+def test_a_pipeline_keeps_the_name_of_its_state_topic():
+    assert state_topic("check out", "payments.posteriors") == "bbstream-check-out-34447fb980ed-state"

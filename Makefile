@@ -3,7 +3,7 @@ BIN := .venv/bin
 PIP ?= $(BIN)/pip
 INSTALL := $(PIP) install --quiet -c constraints.txt
 
-.PHONY: demo test test-spark test-install lint broker soak bench
+.PHONY: demo test test-spark test-spark-oldest test-install lint broker soak bench
 
 demo: .venv/has-base  ## Run the two-coin example
 	$(BIN)/bbstream run specs/two-coins.bbs specs/coin-flips.txt
@@ -11,8 +11,11 @@ demo: .venv/has-base  ## Run the two-coin example
 test: .venv/has-dev  ## All tests but Spark's. Kafka's need Java and Maven
 	$(BIN)/pytest --numprocesses 3 --dist worksteal
 
-test-spark: .venv/has-dev .venv/has-spark
+test-spark: .venv/has-dev .venv/has-spark-connect
 	$(BIN)/pytest -m spark tests/spark
+
+test-spark-oldest: .venv/has-dev .venv/has-spark-connect .venv/oldest-spark  ## On PySpark 4.0
+	PYTHONPATH=$(CURDIR)/.venv/oldest-spark $(BIN)/pytest -m 'spark and not newest_spark' tests/spark
 
 test-install:  ## A wheel and a git URL both install and run outside the checkout
 	PYTHON=$(PYTHON) tools/check_install.sh
@@ -35,6 +38,10 @@ bench: .venv/has-dev .venv/has-bench  ## bbstream beside its peers
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv
+
+# It comes before the newest on PYTHONPATH, and shares all other packages with it.
+.venv/oldest-spark: | $(BIN)/pip
+	$(PIP) install --quiet --no-deps --target $@ pyspark==4.0.5
 
 .venv/has-base: pyproject.toml constraints.txt | $(BIN)/pip
 	$(INSTALL) -e .

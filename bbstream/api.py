@@ -6,9 +6,7 @@ from typing import Any, NamedTuple
 import orjson
 
 from bbstream.clock import wall_clock
-from bbstream.engine import saving
-from bbstream.engine.engine import MAX_KEYS, Engine
-from bbstream.engine.reports import Report
+from bbstream.engine import MAX_KEYS, Engine, Report, reading_state
 from bbstream.events.reader import EventReader
 from bbstream.spec.model import Spec
 from bbstream.spec.variables import bind
@@ -42,8 +40,8 @@ class Evaluator:
         if snapshot is None:
             self._engine = Engine(spec, is_live=live, max_keys=max_keys)
         else:
-            self._engine = saving.restore(spec, _unpack(snapshot), is_live=live, max_keys=max_keys)
-            self._engine.course.watermark.resume(wall_clock())
+            entries, now = _unpack(snapshot), wall_clock()
+            self._engine = Engine.restore(spec, entries, now, is_live=live, max_keys=max_keys)
 
     def feed(self, events: Any) -> list[Report]:
         """Count events, and return the reports that fall due.
@@ -59,7 +57,7 @@ class Evaluator:
 
     def reports(self) -> list[Report]:
         """A report for every key, or every open window, as things stand. Changes nothing."""
-        return saving.preview(self._engine).drain_dicts()
+        return self._engine.peek().drain_dicts()
 
     def finish(self) -> list[Report]:
         """End the input, and return the reports still owed."""
@@ -69,10 +67,10 @@ class Evaluator:
 
     def snapshot(self) -> bytes:
         """The whole state, to pass back as `snapshot=`, with this spec or a compatible edit."""
-        entries = saving.snapshot(self._engine)
+        entries = self._engine.snapshot()
         return orjson.dumps({name: orjson.Fragment(value) for name, value in entries.items()})
 
 
 def _unpack(snapshot: bytes) -> dict[str, bytes]:
-    with saving.reading_state():
+    with reading_state():
         return {name: orjson.dumps(value) for name, value in dict(orjson.loads(snapshot)).items()}

@@ -1,17 +1,23 @@
 """Runs bbstream and its peers in turn on seeded data, checks that their counts agree, and prints
 medians and ratios.
 
-    python -m benchmarks [files] [keys] [kafka] [latency] [--events N] [--repeats N]
+    python -m benchmarks [files] [keys] [kafka] [latency] [quix] [--events N] [--repeats N]
 """
 
 import argparse
 import tempfile
 from pathlib import Path
 
-from benchmarks import files, kafka, keys, latency
+from benchmarks import files, kafka, keys, latency, quix
 from benchmarks.timing import Bench
 
-SUITES = {"files": files.run, "keys": keys.run, "kafka": kafka.run, "latency": latency.run}
+SUITES = {
+    "files": files.run,
+    "keys": keys.run,
+    "kafka": kafka.run,
+    "latency": latency.run,
+    "quix": quix.run,
+}
 
 
 def main() -> None:

@@ -13,25 +13,27 @@ class MissingTool(Exception):
     """The message says what to install."""
 
 
-def class_path(pom: Path) -> str:
-    """The POM's dependencies, which Maven fetches the first time."""
+def class_path(pom: Path, *properties: str) -> str:
+    """The POM's dependencies, which Maven fetches the first time. Properties are NAME=VALUE."""
     if not shutil.which("java"):
         raise MissingTool("Install Java 17 or later (Debian: default-jre-headless).")
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "bbstream"
     cache.mkdir(parents=True, exist_ok=True)
-    jars = cache / f"{pom.stem}-{hashlib.sha256(pom.read_bytes()).hexdigest()[:12]}"
+    digest = hashlib.sha256(pom.read_bytes() + " ".join(properties).encode()).hexdigest()
+    jars = cache / f"{pom.stem}-{digest[:12]}"
     with (cache / "lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)  # tests run in parallel
         if not jars.exists():
-            _fetch(pom, jars)
+            _fetch(pom, jars, properties)
     return f"{jars}/*"
 
 
-def _fetch(pom: Path, jars: Path) -> None:
+def _fetch(pom: Path, jars: Path, properties: tuple[str, ...]) -> None:
     if not shutil.which("mvn"):
         raise MissingTool("Install Maven (Debian: maven).")
     with tempfile.TemporaryDirectory(dir=jars.parent) as partial:
         copy = shutil.copy(pom, Path(partial, "pom.xml"))
         goal = ["dependency:copy-dependencies", f"-DoutputDirectory={partial}/jars"]
+        goal += [f"-D{each}" for each in properties]
         subprocess.run(["mvn", "-q", "-B", "-f", copy, *goal], check=True)
         Path(partial, "jars").rename(jars)

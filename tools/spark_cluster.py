@@ -7,6 +7,7 @@ import subprocess
 import sys
 import time
 from contextlib import suppress
+from importlib.metadata import version
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Self
@@ -25,7 +26,7 @@ def spark_home() -> Path:
 
 
 def kafka_connector() -> str:
-    return class_path(_POM)
+    return class_path(_POM, f"spark.version={version('pyspark')}")
 
 
 def loopback_environment(folder: Path, settings: dict[str, str]) -> dict[str, str]:

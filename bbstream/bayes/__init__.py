@@ -7,5 +7,6 @@ the mode, the moments, the predictive and the evidence do without it.
 from bbstream.bayes.compare import Arms
 from bbstream.bayes.measures import density, evaluate
 from bbstream.bayes.posterior import Posterior
+from bbstream.bayes.several import PosteriorSet, posteriors
 
-__all__ = ["Arms", "Posterior", "density", "evaluate"]
+__all__ = ["Arms", "Posterior", "PosteriorSet", "density", "evaluate", "posteriors"]

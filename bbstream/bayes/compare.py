@@ -91,7 +91,8 @@ def lift(arm: Mixture, baseline: Mixture, level: float) -> Floats:
 
 
 def _log_ratio_quantile(top: Mixture, bottom: Mixture, p: float) -> Floats:
-    """Solved in standard units, where the probit of the CDF is nearly the identity."""
+    """Solved in standard units, where the probit of the CDF is nearly the identity. The start is
+    the Cornish-Fisher expansion to its term for skewness."""
     cumulants = _log_cumulants(top) + _log_cumulants(bottom) * np.array([[-1], [1], [-1]])
     mean, scale = cumulants[0], np.sqrt(cumulants[1])
     z = scipy.special.ndtri(p)

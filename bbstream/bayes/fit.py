@@ -1,4 +1,7 @@
-"""Empirical Bayes: the prior under which many groups' counts are most probable."""
+"""Empirical Bayes: the prior under which many groups' counts are most probable.
+
+The objective is that of Minka, "Estimating a Dirichlet distribution" (2000), for two outcomes.
+"""
 
 from dataclasses import dataclass
 from typing import NamedTuple

@@ -9,18 +9,21 @@ from bbstream.bayes import compare, evidence, moments, predictive, quantiles, re
 from bbstream.bayes.arrays import Floats, chunks, log_total
 from bbstream.bayes.mixture import FAR, Mixture
 from bbstream.bayes.posterior import Posterior
+from bbstream.bayes.several import PosteriorSet
 from bbstream.spec.measures import Measure, Needs
 
 
-def evaluate(measure: Measure, posterior: Posterior) -> Floats:
+def evaluate(measure: Measure, posterior: Posterior | PosteriorSet) -> Floats:
     """One value a row, laid out by the measure's shape. NaN or infinity means null."""
-    if not len(posterior):
+    if isinstance(posterior, Posterior) and not len(posterior):
         return evaluate(measure, Posterior(posterior.prior, np.ones(1), np.ones(1)))[:0]
     function, arguments = _FUNCTIONS[measure.name], [value for _, value in measure.arguments]
     # Formulas run on whole arrays, and the rows where one does not apply are replaced afterwards.
     with np.errstate(all="ignore"):
         if measure.definition.needs in (Needs.ARMS, Needs.BASELINE):
             return function(posterior, *arguments)
+        if isinstance(posterior, PosteriorSet):
+            return posterior.gathered([evaluate(measure, part) for _, part in posterior.parts])
         distinct, places = posterior.distinct
         return function(distinct, *arguments).take(places, axis=0)
 
@@ -37,12 +40,12 @@ def density(posterior: Posterior, rates: Floats) -> Floats:
 
 def _against_baseline(
     function: Callable[[Mixture, Mixture, float], Floats], *shape: int
-) -> Callable[[Posterior, float], Floats]:
-    def measure(posterior: Posterior, argument: float) -> Floats:
+) -> Callable[[Posterior | PosteriorSet, float], Floats]:
+    def measure(posterior: Posterior | PosteriorSet, argument: float) -> Floats:
         values = np.full((len(posterior), *shape), np.nan)
         if posterior.arms:
             mixture, (rows, baselines) = posterior.mixture, posterior.arms.challengers()
-            for pairs in chunks(len(rows), 32 * len(posterior.components)):
+            for pairs in chunks(len(rows), 32 * len(mixture.alpha)):
                 arm, baseline = mixture[rows[pairs]], mixture[baselines[pairs]]
                 values[rows[pairs]] = function(arm, baseline, argument)
         return values

@@ -1,7 +1,8 @@
 """Mixtures of Betas, as functions of the log odds t = log(rate / (1 - rate)).
 
 In t, a rate of 1 - 1e-20 is as distinct as one of 1e-20, and every Beta is one smooth bump with no
-poles. Arrays have components on the first axis; the other axes broadcast against t.
+poles. Arrays have components on the first axis; the other axes broadcast against t. Tails are the
+regularised incomplete beta function (DLMF 8.17).
 """
 
 from dataclasses import dataclass

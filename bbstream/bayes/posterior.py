@@ -1,4 +1,8 @@
-"""The posteriors of many keys under one prior, and the work that their measures share."""
+"""The posteriors of many keys under one prior, and the work that their measures share.
+
+The conjugate update of a mixture is in Murphy, "Probabilistic Machine Learning: An Introduction"
+(2022), section 4.6.2.
+"""
 
 from dataclasses import dataclass
 from functools import cached_property, partial

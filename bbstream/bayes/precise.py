@@ -74,7 +74,7 @@ def _log_beta(a: Decimal, b: Decimal) -> Decimal:
 
 @lru_cache(maxsize=4096)
 def _log_gamma(x: Decimal) -> Decimal:
-    """log Γ(x) - log √(2π)."""
+    """log Γ(x) - log √(2π), by Stirling's series (DLMF 5.11.1)."""
     skipped = Decimal(1)
     while x < _SERIES_FROM:
         skipped *= x

@@ -1,4 +1,8 @@
-"""Many integrals over the log odds at once, each refined until it is accurate in relative terms."""
+"""Many integrals over the log odds at once, each refined until it is accurate in relative terms.
+
+This is adaptive Gauss-Lobatto quadrature, as in Gander and Gautschi, "Adaptive Quadrature -
+Revisited" (BIT 40, 2000), but with more nodes and an error estimate from Legendre coefficients.
+"""
 
 from collections.abc import Callable
 

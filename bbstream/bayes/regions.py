@@ -1,4 +1,9 @@
-"""Sets of rates where a curve stands above a height: the density, or the likelihood."""
+"""Sets of rates where a curve stands above a height: the density, or the likelihood.
+
+`hdi` is the region of Hyndman, "Computing and Graphing Highest Density Regions" (1996). `anytime`
+is the prior-posterior ratio confidence sequence of Waudby-Smith and Ramdas, "Confidence sequences
+for sampling without replacement" (2020), whose guarantee is Ville's inequality.
+"""
 
 from dataclasses import replace
 
@@ -39,22 +44,22 @@ def _lowest_likely(successes: Floats, failures: Floats, drop: Floats) -> Floats:
 
 
 def hdi(posterior: Posterior, level: float) -> Floats:
-    """Lower a waterline over the density until the land above it holds `level`."""
+    """Lower a threshold on the density until the rates above it hold `level`."""
     flat = is_flat(posterior.landscape.turns[1])
     # Every region of the right size is a highest one of a flat density. Take the central one.
     owners = [np.repeat(np.flatnonzero(flat), 2)]
     ends = [np.tile([(1 - level) / 2, (1 + level) / 2], flat.sum())]
     uneven = np.flatnonzero(~flat)
     for chunk in chunks(len(uneven), 4 * len(posterior.components) ** 2):
-        rows, t = _Flood(posterior.landscape[uneven[chunk]]).shores(level)
+        rows, t = _LevelSets(posterior.landscape[uneven[chunk]]).ends(level)
         owners.append(uneven[chunk][rows])
         ends.append(scipy.special.expit(t))
     table = ragged(np.concatenate(owners), np.concatenate(ends), len(posterior), np.nan)
     return table.reshape(len(posterior), -1, 2)
 
 
-class _Flood:
-    """Densities cut into stretches that only rise or only fall, so each has at most one shore."""
+class _LevelSets:
+    """Densities cut into monotonic stretches, each of which crosses a threshold once at most."""
 
     def __init__(self, landscape: Landscape) -> None:
         self._mixture = landscape.mixture
@@ -64,57 +69,57 @@ class _Flood:
         left, right = self._points[:, :-1], self._points[:, 1:]
         width, centre = self._width[:, None], _heaviest_centre(self._mixture)[:, None]
         inner = np.where(right < FAR, right - 2 * width, np.where(left > -FAR, left, centre))
-        self._last_shores = np.where(right < FAR, inner, inner + 2 * width)
+        self._last_crossings = np.where(right < FAR, inner, inner + 2 * width)
 
-    def shores(self, level: float) -> tuple[Ints, Floats]:
+    def ends(self, level: float) -> tuple[Ints, Floats]:
         """The ends of every interval, each with its row."""
 
-        def residual(waterline: Floats, rows: Ints) -> tuple[Floats, Floats]:
-            mass, growth = self._submerged(waterline, rows)
+        def residual(threshold: Floats, rows: Ints) -> tuple[Floats, Floats]:
+            mass, growth = self._mass_below(threshold, rows)
             return np.log(mass / (1 - level)), growth / mass
 
         lowest, highest = self._heights.min(axis=1), self._heights.max(axis=1)
         summit = np.minimum(highest, self._relief.height(_heaviest_centre(self._mixture)) + 1)
         start = summit - scipy.special.ndtri((1 - level) / 2) ** 2 / 2
         tolerance = 1e-7 * np.minimum(highest - lowest, level**2)
-        waterline = solve(residual, (lowest, highest), start, tolerance)
-        rows, t, _ = self._crossings(waterline, np.arange(len(start)))
-        dry_rows, dry_ends = np.nonzero(self._heights[:, [0, -1]] > waterline[:, None])
-        return np.append(rows, dry_rows), np.append(t, np.where(dry_ends, FAR, -FAR))
+        threshold = solve(residual, (lowest, highest), start, tolerance)
+        rows, t, _ = self._crossings(threshold, np.arange(len(start)))
+        high_rows, high_ends = np.nonzero(self._heights[:, [0, -1]] > threshold[:, None])
+        return np.append(rows, high_rows), np.append(t, np.where(high_ends, FAR, -FAR))
 
-    def _submerged(self, waterline: Floats, rows: Ints) -> tuple[Floats, Floats]:
-        """The mass where the log density is under the waterline, and its derivative."""
-        places, t, sign = self._crossings(waterline, rows)
+    def _mass_below(self, threshold: Floats, rows: Ints) -> tuple[Floats, Floats]:
+        """The mass where the log density is under the threshold, and its derivative."""
+        places, t, sign = self._crossings(threshold, rows)
         mixture = self._mixture[rows[places]]
         below, above = mixture.tails(t)
-        # Each shore adds ±CDF. The whole parts are summed apart so that small tails keep digits.
+        # Each crossing adds ±CDF. Whole parts are summed apart so that small tails keep digits.
         whole = np.bincount(places, sign * (below > above), len(rows))
-        whole = whole + (self._heights[rows, -1] <= waterline)
+        whole = whole + (self._heights[rows, -1] <= threshold)
         mass = whole + np.bincount(places, sign * np.where(below > above, -above, below), len(rows))
         slope, _ = self._relief[rows[places]].derivatives(t)
         growth = np.bincount(places, total(mixture.densities(t)) / abs(slope), len(rows))
         return np.maximum(mass, 0), growth.astype(float)
 
-    def _crossings(self, waterline: Floats, rows: Ints) -> tuple[Ints, Floats, Floats]:
-        """For each shore: its place in `rows`, its log odds, and 1 if it rises or else -1."""
-        is_dry = self._heights[rows] > waterline[:, None]
-        places, stretches = np.nonzero(is_dry[:, :-1] != is_dry[:, 1:])
-        owners, sign = rows[places], np.where(is_dry[places, stretches], -1.0, 1.0)
+    def _crossings(self, threshold: Floats, rows: Ints) -> tuple[Ints, Floats, Floats]:
+        """For each crossing: its place in `rows`, its log odds, and 1 if it rises or else -1."""
+        is_above = self._heights[rows] > threshold[:, None]
+        places, stretches = np.nonzero(is_above[:, :-1] != is_above[:, 1:])
+        owners, sign = rows[places], np.where(is_above[places, stretches], -1.0, 1.0)
 
-        def residual(t: Floats, shores: Ints) -> tuple[Floats, Floats]:
-            relief = self._relief[owners[shores]]
-            depth = relief.height(t) - waterline[places[shores]]
-            return sign[shores] * depth, sign[shores] * relief.derivatives(t)[0]
+        def residual(t: Floats, crossings: Ints) -> tuple[Floats, Floats]:
+            relief = self._relief[owners[crossings]]
+            depth = relief.height(t) - threshold[places[crossings]]
+            return sign[crossings] * depth, sign[crossings] * relief.derivatives(t)[0]
 
         bracket = self._points[owners, stretches], self._points[owners, stretches + 1]
-        start = self._last_shores[owners, stretches]
+        start = self._last_crossings[owners, stretches]
         t = solve(residual, bracket, start, 1e-7 * self._width[owners])
-        self._last_shores[owners, stretches] = t
+        self._last_crossings[owners, stretches] = t
         return places, t, sign
 
 
 def _without_constants(landscape: Landscape) -> Landscape:
-    """A uniform component moves no shore, but rounding would lose the others' tails under it."""
+    """A uniform component moves no crossing, but rounding would lose the others' tails in it."""
     is_constant = (landscape.rise == 0) & (landscape.fall == 0)
     log_weight = np.where(is_constant, -np.inf, landscape.mixture.log_weight)
     return replace(landscape, mixture=replace(landscape.mixture, log_weight=log_weight))

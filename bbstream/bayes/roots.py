@@ -1,4 +1,4 @@
-"""Many roots at once, by Newton's method inside a bracket."""
+"""Many roots at once, by Newton's method inside a bracket (Numerical Recipes, section 9.4)."""
 
 from collections.abc import Callable
 

@@ -1,7 +1,8 @@
 """Binomial and Beta log densities as a peak height minus deviances.
 
 Log-gamma values near 1e13 cancel to leave a result near 1, and take its digits with them. In this
-form (Loader's saddle-point expansion) the large parts cancel on paper instead.
+form the large parts cancel on paper instead. It is the saddle-point expansion of C. Loader, "Fast
+and Accurate Computation of Binomial Probabilities" (2000), as in R's `dbinom`.
 """
 
 import math
@@ -80,7 +81,7 @@ def _polynomial(coefficients: list[float], x: Floats) -> Floats:
 
 
 def _rounding_of_product(a: Floats, b: Floats) -> Floats:
-    """What a·b loses to rounding, by Dekker's method."""
+    """What a·b loses to rounding, by Dekker's method (Numerische Mathematik 18, 1971)."""
     (a_high, a_low), (b_high, b_low) = _halves(a), _halves(b)
     return (a_high * b_high - a * b) + a_high * b_low + a_low * b_high + a_low * b_low
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from bbstream.cli.memory import economise
+from bbstream.cli.allocators import configure_allocators
 from bbstream.cli.text import printable
 from bbstream.errors import BbstreamError
 
@@ -25,7 +25,7 @@ class _Commands(click.Group):
         return command
 
     def invoke(self, ctx: click.Context) -> Any:
-        economise()
+        configure_allocators()
         try:
             return super().invoke(ctx)
         except BbstreamError as error:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import click
 
 from bbstream.cli.specs import echo, inline_option, spec_and_rest
-from bbstream.spec.schema import report_schema
+from bbstream.spec.columns import report_schema
 
 
 @click.command("explain")

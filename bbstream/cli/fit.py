@@ -65,7 +65,7 @@ def _tally(spec: Spec, options: Options) -> Counter[tuple[float, float]]:
         logger.info("The spec has no `by`, so each row is taken as a key of its own.")
         frames = (events.accepted.select("successes", "failures") for events in batches)
         return Counter(pair for frame in frames for pair in frame.iter_rows())
-    return Counter((moment.successes, moment.failures) for moment in count_events(spec, batches))
+    return Counter((report.successes, report.failures) for report in count_events(spec, batches))
 
 
 def _print_fit(tally: Counter[tuple[float, float]], components: int) -> None:

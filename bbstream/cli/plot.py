@@ -51,12 +51,12 @@ def command(
     spec, inputs = spec_and_rest(inline, arguments)
     _check_can_draw(output)
     # Imported late: it takes a while, which --help and a broken spec shouldn't wait for.
-    from bbstream.cli.charts import Survey, save
+    from bbstream.cli.charts import PlotData, save
     from bbstream.runtime.offline import read_events
 
     spec = bind(spec, os.environ)
     options = Options(inputs=address_of(inputs), since=since, kafka=kafka)
-    save(Survey(spec, read_events(spec, options)), output)
+    save(PlotData(spec, read_events(spec, options)), output)
     logger.info("Wrote %s.", output)
 
 

@@ -47,7 +47,7 @@ def command(
       bbstream record kafka:payments --since now --for 30s | head
     """
     address = address_of(inputs)
-    if address is None or address.kind != "kafka":
+    if address is None or not address.topics:
         raise UsageError(f"Only topics are recorded. Did you mean kafka:{inputs[0]}?")
     with handling_signals() as stop:
         # Imported late: they take a while, which --help shouldn't wait for.

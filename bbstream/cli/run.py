@@ -15,7 +15,7 @@ import click
 from bbstream.cli import options as shared
 from bbstream.cli.specs import inline_option, spec_and_rest
 from bbstream.errors import BbstreamError, UsageError
-from bbstream.runtime.endpoints import STANDARD, Endpoints, address_of, resolve
+from bbstream.runtime.endpoints import REPORTS, STANDARD, Endpoints, address_of, resolve
 from bbstream.runtime.options import Options
 from bbstream.runtime.signals import handling_signals
 from bbstream.runtime.watcher import SpecWatcher
@@ -92,7 +92,9 @@ def command(
         raise UsageError("--master is for Spark. Add --engine spark.")
     # Spark keeps its state in --state even from Kafka to Kafka.
     endpoints = resolve(spec, replace(options, state=None) if engine == "spark" else options)
-    if options.format is None and endpoints.reports == STANDARD and sys.stdout.isatty():
+    if watcher.path and endpoints.writes_to(watcher.path):
+        raise UsageError(f"{watcher.path} is the spec. Write somewhere else.")
+    if options.format is None and endpoints.outputs[REPORTS] == STANDARD and sys.stdout.isatty():
         options = replace(options, format="table")
     if endpoints.source == STANDARD and os.isatty(0):
         logger.info("No input was named, so type events here, one a line. Ctrl-D ends them.")
@@ -113,12 +115,12 @@ def _run(watcher: SpecWatcher, options: Options) -> None:
         gc.set_threshold(250_000)
         # Imported late: it takes a while, which --help and a broken spec shouldn't wait for.
         from bbstream.cli.terminal import Terminal
-        from bbstream.runtime.context import Context
+        from bbstream.runtime.pipeline import Pipeline
         from bbstream.runtime.runner import run
 
         gc.freeze()
         with closing(Terminal(lambda: watcher.spec)) as terminal:
-            run(Context(watcher, options, stop, terminal))
+            run(Pipeline(watcher, options, stopping=stop, screen=terminal))
 
 
 def _run_on_spark(
@@ -126,8 +128,6 @@ def _run_on_spark(
 ) -> None:
     if not (find_spec("pyspark") and find_spec("pyarrow")):
         raise UsageError("--engine spark needs an extra: pip install 'bbstream[spark]'")
-    if watcher.path and endpoints.writes_to(watcher.path):
-        raise UsageError(f"{watcher.path} is the spec. Write somewhere else.")
     from bbstream.cli.terminal import Terminal
     from bbstream.integrations.spark.command import Command
 

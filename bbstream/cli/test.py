@@ -59,18 +59,18 @@ def command(paths: Sequence[Path], junit: Path | None, update: bool) -> None:
 
 
 def _run(path: Path, update: bool) -> Iterator[_Result]:
-    from bbstream.examples import run_example  # not at the top, so that --help stays quick
+    from bbstream.spec_tests import run_test  # not at the top, so that --help stays quick
 
     try:
         spec = load(path)
         if not spec.tests:
             echo(f"{path}: has no tests", err=True)
-        for example in spec.tests:
+        for test in spec.tests:
             start = time.monotonic()
-            failures = run_example(spec, example, update=update)
+            failures = run_test(spec, test, update=update)
             text = "\n".join(failure.render(path) for failure in failures)
             seconds = time.monotonic() - start
-            yield _Result(path, example.title, "failure" if failures else "passed", text, seconds)
+            yield _Result(path, test.title, "failure" if failures else "passed", text, seconds)
     except UsageError as error:
         yield _Result(path, "the spec itself", "error", str(error))
 

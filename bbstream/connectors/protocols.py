@@ -3,7 +3,7 @@
 Any method may raise `BbstreamError`. No method blocks for long once a stop is requested.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -36,6 +36,8 @@ class Progress:
 
 
 class Source(Protocol):
+    """An input that can be resumed."""
+
     @property
     def is_live(self) -> bool:
         """Kafka, a pipe or a followed file."""
@@ -68,24 +70,46 @@ class Messages:
     keys: Callable[[], pl.Series]
 
 
-class Sink(Protocol):
+class Sink:
+    """Where one output goes. Only `write` has to be defined."""
+
     def write(self, messages: Messages) -> None:
-        """Hand the messages on at once, or, for a store's own sink, with its next commit."""
+        """Hand the messages on at once, or hold them for the next commit."""
+        raise NotImplementedError
 
-    def sync(self) -> int | None:
-        """Make all that was written durable. A file returns its length, to resume from."""
+    def sync(self) -> dict[str, int]:
+        """Before a commit: make what was written durable. A file gives its path and length."""
+        return {}
 
-    def close(self) -> None: ...
+    def after_commit(self) -> None:
+        """All that was written is final. If a commit is lost, the sink is closed instead.
+
+        A pipeline with no state has nothing to wait for, and calls this after every step.
+        """
+
+    def close(self) -> None:
+        pass
 
 
 class Store(Protocol):
-    """Named entries that change atomically. One process owns a store at a time."""
+    """Named entries that change atomically. Any number may follow them, and one owns them.
 
-    def load(self) -> Iterator[tuple[str, bytes]]:
-        """Every entry as of the last commit, once each, in any order."""
+    Making a store opens nothing.
+    """
+
+    holds_output: bool  # whether the output is unseen until it is committed
+
+    def follow(self) -> Mapping[str, bytes]:
+        """The entries as of the last commit. Creates nothing, and doesn't disturb the owner."""
+
+    def acquire(self) -> Mapping[str, bytes]:
+        """Become the owner, and return the entries. Call it again after `CommitLost`.
+
+        An owner that is still running is either fenced off, or else this raises.
+        """
 
     def commit(self, changes: Iterable[Change], position: Position | None = None) -> None:
-        """Apply all the changes or none. May raise `CommitLost` or `Stopped`.
+        """As the owner, apply all the changes or none. May raise `CommitLost` or `Stopped`.
 
         `position` is only for lag tools to see: the one that counts is among the changes.
         """

@@ -1,1 +1,39 @@
-"""Counts, windows, alerts and reports. No I/O, and time is an argument."""
+"""Counts, windows, alerts and reports. There is no I/O here, and time is an argument.
+
+Other packages use only these names. `Engine` says in which order its calls come.
+"""
+
+from bbstream.engine.batch import ReportBatch
+from bbstream.engine.combiner import Combiner, Observations
+from bbstream.engine.counts import Key, KeyCounts
+from bbstream.engine.emit import Due
+from bbstream.engine.engine import MAX_KEYS, Engine
+from bbstream.engine.frames import Report, as_dicts, message_keys
+from bbstream.engine.saving import (
+    HEADER,
+    RESET_HINT,
+    check_same_counting,
+    key_of,
+    reading_state,
+    saved_spec,
+)
+
+__all__ = [
+    "HEADER",
+    "MAX_KEYS",
+    "RESET_HINT",
+    "Combiner",
+    "Due",
+    "Engine",
+    "Key",
+    "KeyCounts",
+    "Observations",
+    "Report",
+    "ReportBatch",
+    "as_dicts",
+    "check_same_counting",
+    "key_of",
+    "message_keys",
+    "reading_state",
+    "saved_spec",
+]

@@ -1,183 +1,259 @@
 """The one evaluator: events in, reports out.
 
-Feeding only counts. Reports are then taken in chunks of bounded size, and state may be saved
-between chunks whenever `counts.can_save`: what is still owed is owed again after a restore.
+    events → steps → aggregator → emit policy → report batch → alerts
+
+Lifecycle
+---------
+1. Make an engine, or `restore` one.
+2. For as long as the input lasts, in any order:
+   - `tick`, whether or not events came, and before the `feed` of the same poll;
+   - `feed` a batch, unless `has_due`: reports must not fall behind the counts;
+   - `edit` the spec;
+   - `take` one batch of the reports that those calls have made due;
+   - while `can_save`, store `changes` and then `mark_saved`. What is due then is due again after
+     a restore, so a commit need not wait for the last batch;
+   - `peek`, `fork` or `snapshot`, which change nothing.
+3. `finish` if the input has ended for good, or `pause` if state is saved for a later run. Then
+   `take` until nothing is left.
+
+No call blocks, and an engine is not thread-safe. After a `BbstreamError`, drop it.
+
+A host that spreads keys over machines has one engine with no keys, which keeps time. It hands out
+a `combiner` for each part of the input, and is told what they saw by `advance`. The engines that
+hold the keys `merge` the sums, and `release` whatever the first one said was due.
 """
 
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field, replace
-from itertools import chain
+from collections.abc import Collection, Iterator, Mapping
+from copy import deepcopy
+from typing import Self
 
 import polars as pl
 
+from bbstream.engine import saving
 from bbstream.engine.alerts import Alerts
-from bbstream.engine.moments import Entry, Group
-from bbstream.engine.reports import Report, Reports, as_dicts
-from bbstream.engine.sheet import Sheet
+from bbstream.engine.batch import ReportBatch
+from bbstream.engine.combiner import Combiner, Observations
+from bbstream.engine.counts import Group, Key
+from bbstream.engine.emit import Due, EmitPolicy
+from bbstream.engine.frames import Report, as_dicts
+from bbstream.engine.metadata import EngineMetadata
+from bbstream.engine.protocols import Aggregator, Stateful
+from bbstream.engine.steps import check_trials, make_steps
 from bbstream.engine.totals import Totals
-from bbstream.engine.watermark import Watermark
 from bbstream.engine.windows import Windows
 from bbstream.errors import BbstreamError
-from bbstream.events.model import Events, key_columns
-from bbstream.spec.model import SECOND, EveryEvents, EveryInterval, Spec
+from bbstream.events.model import Events
+from bbstream.spec.model import Spec
 
 MAX_KEYS = 1_000_000
-_MAX_TRIALS = 9 * 10**18  # so that every count fits 64 bits
-TOO_MANY_TRIALS = "The counts add up to more than 9e18 trials, the limit."
-_MAX_AHEAD = 3600 * SECOND
-_REPORTS_PER_CHUNK = 10_000
-_NUMBERS_PER_CHUNK = 1_000_000
-
-
-@dataclass
-class Course:
-    """What a pipeline remembers apart from its keys."""
-
-    watermark: Watermark = field(default_factory=Watermark)
-    next_emission: int | None = None
-    aggregated_trials: int = 0
-    has_seen_baseline: bool = False
+_REPORTS_PER_BATCH = 10_000
+_NUMBERS_PER_BATCH = 1_000_000
 
 
 class Engine:
-    def __init__(self, spec: Spec, *, is_live: bool = False, max_keys: int = MAX_KEYS) -> None:
+    """Live input closes windows as it goes, and reports on a timer. Finite input does neither."""
+
+    def __init__(
+        self,
+        spec: Spec,
+        *,
+        is_live: bool = False,
+        max_keys: int = MAX_KEYS,
+        metadata: EngineMetadata | None = None,
+    ) -> None:
         self.spec = spec
-        self.is_live = is_live
-        self.course = Course()
-        self.counts = Windows(spec, spec.window) if spec.window else Totals(spec)
-        self.alerts = Alerts(spec.alerts)
+        self._is_live = is_live
         self._max_keys = max_keys
+        self._metadata = metadata or EngineMetadata()
+        self._steps = list(make_steps(spec, self._metadata, is_live=is_live))
+        # On live input, reports are due every second, so nothing is gained by putting sums off.
+        self._aggregator: Aggregator = (
+            Windows(spec, spec.window) if spec.window else Totals(spec, 0 if is_live else max_keys)
+        )
+        self._policy = EmitPolicy(spec, self._metadata, is_live=is_live)
+        self._alerts = Alerts(spec.alerts)
+        self._parts: list[Stateful] = [self._aggregator, self._alerts]
+        self._parts += (step for step in self._steps if isinstance(step, Stateful))
+        self._is_header_saved = False
+
+    @classmethod
+    def restore(
+        cls,
+        spec: Spec,
+        entries: Mapping[str, bytes],
+        now: int | None = None,
+        *,
+        is_live: bool = False,
+        max_keys: int = MAX_KEYS,
+    ) -> Self:
+        """The saved engine, going on at `now` under `spec`, which must count the same things."""
+        old = saving.saved_spec(entries)
+        saving.check_same_counting(old, spec)
+        with saving.reading_state():
+            metadata = saving.read_metadata(entries)
+            engine = cls(old, is_live=is_live, max_keys=max_keys, metadata=metadata)
+            engine._alerts.editions = saving.read_editions(entries)
+            saving.fill(engine._parts, entries)
+        if now is not None:
+            metadata.watermark.resume(now)
+        engine.edit(spec)
+        return engine
+
+    # Counting
 
     def feed(self, events: Events, now: int) -> Events:
         """Count a batch. Return it with its late and future-dated events moved to `rejected`."""
-        if self.is_live and self.spec.is_timed:
-            events = _without_future(events, now)
-        self._check_trials(events.accepted)
-        if isinstance(self.counts, Windows):
-            late = self.counts.count(events.accepted, self._watermarks(events, now))
-            events = _rejecting(events, late, "is late: its windows have closed")
-            self.counts.close_until(self.course.watermark.time)
-        elif events.accepted.height:
-            # Live, reports are due every second anyway.
-            room = 0 if self.is_live else self._max_keys - len(self.counts)
-            self.counts.count(events.accepted, room)
-        self._check_keys()
-        self._look_for_baseline(events.accepted)
+        for step in self._steps:
+            events = step.apply(events, now)
+        self.merge(events.accepted)
+        self.release(self._policy.on_events())
         return events
 
-    def tick(self, now: int, caught_up: Mapping[str, bool]) -> None:
-        """Let wall time pass: idle partitions release windows, and timed reports fall due."""
-        if isinstance(self.counts, Windows):
-            if self.is_live:
-                self.course.watermark.tick(now, caught_up)
-                self.counts.close_until(self.course.watermark.time)
-        elif interval := self._emission_interval():
-            due = self.course.next_emission
-            is_due = due is not None and now >= due and not self.counts.is_behind
-            if is_due:
-                self.counts.queue(changed=True)
-            # The last case is a shorter interval after an edit, or a clock set back.
-            if is_due or due is None or due > now + interval:
-                self.course.next_emission = now + interval
+    def tick(self, now: int, caught_up: Mapping[str, bool]) -> Due:
+        """Let wall time pass: idle partitions let windows close, and the timer may expire."""
+        if self._is_live and self.spec.window:
+            self._metadata.watermark.tick(now, caught_up)
+        return self.release(self._policy.on_tick(now, self.has_due))
 
     def edit(self, spec: Spec) -> None:
         """Go on under a spec that counts the same things."""
-        self.counts.edit(spec)
-        self.spec = spec
-        self.alerts.edit(spec.alerts)
-        if self.is_live and isinstance(self.counts, Totals):
-            self.counts.queue(outdated=True)
+        self.spec, self._is_header_saved = spec, False
+        self._aggregator.edit(spec)
+        self._alerts.edit(spec.alerts)
+        self.release(self._policy.on_edit(spec))
 
-    def finish(self) -> None:
-        """The input has ended for good, so everything unreported falls due."""
-        if isinstance(self.counts, Windows):
-            watermark = self.course.watermark
-            watermark.time = max(watermark.time, self.counts.close_all(watermark.furthest))
-        else:
-            self.counts.admit_prior()
-            self.counts.queue(changed=True, outdated=True)
-
-    def pause(self, now: int) -> None:
+    def pause(self, now: int) -> Due:
         """The input has ended for now. Open windows and partial `every N` counts wait for more."""
-        if isinstance(self.counts, Windows):
-            watermark = self.course.watermark
-            if not self.is_live:
-                watermark.time = max(watermark.time, min(watermark.furthest, now))
-            self.counts.close_until(watermark.time)
-        else:
-            self.counts.admit_prior()
-            self.counts.queue(changed=not isinstance(self.spec.emit, EveryEvents), outdated=True)
+        return self.release(self._policy.on_pause(now))
 
-    def take(self) -> Reports | None:
-        """The next chunk of reports that are due, if any."""
-        room = self._chunk_size()
+    def finish(self) -> Due:
+        """The input has ended for good, so everything unreported falls due."""
+        due, watermark = self._policy.on_finish(), self._metadata.watermark
+        watermark.time = max(due.watermark, self._aggregator.horizon)
+        return self.release(due)
+
+    # Reports
+
+    @property
+    def has_due(self) -> bool:
+        return self._aggregator.has_due
+
+    def take(self) -> ReportBatch | None:
+        """The next reports that are due, if any. A batch has a bounded size."""
+        room = self._batch_size()
         groups: list[Group] = []
-        for group in self.counts.take():
+        for group in self._aggregator.take():
             groups.append(group)
             room -= len(group)
             if room <= 0:
                 break
         if not groups:
             return None
-        sheet = Sheet(self.spec, groups)
-        return Reports(sheet, self.alerts.review(sheet))
+        batch = ReportBatch(self.spec, groups)
+        self._alerts.review(batch)
+        return batch
 
-    def drain(self) -> Iterator[Reports]:
+    def drain(self) -> Iterator[ReportBatch]:
         return iter(self.take, None)
 
     def drain_dicts(self) -> list[Report]:
-        return [report for chunk in self.drain() for report in as_dicts(chunk.frame)]
+        return [report for batch in self.drain() for report in as_dicts(batch.frame)]
 
-    def entries(self, *, changed_only: bool) -> Iterator[Entry]:
-        parts = (self.counts, self.alerts)
-        return chain.from_iterable(part.entries(changed_only=changed_only) for part in parts)
+    # Looking
+
+    def __len__(self) -> int:
+        """How many keys it holds. On finite input, a lower bound until a report or a save."""
+        return len(self._aggregator)
+
+    @property
+    def firing(self) -> dict[str, int]:
+        """For each alert, how many keys it is firing for."""
+        return {alert.name: self._alerts.firing[alert.name] for alert in self.spec.alerts}
+
+    def check_baseline(self) -> None:
+        """Raise `BbstreamError` if the spec names a baseline that no event has had."""
+        compare = self.spec.compare
+        if compare and compare.baseline is not None and not self._metadata.has_seen_baseline:
+            raise BbstreamError(
+                f'No event had the baseline, {compare.field.name} "{compare.baseline}". '
+                "Check its spelling and letter case."
+            )
+
+    def peek(self, key: Key | None = None) -> "Engine":
+        """A fork in which every key, or every open window, is due as things stand.
+
+        Given a key, it holds only that one and its other arms, and costs no more than they do.
+        """
+        fork = self.fork(None if key is None else self._aggregator.group_of(key))
+        fork.release(Due(all_keys=True))
+        fork.finish()
+        return fork
+
+    def fork(self, keys: Collection[Key] | None = None) -> "Engine":
+        """A copy on finite input, with all keys or with these."""
+        fork = Engine(self.spec, metadata=deepcopy(self._metadata))
+        fork._alerts.editions = dict(self._alerts.editions)
+        for part, copy in zip(self._parts, fork._parts, strict=True):
+            copy.restore(part.entries(keys))
+        fork.release(fork._policy.on_events())
+        return fork
+
+    # State
+
+    @property
+    def can_save(self) -> bool:
+        return self._aggregator.can_save
+
+    @property
+    def unsaved(self) -> int:
+        return self._aggregator.unsaved
+
+    def changes(self) -> Iterator[tuple[str, bytes | None]]:
+        """The entries that have changed since `mark_saved`. A value of None deletes its entry."""
+        for part in self._parts:
+            yield from saving.encoded(part.changes())
+        yield saving.metadata_entry(self._metadata)
+        if not self._is_header_saved:
+            yield saving.header_entry(self.spec, self._alerts.editions)
 
     def mark_saved(self) -> None:
-        self.counts.mark_saved()
-        self.alerts.mark_saved()
+        self._is_header_saved = True
+        for part in self._parts:
+            part.mark_saved()
 
-    def _emission_interval(self) -> int | None:
-        if isinstance(self.spec.emit, EveryInterval):
-            return self.spec.emit.duration
-        return SECOND if self.spec.emit is None and self.is_live else None
+    def snapshot(self) -> dict[str, bytes]:
+        """Every entry, the header last."""
+        keyed = (entry for part in self._parts for entry in saving.encoded(part.entries()))
+        header = saving.header_entry(self.spec, self._alerts.editions)
+        entries = (*keyed, saving.metadata_entry(self._metadata), header)
+        return {name: value for name, value in entries if value is not None}
 
-    def _chunk_size(self) -> int:
-        width = sum(
-            value
-            for item in self.spec.report
-            for name, value in item.measure.arguments
-            if name == "M" and isinstance(value, int)
-        )
-        return min(_REPORTS_PER_CHUNK, _NUMBERS_PER_CHUNK // (width + 1) + 1)
+    # Keys that are spread over machines
 
-    def _watermarks(self, events: Events, now: int) -> pl.Series:
-        """Move time on by a batch, and return the watermark as of each accepted event."""
-        watermark, accepted = self.course.watermark, events.accepted
-        timed = accepted.select("row", "time")
-        if events.filtered.height:
-            passing = events.filtered.select("row", "time").drop_nulls()
-            if self.is_live:
-                passing = passing.filter(pl.col("time") <= now + _MAX_AHEAD)
-            timed = pl.concat([timed, passing], how="vertical_relaxed")
-        if not self.is_live:
-            if timed.height:
-                watermark.note(int(timed["time"].to_numpy().max()))
-            return pl.Series([watermark.time]).new_from_index(0, accepted.height)
-        rows, times = timed["row"].to_numpy(), timed["time"].to_numpy()
-        order = rows.argsort(kind="stable")
-        marks = times.copy()
-        marks[order] = watermark.follow(rows[order], times[order], events.partitions, now)
-        return pl.Series(marks[: accepted.height])
+    def combiner(self) -> Combiner:
+        return Combiner(self.spec, self._metadata.watermark.time, is_live=self._is_live)
 
-    def _check_trials(self, accepted: pl.DataFrame) -> None:
-        if self.spec.counts:
-            for column in ("successes", "failures"):
-                self.course.aggregated_trials += int(accepted[column].cast(pl.Int128).sum())
-            if self.course.aggregated_trials > _MAX_TRIALS:
-                raise BbstreamError(TOO_MANY_TRIALS)
+    def advance(self, seen: Observations, now: int) -> Due:
+        """`tick`, for input that was combined elsewhere. A partition with no news is caught up."""
+        metadata, watermark = self._metadata, self._metadata.watermark
+        metadata.has_seen_baseline |= seen.has_seen_baseline
+        metadata.trials += seen.trials
+        check_trials(metadata.trials)
+        for partition, time in seen.newest.items():
+            watermark.note(min(time, now) if self._is_live else time, partition)
+        return self.tick(now, {name: name not in seen.newest for name in watermark.newest})
 
-    def _check_keys(self) -> None:
-        if max(len(self.counts), self.alerts.keys_per_alert) > self._max_keys:
+    def start_timers(self, now: int) -> None:
+        """Count the wait for a timed report, and any partition's idleness, from now."""
+        self._metadata.watermark.caught_up_since.clear()
+        self._metadata.next_emission = None
+        self._policy.on_tick(now, has_due=False)
+
+    def merge(self, sums: pl.DataFrame) -> None:
+        """Count rows that have passed the steps, here or in a combiner."""
+        if sums.height:
+            self._aggregator.add(sums)
+        if max(len(self), self._alerts.keys_per_alert) > self._max_keys:
             fields = ", ".join(field.name for field in self.spec.key_fields)
             raise BbstreamError(
                 f"`by {fields}` has made more than {self._max_keys:,} keys, the limit. "
@@ -185,28 +261,15 @@ class Engine:
                 "If there really are that many, raise --max-keys (max_keys in Python)."
             )
 
-    def _look_for_baseline(self, accepted: pl.DataFrame) -> None:
-        if self.spec.compare and self.spec.compare.baseline is not None:
-            arms = accepted[key_columns(self.spec)[-1]]
-            self.course.has_seen_baseline |= (arms == self.spec.compare.baseline).any()
+    def release(self, due: Due) -> Due:
+        self._aggregator.release(due)
+        return due
 
-
-def _without_future(events: Events, now: int) -> Events:
-    is_ahead = events.accepted["time"] > now + _MAX_AHEAD
-    if not is_ahead.any():
-        return events
-    return _rejecting(
-        events, events.accepted.filter(is_ahead), "is more than 1h ahead of the clock"
-    )
-
-
-def _rejecting(events: Events, rows: pl.DataFrame, complaint: str) -> Events:
-    if rows.is_empty():
-        return events
-    time = pl.from_epoch("time", "us").dt.to_string("%Y-%m-%dT%H:%M:%S%.fZ")
-    rejected = rows.select("row", reason=pl.lit("time ") + time + f" {complaint}")
-    return replace(
-        events,
-        accepted=events.accepted.join(rows, on="row", how="anti", maintain_order="left"),
-        rejected=pl.concat([events.rejected, rejected], how="vertical_relaxed").sort("row"),
-    )
+    def _batch_size(self) -> int:
+        width = sum(
+            value
+            for item in self.spec.report
+            for name, value in item.measure.arguments
+            if name == "M" and isinstance(value, int)
+        )
+        return min(_REPORTS_PER_BATCH, _NUMBERS_PER_BATCH // (width + 1) + 1)

@@ -5,13 +5,12 @@ Python then runs once per key and report, never once per event.
 
 from collections.abc import Callable, Iterator
 from functools import partial
-from itertools import repeat
 from typing import Any
 
 import polars as pl
 
-from bbstream.engine.moments import Key
-from bbstream.events.model import key_columns
+from bbstream.engine.counts import Key
+from bbstream.events.model import key_columns, keys_of
 from bbstream.spec.model import EveryEvents, Spec
 
 # key, events, successes, failures, the newest time, and the row whose report follows, if any
@@ -21,12 +20,6 @@ _MANY_KEYS = 20_000
 # How far subtotals may pile up before they are summed again.
 _LOOSE_ROWS = 20_000
 _MOST_FRAMES = 100
-
-
-def keys_of(frame: pl.DataFrame, columns: list[str]) -> Iterator[Key]:
-    if not columns:
-        return repeat((), frame.height)
-    return zip(*(frame[column].to_list() for column in columns), strict=True)
 
 
 def event_count(frame: pl.DataFrame) -> pl.Expr:
@@ -66,22 +59,24 @@ def segments(
 
 
 class Subtotals:
-    """Batches summed by key, for when no report can fall due between them.
+    """Batches summed by key and run of windows, for when no report can fall due between them.
 
     With many keys, one batch alone has nearly as many keys as events.
     """
 
     def __init__(self, spec: Spec) -> None:
-        self._sum = partial(_sum, by=key_columns(spec), halflife=spec.halflife)
+        windows = ["enters", "leaves"] if spec.window else []
+        self._sum = partial(_sum, by=[*key_columns(spec), *windows], halflife=spec.halflife)
         self._frames: list[pl.DataFrame] = []
 
     @property
     def rows(self) -> int:
-        """No fewer than the keys."""
+        """An upper bound on the keys."""
         return sum(map(len, self._frames))
 
     @property
     def fewest_keys(self) -> int:
+        """A lower bound on the keys."""
         return max(map(len, self._frames), default=0)
 
     def add(self, accepted: pl.DataFrame) -> None:

@@ -1,24 +1,36 @@
-"""Counts over all history, or fading with `decay`, and which keys owe a report."""
+"""Counts over all history, or fading with `decay`.
+
+Counts and reports wait in three places:
+
+- `_deferred` has batches that are summed in Polars but not yet added to their keys. Whatever reads
+  a key calls `_flush` first.
+- `_pending_reports` has the counts at which `emit every N events` fell due in mid-batch. No saved
+  state could give them again, so they go out first, and nothing is saved until they have.
+- `_queued` has keys to report with the counts that they have when their turn comes. A key's entry
+  shows that it is still to be reported, so this queue is not saved.
+"""
 
 from bisect import insort
 from collections import deque
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any
 
 import polars as pl
 
-from bbstream.engine.moments import Entry, Group, Key, Moment
+from bbstream.engine.counts import Group, Key, KeyCounts
+from bbstream.engine.emit import Due
+from bbstream.engine.protocols import Entry
 from bbstream.engine.segments import Subtotals, segments
+from bbstream.engine.watermark import BEGINNING
 from bbstream.spec.model import EveryEvents, Spec
 
 _MOST_DEFERRED = 250_000  # past this, the memory costs more than the time saved
 
 
 @dataclass(slots=True, eq=False)  # hashed by identity, which is quicker than by key
-class _Tally:
+class _Total:
     key: Key
-    revision: str  # of the last report; any other than the spec's means a report is owed
+    revision: str  # of the last report; any other than the spec's means that a report is due
     events: int = 0
     successes: float = 0
     failures: float = 0
@@ -35,142 +47,155 @@ class _Tally:
 
 
 class Totals:
-    def __init__(self, spec: Spec) -> None:
+    """An `Aggregator`. Sums are deferred only while they can't take it past `max_keys` keys."""
+
+    kinds: tuple[str, ...] = ("total",)
+    horizon = BEGINNING
+
+    def __init__(self, spec: Spec, max_keys: int) -> None:
         self.spec = spec
-        self._tallies: dict[Key, _Tally] = {}
-        self._arms: dict[Key, list[_Tally]] = {}
-        self._unreported: set[_Tally] = set()
-        self._unsaved: set[_Tally] = set()
-        # Counts caught in mid-batch. They are in no saved state, so they must go out first.
-        self._caught: deque[Group] = deque()
-        # Keys to report with the counts that they have when their turn comes.
-        self._queued: deque[_Tally] = deque()
+        self._max_keys = max_keys
+        self._totals: dict[Key, _Total] = {}
+        self._arms: dict[Key, list[_Total]] = {}
+        self._unreported: set[_Total] = set()
+        self._unsaved: set[_Total] = set()
+        self._pending_reports: deque[Group] = deque()
+        self._queued: deque[_Total] = deque()
         self._deferred = Subtotals(spec)
 
     def __len__(self) -> int:
         """A lower bound while counts are deferred."""
-        return max(len(self._tallies), self._deferred.fewest_keys)
+        return max(len(self._totals), self._deferred.fewest_keys)
 
     @property
-    def is_behind(self) -> bool:
-        return bool(self._caught or self._queued)
+    def has_due(self) -> bool:
+        return bool(self._pending_reports or self._queued)
 
     @property
     def can_save(self) -> bool:
-        return not self._caught
+        return not self._pending_reports
 
     @property
     def unsaved(self) -> int:
         return len(self._unsaved)
 
-    def count(self, accepted: pl.DataFrame, room: int) -> None:
-        """Up to `room` new keys may be deferred until a report or a save needs them."""
-        if isinstance(self.spec.emit, EveryEvents) or self.is_behind or room <= 0:
-            self._settle()
-            self._tally(accepted)
+    def add(self, accepted: pl.DataFrame) -> None:
+        room = self._max_keys - len(self)
+        if isinstance(self.spec.emit, EveryEvents) or self.has_due or room <= 0:
+            self._flush()
+            self._apply(accepted)
         else:
             self._deferred.add(accepted)
             if self._deferred.rows > min(room, _MOST_DEFERRED):
-                self._settle()
+                self._flush()
 
     def edit(self, spec: Spec) -> None:
-        self._settle()
+        self._flush()
         self.spec = spec
 
-    def queue(self, *, changed: bool = False, outdated: bool = False) -> None:
-        """Owe a report for keys with new events, or last reported under another revision."""
-        self._settle()
-        owed: Collection[_Tally] = {*self._queued, *(self._unreported if changed else ())}
-        if outdated:
+    def release(self, due: Due) -> None:
+        if not (due.changed or due.outdated or due.all_keys):
+            return
+        self._flush()
+        if due.prior and not self.spec.key_fields and not self._totals:
+            self._insert(_Total((), revision=""))
+        if due.all_keys:
+            for total in self._totals.values():
+                total.revision = ""
+        owed: Collection[_Total] = {*self._queued, *(self._unreported if due.changed else ())}
+        if due.outdated or due.all_keys:
             revision = self.spec.revision
-            owed = [t for t in self._tallies.values() if t.revision != revision or t in owed]
+            owed = [t for t in self._totals.values() if t.revision != revision or t in owed]
         if self.spec.compare:
-            owed = {self._arms[tally.key[:-1]][0] for tally in owed}
+            owed = {self._arms[total.key[:-1]][0] for total in owed}
         self._queued = deque(sorted(owed, key=_in_order))
 
-    def outdate(self) -> None:
-        self._settle()
-        for tally in self._tallies.values():
-            tally.revision = ""
-
-    def admit_prior(self) -> None:
-        """With no key fields there is always one key, even before any event."""
-        self._settle()
-        if not self.spec.key_fields and not self._tallies:
-            self._admit(_Tally((), revision=""))
-
     def take(self) -> Iterator[Group]:
-        while self._caught:
-            yield self._caught.popleft()
+        while self._pending_reports:
+            yield self._pending_reports.popleft()
         while self._queued:
             yield self._report(self._queued.popleft())
 
-    def entries(self, *, changed_only: bool) -> Iterator[Entry]:
-        self._settle()
-        for t in self._unsaved if changed_only else self._tallies.values():
-            yield (
-                ("total", t.key),
-                (t.revision, t.events, t.successes, t.failures, t.newest, t.reported),
-            )
+    def group_of(self, key: Key) -> Collection[Key]:
+        self._flush()
+        return [arm.key for arm in self._arms.get(key[:-1], ())] if self.spec.compare else [key]
+
+    def entries(self, keys: Collection[Key] | None = None) -> Iterator[Entry]:
+        self._flush()
+        if keys is None:
+            return _entries(self._totals.values())
+        return _entries(self._totals[key] for key in keys if key in self._totals)
+
+    def changes(self) -> Iterator[Entry]:
+        self._flush()
+        return _entries(self._unsaved)
 
     def mark_saved(self) -> None:
         self._unsaved = set()
 
-    def restore(self, entries: Iterable[tuple[list[Any], Any]]) -> None:
+    def restore(self, entries: Iterable[Entry]) -> None:
         revisions: dict[str, str] = {}  # one string for all the keys that share it
         for (_, fields), (revision, events, successes, failures, newest, reported) in entries:
             key, revision = tuple(fields), revisions.setdefault(revision, revision)
-            tally = self._admit(
-                _Tally(key, revision, events, successes, failures, newest, reported)
+            total = self._insert(
+                _Total(key, revision, events, successes, failures, newest, reported)
             )
             if events > reported:
-                self._unreported.add(tally)
+                self._unreported.add(total)
 
-    def _settle(self) -> None:
+    def _flush(self) -> None:
         if self._deferred.rows:
-            self._tally(self._deferred.take())
+            self._apply(self._deferred.take())
 
-    def _tally(self, accepted: pl.DataFrame) -> None:
+    def _apply(self, accepted: pl.DataFrame) -> None:
         halflife = self.spec.halflife
-        waiting: tuple[_Tally, int] | None = None
+        waiting: tuple[_Total, int] | None = None
         for key, events, successes, failures, time, due in segments(
             self.spec, accepted, self._events_of
         ):
             # Several arms' segments can end at one report, which has to wait for them all.
             if waiting and waiting[1] != due:
-                self._caught.append(self._report(waiting[0]))
-            tally = self._tallies.get(key) or self._admit(_Tally(key, self.spec.revision))
+                self._pending_reports.append(self._report(*waiting))
+            total = self._totals.get(key) or self._insert(_Total(key, self.spec.revision))
             if halflife is None:
-                tally.successes += successes
-                tally.failures += failures
+                total.successes += successes
+                total.failures += failures
             else:
-                tally.add_fading(successes, failures, time, halflife)
-            tally.events += events
-            self._unreported.add(tally)
-            self._unsaved.add(tally)
-            waiting = None if due is None else (tally, due)
+                total.add_fading(successes, failures, time, halflife)
+            total.events += events
+            self._unreported.add(total)
+            self._unsaved.add(total)
+            waiting = None if due is None else (total, due)
         if waiting:
-            self._caught.append(self._report(waiting[0]))
+            self._pending_reports.append(self._report(*waiting))
 
     def _events_of(self, key: Key) -> int:
-        return self._tallies[key].events if key in self._tallies else 0
+        return self._totals[key].events if key in self._totals else 0
 
-    def _admit(self, tally: _Tally) -> _Tally:
-        self._tallies[tally.key] = tally
+    def _insert(self, total: _Total) -> _Total:
+        self._totals[total.key] = total
         if self.spec.compare:
-            insort(self._arms.setdefault(tally.key[:-1], []), tally, key=_in_order)
-        return tally
+            insort(self._arms.setdefault(total.key[:-1], []), total, key=_in_order)
+        return total
 
-    def _report(self, tally: _Tally) -> Group:
+    def _report(self, total: _Total, row: int | None = None) -> Group:
         group = []
-        for arm in self._arms[tally.key[:-1]] if self.spec.compare else (tally,):
+        for arm in self._arms[total.key[:-1]] if self.spec.compare else (total,):
             is_fresh = arm.events > arm.reported
-            group.append(Moment(arm.key, arm.events, arm.successes, arm.failures, is_fresh))
+            group.append(
+                KeyCounts(arm.key, arm.events, arm.successes, arm.failures, is_fresh, None, row)
+            )
             arm.reported, arm.revision = arm.events, self.spec.revision
             self._unreported.discard(arm)
             self._unsaved.add(arm)
         return group
 
 
-def _in_order(tally: _Tally) -> str:
-    return str(tally.key)  # as text, because None and str don't compare
+def _entries(totals: Iterable[_Total]) -> Iterator[Entry]:
+    for t in totals:
+        value = t.revision, t.events, t.successes, t.failures, t.newest, t.reported
+        yield ("total", t.key), value
+
+
+def _in_order(total: _Total) -> str:
+    return str(total.key)  # as text, because None and str don't compare

@@ -15,19 +15,21 @@ IDLE_AFTER = 60 * SECOND
 
 @dataclass
 class Watermark:
+    """`time` only rises. The other fields are what it is worked out from."""
+
     time: int = BEGINNING
     newest: dict[str, int] = field(default_factory=dict)  # by partition
     caught_up_since: dict[str, int] = field(default_factory=dict)
-    looked_at: int = BEGINNING  # wall time up to which idleness has been accounted for
-    reached: int = BEGINNING  # the newest time as of the last tick, gone partitions' too
+    ticked_at: int = BEGINNING  # wall time up to which idleness has been accounted for
+    reached: int = BEGINNING  # the newest time as of the last tick, even of a partition now gone
 
     @property
     def furthest(self) -> int:
         return max((self.time, self.reached, *self.newest.values()))
 
-    def note(self, time: int) -> None:
-        """Remember a finite input's newest time. Nothing closes, so nothing there is late."""
-        self.newest[""] = max(self.newest.get("", BEGINNING), time)
+    def note(self, time: int, partition: str = "") -> None:
+        """Remember a partition's newest time, and close nothing."""
+        self.newest[partition] = max(self.newest.get(partition, BEGINNING), time)
 
     def follow(
         self,
@@ -61,13 +63,13 @@ class Watermark:
             self.time = max(self.time, min(active))
         elif self.newest and self.furthest > BEGINNING:
             all_idle_at = max(self.caught_up_since.values()) + IDLE_AFTER
-            elapsed = max(0, now - max(all_idle_at, self.looked_at))
+            elapsed = max(0, now - max(all_idle_at, self.ticked_at))
             self.time = max(self.time, min(self.furthest + elapsed, now))
-        self.looked_at = max(self.looked_at, now)
+        self.ticked_at = max(self.ticked_at, now)
 
     def resume(self, now: int) -> None:
         """Time spent stopped is not idle time: nobody saw whether the input was reachable."""
-        self.looked_at = now
+        self.ticked_at = now
 
     def _active(self, now: int) -> list[int]:
         return [

@@ -1,4 +1,4 @@
-"""Tumbling and hopping windows. Window w is [w * step, w * step + size).
+"""Tumbling and hopping windows.
 
 An event belongs to a run of consecutive windows, so it is stored twice: added at the first of them
 and taken away after the last. Those differences are the panes, and a window's counts are the sum of
@@ -8,15 +8,16 @@ window costs one addition per key, and a late event simply enters at the first w
 
 import heapq
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from itertools import groupby
-from typing import Any
 
 import polars as pl
 
-from bbstream.engine.moments import Entry, Group, Key, Moment
-from bbstream.engine.segments import event_count, keys_of
-from bbstream.events.model import key_columns
+from bbstream.engine.counts import Group, Key, KeyCounts
+from bbstream.engine.emit import Due
+from bbstream.engine.protocols import Entry
+from bbstream.engine.segments import event_count
+from bbstream.events.model import key_columns, keys_of
 from bbstream.spec.model import Spec, Window
 
 _Counts = tuple[int, int, int]  # events, successes, failures
@@ -25,6 +26,10 @@ _NEVER = -(2**62)
 
 
 class Windows:
+    """An `Aggregator`."""
+
+    kinds: tuple[str, ...] = ("pane", "window")
+
     def __init__(self, spec: Spec, window: Window) -> None:
         self.spec = spec
         self._window = window
@@ -34,6 +39,7 @@ class Windows:
         self._latest: dict[Key, tuple[int, _Counts]] = {}
         # Each key's last pane, after which it is forgotten.
         self._last_pane: dict[Key, int] = {}
+        self._arms: dict[Key, set[Key]] = {}
         self._unsaved: set[tuple[int | None, Key]] = set()
         self._closed_before = _NEVER
         self._time = _NEVER
@@ -45,7 +51,7 @@ class Windows:
         return len(self._last_pane)
 
     @property
-    def is_behind(self) -> bool:
+    def has_due(self) -> bool:
         return bool(self._queued) or self._next_window() is not None
 
     @property
@@ -56,60 +62,51 @@ class Windows:
     def unsaved(self) -> int:
         return len(self._unsaved)
 
-    def count(self, accepted: pl.DataFrame, watermarks: pl.Series) -> pl.DataFrame:
-        """Count each event in its windows that were open at its watermark. Return the late."""
-        size, step, grace = self._window.size, self._window.step, self._window.grace
-        time = accepted["time"]
-        first = pl.max_horizontal(time - size, watermarks - (size + grace)) // step + 1
-        spans = accepted.with_columns(first=first, past=time // step + 1)
-        is_late = spans["first"] >= spans["past"]
+    @property
+    def horizon(self) -> int:
+        return self._window.end(max(self._panes)) + self._window.grace if self._panes else _NEVER
+
+    def add(self, accepted: pl.DataFrame) -> None:
         columns = key_columns(self.spec)
-        summed = (
-            (spans.filter(~is_late) if is_late.any() else spans)
-            .group_by("first", "past", *columns)
-            .agg(event_count(spans), pl.col("successes", "failures").cast(pl.Int64).sum())
+        summed = accepted.group_by("enters", "leaves", *columns).agg(
+            event_count(accepted), pl.col("successes", "failures").cast(pl.Int64).sum()
         )
-        counts = summed.select("first", "past", "events", "successes", "failures").iter_rows()
+        counts = summed.select("enters", "leaves", "events", "successes", "failures").iter_rows()
         for key, (enters, leaves, events, successes, failures) in zip(
             keys_of(summed, columns), counts, strict=True
         ):
             self._add(enters, key, (events, successes, failures))
             self._add(leaves, key, (-events, -successes, -failures))
-        return accepted.filter(is_late)
 
     def edit(self, spec: Spec) -> None:
         self.spec = spec
 
-    def close_until(self, watermark: int) -> None:
-        self._time = max(self._time, watermark)
-        last = (watermark - self._window.size - self._window.grace) // self._window.step
-        self._closed_before = max(self._closed_before, last + 1)
-
-    def close_all(self, newest: int) -> int:
-        """Close every window that has anything to report. Return the watermark that implies."""
-        self._time = max(self._time, newest)
-        if not self._panes:
-            return newest
-        last = max(self._panes)
-        self._closed_before = max(self._closed_before, last + 1)
-        return last * self._window.step + self._window.size + self._window.grace
+    def release(self, due: Due) -> None:
+        self._time = max(self._time, due.watermark)
+        watermark = max(due.watermark, self.horizon) if due.all_windows else due.watermark
+        self._closed_before = max(self._closed_before, self._window.first_open(watermark))
 
     def take(self) -> Iterator[Group]:
         while self._queued or self._queue_next_window():
             if group := self._report(self._queued.popleft()):
                 yield group
 
-    def entries(self, *, changed_only: bool) -> Iterator[Entry]:
-        for pane, key in self._unsaved if changed_only else self._places():
-            if pane is None:
-                yield ("window", key), self._latest.get(key)
-            else:
-                yield ("pane", key, pane), self._panes.get(pane, {}).get(key)
+    def group_of(self, key: Key) -> Collection[Key]:
+        return self._arms.get(key[:-1], ()) if self.spec.compare else [key]
+
+    def entries(self, keys: Collection[Key] | None = None) -> Iterator[Entry]:
+        tables: list[tuple[int | None, Collection[Key]]] = [(None, self._latest)]
+        for pane, held in [*tables, *self._panes.items()]:
+            chosen = held if keys is None else (key for key in keys if key in held)
+            yield from (self._entry(pane, key) for key in chosen)
+
+    def changes(self) -> Iterator[Entry]:
+        return (self._entry(pane, key) for pane, key in self._unsaved)
 
     def mark_saved(self) -> None:
         self._unsaved = set()
 
-    def restore(self, entries: Iterable[tuple[list[Any], Any]]) -> None:
+    def restore(self, entries: Iterable[Entry]) -> None:
         for (kind, fields, *pane), value in entries:
             if kind == "pane":
                 self._add(pane[0], tuple(fields), value)
@@ -117,15 +114,18 @@ class Windows:
                 self._latest[tuple(fields)] = (value[0], tuple(value[1]))
         self.mark_saved()
 
-    def _places(self) -> Iterator[tuple[int | None, Key]]:
-        yield from ((None, key) for key in self._latest)
-        yield from ((pane, key) for pane, keys in self._panes.items() for key in keys)
+    def _entry(self, pane: int | None, key: Key) -> Entry:
+        if pane is None:
+            return ("window", key), self._latest.get(key)
+        return ("pane", key, pane), self._panes.get(pane, {}).get(key)
 
     def _add(self, pane: int, key: Key, counts: _Counts) -> None:
         if pane not in self._panes:
             heapq.heappush(self._pane_heap, pane)
         keys = self._panes.setdefault(pane, {})
         keys[key] = _plus(keys.get(key, _NOTHING), counts)
+        if self.spec.compare:
+            self._arms.setdefault(key[:-1], set()).add(key)
         self._last_pane[key] = max(self._last_pane.get(key, pane), pane)
         self._unsaved.add((pane, key))
 
@@ -152,16 +152,16 @@ class Windows:
 
     def _report(self, keys: list[Key]) -> Group:
         window = self._closing
-        end = window * self._window.step + self._window.size
-        tells_silence = bool(self.spec.alerts) and end <= self._time
+        end = self._window.end(window)
+        reports_silence = bool(self.spec.alerts) and end <= self._time
         group = []
         for key in keys:
             counts = _plus(self._latest.pop(key, (0, _NOTHING))[1], self._free_pane(window, key))
             self._unsaved.add((None, key))
             if counts[0]:
                 self._latest[key] = (window, counts)
-            if counts[0] or tells_silence:
-                group.append(Moment(key, *counts, True, window))
+            if counts[0] or reports_silence:
+                group.append(KeyCounts(key, *counts, True, window))
         return group
 
     def _free_pane(self, pane: int, key: Key) -> _Counts:
@@ -171,9 +171,16 @@ class Windows:
         if not self._panes[pane]:
             del self._panes[heapq.heappop(self._pane_heap)]
         if self._last_pane[key] == pane:
-            del self._last_pane[key]
+            self._drop(key)
         self._unsaved.add((pane, key))
         return counts
+
+    def _drop(self, key: Key) -> None:
+        del self._last_pane[key]
+        if self.spec.compare:
+            self._arms[key[:-1]].remove(key)
+            if not self._arms[key[:-1]]:
+                del self._arms[key[:-1]]
 
 
 def _plus(left: _Counts, right: _Counts) -> _Counts:

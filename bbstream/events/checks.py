@@ -31,7 +31,7 @@ from bbstream.spec.model import Compare, Counts
 MAX_COUNT = 10**15
 
 
-class Batch:
+class CheckedRecords:
     """Records on their way through the checks. The first check that a record fails rejects it."""
 
     def __init__(self, rows: pl.Series, text: dict[Field, pl.Series]) -> None:
@@ -57,7 +57,7 @@ class Batch:
         return values
 
 
-class Test:
+class EventCondition:
     """A condition over events."""
 
     def __init__(self, condition: Condition) -> None:
@@ -71,10 +71,10 @@ class Test:
             lambda field: pl.col(f"number_{places[field]}"),
         )
 
-    def successes(self, batch: Batch) -> pl.Series:
+    def successes(self, batch: CheckedRecords) -> pl.Series:
         return batch.require(self._evaluate(batch), self._why_unknown, *self._fields)
 
-    def wanted(self, batch: Batch) -> pl.Series:
+    def wanted(self, batch: CheckedRecords) -> pl.Series:
         """An amount that we can't read, such as 1,234 or $5, must not be filtered out unnoticed."""
         truth = self._evaluate(batch)
         if not truth.has_nulls():
@@ -85,7 +85,7 @@ class Test:
             batch.reject(is_unread, partial(_not_a_number, field), field)
         return truth.fill_null(False)
 
-    def _evaluate(self, batch: Batch) -> pl.Series:
+    def _evaluate(self, batch: CheckedRecords) -> pl.Series:
         columns = {}
         for index, field in enumerate(self._fields):
             columns[f"text_{index}"] = batch.text[field]
@@ -101,7 +101,7 @@ class Test:
         return f"success is unknown: {'; '.join(causes)}"
 
 
-def read_outcomes(field: Field, batch: Batch) -> pl.Series:
+def read_outcomes(field: Field, batch: CheckedRecords) -> pl.Series:
     def explain(text: str | None) -> str:
         if text is None:
             return f"outcome is missing: {field.name} is null or absent"
@@ -110,7 +110,7 @@ def read_outcomes(field: Field, batch: Batch) -> pl.Series:
     return batch.require(outcomes(batch.text[field]), explain, field)
 
 
-def read_counts(counts: Counts, batch: Batch) -> tuple[pl.Series, pl.Series]:
+def read_counts(counts: Counts, batch: CheckedRecords) -> tuple[pl.Series, pl.Series]:
     """Successes and trials."""
 
     def explain(successes: str, trials: str) -> str:
@@ -121,7 +121,7 @@ def read_counts(counts: Counts, batch: Batch) -> tuple[pl.Series, pl.Series]:
     return successes, trials
 
 
-def check_arms(compare: Compare, batch: Batch) -> None:
+def check_arms(compare: Compare, batch: CheckedRecords) -> None:
     def explain(text: str | None) -> str:
         if not text:
             return f"no arm: {compare.field.name} is missing"
@@ -132,7 +132,7 @@ def check_arms(compare: Compare, batch: Batch) -> None:
     batch.reject(is_stray, explain, compare.field)
 
 
-def _read_count(field: Field, batch: Batch) -> pl.Series:
+def _read_count(field: Field, batch: CheckedRecords) -> pl.Series:
     text, explain = batch.text[field], partial(_not_a_count, field)
     counts = text.cast(pl.Int64, strict=False)
     if counts.has_nulls():

@@ -24,14 +24,14 @@ from bbstream.spec.conditions import (
     Value,
 )
 
-Column = Callable[[Subject], pl.Expr]
-Compare = Callable[[Any, Any], pl.Expr]
+ColumnOf = Callable[[Subject], pl.Expr]
+Comparator = Callable[[Any, Any], pl.Expr]
 
 _WILDCARDS = {"*": ".*", "?": "."}
 _EXACT_IN_FLOAT = 2**53
 
 
-def matches(condition: Condition, column: Column, as_number: Column | None = None) -> pl.Expr:
+def matches(condition: Condition, column: ColumnOf, as_number: ColumnOf | None = None) -> pl.Expr:
     """`column` gives a String column for a field or an alert's state, else a numeric one.
 
     A caller that has already read its fields as numbers gives those columns in `as_number`.
@@ -55,7 +55,7 @@ def matches(condition: Condition, column: Column, as_number: Column | None = Non
         case In(subject, values):
             return pl.any_horizontal(column(subject) == value for value in values)
         case _:
-            compare: Compare = OPERATORS[condition.operator]
+            compare: Comparator = OPERATORS[condition.operator]
             return compare(column(condition.subject), condition.value)
 
 
@@ -75,7 +75,7 @@ def _test_text(condition: Comparison | In, text: pl.Expr, numeric: pl.Expr) -> p
     return pl.any_horizontal(tests)
 
 
-def _compare_text(text: pl.Expr, numeric: pl.Expr, compare: Compare, value: Value) -> pl.Expr:
+def _compare_text(text: pl.Expr, numeric: pl.Expr, compare: Comparator, value: Value) -> pl.Expr:
     if isinstance(value, str):
         return compare(text, composed(value))
     if isinstance(value, bool):

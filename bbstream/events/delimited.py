@@ -12,7 +12,7 @@ import numpy as np
 import polars as pl
 
 from bbstream.events.encodings import table_line_as_utf8
-from bbstream.events.fields import Fields
+from bbstream.events.reader import EventReader
 from bbstream.events.records import Lines, Mask, Records, in_row_order
 from bbstream.events.rows import RowGrammar, Spans
 from bbstream.events.values import (
@@ -22,7 +22,6 @@ from bbstream.events.values import (
     POINTED_THOUSANDS,
     SUCCESS_WORDS,
     quoted,
-    warn_once,
 )
 
 _TEXT_ROWS = pl.Schema({"row": pl.Int64, "text": pl.String})
@@ -30,7 +29,12 @@ _STARTS_TOTALS = np.isin(np.arange(256), list(b'TtGg"'))
 
 
 class TableDecoder:
-    def __init__(self, header: Sequence[str], separator: str, fields: Fields, source: str) -> None:
+    """Cuts one file's lines into the columns that the spec reads."""
+
+    def __init__(
+        self, header: Sequence[str], separator: str, reader: EventReader, source: str
+    ) -> None:
+        fields, self._warnings = reader.fields, reader.warnings
         self._places = fields.locate(header, source)
         self._names = {column: header[place] for column, place in self._places.items()}
         self._are_aggregates = fields.are_aggregates
@@ -61,7 +65,9 @@ class TableDecoder:
     def _as_utf8(self, lines: Lines) -> Lines:
         if lines.is_utf8:
             return lines
-        warn_once(f"{self._source} has lines that are not UTF-8; reading them as Windows-1252")
+        self._warnings.add(
+            f"{self._source} has lines that are not UTF-8; reading them as Windows-1252"
+        )
         return Lines.join(map(table_line_as_utf8, lines.split()))
 
     def _is_simple(self, lines: Lines) -> Mask:
@@ -132,7 +138,7 @@ class TableDecoder:
         return is_totals.gather(frame["row"])
 
     def _warn_of_thousands(self, frame: pl.DataFrame, lines: Lines) -> None:
-        """Those who separate by semicolons, or write 12,5, also write a thousand as 1.000."""
+        """Locales that separate by semicolons, or write 12,5, also write a thousand as 1.000."""
         if b"." not in lines.data or (self._separator == "," and b'"' not in lines.data):
             return
         doubtful = [
@@ -142,7 +148,7 @@ class TableDecoder:
         ]
         if doubtful and (self._separator == ";" or _has_decimal_comma(frame)):
             for name in doubtful:
-                warn_once(
+                self._warnings.add(
                     f"{self._source}: {quoted(name)} has numbers like 1.234, which are read as "
                     "decimals; if the point is a thousands separator, save the file without it"
                 )

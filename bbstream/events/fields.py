@@ -23,6 +23,8 @@ _NAMES_SHOWN = 12
 
 
 class Fields:
+    """`columns` gives our name for each field, and `unseen` has those that no record has had."""
+
     def __init__(self, spec: Spec) -> None:
         # Positional names, so that no user's field can collide with a column of ours.
         self.columns = {

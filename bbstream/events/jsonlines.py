@@ -14,7 +14,7 @@ import polars as pl
 
 from bbstream.events.fields import VALUE, Fields
 from bbstream.events.records import Lines, Mask, Records, Rows, in_row_order
-from bbstream.events.templates import MOSTLY, Path, Template, common_template
+from bbstream.events.templates import MOSTLY, JsonPath, Template, common_template
 from bbstream.events.values import outcomes, quoted
 from bbstream.spec.conditions import Field
 
@@ -27,6 +27,8 @@ _SHALLOW = 1000
 
 
 class JsonDecoder:
+    """Takes the fields that the spec reads out of lines of JSON."""
+
     def __init__(self, fields: Fields) -> None:
         self._fields = fields
         self._paths = {name: _paths(field) for field, name in fields.columns.items()}
@@ -71,7 +73,7 @@ class JsonDecoder:
     def _parse(self, lines: Lines, rows: Rows) -> pl.DataFrame:
         return self._frame(rows, _read_paths(lines.data, self._all_paths) if len(lines) else {})
 
-    def _frame(self, rows: Rows, found: dict[Path, pl.Series]) -> pl.DataFrame:
+    def _frame(self, rows: Rows, found: dict[JsonPath, pl.Series]) -> pl.DataFrame:
         columns = [
             _first_present([found[path] for path in paths if path in found], len(rows)).alias(name)
             for name, paths in self._paths.items()
@@ -104,7 +106,7 @@ class JsonDecoder:
                 fields.saw_names(_names(_loads(lines[row])))
 
 
-def _paths(field: Field) -> list[Path]:
+def _paths(field: Field) -> list[JsonPath]:
     """Where a field may be: under its whole name, or under objects named by its first parts."""
     if field == VALUE:
         return [("value",), ("$value",)]
@@ -126,7 +128,7 @@ def _first_present(columns: list[pl.Series], length: int) -> pl.Series:
     return filled[0] if len(filled) == 1 else pl.select(pl.coalesce(filled)).to_series()
 
 
-def _read_paths(data: bytes, paths: list[Path]) -> dict[Path, pl.Series]:
+def _read_paths(data: bytes, paths: list[JsonPath]) -> dict[JsonPath, pl.Series]:
     # A member can't be read both as text and as an object in one pass.
     outer = [path for path in paths if any(o != path and o[: len(path)] == path for o in paths)]
     leaves = [path for path in paths if path not in outer]
@@ -136,8 +138,8 @@ def _read_paths(data: bytes, paths: list[Path]) -> dict[Path, pl.Series]:
     return found | _read_paths(data, outer) if outer else found
 
 
-def _schema(paths: list[Path]) -> dict[str, pl.DataType]:
-    inner: dict[str, list[Path]] = {}
+def _schema(paths: list[JsonPath]) -> dict[str, pl.DataType]:
+    inner: dict[str, list[JsonPath]] = {}
     for path in paths:
         inner.setdefault(path[0], []).append(path[1:])
     return {
@@ -146,7 +148,7 @@ def _schema(paths: list[Path]) -> dict[str, pl.DataType]:
     }
 
 
-def _member(table: pl.DataFrame, path: Path) -> pl.Series:
+def _member(table: pl.DataFrame, path: JsonPath) -> pl.Series:
     column = table.get_column(path[0])
     return _member(column.struct.unnest(), path[1:]) if path[1:] else column
 
@@ -154,7 +156,8 @@ def _member(table: pl.DataFrame, path: Path) -> pl.Series:
 def _without_faults(
     lines: Lines, rows: Rows, is_suspect: Mask, rejected: dict[int, str]
 ) -> tuple[Lines, Rows]:
-    """Reject the suspects that Polars can't read. orjson answers for it where they agree."""
+    """Reject the suspect lines that Polars can't read. orjson is quicker on one line, so it
+    decides, except on input where the two are known to differ."""
     if not is_suspect.any():
         return lines, rows
     suspects, places = lines.filter(is_suspect), np.flatnonzero(is_suspect)

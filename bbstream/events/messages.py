@@ -23,6 +23,8 @@ _NO_REGISTRY = "Avro, Protobuf or JSON Schema in the Schema Registry format: set
 
 @dataclass(frozen=True)
 class RawMessages:
+    """A batch of messages, as columns."""
+
     values: list[bytes | None]
     runs: list[tuple[str, int, int]]  # topic, partition and first row of each run of messages
     offsets: Sequence[int]
@@ -34,10 +36,12 @@ class RawMessages:
 
     def _origin(self, row: int) -> Origin:
         topic, partition, _ = self.runs[bisect_right(self.runs, row, key=lambda run: run[2]) - 1]
-        return Origin(topic, f"{topic}/{partition}/{self.offsets[row]}", self.values[row] or b"")
+        return Origin(topic, f"{topic}/{partition}/", self.offsets[row], self.values[row] or b"")
 
 
 class MessageDecoder:
+    """Reads messages as lines of JSON, and adds Kafka's metadata as fields."""
+
     def __init__(self, reader: EventReader, registry: Registry | None = None) -> None:
         self._reader = reader
         self._registry = registry

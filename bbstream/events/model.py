@@ -1,7 +1,8 @@
 """What reading a batch of records yields. Each record lands in exactly one of four places."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import repeat
 from typing import NamedTuple
 
 import polars as pl
@@ -10,9 +11,21 @@ from bbstream.spec.model import Spec
 
 
 class Origin(NamedTuple):
+    """Where a record came from, and its bytes."""
+
     source: str  # a file's name, or a topic
-    position: str  # "line 7", or "payments/3/1041" for topic, partition and offset
+    unit: str  # "line ", "row ", or a topic and a partition as in "payments/3/"
+    number: int
     raw: bytes
+
+    @property
+    def position(self) -> str:
+        return f"{self.unit}{self.number}"
+
+
+class RejectedRecord(NamedTuple):
+    origin: Origin
+    reason: str
 
 
 @dataclass(frozen=True)
@@ -34,7 +47,19 @@ class Events:
     # Each run of rows from one partition, as its name and its first row.
     partitions: tuple[tuple[str, int], ...] = (("", 0),)
 
+    def rejects(self, most: int | None = None) -> list[RejectedRecord]:
+        rows, reasons = (
+            column.to_list() for column in self.rejected[:most].select("row", "reason")
+        )
+        return list(map(RejectedRecord, self.origins(rows), reasons)) if rows else []
+
 
 def key_columns(spec: Spec) -> list[str]:
     """Positional names, so that no user's field can collide with a column of ours."""
     return [f"key_{index}" for index in range(len(spec.key_fields))]
+
+
+def keys_of(frame: pl.DataFrame, columns: list[str]) -> Iterator[tuple[str | None, ...]]:
+    if not columns:
+        return repeat((), frame.height)
+    return zip(*(frame[column].to_list() for column in columns), strict=True)

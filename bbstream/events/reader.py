@@ -9,15 +9,22 @@ import numpy as np
 import polars as pl
 
 from bbstream.errors import UsageError
-from bbstream.events.checks import Batch, Test, check_arms, read_counts, read_outcomes
+from bbstream.events.checks import (
+    CheckedRecords,
+    EventCondition,
+    check_arms,
+    read_counts,
+    read_outcomes,
+)
 from bbstream.events.fields import NO_TIME, TIME, VALUE, Fields, time_field
 from bbstream.events.jsonlines import JsonDecoder
 from bbstream.events.model import Events, Origin, key_columns
 from bbstream.events.objects import to_json
 from bbstream.events.records import Lines, Mask, Records
-from bbstream.events.tables import raw_rows, select_fields, table_records
+from bbstream.events.tables import raw_rows, select_fields
 from bbstream.events.times import TimeParser
 from bbstream.events.values import as_text
+from bbstream.events.warnings import Warnings
 from bbstream.spec.conditions import Field
 from bbstream.spec.model import Spec
 
@@ -32,16 +39,18 @@ class EventReader:
 
     def __init__(self, spec: Spec) -> None:
         self.fields = Fields(spec)
+        self.warnings = Warnings()
         self.json = JsonDecoder(self.fields)
         self._spec = spec
-        self._times = TimeParser(spec.time.format if spec.time else None) if spec.is_timed else None
+        time_format = spec.time.format if spec.time else None
+        self._times = TimeParser(time_format, self.warnings) if spec.is_timed else None
         self._keys = list(zip(key_columns(spec), spec.key_fields, strict=True))
-        self._where = Test(spec.where) if spec.where else None
+        self._where = EventCondition(spec.where) if spec.where else None
         success = spec.success or VALUE
         self._successes = (
             partial(read_outcomes, success)
             if isinstance(success, Field)
-            else Test(success).successes
+            else EventCondition(success).successes
         )
         self._had_events = False
 
@@ -51,7 +60,7 @@ class EventReader:
         text = {field: as_text(frame[name]) for field, name in self.fields.columns.items()}
         if not records.is_ascii:
             text = {field: column.str.normalize("NFC") for field, column in text.items()}
-        batch = Batch(frame["row"], text)
+        batch = CheckedRecords(frame["row"], text)
         is_filtered = self._filter(batch)
         keys = {name: text[field] for name, field in self._keys}
         counts = self._counts(batch)
@@ -71,24 +80,25 @@ class EventReader:
             raise TypeError("expected events, not text: pass a list of dicts or of outcomes")
         table = _as_table(data)
         if table is not None:
-            return self._read_table(table)
+            return self.read_table(select_fields(table, self.fields, "the table").collect())
         if isinstance(data, Mapping):
             return self._read_items([data])
         return self._read_items(data.to_dict("records") if hasattr(data, "columns") else data)
+
+    def read_table(self, table: pl.DataFrame, source: str = _OBJECTS, first: int = 0) -> Events:
+        """Read the columns that `select_fields` chose. `first` rows of the source came before."""
+
+        def origins(rows: Sequence[int]) -> list[Origin]:
+            raws = zip(rows, raw_rows(table, self.fields, rows), strict=True)
+            return [Origin(source, "row ", first + row + 1, raw) for row, raw in raws]
+
+        numbered = table.with_columns(row=pl.int_range(pl.len(), dtype=pl.Int64))
+        return self.read(Records(numbered), origins)
 
     def check_fields(self) -> None:
         """Fail if there were events, yet none had some field that the spec names."""
         if self._had_events:
             self.fields.check_all_seen()
-
-    def _read_table(self, table: pl.LazyFrame) -> Events:
-        selected = select_fields(table, self.fields, "the table").collect()
-
-        def origins(rows: Sequence[int]) -> list[Origin]:
-            raws = zip(rows, raw_rows(selected, self.fields, rows), strict=True)
-            return [Origin(_OBJECTS, f"row {row + 1}", raw) for row, raw in raws]
-
-        return self.read(table_records(selected), origins)
 
     def _read_items(self, items: Iterable[object]) -> Events:
         encoded, rejected = [], {}
@@ -101,7 +111,7 @@ class EventReader:
         records = self.json.decode(Lines.join(encoded))
         return self.read(
             replace(records, rejected=records.rejected | rejected),
-            lambda rows: [Origin(_OBJECTS, f"row {row + 1}", encoded[row]) for row in rows],
+            lambda rows: [Origin(_OBJECTS, "row ", row + 1, encoded[row]) for row in rows],
         )
 
     def _note(self, frame: pl.DataFrame) -> None:
@@ -110,21 +120,21 @@ class EventReader:
             if self._times and time_field(self._spec) == TIME and TIME in self.fields.unseen:
                 raise UsageError(NO_TIME)
 
-    def _filter(self, batch: Batch) -> Mask:
+    def _filter(self, batch: CheckedRecords) -> Mask:
         if self._where is None:
             return ~batch.is_pending
         is_filtered: Mask = ~self._where.wanted(batch).to_numpy() & batch.is_pending
         batch.is_pending &= ~is_filtered
         return is_filtered
 
-    def _counts(self, batch: Batch) -> dict[str, pl.Series]:
+    def _counts(self, batch: CheckedRecords) -> dict[str, pl.Series]:
         if self._spec.counts:
             successes, trials = read_counts(self._spec.counts, batch)
             return {"successes": successes, "failures": trials - successes}
         is_success = self._successes(batch)
         return {"successes": is_success.cast(pl.Int64), "failures": (~is_success).cast(pl.Int64)}
 
-    def _time(self, frame: pl.DataFrame, batch: Batch) -> dict[str, pl.Series]:
+    def _time(self, frame: pl.DataFrame, batch: CheckedRecords) -> dict[str, pl.Series]:
         if self._times is None:
             return {}
         field = time_field(self._spec)

@@ -1,4 +1,4 @@
-"""What lies between bytes and events: whole lines, and the records decoded from them."""
+"""The two stages between bytes and events: whole lines, and the records decoded from them."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field

@@ -16,7 +16,7 @@ _HEADER_BYTES = 5
 _TIMEOUT_SECONDS = 3
 _NO_SUCH_SCHEMA = 40403
 
-Decoder = Callable[[bytes], bytes]
+PayloadDecoder = Callable[[bytes], bytes]
 
 
 class RegistryUnavailable(Exception):
@@ -60,7 +60,7 @@ class Registry:
     def __init__(self, client: Any, url: str) -> None:
         self._client = client
         self._url = url
-        self._decoders: dict[bytes, Decoder] = {}
+        self._decoders: dict[bytes, PayloadDecoder] = {}
 
     def to_json(self, framed: bytes) -> bytes:
         header = framed[:_HEADER_BYTES]
@@ -68,7 +68,7 @@ class Registry:
             self._decoders[header] = self._decoder(int.from_bytes(header))
         return self._decoders[header](framed[_HEADER_BYTES:])
 
-    def _decoder(self, schema_id: int) -> Decoder:
+    def _decoder(self, schema_id: int) -> PayloadDecoder:
         schema = self._ask(self._client.get_schema, schema_id)
         if schema is None:
             return partial(_refuse, f"the Schema Registry has no schema {schema_id}")

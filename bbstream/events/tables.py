@@ -6,7 +6,6 @@ import polars as pl
 
 from bbstream.events.fields import Fields
 from bbstream.events.objects import to_json
-from bbstream.events.records import Records
 
 
 def select_fields(table: pl.LazyFrame, fields: Fields, source: str) -> pl.LazyFrame:
@@ -26,10 +25,6 @@ def _members(name: str, column: pl.Expr, dtype: object) -> Iterator[tuple[str, p
     if isinstance(dtype, pl.Struct):
         for index, member in enumerate(dtype.fields):
             yield from _members(f"{name}.{member.name}", column.struct[index], member.dtype)
-
-
-def table_records(selected: pl.DataFrame) -> Records:
-    return Records(selected.with_columns(row=pl.int_range(pl.len(), dtype=pl.Int64)))
 
 
 def raw_rows(selected: pl.DataFrame, fields: Fields, rows: Sequence[int]) -> list[bytes]:

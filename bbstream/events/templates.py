@@ -18,7 +18,7 @@ import polars as pl
 from bbstream.events.records import Lines, Mask, Rows
 from bbstream.events.scanner import Scanner
 
-Path = tuple[str, ...]
+JsonPath = tuple[str, ...]
 
 MOSTLY = 0.7
 _SAMPLES = 8
@@ -35,7 +35,7 @@ _BY_FIRST_BYTE = pl.Series([_SHORT_SCALARS.get(chr(byte)) for byte in range(256)
 class _Gap:
     before: bytes
     is_string: bool
-    path: Path | None  # of a value that is read
+    path: JsonPath | None  # of a value that is read
 
     def read(self, lines: Lines, starts: Rows, ends: Rows) -> pl.Series:
         return lines.cut(starts, ends) if self.is_string else _scalars(lines, starts, ends)
@@ -46,7 +46,7 @@ class Template:
     gaps: tuple[_Gap, ...]
     end: bytes
 
-    def match(self, lines: Lines) -> tuple[Mask, dict[Path, pl.Series]]:
+    def match(self, lines: Lines) -> tuple[Mask, dict[JsonPath, pl.Series]]:
         """Which lines fit, and the values of those at each wanted path that they have."""
         scanner, spans = Scanner(lines), []
         for gap in self.gaps:
@@ -65,17 +65,17 @@ class Template:
         return scanner.fits, values
 
 
-def common_template(lines: Lines, wanted: Sequence[Path]) -> Template | None:
+def common_template(lines: Lines, wanted: Sequence[JsonPath]) -> Template | None:
     """The template of most of the lines, if there is one."""
     rows = range(0, len(lines), max(len(lines) // _SAMPLES, 1))
     [(template, count)] = Counter(_template(lines[row], wanted) for row in rows).most_common(1)
     return template if count > len(rows) * MOSTLY else None
 
 
-def _template(line: bytes, wanted: Sequence[Path]) -> Template | None:
+def _template(line: bytes, wanted: Sequence[JsonPath]) -> Template | None:
     if not _is_plain_object(line):
         return None
-    gaps, seen, path, end = [], set[Path](), list[str](), 0
+    gaps, seen, path, end = [], set[JsonPath](), list[str](), 0
     for token in _TOKEN.finditer(line):
         if token[0] == b"{":
             if tuple(path) in wanted:

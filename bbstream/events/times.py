@@ -6,7 +6,8 @@ from functools import partial
 import polars as pl
 
 from bbstream.errors import UsageError
-from bbstream.events.values import Parser, apply, as_text, quoted, read_rest, warn_once
+from bbstream.events.values import Parser, apply, as_text, quoted, read_rest
+from bbstream.events.warnings import Warnings
 
 _EARLIEST, _LATEST = -30_610_224_000 * 10**6, 253_402_300_800 * 10**6  # the years 1000 to 9999
 _SERIALS = (36_526 * 10**6, 54_789 * 10**6)  # a spreadsheet's numbers for the days of 2000 to 2049
@@ -27,7 +28,8 @@ _ISO_BASIC = r"^([0-9]{4})([0-9]{2})([0-9]{2})[Tt]([0-9]{2}):?([0-9]{2}):?([0-9]
 
 
 class TimeParser:
-    def __init__(self, format: str | None) -> None:
+    def __init__(self, format: str | None, warnings: Warnings) -> None:
+        self._warnings = warnings
         self._format = format
         self._parsers = _STANDARD if format is None else [_custom(format)]
 
@@ -41,7 +43,7 @@ class TimeParser:
             for parser in self._parsers:
                 times = read_rest(times, text, parser)
             if not self._format and ((times >= _SERIALS[0]) & (times < _SERIALS[1])).any():
-                warn_once(_SERIAL_WARNING)
+                self._warnings.add(_SERIAL_WARNING)
         is_absurd = (times < _EARLIEST) | (times >= _LATEST)
         return times.set(is_absurd.fill_null(False), None) if is_absurd.any() else times
 

@@ -5,18 +5,16 @@ operations that know the usual spelling, and expressions are kept for what those
 """
 
 import json
-import logging
 import math
 import unicodedata
 from collections.abc import Callable
-from functools import cache
 
 import numpy as np
 import polars as pl
 
 SUCCESS_WORDS = ("1", "true", "yes", "y", "t")
 FAILURE_WORDS = ("0", "false", "no", "n", "f")
-# A thousand and more, or one and a bit?
+# In these, the mark may separate thousands or start a fraction.
 AMBIGUOUS_NUMBER = r"^[-+]?[1-9][0-9]{0,2},[0-9]{3}$"
 POINTED_THOUSANDS = r"^[1-9][0-9]{0,2}\.[0-9]{3}$"
 DECIMAL_COMMA = (
@@ -131,8 +129,3 @@ def quoted(text: str) -> str:
     if not shown.isprintable():
         shown = "".join(char if char.isprintable() else ascii(char)[1:-1] for char in shown)
     return f'"{shown}"'
-
-
-@cache
-def warn_once(message: str) -> None:
-    logging.getLogger(__name__).warning("%s", message)

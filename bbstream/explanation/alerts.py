@@ -5,8 +5,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from bbstream.engine.moments import Moment
-from bbstream.engine.sheet import Sheet
+from bbstream.engine import KeyCounts, ReportBatch
 from bbstream.lang.literals import format_duration
 from bbstream.lang.printer import format_condition
 from bbstream.spec.conditions import Condition, Count, Field, Reading, subjects
@@ -95,5 +94,5 @@ def _holds(
 ) -> list[bool]:
     key = (None,) * len(spec.key_fields)
     counts = ((n, 0) if of_successes else (0, n) for n in lengths)
-    groups = [[Moment(key, ones + zeros, ones, zeros, True)] for ones, zeros in counts]
-    return Sheet(spec, groups).holds(condition)
+    groups = [[KeyCounts(key, ones + zeros, ones, zeros, True)] for ones, zeros in counts]
+    return ReportBatch(spec, groups).holds(condition)

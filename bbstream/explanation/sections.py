@@ -12,9 +12,10 @@ from bbstream.lang.literals import format_duration
 from bbstream.lang.measures import format_measure
 from bbstream.lang.printer import format_condition, format_field, format_value
 from bbstream.lang.priors import format_prior
+from bbstream.spec.addresses import Address
 from bbstream.spec.conditions import Field
 from bbstream.spec.measures import Measure
-from bbstream.spec.model import Address, AtEnd, EveryEvents, EveryInterval, Spec
+from bbstream.spec.model import AtEnd, EveryEvents, EveryInterval, Spec
 from bbstream.spec.priors import Prior
 
 _WIDTH = 100
@@ -127,9 +128,8 @@ def _fields(spec: Spec) -> Iterator[str]:
 def _address(address: Address | None, default: str) -> str:
     if address is None:
         return default
-    kind = "the Kafka topic" if address.kind == "kafka" else "the file"
     names = ", ".join(map(format_value, address.names))
-    return f"{kind}{'s' if len(address.names) > 1 else ''} {names}"
+    return f"the {address.traits.noun}{'s' if len(address.names) > 1 else ''} {names}"
 
 
 def _percent(rate: float) -> str:

@@ -9,8 +9,8 @@ import pytest
 from bbstream.errors import UsageError
 
 if TYPE_CHECKING:
-    from bbstream.spec.examples import Example
     from bbstream.spec.model import Spec
+    from bbstream.spec.spec_tests import SpecTest
 
 
 def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Collector | None:
@@ -25,24 +25,24 @@ class SpecFile(pytest.File):
             spec = load(self.path)
         except UsageError as error:
             raise self.CollectError(str(error)) from None
-        for example in spec.tests:
-            yield SpecTest.from_parent(self, name=example.title, spec=spec, example=example)
+        for test in spec.tests:
+            yield SpecTestItem.from_parent(self, name=test.title, spec=spec, test=test)
 
 
-class SpecTest(pytest.Item):
-    def __init__(self, *, spec: "Spec", example: "Example", **options: Any) -> None:
+class SpecTestItem(pytest.Item):
+    def __init__(self, *, spec: "Spec", test: "SpecTest", **options: Any) -> None:
         super().__init__(**options)
-        self._spec, self._example = spec, example
+        self._spec, self._test = spec, test
 
     def runtest(self) -> None:
-        from bbstream.examples import run_example
+        from bbstream.spec_tests import run_test
 
         try:
-            failures = [each.render(self.path) for each in run_example(self._spec, self._example)]
+            failures = [each.render(self.path) for each in run_test(self._spec, self._test)]
         except UsageError as error:
             failures = [str(error)]
         if failures:
             pytest.fail("\n".join(failures), pytrace=False)
 
     def reportinfo(self) -> tuple[Path, int, str]:
-        return self.path, self._example.line - 1, self.name
+        return self.path, self._test.line - 1, self.name

@@ -9,26 +9,15 @@ from lark import Token, Tree
 from bbstream.lang import literals
 from bbstream.lang.conditions import alert_subject, read_condition
 from bbstream.lang.diagnostics import Mistake, Mistakes, closest, quoted
-from bbstream.lang.examples import read_examples
-from bbstream.lang.measures import COUNTS, read_measure
+from bbstream.lang.measures import read_measure
 from bbstream.lang.settings import SETTINGS
+from bbstream.lang.spec_tests import read_tests
 from bbstream.lang.syntax import Parsed, Statement, first_token, parse_words
 from bbstream.lang.syntax_errors import EXAMPLES
 from bbstream.spec import limits
+from bbstream.spec.columns import RESERVED_NAMES
 from bbstream.spec.model import Alert, EveryEvents, EveryInterval, Reported, Spec
-from bbstream.spec.priors import Prior
 
-_REPORT_NAMES = {
-    "spec",
-    "revision",
-    "key",
-    "window",
-    "alerts",
-    "alert",
-    "state",
-    "previous",
-    *COUNTS,
-}
 _REQUIRED = {"prior": "prior uniform", "report": "report mean, interval"}
 _CONFLICTS = {
     ("success", "counts"): "`counts` already says how many events succeeded",
@@ -48,7 +37,7 @@ def build(statements: Iterable[Statement], mistakes: Mistakes) -> Spec:
             start = Token("BREAK", "", line=1, column=1)
             hint = f"add a line such as: {example}"
             mistakes.add(Mistake(start, f"this spec has no `{kind}`", hint, missing=[kind]))
-    return replace(spec, tests=read_examples(parsed, spec, mistakes))
+    return replace(spec, tests=read_tests(parsed, spec, mistakes))
 
 
 def _parse_each(statements: Iterable[Statement], mistakes: Mistakes) -> Iterator[Parsed]:
@@ -69,7 +58,7 @@ def _of_kind(parsed: Sequence[Parsed], kind: str) -> list[Parsed]:
 
 
 def _settings(parsed: Sequence[Parsed], mistakes: Mistakes) -> Spec:
-    spec = Spec(name="", prior=Prior((), ()), report=())
+    spec = Spec()
     places: dict[str, Token] = {}
     for statement in (statement for statement in parsed if statement.kind in SETTINGS):
         with mistakes.caught(defines=statement.words):
@@ -98,7 +87,7 @@ def _inconsistencies(spec: Spec, places: dict[str, Token]) -> Iterator[Mistake]:
         yield Mistake(places["compare"], message, "remove it from `by`: arms are keys already")
     if spec.source is None:
         return
-    if spec.is_timed and spec.time is None and spec.source.kind == "file":
+    if spec.is_timed and spec.time is None and spec.source.traits.is_path:
         keyword = places["window" if spec.window else "halflife"]
         message = f"`{keyword.lower()}` needs each event's time, and a file has none of its own"
         yield Mistake(keyword, message, "name the field that holds it: time ts", missing=["time"])
@@ -118,7 +107,7 @@ def _report(statements: Sequence[Parsed], spec: Spec, mistakes: Mistakes) -> tup
         with mistakes.caught(defines=[token]):
             measure = read_measure(subject, spec)
             name = literals.name(alias) if alias else measure.name
-            if name in _REPORT_NAMES:
+            if name in RESERVED_NAMES:
                 hint = "choose another name after `as`"
                 raise Mistake(token, f"reports have a field {quoted(name)} of their own", hint)
             if name in fields:

@@ -7,11 +7,12 @@ from lark import Token
 
 from bbstream.lang import literals
 from bbstream.lang.diagnostics import Mistake, either, quoted, suggest
-from bbstream.lang.measures import COUNTS, read_measure, suggest_measure
+from bbstream.lang.measures import read_measure, suggest_measure
 from bbstream.lang.syntax import Node, first_token, too_deep
 from bbstream.spec import limits
 from bbstream.spec.conditions import (
     ALERT_STATES,
+    COUNTS,
     AlertState,
     And,
     Comparison,
@@ -30,10 +31,6 @@ from bbstream.spec.conditions import (
 )
 from bbstream.spec.measures import MEASURES, PARTS, Measure, Shape
 from bbstream.spec.model import Spec
-
-_COUNTS: dict[str, Count] = {
-    count.name: count for count in (Count("n"), Count("successes"), Count("failures"))
-}
 
 
 def read_condition(node: Node, resolve: Callable[[Node], Subject], depth: int = 0) -> Condition:
@@ -62,8 +59,8 @@ def alert_subject(spec: Spec, node: Node) -> Subject:
     reported = {} if rest else {field.name: field.measure for field in spec.report}
     keys = {f"{prefix}{field.name}": field for prefix in ("", "key.") for field in spec.key_fields}
     base, _, part = (name, "", "") if name in reported else name.partition(".")
-    if name.lower() in _COUNTS and not rest and name not in reported:
-        return _COUNTS[name.lower()]
+    if name.lower() in COUNTS and not rest and name not in reported:
+        return COUNTS[name.lower()]
     if measure := reported.get(base) or reported.get(base.lower()):
         return _reading(token, measure, part)
     if rest or (base.lower() in MEASURES and not _reads_only_as_key(name, keys)):

@@ -16,6 +16,8 @@ _CONTEXT = 80  # characters shown on each side of the caret
 
 @dataclass(frozen=True)
 class Diagnostic:
+    """One message about a spec, with its place and a hint."""
+
     origin: str
     line: int
     column: int

@@ -10,14 +10,14 @@ from lark import Token
 from bbstream.lang import literals
 from bbstream.lang.conditions import alert_name, check_alert_state
 from bbstream.lang.diagnostics import Mistake, quoted, suggest
-from bbstream.lang.measures import COUNTS, format_measure, read_measure
+from bbstream.lang.measures import format_measure, read_measure
 from bbstream.lang.syntax import Node, first_token, nesting_change
-from bbstream.spec.conditions import Operator
-from bbstream.spec.examples import Check, Expected, Near
+from bbstream.spec.conditions import COUNTS, Operator
 from bbstream.spec.measures import MEASURES, PARTS, Measure, Shape
 from bbstream.spec.model import Spec
+from bbstream.spec.spec_tests import Check, Expected, Near
 
-Path = tuple[str | int, ...]
+ReportPath = tuple[str | int, ...]
 
 _INDEX = r"\[(\d+)\]"
 _INSIDE = {
@@ -44,7 +44,7 @@ def read_check(node: Node, spec: Spec, words: Sequence[Token]) -> Check:
     return Check(path, operator, expected, _text_from(start, words), start.line or 1)
 
 
-def _path(node: Node, spec: Spec) -> Path:
+def _path(node: Node, spec: Spec) -> ReportPath:
     token, *arguments = node.children
     name = literals.name(token)
     if not arguments and (path := _whole_fields(spec).get(name)):
@@ -58,7 +58,7 @@ def _path(node: Node, spec: Spec) -> Path:
     return (field, *_inside(token, name.removeprefix(base), measure.definition.shape))
 
 
-def _whole_fields(spec: Spec) -> dict[str, Path]:
+def _whole_fields(spec: Spec) -> dict[str, ReportPath]:
     """Later entries win, so a report's field hides a key field of the same name."""
     keys = [field.name for field in spec.key_fields]
     bounds = ("start", "end") if spec.window else ()
@@ -85,7 +85,7 @@ def _reported(node: Node, base: str, spec: Spec) -> tuple[str, Measure]:
     raise Mistake(token, message, "add it to `report`", missing=[base])
 
 
-def _inside(token: Token, suffix: str, shape: Shape) -> Path:
+def _inside(token: Token, suffix: str, shape: Shape) -> ReportPath:
     pattern, hint = _INSIDE[shape]
     match = re.fullmatch(f"(?:{pattern})?", suffix.lower())
     if match is None:

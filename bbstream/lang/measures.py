@@ -9,15 +9,18 @@ from bbstream.lang.diagnostics import Mistake, quoted, suggest
 from bbstream.lang.priors import format_prior, read_prior
 from bbstream.lang.syntax import Node, first_token
 from bbstream.spec import limits
-from bbstream.spec.measures import MEASURES, Argument, Kind, Measure, Needs, Parameter
+from bbstream.spec.conditions import COUNTS
+from bbstream.spec.measures import MEASURES, Argument, Measure, Needs, Parameter, ParameterKind
 from bbstream.spec.model import Spec
 from bbstream.spec.priors import Prior
 
-COUNTS = ("n", "successes", "failures")
-
 _ESTIMATORS = ("map", "mle")
 _TAIL = "write P(rate < 99%) or P(rate > 99%)"
-_SAMPLES = {Kind.PRIOR: "uniform", Kind.ESTIMATOR: "mle", Kind.TRIALS: "10"}
+_SAMPLES = {
+    ParameterKind.PRIOR: "uniform",
+    ParameterKind.ESTIMATOR: "mle",
+    ParameterKind.TRIALS: "10",
+}
 # What other tools call them.
 _SYNONYMS = {
     "average": "mean",
@@ -112,17 +115,17 @@ def _given(
 def _argument(parameter: Parameter, value: Node | Token) -> Argument:
     what = f"`{parameter.name}`"
     match parameter.kind, value:
-        case Kind.TRIALS, Token():
+        case ParameterKind.TRIALS, Token():
             return literals.whole_number(first_token(value), what, high=limits.TRIALS)
-        case Kind.LEVEL, Token():
+        case ParameterKind.LEVEL, Token():
             return float(literals.proportion(first_token(value), what))
-        case Kind.RATE, Token():
+        case ParameterKind.RATE, Token():
             return float(literals.proportion(first_token(value), what, ends=True))
-        case Kind.DIFFERENCE, Token():
+        case ParameterKind.DIFFERENCE, Token():
             return float(literals.proportion(first_token(value), what, low=-1, ends=True))
-        case Kind.PRIOR, _ if not isinstance(value, Token):
+        case ParameterKind.PRIOR, _ if not isinstance(value, Token):
             return read_prior(value)
-        case Kind.ESTIMATOR, _ if first_token(value).lower() in _ESTIMATORS:
+        case ParameterKind.ESTIMATOR, _ if first_token(value).lower() in _ESTIMATORS:
             return first_token(value).lower()
     token = first_token(value)
     raise Mistake(token, f"{what} can't be {quoted(token)}", f"for example: {_sample(parameter)}")

@@ -16,8 +16,8 @@ from bbstream.lang.diagnostics import Mistake, Mistakes, quoted
 from bbstream.lang.syntax import normalise, parse_words, split_statements, tokenize
 from bbstream.spec import limits
 from bbstream.spec.conditions import Condition
-from bbstream.spec.edits import revision_of
 from bbstream.spec.model import Spec
+from bbstream.spec.revision import revision_of
 
 _HERE = Path()
 

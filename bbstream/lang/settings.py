@@ -12,10 +12,10 @@ from bbstream.lang.diagnostics import Mistake, quoted
 from bbstream.lang.priors import read_prior
 from bbstream.lang.syntax import Node
 from bbstream.spec import limits
+from bbstream.spec.addresses import ADDRESS_KINDS, Address
 from bbstream.spec.conditions import Condition, Field
 from bbstream.spec.model import (
     SECOND,
-    Address,
     AtEnd,
     Compare,
     Counts,
@@ -31,10 +31,11 @@ _DEFAULT_GRACE = 30 * SECOND
 
 
 def _source(node: Node) -> Address:
-    kafka = node.data == "kafka"
-    names = tuple(map(_topic if kafka else literals.path, node.children))
+    kind = str(node.data)
+    read = literals.path if ADDRESS_KINDS[kind].is_path else literals.string
+    names = tuple(map(_topic if kind == "kafka" else read, node.children))
     _refuse_repeats(node.children, names)
-    return Address("kafka" if kafka else "file", names)
+    return Address(kind, names)
 
 
 def _destination(node: Node) -> Address:

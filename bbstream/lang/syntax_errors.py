@@ -7,28 +7,13 @@ from itertools import pairwise
 from lark import Token
 
 from bbstream.lang.diagnostics import Mistake, closest, either, quoted, suggest
+from bbstream.spec.model import STATEMENTS
 
 CONTINUES = {"COMMA", "PLUS", "AND", "OR"}
 RESERVED = {"AND", "OR", "NOT", "IN"}
 
 EXAMPLES = {
-    "name": "name checkout",
-    "from": 'from kafka "payments"',
-    "to": 'to kafka "payments.posteriors"',
-    "alerts": 'alerts to kafka "pages"',
-    "rejects": 'rejects to file "rejects.jsonl"',
-    "where": 'where region == "eu" and status != 404',
-    "success": "success status < 500",
-    "counts": "counts clicks of views",
-    "by": "by service, region",
-    "compare": 'compare variant in ("A", "B") baseline "A"',
-    "time": 'time ts format "%d/%m/%Y %H:%M"',
-    "window": "window 15m every 1m grace 30s",
-    "decay": "decay halflife 1h",
-    "prior": "prior mix 0.5 Beta(20, 20) + 0.5 Beta(30, 10)",
-    "report": "report mean, interval level=95%, P(rate < 99%) as below_slo",
-    "alert": "alert degraded when P(rate < 99%) > 0.95 for 3 reports",
-    "emit": "emit every 100 events",
+    **{info.keyword.split()[0]: info.example for info in STATEMENTS.values()},
     "test": 'test "a title" {',
     "given": "given 20 successes, 10 failures",
     "expect": 'expect for service "pay": mean = 0.665, n > 20',

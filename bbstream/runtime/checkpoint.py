@@ -10,33 +10,38 @@ from typing import Self
 import orjson
 
 from bbstream.connectors.protocols import Change, Position
-from bbstream.engine.saving import RESET_HINT, reading_state, saved_spec
+from bbstream.engine import RESET_HINT, check_same_counting, reading_state, saved_spec
 from bbstream.errors import UsageError
-from bbstream.runtime.ledger import Ledger
-from bbstream.spec.model import Address, Spec
+from bbstream.runtime.records import RecordCounts
+from bbstream.spec.addresses import Address
+from bbstream.spec.model import Spec
 
 NAME = '["run"]'
 
 
 @dataclass
 class Checkpoint:
+    """What a run needs besides the engine's entries to go on where the last commit left off."""
+
     topics: list[str]  # none for files
     position: Position | None = None
     lengths: dict[str, int] = field(default_factory=dict)  # of output files, by absolute path
-    ledger: Ledger = field(default_factory=Ledger)  # over all runs
+    records: RecordCounts = field(default_factory=RecordCounts)  # over all runs
 
     @classmethod
     def start(cls, source: Address) -> Self:
-        return cls(sorted(source.names) if source.kind == "kafka" else [])
+        return cls(sorted(source.topics))
 
     @classmethod
     def read(cls, entries: Mapping[str, bytes]) -> Self:
         with reading_state():
             saved = orjson.loads(entries[NAME])
-            return cls(**saved | {"ledger": Ledger(**saved["ledger"])})
+            records = RecordCounts.read(saved["ledger"])
+            return cls(saved["topics"], saved["position"], saved["lengths"], records)
 
     def entry(self) -> Change:
-        return NAME, orjson.dumps(self)
+        places = {"topics": self.topics, "position": self.position, "lengths": self.lengths}
+        return NAME, orjson.dumps({**places, "ledger": self.records.by_name()})
 
 
 def check_same_pipeline(
@@ -56,3 +61,4 @@ def check_same_pipeline(
             f"The saved counts came from {before}, and `from` has changed. "
             f"Undo the change to go on. {RESET_HINT}"
         )
+    check_same_counting(old, spec)

@@ -1,16 +1,16 @@
 """Opens the connector behind an address."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable
 from functools import cached_property
 from typing import TYPE_CHECKING
 
 from bbstream.connectors.files import open_files
-from bbstream.connectors.files.store import FolderStore, read_folder
+from bbstream.connectors.files.store import FolderStore
 from bbstream.connectors.protocols import Position, Sink, Source, Store
 from bbstream.events.reader import EventReader
-from bbstream.runtime.endpoints import Endpoints
+from bbstream.runtime.endpoints import REPORTS, Endpoints
 from bbstream.runtime.options import Options
-from bbstream.spec.model import Address
+from bbstream.spec.addresses import Address
 
 if TYPE_CHECKING:
     from bbstream.connectors.kafka import Cluster, TopicStore
@@ -30,7 +30,7 @@ class Connections:
 
     def source(self, address: Address, reader: EventReader, position: Position | None) -> Source:
         options = self._options
-        if address.kind == "file":
+        if not address.topics:
             return open_files(address.names, reader, follow=options.follow, position=position)
         from bbstream.connectors.kafka import TopicSource
         from bbstream.events.messages import MessageDecoder
@@ -46,17 +46,12 @@ class Connections:
             until_end=options.until_end,
         )
 
-    def store(
-        self,
-        name: str,
-        endpoints: Endpoints,
-        vet: Callable[[Mapping[str, bytes]], None] = lambda _: None,
-    ) -> Store | None:
-        """Take ownership of the pipeline's state, if it keeps any. On Kafka, `vet` it first."""
+    def store(self, name: str, endpoints: Endpoints) -> Store | None:
+        """Where the pipeline keeps its state, if it keeps any."""
         if endpoints.keeps_state_on_kafka:
             from bbstream.connectors.kafka import TopicStore
 
-            self._topic_store = TopicStore(self.cluster, name, endpoints.reports.names[0], vet)
+            self._topic_store = TopicStore(self.cluster, name, endpoints.outputs[REPORTS].names[0])
             return self._topic_store
         return FolderStore(self._options.state) if self._options.state else None
 
@@ -67,15 +62,3 @@ class Connections:
         return (
             self._topic_store.sink(topic) if self._topic_store else TopicSink(self.cluster, topic)
         )
-
-    def recover(self) -> None:
-        if self._topic_store:
-            self._topic_store.recover()
-
-    def peek(self, name: str, endpoints: Endpoints) -> Iterator[tuple[str, bytes]]:
-        """Read the pipeline's state, leaving a running copy undisturbed."""
-        if endpoints.keeps_state_on_kafka:
-            from bbstream.connectors.kafka import read_state
-
-            return read_state(self.cluster, name, endpoints.reports.names[0])
-        return read_folder(self._options.state) if self._options.state else iter(())

@@ -9,29 +9,25 @@ from pathlib import Path
 
 from bbstream.errors import UsageError
 from bbstream.runtime.options import Options
-from bbstream.spec.model import Address, Spec
+from bbstream.spec.addresses import Address
+from bbstream.spec.model import Spec
 from bbstream.spec.variables import expand
 
 STANDARD = Address("file", ("-",))
+REPORTS, ALERTS, REJECTS = "reports", "alerts", "rejects"
 
 
 @dataclass(frozen=True)
 class Endpoints:
     source: Address
-    reports: Address
-    alerts: Address | None
-    rejects: Address | None
+    outputs: dict[str, Address]  # always REPORTS, and ALERTS and REJECTS if they go anywhere
 
     @property
     def keeps_state_on_kafka(self) -> bool:
-        return self.source.kind == self.reports.kind == "kafka"
-
-    @property
-    def outputs(self) -> list[Address]:
-        return [address for address in (self.reports, self.alerts, self.rejects) if address]
+        return bool(self.source.topics and self.outputs[REPORTS].topics)
 
     def writes_to(self, path: Path) -> bool:
-        files = (Path(output.names[0]) for output in self.outputs if output.kind == "file")
+        files = (Path(each.names[0]) for each in self.outputs.values() if each.traits.is_path)
         return path.resolve() in (file.resolve() for file in files)
 
 
@@ -52,12 +48,13 @@ def source_of(spec: Spec, inputs: Address | None) -> Address:
 
 
 def resolve(spec: Spec, options: Options) -> Endpoints:
-    endpoints = Endpoints(
-        source=source_of(spec, options.inputs),
-        reports=options.to or _located(spec, spec.to) or STANDARD,
-        alerts=_located(spec, _side_output(spec, options, spec.alerts_to)),
-        rejects=options.rejects or _located(spec, _side_output(spec, options, spec.rejects_to)),
-    )
+    outputs = {
+        REPORTS: options.to or _located(spec, spec.to) or STANDARD,
+        ALERTS: _located(spec, _side_output(spec, options, spec.alerts_to)),
+        REJECTS: options.rejects or _located(spec, _side_output(spec, options, spec.rejects_to)),
+    }
+    named = {output: address for output, address in outputs.items() if address}
+    endpoints = Endpoints(source_of(spec, options.inputs), named)
     _check_options(endpoints, options)
     _check_overlaps(endpoints)
     return endpoints
@@ -65,52 +62,52 @@ def resolve(spec: Spec, options: Options) -> Endpoints:
 
 def is_trial(spec: Spec, options: Options) -> bool:
     """Whether `--to` has taken the reports of a spec made for Kafka off Kafka."""
-    return bool(spec.to and spec.to.kind == "kafka" and options.to and options.to.kind == "file")
+    return bool(spec.to and spec.to.traits.is_shared and options.to and options.to.traits.is_path)
 
 
 def _side_output(spec: Spec, options: Options, address: Address | None) -> Address | None:
     # Trying a production spec on a laptop must not page anyone.
-    return None if address and address.kind == "kafka" and is_trial(spec, options) else address
+    return None if address and address.traits.is_shared and is_trial(spec, options) else address
 
 
 def _located(spec: Spec, address: Address | None, *, is_pattern: bool = False) -> Address | None:
     if address is None:
         return None
     names = [expand(name, os.environ) for name in address.names]
-    if address.kind == "file":
+    if address.traits.is_path:
         folder = Path(glob.escape(str(spec.folder))) if is_pattern else spec.folder
         names = [name if name == "-" else str(folder / os.path.expanduser(name)) for name in names]  # noqa: PTH111
     return replace(address, names=tuple(names))
 
 
 def _check_options(endpoints: Endpoints, options: Options) -> None:
-    if options.since is not None and endpoints.source.kind != "kafka":
+    if options.since is not None and not endpoints.source.topics:
         raise UsageError("--since is for Kafka input. Files are read from their start.")
     if options.state and endpoints.keeps_state_on_kafka:
         raise UsageError("From Kafka to Kafka, state is kept on Kafka. Leave out --state.")
     if options.state and _is_read(str(options.state / "state.sqlite"), endpoints.source):
         raise UsageError(f"{options.state} would be read as input. Keep --state somewhere else.")
-    if options.format == "csv" and endpoints.reports.kind == "kafka":
+    if options.format == "csv" and endpoints.outputs[REPORTS].topics:
         raise UsageError("Reports on Kafka are JSON. Leave out --format, or add `--to -`.")
-    if options.format == "table" and endpoints.reports != STANDARD:
+    if options.format == "table" and endpoints.outputs[REPORTS] != STANDARD:
         raise UsageError("--format table is for standard output. Add `--to -`.")
 
 
 def _check_overlaps(endpoints: Endpoints) -> None:
     taken = set()
-    for output in endpoints.outputs:
+    for output in endpoints.outputs.values():
         name = output.names[0]
         if output.kind == endpoints.source.kind and _is_read(name, endpoints.source):
             raise UsageError(f"{name} is both an input and an output. Write somewhere else.")
-        if output.kind == "file" and name != "-" and not Path(name).is_char_device():
+        if output.traits.is_path and name != "-" and not Path(name).is_char_device():
             if Path(name).resolve() in taken:
                 raise UsageError(f"{name} is named for two outputs. Give each a file of its own.")
             taken.add(Path(name).resolve())
 
 
 def _is_read(name: str, source: Address) -> bool:
-    if source.kind == "kafka":
-        return name in source.names
+    if source.topics:
+        return name in source.topics
     if name == "-" or Path(name).is_char_device():
         return False
     path = Path(name).resolve()

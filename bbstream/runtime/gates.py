@@ -1,11 +1,8 @@
-"""`--fail-on-alert` and `--require`. They fail closed: only evidence opens them."""
+"""`--fail-on-alert` and `--require`. They fail closed: without evidence, they fail."""
 
 import orjson
 
-from bbstream.engine import saving
-from bbstream.engine.engine import Engine
-from bbstream.engine.moments import Key
-from bbstream.engine.sheet import Sheet
+from bbstream.engine import Engine, Key, ReportBatch
 from bbstream.errors import BbstreamError, UsageError
 from bbstream.lang import parse_requirement
 from bbstream.runtime.options import Options
@@ -19,6 +16,8 @@ class GateClosed(BbstreamError):
 
 
 class Gates:
+    """Is shown every batch of reports, and decides once the run has ended."""
+
     def __init__(self, spec: Spec, options: Options) -> None:
         self._options = options
         self._fired: set[str] = set()
@@ -41,27 +40,31 @@ class Gates:
         self._requirement = None if text is None else parse_requirement(text, spec)
         self._spec = spec
 
-    def recall(self, engine: Engine) -> None:
+    def restore(self, engine: Engine) -> None:
         """Saved keys are judged too, even if this run brings no event of theirs."""
-        self._fired.update(name for name, keys in engine.alerts.firing.items() if keys)
+        self._fired.update(name for name, keys in engine.firing.items() if keys)
         if self._requirement is not None and self._spec.window is None:
-            for reports in saving.preview(engine).drain():
-                self.observe(reports.sheet)
+            for batch in engine.peek().drain():
+                self.observe(batch)
             self._has_new_events = False
 
-    def observe(self, sheet: Sheet) -> None:
+    def observe(self, batch: ReportBatch) -> None:
         if self._options.fail_on_alert:
             self._fired.update(
-                name for name, states in sheet.alert_states.items() if "firing" in states
+                name for name, states in batch.alert_states.items() if "firing" in states
             )
         if self._requirement is None:
             return
         baseline = self._spec.compare.baseline if self._spec.compare else None
-        for moment, holds in zip(sheet.moments, sheet.holds(self._requirement), strict=True):
-            if baseline is None or moment.key[-1] != baseline:
-                has_events = moment.successes + moment.failures > 0
-                self._last[moment.key] = (holds, has_events)
-                self._has_new_events |= has_events and moment.is_fresh
+        for counts, holds in zip(batch.counts, batch.holds(self._requirement), strict=True):
+            if baseline is None or counts.key[-1] != baseline:
+                has_events = counts.successes + counts.failures > 0
+                self._last[counts.key] = (holds, has_events)
+                self._has_new_events |= has_events and counts.is_fresh
+
+    def stop_early(self) -> None:
+        if self.are_set:
+            raise GateClosed("The run was stopped early, so its gate stays closed.")
 
     def decide(self, accepted: int) -> None:
         if self._options.fail_on_alert:

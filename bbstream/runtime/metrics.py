@@ -22,7 +22,7 @@ from bbstream.runtime.status import Status
 from bbstream.runtime.watcher import SpecWatcher
 
 
-class _Pipeline(Collector):
+class _PipelineCollector(Collector):
     def __init__(self, status: Status, watcher: SpecWatcher) -> None:
         self._status = status
         self._watcher = watcher
@@ -30,16 +30,16 @@ class _Pipeline(Collector):
 
     def collect(self) -> Iterator[Metric]:
         status, spec = self._status, self._watcher.spec
-        # A lost commit winds the ledger back, which Prometheus would take for a restart.
-        self._records |= Counter(vars(status.ledger))
-        for name in vars(status.ledger):
+        # A lost commit winds the counts back, which Prometheus would take for a restart.
+        self._records |= Counter(status.records.by_name())
+        for name in status.records.by_name():
             help_text = f"Input records: {name}."
             yield self._family(CounterMetricFamily, name, help_text, {"": self._records[name]})
         yield self._family(GaugeMetricFamily, "keys", "Keys in memory.", {"": status.keys})
         if status.progress.lag is not None:
             lag = {"": status.progress.lag}
             yield self._family(GaugeMetricFamily, "lag", "Records not yet read.", lag)
-        firing = {alert.name: status.firing[alert.name] for alert in spec.alerts}
+        firing = {alert.name: status.firing.get(alert.name, 0) for alert in spec.alerts}
         yield self._family(GaugeMetricFamily, "alerts_firing", "Keys firing.", firing, "alert")
         reloads = {name: self._watcher.reloads[name] for name in ("applied", "refused", "broken")}
         yield self._family(CounterMetricFamily, "reloads", "Edits seen.", reloads, "result")
@@ -68,7 +68,7 @@ class _Pipeline(Collector):
 @contextmanager
 def serving(address: tuple[str, int], status: Status, watcher: SpecWatcher) -> Iterator[None]:
     registry = CollectorRegistry()
-    registry.register(_Pipeline(status, watcher))
+    registry.register(_PipelineCollector(status, watcher))
 
     class Handler(BaseHTTPRequestHandler):
         timeout = 10

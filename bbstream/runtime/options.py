@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
-from bbstream.spec.model import Address
+from bbstream.spec.addresses import Address
 
 if TYPE_CHECKING:
     from bbstream.connectors.kafka import Cluster

@@ -1,67 +1,77 @@
-"""Sends reports, alert changes and rejects, each to its own destination."""
+"""Reports, alert changes and rejects as messages, and the sinks that they go to."""
 
 import base64
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
 
 import orjson
 import polars as pl
 
+from bbstream.clock import SYSTEM_CLOCK, Clock
 from bbstream.connectors.protocols import Messages, Sink
-from bbstream.engine.reports import Reports, message_keys
-from bbstream.events.model import Events
-from bbstream.runtime.endpoints import Endpoints
-from bbstream.runtime.ledger import Allowance
-from bbstream.spec.model import Address
+from bbstream.engine import ReportBatch, message_keys
+from bbstream.events.model import RejectedRecord
+from bbstream.runtime.endpoints import ALERTS, REJECTS, REPORTS
+from bbstream.runtime.records import TokenBucket
 
 logger = logging.getLogger(__name__)
 
+# Messages, each batch of them with the name of its output.
+Routed = Iterator[tuple[str, Messages]]
+
 
 class Outputs:
-    def __init__(
-        self, endpoints: Endpoints, reports: Sink, open_sink: Callable[[Address], Sink]
-    ) -> None:
-        self._reports = reports
-        self._alerts = open_sink(endpoints.alerts) if endpoints.alerts else None
-        self._rejects = open_sink(endpoints.rejects) if endpoints.rejects else None
-        sinks = filter(None, (self._reports, self._alerts, self._rejects))
-        self._sinks = list(zip(endpoints.outputs, sinks, strict=True))
-        self._allowance = Allowance()
+    """A pipeline's sinks, by output. Messages for an output that has none are dropped."""
+
+    def __init__(self, sinks: Mapping[str, Sink]) -> None:
+        self.sinks = sinks
         self.unsynced = 0
 
-    def report(self, reports: Reports) -> None:
-        self._send(self._reports, reports.frame, partial(message_keys, reports.frame))
-        if not reports.transitions:
-            return
-        changes = reports.alerts
-        if self._alerts:
-            self._send(self._alerts, changes, partial(message_keys, changes))
-        shown = changes.head(self._allowance.take(changes.height))
-        for alert, state, key in zip(shown["alert"], shown["state"], shown["key"], strict=True):
+    def send(self, routed: Routed) -> None:
+        for output, messages in routed:
+            if sink := self.sinks.get(output):
+                sink.write(messages)
+                self.unsynced += messages.frame.height
+
+    def sync(self) -> dict[str, int]:
+        """Make everything durable, and return each file's length by its absolute path."""
+        self.unsynced = 0
+        return {path: size for sink in self.sinks.values() for path, size in sink.sync().items()}
+
+    def after_commit(self) -> None:
+        for sink in self.sinks.values():
+            sink.after_commit()
+
+
+class AlertLog:
+    """Logs changes to and from `firing`, at a pace that can be read."""
+
+    def __init__(self, clock: Clock = SYSTEM_CLOCK) -> None:
+        self._bucket = TokenBucket(clock)
+
+    def note(self, batch: ReportBatch) -> None:
+        names = [field.name for field in batch.spec.key_fields]
+        for row, alert, state, _ in batch.transitions[: self._bucket.take(len(batch.transitions))]:
+            key = dict(zip(names, batch.counts[row].key, strict=True))
             subject = f" for {orjson.dumps(key).decode()}" if key else ""
             logger.info("Alert %s%s is now %s.", alert, subject, state)
 
-    def reject(self, spec_name: str, events: Events) -> None:
-        if self._rejects and events.rejected.height:
-            for frame in _reject_frames(spec_name, events):
-                self._send(self._rejects, frame, partial(_reject_keys, frame))
 
-    def sync(self) -> dict[str, int]:
-        """Make everything durable, and return each file's length."""
-        lengths = {address.names[0]: sink.sync() for address, sink in self._sinks}
-        self.unsynced = 0
-        return {name: length for name, length in lengths.items() if length is not None}
-
-    def _send(self, sink: Sink, frame: pl.DataFrame, keys: Callable[[], pl.Series]) -> None:
-        sink.write(Messages(frame, keys))
-        self.unsynced += frame.height
+def keyed(frame: pl.DataFrame) -> Messages:
+    """Reports or alert changes, with their message keys."""
+    return Messages(frame, partial(message_keys, frame))
 
 
-def _reject_frames(spec_name: str, events: Events) -> Iterator[pl.DataFrame]:
+def report_messages(batch: ReportBatch) -> Routed:
+    yield REPORTS, keyed(batch.frame)
+    if batch.transitions:
+        yield ALERTS, keyed(batch.alert_frame)
+
+
+def reject_messages(spec_name: str, rejects: Iterable[RejectedRecord]) -> Routed:
     rows: dict[str, list[tuple[str, ...]]] = {"raw": [], "raw_base64": []}
-    origins = events.origins(events.rejected["row"].to_list())
-    for origin, reason in zip(origins, events.rejected["reason"].to_list(), strict=True):
+    for origin, reason in rejects:
         try:
             field, raw = "raw", origin.raw.decode()
         except UnicodeDecodeError:
@@ -69,7 +79,9 @@ def _reject_frames(spec_name: str, events: Events) -> Iterator[pl.DataFrame]:
         rows[field].append((spec_name, origin.source, origin.position, reason, raw))
     for field, found in rows.items():
         if found:
-            yield pl.DataFrame(found, ["spec", "source", "position", "reason", field], orient="row")
+            names = ["spec", "source", "position", "reason", field]
+            frame = pl.DataFrame(found, names, orient="row")
+            yield REJECTS, Messages(frame, partial(_reject_keys, frame))
 
 
 def _reject_keys(frame: pl.DataFrame) -> pl.Series:

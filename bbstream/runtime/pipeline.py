@@ -1,134 +1,230 @@
-"""The loop. Each step polls, counts, sends one chunk of reports, and commits if it is time.
+"""One spec at work: its input, its engine, its outputs and its state."""
 
-A commit happens in this order:
-
-1. Output files are synced, and their lengths noted.
-2. The changed counts, the input position and those lengths go to the store, as one atomic change.
-   On Kafka, the same transaction carries the reports, alerts and rejects.
-
-After a crash, output past the saved lengths is cut off and input is read again from the saved
-position, so nothing is lost or repeated.
-"""
-
+import logging
 import math
-import time
-from collections.abc import Callable
-from dataclasses import dataclass
-from itertools import chain
-from pathlib import Path
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack, closing
 
-from bbstream.clock import wall_clock
-from bbstream.connectors.protocols import Source, Store
-from bbstream.engine import saving
-from bbstream.engine.engine import Engine
-from bbstream.runtime.checkpoint import Checkpoint
-from bbstream.runtime.context import Context
-from bbstream.runtime.ledger import Ledger
-from bbstream.runtime.outputs import Outputs
-from bbstream.spec.model import EveryEvents
+from bbstream.clock import SYSTEM_CLOCK, Clock
+from bbstream.connectors.protocols import CommitLost
+from bbstream.engine import MAX_KEYS, Engine
+from bbstream.errors import BbstreamError, UsageError
+from bbstream.events.reader import EventReader
+from bbstream.runtime.checkpoint import Checkpoint, check_same_pipeline
+from bbstream.runtime.commits import Uncommitted
+from bbstream.runtime.connections import Connections
+from bbstream.runtime.destinations import Destinations, Screen
+from bbstream.runtime.endpoints import REJECTS, REPORTS, resolve
+from bbstream.runtime.gates import Gates
+from bbstream.runtime.options import Options
+from bbstream.runtime.outputs import AlertLog, Outputs, reject_messages, report_messages
+from bbstream.runtime.ranking import Order
+from bbstream.runtime.records import RecordCounts, RejectLog
+from bbstream.runtime.status import Status
+from bbstream.runtime.watcher import SpecWatcher
+from bbstream.spec.model import SECOND, EveryEvents, Spec
 
-_POLL_SECONDS = 0.05
-_COMMIT_SECONDS = 1.0
-_IDLE_COMMIT_SECONDS = 5.0  # lets an idle copy find out that it has been replaced
-_MAX_UNSAVED = 20_000
+logger = logging.getLogger(__name__)
+
 _MAX_POLL = 50_000
+_SECONDS_TO_STOP = 2.0
+_OVERTIME_SECONDS = 10  # how far past --for an outage is waited out
 
 
-@dataclass
 class Pipeline:
-    context: Context
-    engine: Engine
-    source: Source
-    outputs: Outputs
-    store: Store | None
-    checkpoint: Checkpoint
-    _committed_at: float = -math.inf
-    _has_read: bool = True
-    _is_header_saved: bool = False
+    """Call `start`, then `step` until it returns False, then `close`.
 
-    def step(self) -> None:
-        if self.source.is_live and self.context.watcher.poll(self.context.take_edit):
-            self.engine.edit(self.context.watcher.spec)
-            self._is_header_saved = False
-        if not self.engine.counts.is_behind:
-            self._read()
-        self._report()
+    It installs no signal handler and keeps no global state, so a process may hold many and step
+    them in turn. Making one checks the options and opens nothing. `start` and `step` may raise
+    `BbstreamError`, or `Stopped` if `stopping` becomes true during an outage.
+    """
 
-    def drain(self, give_up: Callable[[], bool]) -> None:
-        """Send what is owed. With saved state, the next run can send it instead."""
-        counts = self.engine.counts
-        while counts.is_behind and not (self.store and counts.can_save and give_up()):
+    work: Uncommitted  # from `start` on
+
+    def __init__(
+        self,
+        watcher: SpecWatcher,
+        options: Options,
+        clock: Clock = SYSTEM_CLOCK,
+        stopping: Callable[[], bool] = lambda: False,
+        screen: Screen | None = None,
+    ) -> None:
+        self.watcher = watcher
+        self.options = options
+        self.stopping = stopping
+        self.endpoints = resolve(watcher.spec, options)
+        self.gates = Gates(watcher.spec, options)
+        self.status = Status(clock)
+        # Set at the end if the spec doesn't fit the input, in which case no final reports went out.
+        self.mismatch: BbstreamError | None = None
+        self._clock = clock
+        self._screen = screen
+        self._is_ranked = Order.parse(watcher.spec, options.sort, options.top) is not None
+        self._reader = EventReader(watcher.spec)
+        self._connections = Connections(options, self._is_done_waiting)
+        self._store = self._connections.store(watcher.spec.name, self.endpoints)
+        self._reject_log = RejectLog(clock, strict=options.strict)
+        self._alert_log = AlertLog(clock)
+        self._deadline = math.inf  # of --for, on the monotonic clock
+        self._earlier_records: RecordCounts | None = None  # those of earlier runs
+        self._opened = ExitStack()
+        if self._is_ranked and self._store and options.format != "table":
+            raise UsageError("--sort and --top hold reports back, which saved state can't allow.")
+
+    @property
+    def keeps_state(self) -> bool:
+        return self._store is not None
+
+    def start(self) -> None:
+        """Take the saved state, and open the input and the outputs."""
+        if self.endpoints.keeps_state_on_kafka and self._store:
+            # Taking over stops the running copy, so first make sure that we can stand in for it.
+            self._connections.source(self.endpoints.source, self._reader, None).close()
+            self._check_fit(self._store.follow())
+        self._load()
+        self._deadline = self._clock.monotonic() + (self.options.duration or math.inf) / SECOND
+
+    def step(self, timeout: float = 0.05) -> bool:
+        """Wait up to `timeout` seconds for events, count them, send one batch of reports, and
+        commit if it is time. Return False once the run has ended and made its last commit."""
+        try:
+            is_over = self.stopping() or self._clock.monotonic() >= self._deadline
+            if is_over or self.work.source.is_exhausted:
+                self._end()
+                return False
+            if self.work.source.is_live and self.watcher.poll(self._check_edit):
+                self.work.engine.edit(self.watcher.spec)
+                self.work.has_news = True
+            if not self.work.engine.has_due:
+                self._read(timeout)
             self._report()
-        self.commit()
+        except CommitLost as error:
+            self.status.is_ready = False
+            logger.warning("A commit failed: %s. Going back to the last one that held.", error)
+            self._load()
+        return True
 
-    def commit(self) -> None:
-        started = time.monotonic()
-        lengths = self.outputs.sync()
-        if self.store is None:
-            return
-        self.context.status.commit_began = started
-        checkpoint = self.checkpoint
-        checkpoint.position = self.source.position()
-        checkpoint.lengths |= {str(Path(name).resolve()): size for name, size in lengths.items()}
-        own = [checkpoint.entry(), *([] if self._is_header_saved else [saving.header(self.engine)])]
-        self.store.commit(
-            chain(saving.save(self.engine, changed_only=True), own), checkpoint.position
+    def close(self) -> None:
+        self._opened.close()
+        if self._store:
+            self._store.close()
+
+    def _load(self) -> None:
+        self._opened.close()
+        entries = self._store.acquire() if self._store else {}
+        self._check_fit(entries)
+        saved = Checkpoint.read(entries) if entries else Checkpoint.start(self.endpoints.source)
+        source = self._connections.source(self.endpoints.source, self._reader, saved.position)
+        self._opened.enter_context(closing(source))
+        engine = self._engine(entries, source.is_live)
+        if self._earlier_records is None:
+            self._earlier_records = saved.records
+            if entries:
+                log_resuming(len(engine), self.options)
+                self.gates.restore(engine)
+        outputs = self._outputs(saved, source.is_live)
+        self.work = Uncommitted(engine, source, outputs, saved, self._store, self.status)
+        self.status.records = saved.records - self._earlier_records
+        self.status.is_ready = True
+
+    def _check_fit(self, entries: Mapping[str, bytes]) -> None:
+        if entries:
+            is_overridden = self.options.inputs is not None
+            check_same_pipeline(self.watcher.spec, self.endpoints.source, is_overridden, entries)
+
+    def _engine(self, entries: Mapping[str, bytes], is_live: bool) -> Engine:
+        spec, max_keys = self.watcher.spec, self.options.max_keys or MAX_KEYS
+        if not entries:
+            return Engine(spec, is_live=is_live, max_keys=max_keys)
+        return Engine.restore(spec, entries, self._clock.now(), is_live=is_live, max_keys=max_keys)
+
+    def _outputs(self, saved: Checkpoint, is_live: bool) -> Outputs:
+        # State on Kafka may resume on another machine, where a file's length means nothing.
+        lengths = None if self.endpoints.keeps_state_on_kafka else saved.lengths
+        destinations = Destinations(self._connections, self._opened, lengths)
+        others = dict(self.endpoints.outputs)
+        reports = destinations.open_reports(
+            others.pop(REPORTS),
+            lambda: self.watcher.spec,
+            self.options,
+            self._screen,
+            is_live=is_live,
         )
-        self.engine.mark_saved()
-        self._has_read, self._is_header_saved = False, True
-        self._committed_at = time.monotonic()
-        self.context.status.commit_began = math.inf
-        self.context.status.commits += 1
-        self.context.status.commit_seconds += self._committed_at - started
+        return Outputs({REPORTS: reports} | {k: destinations.open(v) for k, v in others.items()})
 
-    def _read(self) -> None:
-        events = self.source.poll(_POLL_SECONDS, self._poll_limit())
-        now = wall_clock()
-        self.context.status.progress = self.source.progress()
-        self.engine.tick(now, self.context.status.progress.caught_up)
+    def _check_edit(self, spec: Spec) -> None:
+        """Raise `UsageError` if the command line names something that the new spec lacks."""
+        Order.parse(spec, self.options.sort, self.options.top)
+        self.gates.edit(spec)
+
+    def _read(self, timeout: float) -> None:
+        work, status = self.work, self.status
+        events = work.source.poll(timeout, _poll_limit(work.engine.spec))
+        now, status.progress = self._clock.now(), work.source.progress()
+        work.engine.tick(now, status.progress.caught_up)
         if events is None:
             return
-        events = self.engine.feed(events, now)
-        self.context.reject_log.note(events)
-        self.outputs.reject(self.engine.spec.name, events)
-        self.checkpoint.ledger += Ledger.of(events)
-        self.context.status.ledger += Ledger.of(events)
-        self._has_read = True
+        events = work.engine.feed(events, now)
+        self._reject_log.note(events.rejected.height, events.rejects)
+        if REJECTS in work.outputs.sinks:
+            work.outputs.send(reject_messages(work.engine.spec.name, events.rejects()))
+        work.checkpoint.records += RecordCounts.of(events)
+        status.records += RecordCounts.of(events)
+        work.has_news = True
 
     def _report(self) -> None:
-        if reports := self.engine.take():
-            self.context.gates.observe(reports.sheet)
-            self.outputs.report(reports)
-        if self.store is None:
-            self.engine.mark_saved()  # or the list of changes would grow for ever
-            if self._has_ranked_a_window():
-                self.outputs.sync()
-        elif self._is_commit_due():
-            self.commit()
-        self.context.status.keys = len(self.engine.counts)
-        self.context.status.firing = self.engine.alerts.firing.copy()
-        self.context.screen.on_step(self.context.status)
+        engine, outputs = self.work.engine, self.work.outputs
+        if batch := engine.take():
+            self.gates.observe(batch)
+            outputs.send(report_messages(batch))
+            self._alert_log.note(batch)
+            # The sink that ranks can't tell that a window is complete until the next one comes.
+            if self._is_ranked and engine.spec.window and not (engine.has_due or self._store):
+                outputs.sync()
+        self.work.commit_if_due()
+        self.status.keys, self.status.firing = len(engine), engine.firing
+        if self._screen:
+            self._screen.on_step(self.status)
 
-    def _has_ranked_a_window(self) -> bool:
-        """The sink that ranks can't tell that a window is complete until the next one comes."""
-        is_held = self.context.order and self.engine.spec.window and self.outputs.unsynced
-        return bool(is_held) and not self.engine.counts.is_behind
+    def _end(self) -> None:
+        self.status.is_ready = False
+        engine, source = self.work.engine, self.work.source
+        self.mismatch = self._schema_mismatch()
+        # Half a file's counts would pass for the whole file's.
+        if self.mismatch is None and (source.is_live or source.is_exhausted):
+            if self._store:
+                engine.pause(self._clock.now())
+            else:
+                engine.finish()
+        give_up_at = self._clock.monotonic() + _SECONDS_TO_STOP
+        while engine.has_due:
+            is_hurried = self.stopping() and self._clock.monotonic() > give_up_at
+            if is_hurried and self._store and engine.can_save:
+                break  # the next run sends the rest
+            self._report()
+        self.work.commit()
 
-    def _is_commit_due(self) -> bool:
-        counts, waited = self.engine.counts, time.monotonic() - self._committed_at
-        if not counts.can_save:
-            return False
-        is_urgent = self.outputs.unsynced or counts.unsaved >= _MAX_UNSAVED
-        if is_urgent and self.context.endpoints.keeps_state_on_kafka:
-            return True
-        if self._has_read or self.outputs.unsynced or not self._is_header_saved:
-            return waited >= _COMMIT_SECONDS
-        # With nothing to save, there is no reason to wait out an outage inside a commit.
-        return waited >= _IDLE_COMMIT_SECONDS and self.context.status.progress.reachable
+    def _schema_mismatch(self) -> BbstreamError | None:
+        try:
+            self._reader.check_fields()
+            self.work.checkpoint.records.check()
+        except BbstreamError as error:
+            if not (self._earlier_records and self._earlier_records.accepted):
+                return error
+            logger.warning("%s", error)  # earlier runs did find events; this one may have had few
+        return None
 
-    def _poll_limit(self) -> int:
-        """A batch's `every N` reports share one transaction, so the batch is kept small."""
-        spec = self.engine.spec
-        if not isinstance(spec.emit, EveryEvents):
-            return _MAX_POLL
-        return min(_MAX_POLL, spec.emit.count * (500 if spec.compare else 5_000))
+    def _is_done_waiting(self) -> bool:
+        return self.stopping() or self._clock.monotonic() > self._deadline + _OVERTIME_SECONDS
+
+
+def log_resuming(keys: int, options: Options) -> None:
+    ignored = " --since is only for a first run." if options.since is not None else ""
+    logger.info("Resuming from saved state, with %d keys.%s", keys, ignored)
+
+
+def _poll_limit(spec: Spec) -> int:
+    """A batch's `every N` reports share one transaction, so the batch is kept small."""
+    if not isinstance(spec.emit, EveryEvents):
+        return _MAX_POLL
+    return min(_MAX_POLL, spec.emit.count * (500 if spec.compare else 5_000))

@@ -8,15 +8,18 @@ from typing import Self
 import polars as pl
 
 from bbstream.connectors.protocols import Messages, Sink
-from bbstream.engine.reports import message_keys
+from bbstream.engine import message_keys
 from bbstream.errors import UsageError
-from bbstream.spec.measures import PARTS, Shape
+from bbstream.spec.columns import json_type, report_columns
 from bbstream.spec.model import Spec
 
 
 @dataclass(frozen=True)
 class Order:
-    field: str
+    """A ranking by one of a report's columns, or by a part of it."""
+
+    column: str
+    part: int | None
     is_descending: bool
     top: int | None
 
@@ -36,22 +39,20 @@ class Order:
         is_ascending = text.endswith(":asc") or (
             field.startswith("key.") and not text.endswith(":desc")
         )
-        return cls(field, not is_ascending, top)
+        return cls(*known[field], not is_ascending, top)
 
     def apply(self, reports: pl.DataFrame) -> pl.DataFrame:
-        name, _, part = self.field.partition(".")
-        column = reports[name]
-        if isinstance(column.dtype, pl.Array):
-            column = column.arr.get(PARTS[Shape.INTERVAL].index(part))
-        elif part:
-            column = column.struct.unnest()[part]
+        column = reports[self.column]
+        if self.part is not None:
+            is_array = isinstance(column.dtype, pl.Array)
+            column = column.arr.get(self.part) if is_array else column.struct[self.part]
         reports = reports.sort(
             pl.lit(column), descending=self.is_descending, nulls_last=True, maintain_order=True
         )
         return reports if self.top is None else reports.head(self.top)
 
 
-class Board:
+class LatestReports:
     """The latest report of each key, in memory that follows the number of keys."""
 
     def __init__(self) -> None:
@@ -76,44 +77,49 @@ class Board:
         return self._frames[0] if self._frames else None
 
 
-class RankedSink:
+class RankedSink(Sink):
     """Holds reports back until their window is complete, or until the end."""
 
     def __init__(self, sink: Sink, order: Order) -> None:
         self._sink = sink
         self._order = order
-        self._board = Board()
+        self._latest = LatestReports()
         self._window: object = None
 
     def write(self, messages: Messages) -> None:
         if "window" not in messages.frame:
-            self._board.add(messages.frame)
+            self._latest.add(messages.frame)
             return
         for part in messages.frame.partition_by("window", maintain_order=True):
             if (window := part["window"][0]) != self._window:
                 self._release()
                 self._window = window
-            self._board.add(part)
+            self._latest.add(part)
 
-    def sync(self) -> int | None:
+    def sync(self) -> dict[str, int]:
         """Ranking rules out saved state, so this is called only as a window or the run ends."""
         self._release()
         return self._sink.sync()
+
+    def after_commit(self) -> None:
+        self._sink.after_commit()
 
     def close(self) -> None:
         self._sink.close()
 
     def _release(self) -> None:
-        if (latest := self._board.latest()) is not None:
+        if (latest := self._latest.latest()) is not None:
             ranked = self._order.apply(latest)
             self._sink.write(Messages(ranked, partial(message_keys, ranked)))
-            self._board = Board()
+            self._latest = LatestReports()
 
 
-def _sortable(spec: Spec) -> list[str]:
-    names = ["n", "successes", "failures", *(f"key.{field.name}" for field in spec.key_fields)]
-    for item in spec.report:
-        shape = item.measure.definition.shape
-        names += [item.name] if shape is Shape.NUMBER else []
-        names += [f"{item.name}.{part}" for part in PARTS.get(shape, ())]
-    return names
+def _sortable(spec: Spec) -> dict[str, tuple[str, int | None]]:
+    """By the name that `--sort` takes, a column and the place of a part of it."""
+    places: dict[str, tuple[str, int | None]] = {}
+    for column in sorted(report_columns(spec), key=lambda column: column.source is None):
+        if json_type(column.schema) in ("integer", "number"):
+            places[column.name] = column.name, None
+        for place, part in enumerate(column.parts):
+            places.setdefault(f"{column.name}.{part}", (column.name, place))
+    return places

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import polars as pl
 
-from bbstream.spec.measures import PARTS, Shape
+from bbstream.spec.columns import report_columns
 from bbstream.spec.model import Spec
 
 # What a spreadsheet would run as a formula, or turn into a number, a date or a boolean.
@@ -15,12 +15,18 @@ _NOT_LEFT_ALONE = (
 
 
 def as_cells(spec: Spec, reports: pl.DataFrame) -> pl.DataFrame:
-    reports = reports.with_columns(
-        reports[item.name].arr.to_struct(PARTS[Shape.INTERVAL])
-        for item in spec.report
-        if item.measure.definition.shape is Shape.INTERVAL
-    )
-    return pl.DataFrame([cell for column in reports for cell in _flattened(column)])
+    cells: list[pl.Series] = []
+    for column in report_columns(spec):
+        values = reports[column.name]
+        if column.parts and isinstance(values.dtype, pl.Array):
+            values = values.arr.to_struct(column.parts)
+        cells += map(_as_text, _flattened(values)) if column.is_users_text else _flattened(values)
+    return pl.DataFrame(cells)
+
+
+def _as_text(cells: pl.Series) -> pl.Series:
+    """A leading apostrophe is how spreadsheets mark text."""
+    return cells.zip_with(~cells.str.contains(_NOT_LEFT_ALONE).fill_null(False), "'" + cells)
 
 
 def _flattened(column: pl.Series) -> Iterator[pl.Series]:
@@ -35,8 +41,5 @@ def _flattened(column: pl.Series) -> Iterator[pl.Series]:
         # The number of intervals varies from row to row, so they share a cell, as JSON.
         encoded = column.alias("v").to_frame().to_struct().struct.json_encode()
         yield encoded.str.strip_prefix('{"v":').str.strip_suffix("}").alias(name)
-    elif name == "spec" or name.startswith("key."):
-        # A leading apostrophe is how spreadsheets mark text.
-        yield column.zip_with(~column.str.contains(_NOT_LEFT_ALONE).fill_null(False), "'" + column)
     else:
         yield column

@@ -8,8 +8,7 @@ from itertools import islice
 import orjson
 
 from bbstream.connectors.protocols import Change, CommitLost, Store
-from bbstream.engine import saving
-from bbstream.engine.totals import Totals
+from bbstream.engine import HEADER, Due, Engine, saved_spec
 from bbstream.errors import BbstreamError, UsageError
 from bbstream.events.objects import to_json_lines
 from bbstream.runtime import checkpoint
@@ -29,46 +28,44 @@ class SavedState:
         self._spec = spec
         self._options = options
         self._endpoints = resolve(spec, options)
-        self._connections = Connections(options)
-        if not (self._endpoints.keeps_state_on_kafka or options.state):
+        if not (store := Connections(options).store(spec.name, self._endpoints)):
             raise UsageError(
                 "This pipeline keeps no state. Pass --state DIR, or a Kafka input and output."
             )
+        self._store = store
 
-    def read(self) -> dict[str, bytes]:
-        entries = dict(self._connections.peek(self._spec.name, self._endpoints))
+    def read(self) -> Mapping[str, bytes]:
+        entries = self._store.follow()
         if not entries:
             raise BbstreamError(f"The pipeline `{self._spec.name}` has no saved state there.")
         return entries
 
     def reset(self) -> int:
         """Return how many entries were dropped."""
-        with closing(self._take()) as store:
+        with closing(self._store) as store:
             # The header goes first, so that a reset cut short can't pass for whole state.
-            names = sorted(
-                (name for name, _ in store.load()), key=lambda name: name != saving.HEADER
-            )
+            names = sorted(store.acquire(), key=lambda name: name != HEADER)
             _commit(store, ((name, None) for name in names))
         return len(names)
 
     def seed(self, entries: Mapping[str, bytes]) -> int:
         """Start from exported counts, and return how many keys they have."""
-        engine = saving.restore(self._spec, entries)
-        if isinstance(engine.counts, Totals):
-            engine.counts.outdate()  # the new output has never heard of these keys
+        engine = Engine.restore(self._spec, entries)
+        engine.release(Due(all_keys=True))  # the new output has never heard of these keys
         start = self._starting_point(Checkpoint.read(entries))
-        if any(self._connections.peek(self._spec.name, self._endpoints)):
+        if self._store.follow():
             raise BbstreamError(
                 f"The pipeline `{self._spec.name}` already has saved state, which an import would "
                 "mix with. To drop it, run `bbstream state reset` first."
             )
-        with closing(self._take()) as store:
-            _commit(store, (start.entry(), *saving.snapshot(engine).items()))
-        return len(engine.counts)
+        with closing(self._store) as store:
+            store.acquire()
+            _commit(store, (start.entry(), *engine.snapshot().items()))
+        return len(engine)
 
     def _starting_point(self, exported: Checkpoint) -> Checkpoint:
         start = Checkpoint.start(self._endpoints.source)
-        start.ledger = exported.ledger
+        start.records = exported.records
         if not start.topics:
             start.position = None if exported.topics else exported.position
         elif self._options.since is None:
@@ -80,29 +77,22 @@ class SavedState:
             start.position = {"kind": "kafka", "since": self._options.since}
         return start
 
-    def _take(self) -> Store:
-        store = self._connections.store(self._spec.name, self._endpoints)
-        assert store is not None
-        return store
-
 
 def show_lines(entries: Mapping[str, bytes]) -> Iterator[bytes]:
     """A summary, then the counts of each key or open window."""
-    spec, saved = saving.saved_spec(entries), Checkpoint.read(entries)
-    engine = saving.restore(spec, entries)
-    about = {"spec": spec.name, "revision": spec.revision, "keys": len(engine.counts)}
-    yield orjson.dumps(about | vars(saved.ledger) | {"position": saved.position}) + b"\n"
+    spec, saved = saved_spec(entries), Checkpoint.read(entries)
+    engine = Engine.restore(spec, entries)
+    about = {"spec": spec.name, "revision": spec.revision, "keys": len(engine)}
+    yield orjson.dumps(about | saved.records.by_name() | {"position": saved.position}) + b"\n"
     engine.edit(replace(spec, report=(), alerts=()))
-    for reports in saving.preview(engine).drain():
-        yield to_json_lines(reports.frame.drop("spec", "revision"))
+    for batch in engine.peek().drain():
+        yield to_json_lines(batch.frame.drop("spec", "revision"))
 
 
 def export_lines(entries: Mapping[str, bytes]) -> Iterator[bytes]:
     """One [name, value] a line, then their number, so that a file cut short is noticed."""
-    saving.saved_spec(entries)
-    for name in sorted(
-        entries, key=lambda name: (name not in (saving.HEADER, checkpoint.NAME), name)
-    ):
+    saved_spec(entries)
+    for name in sorted(entries, key=lambda name: (name not in (HEADER, checkpoint.NAME), name)):
         yield b"[%b,%b]\n" % (name.encode(), entries[name])
     yield b"%d\n" % len(entries)
 
@@ -111,7 +101,7 @@ def parse_export(lines: Iterable[bytes]) -> dict[str, bytes]:
     try:
         *pairs, count = (orjson.loads(line) for line in lines if line.strip())
         entries = {orjson.dumps(name).decode(): orjson.dumps(value) for name, value in pairs}
-        if count == len(entries) and saving.HEADER in entries:
+        if count == len(entries) and HEADER in entries:
             return entries
     except (TypeError, ValueError):
         pass

@@ -1,12 +1,11 @@
 """What a running pipeline shows of itself, to metrics and to a terminal."""
 
 import math
-import time
-from collections import Counter
 from dataclasses import dataclass, field
 
+from bbstream.clock import SYSTEM_CLOCK, Clock
 from bbstream.connectors.protocols import Progress
-from bbstream.runtime.ledger import Ledger
+from bbstream.runtime.records import RecordCounts
 
 _STUCK_SECONDS = 5
 
@@ -15,11 +14,12 @@ _STUCK_SECONDS = 5
 class Status:
     """The loop replaces fields whole, so another thread may read them at any time."""
 
+    clock: Clock = SYSTEM_CLOCK
     is_ready: bool = False
-    ledger: Ledger = field(default_factory=Ledger)  # of this process
+    records: RecordCounts = field(default_factory=RecordCounts)  # of this process
     progress: Progress = field(default_factory=lambda: Progress({}))
     keys: int = 0
-    firing: Counter[str] = field(default_factory=Counter)
+    firing: dict[str, int] = field(default_factory=dict)
     commits: int = 0
     commit_seconds: float = 0.0
     commit_began: float = math.inf  # on the monotonic clock, while one is under way
@@ -27,5 +27,5 @@ class Status:
     @property
     def is_working(self) -> bool:
         """An outage can hold the loop inside a commit, where `progress` goes stale."""
-        is_stuck = time.monotonic() - self.commit_began > _STUCK_SECONDS
+        is_stuck = self.clock.monotonic() - self.commit_began > _STUCK_SECONDS
         return self.is_ready and self.progress.reachable and not is_stuck

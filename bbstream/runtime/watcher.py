@@ -6,15 +6,16 @@ a rename and a swapped symlink alike.
 
 import logging
 import os
-import time
 from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
 
+from bbstream.clock import SYSTEM_CLOCK, Clock
 from bbstream.errors import BbstreamError
 from bbstream.lang import load
-from bbstream.spec.edits import EditKind, classify_edit
+from bbstream.spec.edits import classify_edit
 from bbstream.spec.model import Spec
+from bbstream.spec.statements import EditKind
 from bbstream.spec.variables import bind
 
 logger = logging.getLogger(__name__)
@@ -25,20 +26,23 @@ _BYTES_COMPARED = 4 << 20  # beyond any spec's limit
 
 
 class SpecWatcher:
-    def __init__(self, spec: Spec, path: Path | None = None) -> None:
+    """Holds the spec in force, with its variables bound."""
+
+    def __init__(self, spec: Spec, path: Path | None = None, clock: Clock = SYSTEM_CLOCK) -> None:
+        self._clock = clock
         self.spec = bind(spec, os.environ)
         self.path = path if path and path.is_file() else None
         self.reloads: Counter[str] = Counter()
         self._seen = self._read()
         self._handled: bytes | None = b""  # the file may have changed since `spec` was read
-        self._seen_at = self._looked_at = time.monotonic()
+        self._seen_at = self._looked_at = self._clock.monotonic()
         self._is_forced = False
 
     def force(self) -> None:
         self._is_forced = True
 
-    def poll(self, vet: Callable[[Spec], None]) -> bool:
-        """Return whether `spec` has just been replaced. `vet` may refuse a spec by raising."""
+    def poll(self, check: Callable[[Spec], None]) -> bool:
+        """Return whether `spec` has just been replaced. `check` may refuse a spec by raising."""
         if self.path is None or not self._has_changed():
             return False
         try:
@@ -48,7 +52,7 @@ class SpecWatcher:
                 return False
             if edit.kind is not EditKind.LIVE:
                 return self._decline("refused", f"is refused. {edit}")
-            vet(new)
+            check(new)
         except (BbstreamError, OSError) as error:
             return self._decline("broken", f"can't be used:\n{error}")
         logger.info("Reloaded %s: revision %s, with all counts kept.", self.path, new.revision)
@@ -62,7 +66,7 @@ class SpecWatcher:
         return False
 
     def _has_changed(self) -> bool:
-        now = time.monotonic()
+        now = self._clock.monotonic()
         if now - self._looked_at < _SECONDS_BETWEEN_LOOKS:
             return False
         self._looked_at = now

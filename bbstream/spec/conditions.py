@@ -36,6 +36,11 @@ class Count:
     name: Literal["n", "successes", "failures"]
 
 
+COUNTS: dict[str, Count] = {
+    count.name: count for count in (Count("n"), Count("successes"), Count("failures"))
+}
+
+
 @dataclass(frozen=True)
 class Reading:
     """A number from a measure, reported or not. `part` indexes a value that holds several."""

@@ -33,9 +33,10 @@ class Shape(Enum):
 
 # The numbers inside a value that a condition can name, in the order they are stored.
 PARTS = {Shape.INTERVAL: ("low", "high"), Shape.ESTIMATE: ("median", "low", "high")}
+COMPONENT_PARTS = ("weight", "alpha", "beta")
 
 
-class Kind(Enum):
+class ParameterKind(Enum):
     """The values that a parameter takes."""
 
     TRIALS = auto()  # a whole number from 1 up to a limit
@@ -57,7 +58,7 @@ class Needs(Enum):
 @dataclass(frozen=True)
 class Parameter:
     name: str
-    kind: Kind
+    kind: ParameterKind
     default: Argument | None = None
 
 
@@ -69,8 +70,8 @@ class Definition:
     needs: Needs = Needs.NOTHING
 
 
-_LEVEL = Parameter("level", Kind.LEVEL, 0.95)
-_TRIALS = Parameter("M", Kind.TRIALS, 1)
+_LEVEL = Parameter("level", ParameterKind.LEVEL, 0.95)
+_TRIALS = Parameter("M", ParameterKind.TRIALS, 1)
 
 MEASURES = {
     "mean": Definition("the expected rate"),
@@ -88,28 +89,31 @@ MEASURES = {
     "plugin": Definition(
         "the chance of 0 to M successes if a point estimate were the true rate",
         Shape.DISTRIBUTION,
-        (_TRIALS, Parameter("at", Kind.ESTIMATOR, "map")),
+        (_TRIALS, Parameter("at", ParameterKind.ESTIMATOR, "map")),
     ),
     "evidence": Definition("how probable these counts were under the prior"),
     "log_evidence": Definition("the logarithm of the evidence"),
     "log_evidence_sequence": Definition("the log evidence of these outcomes in this order"),
     "log_likelihood": Definition(
         "the log probability of these counts at a fixed rate",
-        parameters=(Parameter("rate", Kind.RATE, 0.5),),
+        parameters=(Parameter("rate", ParameterKind.RATE, 0.5),),
     ),
     "log_bayes_factor": Definition(
         "the log evidence minus that under another prior",
-        parameters=(Parameter("against", Kind.PRIOR),),
+        parameters=(Parameter("against", ParameterKind.PRIOR),),
     ),
     "median": Definition("the rate that is as likely too high as too low"),
     "quantile": Definition(
         "the value that the rate is under with probability p",
-        parameters=(Parameter("p", Kind.LEVEL),),
+        parameters=(Parameter("p", ParameterKind.LEVEL),),
     ),
     "interval": Definition("the equal-tailed range of the rate", Shape.INTERVAL, (_LEVEL,)),
     "p": Definition(
         "the probability that the rate is on that side of a threshold",
-        parameters=(Parameter("side", Kind.SIDE), Parameter("threshold", Kind.RATE)),
+        parameters=(
+            Parameter("side", ParameterKind.SIDE),
+            Parameter("threshold", ParameterKind.RATE),
+        ),
     ),
     "hdi": Definition("the ranges that hold the most probable rates", Shape.REGION, (_LEVEL,)),
     "anytime": Definition(
@@ -122,7 +126,7 @@ MEASURES = {
     "expected_loss": Definition("the rate given up by choosing this arm", needs=Needs.ARMS),
     "p_beats_baseline": Definition(
         "the probability that this arm's rate exceeds the baseline's by more than the margin",
-        parameters=(Parameter("margin", Kind.DIFFERENCE, 0.0),),
+        parameters=(Parameter("margin", ParameterKind.DIFFERENCE, 0.0),),
         needs=Needs.BASELINE,
     ),
     "lift": Definition(

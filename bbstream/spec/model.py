@@ -1,23 +1,19 @@
 """A whole spec. Durations are whole microseconds."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from pathlib import Path
-from typing import Literal
+from typing import Any
 
+from bbstream.spec.addresses import Address
 from bbstream.spec.conditions import Condition, Field
-from bbstream.spec.examples import Example
 from bbstream.spec.measures import Measure
 from bbstream.spec.priors import Prior
+from bbstream.spec.spec_tests import SpecTest
+from bbstream.spec.statements import EditKind, StatementInfo, statement
 
 SECOND = 1_000_000
 
-
-@dataclass(frozen=True)
-class Address:
-    """Topics, or paths and globs. An output has one name; the file `-` is a standard stream."""
-
-    kind: Literal["kafka", "file"]
-    names: tuple[str, ...]
+_LIVE, _RESTART, _RECOUNT = EditKind.LIVE, EditKind.RESTART, EditKind.RECOUNT
 
 
 @dataclass(frozen=True)
@@ -41,9 +37,30 @@ class Time:
 
 @dataclass(frozen=True)
 class Window:
+    """Window w is [w * step, w * step + size). It closes `grace` after its end.
+
+    Each method takes one number, or a column of them.
+    """
+
     size: int
     step: int
     grace: int
+
+    def start(self, window: Any) -> Any:
+        return window * self.step
+
+    def end(self, window: Any) -> Any:
+        return self.start(window) + self.size
+
+    def step_of(self, time: Any) -> Any:
+        """The last window that holds the time."""
+        return time // self.step
+
+    def first_holding(self, time: Any) -> Any:
+        return self.step_of(time - self.size) + 1
+
+    def first_open(self, watermark: Any) -> Any:
+        return self.first_holding(watermark - self.grace)
 
 
 @dataclass(frozen=True)
@@ -79,25 +96,50 @@ Emit = EveryEvents | EveryInterval | AtEnd
 
 @dataclass(frozen=True, kw_only=True)
 class Spec:
-    name: str
-    prior: Prior
-    report: tuple[Reported, ...]
-    source: Address | None = None
-    to: Address | None = None
-    alerts_to: Address | None = None
-    rejects_to: Address | None = None
-    where: Condition | None = None
-    success: Field | Condition | None = None
-    counts: Counts | None = None
-    by: tuple[Field, ...] = ()
-    compare: Compare | None = None
-    time: Time | None = None
-    window: Window | None = None
-    halflife: int | None = None
-    alerts: tuple[Alert, ...] = ()
-    emit: Emit | None = None
+    """A parsed spec. Its fields are the table of statements, from which edits, the revision,
+    variables and hints all follow."""
+
+    name: str = statement("name", EditKind.NEW_PIPELINE, "checkout", "")
+    source: Address | None = statement("from", _RECOUNT, 'kafka "payments"')
+    to: Address | None = statement("to", EditKind.NEW_PIPELINE, 'kafka "payments.posteriors"')
+    alerts_to: Address | None = statement("alerts to", _RESTART, 'kafka "pages"')
+    rejects_to: Address | None = statement("rejects to", _RESTART, 'file "rejects.jsonl"')
+    where: Condition | None = statement(
+        "where", _RECOUNT, 'region == "eu" and status != 404', is_bound=True
+    )
+    success: Field | Condition | None = statement(
+        "success", _RECOUNT, "status < 500", is_bound=True
+    )
+    counts: Counts | None = statement("counts", _RECOUNT, "clicks of views")
+    by: tuple[Field, ...] = statement("by", _RECOUNT, "service, region", ())
+    compare: Compare | None = statement(
+        "compare", _RECOUNT, 'variant in ("A", "B") baseline "A"', is_bound=True
+    )
+    time: Time | None = statement("time", _RECOUNT, 'ts format "%d/%m/%Y %H:%M"', is_bound=True)
+    window: Window | None = statement("window", _RECOUNT, "15m every 1m grace 30s")
+    halflife: int | None = statement("decay", _RECOUNT, "halflife 1h")
+    prior: Prior = statement(
+        "prior", _LIVE, "mix 0.5 Beta(20, 20) + 0.5 Beta(30, 10)", Prior((), ())
+    )
+    report: tuple[Reported, ...] = statement(
+        "report",
+        _LIVE,
+        "mean, interval level=95%, P(rate < 99%) as below_slo",
+        (),
+        is_unordered=True,
+    )
+    alerts: tuple[Alert, ...] = statement(
+        "alert",
+        _LIVE,
+        "degraded when P(rate < 99%) > 0.95 for 3 reports",
+        (),
+        is_bound=True,
+        is_unordered=True,
+    )
+    emit: Emit | None = statement("emit", _LIVE, "every 100 events")
+
     revision: str = ""
-    tests: tuple[Example, ...] = field(default=(), compare=False, repr=False)
+    tests: tuple[SpecTest, ...] = field(default=(), compare=False, repr=False)
     # The environment variables that were expanded into its strings, once it is bound.
     variables: tuple[tuple[str, str], ...] = field(default=(), compare=False, repr=False)
     text: str = field(default="", compare=False, repr=False)
@@ -112,3 +154,9 @@ class Spec:
     @property
     def is_timed(self) -> bool:
         return self.window is not None or self.halflife is not None
+
+
+# By the name of the field that each one sets.
+STATEMENTS: dict[str, StatementInfo] = {
+    each.name: each.metadata[StatementInfo] for each in fields(Spec) if each.metadata
+}

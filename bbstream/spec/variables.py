@@ -8,11 +8,9 @@ from typing import Any
 
 from bbstream.errors import UsageError
 from bbstream.spec.conditions import Field
-from bbstream.spec.model import Alert, Spec
+from bbstream.spec.model import STATEMENTS, Alert, Spec
 
 VARIABLE = re.compile(r"\$\{([A-Za-z_][A-Za-z0-9_]*)(?::-([^{}]*))?\}")
-
-_EVALUATED = ("where", "success", "compare", "time", "alerts")
 
 
 def expand(text: str, environ: Mapping[str, str]) -> str:
@@ -33,14 +31,15 @@ def expand(text: str, environ: Mapping[str, str]) -> str:
 
 
 def field_text(text: str, environ: Mapping[str, str]) -> str:
-    """A string that is to meet events' text, whose accents are composed."""
+    """A string to compare with events' text, which is in Unicode's form NFC."""
     return unicodedata.normalize("NFC", expand(text, environ))
 
 
 def bind(spec: Spec, environ: Mapping[str, str]) -> Spec:
     """Expand the strings that evaluation needs. Addresses wait until they are opened."""
     used = dict(spec.variables)
-    parts = {name: _expanded(getattr(spec, name), environ, used) for name in _EVALUATED}
+    names = (name for name, info in STATEMENTS.items() if info.is_bound)
+    parts = {name: _expanded(getattr(spec, name), environ, used) for name in names}
     return replace(spec, **parts, variables=tuple(sorted(used.items())))
 
 

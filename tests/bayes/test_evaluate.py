@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from bbstream.bayes import arrays
-from bbstream.spec.measures import MEASURES, Shape
+from bbstream.bayes import Arms, arrays, evaluate, posteriors
+from bbstream.spec.measures import MEASURES, Measure, Needs, Shape
 from tests.bayes.support import JEFFREYS, TWO_COINS, UNIFORM, measure, posterior_of, prior_of
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -54,3 +54,31 @@ def test_the_limits_of_the_language_give_numbers(name, prior):
     values = in_pairs(name, prior, [(1e-300, 1), (1, 1), (1e15, 2), (3, 1e7)])
     if name not in ("map", "plugin"):  # null where the density has two poles
         assert not np.isnan(values[1::2].reshape(2, -1)[:, 0]).any()
+
+
+def with_priors(name, priors, choice, rows):
+    """Rows are compared in pairs, of which the first is the baseline."""
+    places, parameters = np.arange(len(rows)), MEASURES[name].parameters
+    arguments = tuple((each.name, ARGUMENTS.get(each.name, each.default)) for each in parameters)
+    arms, counts = Arms(places // 2, places % 2 == 0), np.array(rows, float).T
+    chosen = posteriors(list(map(prior_of, priors)), np.array(choice), *counts, arms)
+    return evaluate(Measure(name, arguments), chosen)
+
+
+@pytest.mark.parametrize(
+    "name", [n for n, d in MEASURES.items() if d.needs not in (Needs.ARMS, Needs.BASELINE)]
+)
+def test_rows_with_the_same_counts_answer_to_their_own_priors(name):
+    together = with_priors(name, [*PRIORS, UNIFORM], [2, 0, 1, 0], [(20, 10)] * 4)
+    for row, prior in enumerate([PRIORS[2], PRIORS[0], PRIORS[1], PRIORS[0]]):
+        alone = in_pairs(name, prior, [(20, 10)])[0]
+        np.testing.assert_array_equal(together[row][tuple(map(slice, alone.shape))], alone)
+        assert np.isnan(together[row]).sum() == together[row].size - alone.size
+
+
+@pytest.mark.parametrize("name", ["p_best", "expected_loss", "p_beats_baseline", "lift"])
+def test_arms_with_different_priors_are_compared(name):
+    """A Beta prior is the uniform one plus counts, which the oracle has checked."""
+    priors = [[(1, 8, 3)], [(0.25, 2, 5), (0.75, 2, 5)]]
+    found = with_priors(name, priors, [0, 1], [(20, 10), (25, 4)])
+    np.testing.assert_allclose(found, in_pairs(name, UNIFORM, [(27, 12), (26, 8)]), rtol=1e-7)

@@ -6,7 +6,7 @@ import pytest
 from click.testing import CliRunner
 
 from bbstream.cli import main
-from bbstream.cli.charts import Survey
+from bbstream.cli.charts import PlotData
 from bbstream.events.reader import EventReader
 from bbstream.lang import parse
 
@@ -40,7 +40,7 @@ def survey_of(spec, events, batch):
     spec = parse(spec)
     reader = EventReader(spec)
     starts = range(0, len(events), batch)
-    return Survey(spec, (reader.read_objects(events[start : start + batch]) for start in starts))
+    return PlotData(spec, (reader.read_objects(events[start : start + batch]) for start in starts))
 
 
 def test_fit_prints_a_line_to_paste_and_takes_rows_as_keys(invoke):
@@ -111,8 +111,8 @@ def test_a_long_history_is_short_and_exact():
 def test_a_fading_history_ends_at_the_engines_counts_in_any_order():
     times = np.random.default_rng(0).permutation(5_000).tolist()
     events = [{"t": 1767225600 + time, "value": time % 4 == 0} for time in times]
-    survey = survey_of(f"time t; decay halflife 1m; {MODEL}", events, batch=900)
-    history, [latest] = survey.histories[()], survey.latest
+    data = survey_of(f"time t; decay halflife 1m; {MODEL}", events, batch=900)
+    history, [latest] = data.histories[()], data.latest
     assert len(history.places) < 700
     assert history.successes[-1] == pytest.approx(latest.successes)
     assert history.failures[-1] == pytest.approx(latest.failures)

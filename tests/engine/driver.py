@@ -6,9 +6,7 @@ from typing import NamedTuple
 import polars as pl
 
 from bbstream import parse
-from bbstream.engine import saving
-from bbstream.engine.engine import Engine
-from bbstream.engine.reports import as_dicts
+from bbstream.engine import Engine, as_dicts
 from bbstream.events.model import Events, key_columns
 from bbstream.spec.model import SECOND
 
@@ -46,7 +44,7 @@ class Driver:
         self.spec = parse(text)
         self.engine = Engine(self.spec, is_live=live, **limits)
         self.reports, self.alerts, self.reasons = [], [], []
-        self.store = {}
+        self.store, self.live = {}, live
 
     def feed(self, *events, now=LATER):
         counted = self.engine.feed(batch(self.spec, events), now * SECOND)
@@ -76,22 +74,22 @@ class Driver:
         chunk = self.engine.take()
         if chunk is None:
             return []
-        self.alerts += as_dicts(chunk.alerts)
+        self.alerts += as_dicts(chunk.alert_frame)
         new = as_dicts(chunk.frame)
         self.reports += new
         return new
 
     def commit(self):
         """Store only what changed, and return the names of those entries."""
-        changes = dict([*saving.save(self.engine, changed_only=True), saving.header(self.engine)])
+        changes = dict(self.engine.changes())
         self.store = {name: value for name, value in (self.store | changes).items() if value}
         self.engine.mark_saved()
         return set(changes)
 
-    def restart(self, text=None):
+    def restart(self, text=None, now=None):
         self.commit()
         self.spec = parse(text) if text else self.spec
-        self.engine = saving.restore(self.spec, self.store, is_live=self.engine.is_live)
+        self.engine = Engine.restore(self.spec, self.store, now and now * SECOND, is_live=self.live)
 
 
 def pick(reports, *names):

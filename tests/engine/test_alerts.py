@@ -43,7 +43,7 @@ def test_a_changed_alert_starts_afresh_and_ends_the_old_page():
     driver.feed(BAD, BAD, BAD)
     assert states(driver.edit(LOW.replace("0.4", "0.39"))) == ["pending"]
     assert pick(driver.alerts, "state") == ["firing", "pending"]
-    assert driver.engine.alerts.firing["low"] == 0
+    assert driver.engine.firing["low"] == 0
 
 
 def test_another_arms_events_do_not_advance_the_count():

@@ -130,7 +130,7 @@ def test_windows_match_a_model_that_counts_each_one_apart(arrivals, cuts, live, 
     assert Counter(got) == Counter(want.items())
     assert starts == sorted(starts)
     assert len(driver.reasons) == late
-    assert len(driver.engine.counts) == 0
+    assert len(driver.engine) == 0
 
 
 @pytest.mark.parametrize("text", ["by k", "by k; time t; window 10s every 5s\n" + ALERTS])
@@ -148,7 +148,7 @@ def test_a_restart_between_any_two_chunks_owes_the_same_reports(text, arrivals):
     driver.drain = lambda: None
     driver.feed(*arrivals, *last)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("bbstream.engine.engine._REPORTS_PER_CHUNK", 1)
+        patch.setattr("bbstream.engine.engine._REPORTS_PER_BATCH", 1)
         while True:
             driver.restart()
             if driver.spec.window is None:

@@ -1,7 +1,7 @@
 import pytest
 
 from bbstream import BbstreamError, Evaluator, parse
-from bbstream.engine import saving
+from bbstream.engine import Engine
 from tests.engine.driver import Driver, Event, pick
 
 KEYED = "by k; prior uniform; report mean"
@@ -16,7 +16,7 @@ def test_a_commit_holds_only_the_keys_that_changed():
     driver.feed(*keyed(100))
     driver.commit()
     driver.feed(Event(1, ("7",)))
-    assert driver.commit() == {'["total",["7"]]', '["course"]', '["spec"]'}
+    assert driver.commit() == {'["total",["7"]]', '["course"]'}
 
 
 def test_an_edit_reports_what_a_fresh_run_would():
@@ -28,7 +28,7 @@ def test_an_edit_reports_what_a_fresh_run_would():
 
 
 def test_re_reporting_goes_on_after_a_crash(monkeypatch):
-    monkeypatch.setattr("bbstream.engine.engine._REPORTS_PER_CHUNK", 2)
+    monkeypatch.setattr("bbstream.engine.engine._REPORTS_PER_BATCH", 2)
     driver = Driver(KEYED, live=True)
     driver.feed(*keyed(5))
     driver.spec = parse(KEYED + ", se")
@@ -59,7 +59,7 @@ def test_damaged_state_is_never_taken_for_no_state(name, value, words):
     driver.feed(*keyed(1))
     driver.commit()
     with pytest.raises(BbstreamError, match=words):
-        saving.restore(driver.spec, driver.store | {name: value})
+        Engine.restore(driver.spec, driver.store | {name: value})
 
 
 def test_too_many_keys_stop_the_run():
@@ -71,7 +71,7 @@ def test_the_batch_that_passes_the_key_limit_is_the_one_that_stops_the_run():
     driver = Driver(KEYED, max_keys=3)
     for _ in range(5):
         driver.feed(*keyed(3))
-        assert len(driver.engine.counts) == 3
+        assert len(driver.engine) == 3
     with pytest.raises(BbstreamError, match="more than 3 keys"):
         driver.feed(*keyed(4))
 

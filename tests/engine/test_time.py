@@ -60,8 +60,7 @@ def test_time_spent_stopped_closes_no_window():
     driver = Driver(MINUTES, live=True)
     driver.feed(at(5), now=1000)
     driver.tick(1000, p=True)
-    driver.restart()
-    driver.engine.course.watermark.resume(9000 * 10**6)
+    driver.restart(now=9000)
     assert driver.tick(9001, p=True) == []
     assert pick(driver.tick(9065, p=True), "n") == [1]
 

@@ -5,6 +5,7 @@ import pytest
 
 from bbstream.errors import UsageError
 from bbstream.events.times import TimeParser
+from bbstream.events.warnings import Warnings
 
 NOON = int(datetime(2026, 3, 4, 12, tzinfo=UTC).timestamp()) * 10**6
 READABLE = {
@@ -51,7 +52,7 @@ UNREADABLE = {
 
 
 def parse(texts, format=None):
-    return TimeParser(format).parse(pl.Series(texts, dtype=pl.String)).to_list()
+    return TimeParser(format, Warnings()).parse(pl.Series(texts, dtype=pl.String)).to_list()
 
 
 @pytest.mark.parametrize(("text", "time"), READABLE.items())
@@ -62,7 +63,7 @@ def test_spellings(text, time):
 @pytest.mark.parametrize(("text", "words"), UNREADABLE.items())
 def test_a_time_is_never_guessed(text, words):
     assert parse([text]) == [None]
-    assert words in TimeParser(None).explain(text)
+    assert words in TimeParser(None, Warnings()).explain(text)
 
 
 def test_neighbours_change_nothing():
@@ -91,4 +92,4 @@ def test_formats(format, text, time):
 
 def test_a_format_that_cannot_work_is_a_usage_error():
     with pytest.raises(UsageError, match="time format"):
-        TimeParser("%Y-%m-%d %I:%M")
+        TimeParser("%Y-%m-%d %I:%M", Warnings())

@@ -8,10 +8,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from bbstream.connectors.files import blocks, chunks
+from bbstream.connectors.files import chunks
 from bbstream.connectors.files.chunks import zstd
 from bbstream.errors import BbstreamError
-from bbstream.events.values import warn_once
 from tests.events.support import read_files
 
 SPEC = "success paid; by city"
@@ -171,13 +170,11 @@ def test_a_row_of_totals_is_not_counted(read):
 def test_a_spreadsheet_spelling_that_may_be_misread_is_announced(
     read, caplog, spec, content, words
 ):
-    warn_once.cache_clear()
     assert len(read(content, spec).accepted) == 1
     assert words in caplog.text
 
 
 def test_a_line_in_another_encoding_is_announced_and_changes_no_other(read, caplog):
-    warn_once.cache_clear()
     assert read(CSV.encode() + "Zürich,0\n".encode("cp1252")).accepted == [
         *COUNTS,
         ("Zürich", 0, 1),
@@ -193,7 +190,8 @@ def test_a_bad_first_line_does_not_change_the_format(read, first):
 
 @pytest.mark.parametrize("encode", [json.dumps, parquet])
 def test_elements_and_table_rows_are_numbered(read, encode, monkeypatch):
-    monkeypatch.setattr(blocks, "BLOCK_RECORDS", 2)
+    for module in ("lines", "parquet"):
+        monkeypatch.setattr(f"bbstream.connectors.files.{module}.BLOCK_RECORDS", 2)
     [(place, _, raw)] = read(encode([*EVENTS, {"city": "Rome", "paid": 2}])).rejects
     assert (place, json.loads(raw)) == ("row 3", {"city": "Rome", "paid": 2})
 

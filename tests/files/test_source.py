@@ -9,7 +9,7 @@ from contextlib import closing
 import polars as pl
 import pytest
 
-from bbstream.connectors.files import blocks, feed, open_files
+from bbstream.connectors.files import feed, open_files
 from bbstream.errors import BbstreamError
 from tests.events.support import Tally, drain, read_files, reader_for
 
@@ -85,7 +85,8 @@ def test_a_missing_input_fails_before_anything_is_read(tmp_path, name, words):
 
 
 def test_resuming_after_every_block_of_every_format(tmp_path, monkeypatch):
-    monkeypatch.setattr(blocks, "BLOCK_RECORDS", 2)
+    for module in ("lines", "parquet"):
+        monkeypatch.setattr(f"bbstream.connectors.files.{module}.BLOCK_RECORDS", 2)
     (tmp_path / "1").write_text('Title\nk,value,x\na,1,"\n"\nb,1,\nbad,2,\nc,1,')
     (tmp_path / "2").write_bytes(gzip.compress(lines("def").encode("utf-16")))
     (tmp_path / "3").write_text(json.dumps([{"k": key, "value": 1} for key in "ghi"]))

@@ -2,6 +2,7 @@ import json
 
 import pytest
 from quixstreams import Application
+from quixstreams.sinks import BatchingSink, SinkBackpressureError
 
 import bbstream
 from bbstream.errors import UsageError
@@ -111,3 +112,37 @@ def test_decay_every_n_events_and_a_refused_recount(kafka, tmp_path):
 def test_what_a_step_cannot_do_is_refused(statement, message, kafka, tmp_path):
     with pytest.raises(UsageError, match=message):
         build(kafka, f"prior uniform; report mean; {statement}", kafka.topic(), tmp_path)
+
+
+class Reluctant(BatchingSink):
+    """Pushes back once, which makes Quix deliver the uncommitted messages again."""
+
+    def __init__(self):
+        super().__init__()
+        self.seen, self.has_refused = [], False
+
+    def write(self, batch):
+        if not self.has_refused:
+            self.has_refused = True
+            raise SinkBackpressureError(retry_after=0.1)
+        self.seen += [(item.value["n"], item.timestamp, item.offset) for item in batch]
+
+
+def test_each_report_has_its_own_messages_metadata_through_a_sink_that_pushes_back(kafka, tmp_path):
+    topic, sink = kafka.topic(), Reluctant()
+    for offset in range(20):
+        kafka.produce(topic, ["1"], timestamp_ms=10**12 + offset)
+    app, results = build(kafka, "prior uniform; report mean", topic, tmp_path)
+    results.sink(sink)
+    app.run(timeout=3)
+    assert sink.seen == [(offset + 1, 10**12 + offset, offset) for offset in range(20)]
+
+
+def test_after_an_edit_a_key_is_reported_at_its_next_event_however_many_follow(kafka, tmp_path):
+    topic, text = kafka.topic(), "prior uniform; report mean; emit every 4 events"
+    kafka.produce(topic, ["1"] * 4)
+    run(kafka, text, topic, tmp_path, counted(4))
+    kafka.produce(topic, ["1"] * 6)
+    app, results = build(kafka, f"{text}; report se", topic, tmp_path)
+    results.apply(lambda report: report)
+    assert [report["n"] for report in app.run(count=2, timeout=60)] == [5, 8]

@@ -95,7 +95,8 @@ def test_reads_and_commits_over_a_secure_listener(login, client, connect, own_ka
     assert "not used" not in caplog.text
     assert first_value(cluster, topic, keep) == b"a"
     if client == "kafka-python":  # the only one that writes
-        keep(TopicStore(cluster, "p", topic)).commit([("a", b"1")])
+        (store := keep(TopicStore(cluster, "p", topic))).acquire()
+        store.commit([("a", b"1")])
 
 
 def test_a_failure_to_connect_names_its_cause(broker, start, tmp_path):
@@ -143,8 +144,8 @@ def test_the_documented_acls_are_enough(client, connect, own_kafka, keep):
 
     cluster = connect("SASL", [*PLAIN, f"sasl.username={GUEST}"], client)
     assert first_value(cluster, topic, keep) == b"a"
-    store = keep(TopicStore(cluster, "p", output))
+    (store := keep(TopicStore(cluster, "p", output))).acquire()
     store.sink(output)
     store.commit([("a", b"1")], {"topics": {topic: {"offsets": [1]}}})
-    assert dict(store.load()) == {"a": b"1"}
+    assert store.acquire() == {"a": b"1"}
     assert eventually(lambda: own_kafka.admin.list_group_offsets(ours)[ours])

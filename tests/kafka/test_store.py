@@ -1,12 +1,11 @@
 import json
 import re
-from unittest.mock import Mock
 
 import polars as pl
 import pytest
 from kafka import TopicPartition
 
-from bbstream.connectors.kafka import Cluster, TopicSink, TopicStore, read_state
+from bbstream.connectors.kafka import Cluster, TopicSink, TopicStore
 from bbstream.connectors.kafka.producer import Producer
 from bbstream.connectors.kafka.state_topic import ENTRIES, identity, state_topic
 from bbstream.connectors.protocols import CommitLost, Messages, Stopped
@@ -28,29 +27,23 @@ def time_out_transactions(kafka, output):
         producer.init_transactions()
 
 
+def owned(keep, store):
+    keep(store).acquire()
+    return store
+
+
 @pytest.fixture
 def output(kafka):
     return kafka.name()
 
 
-def test_entries_come_back_as_of_the_last_commit(brokers, client, output, keep):
-    cluster = keep(Cluster(brokers, client=client))
-    store = keep(TopicStore(cluster, "p", output))
-    assert dict(store.load()) == {}
-    store.commit([("a", b"1"), ("b", b"2"), ("é", b"")])
-    store.commit([("a", b"3"), ("b", None)])
-    assert dict(store.load()) == {"a": b"3", "é": b""}
-    assert dict(read_state(cluster, "p", output)) == {"a": b"3", "é": b""}
-    store.commit([("c", b"reading fenced nobody")])
-
-
 def test_reading_state_creates_nothing(kafka, cluster, output):
-    assert list(read_state(cluster, "p", output)) == []
+    assert TopicStore(cluster, "p", output).follow() == {}
     assert state_topic("p", output) not in kafka.admin.list_topics()
 
 
 def test_output_waits_for_the_commit(kafka, cluster, output, keep):
-    store = keep(TopicStore(cluster, "p", output))
+    store = owned(keep, TopicStore(cluster, "p", output))
     store.sink(output).write(messages(1, 2))
     assert seen(kafka, output) == []
     store.commit([])
@@ -65,36 +58,35 @@ def test_names_that_look_alike_get_their_own_legal_topics():
 
 
 def test_a_replaced_copy_commits_nothing_and_never_fences_back(kafka, cluster, output, keep):
-    first = keep(TopicStore(cluster, "p", output))
+    first = owned(keep, TopicStore(cluster, "p", output))
     sink = first.sink(output)
     first.commit([("a", b"1")])
-    second = keep(TopicStore(cluster, "p", output))
+    second = owned(keep, TopicStore(cluster, "p", output))
     sink.write(messages(1))
     with pytest.raises(BbstreamError, match="fenced"):
         first.commit([("a", b"stale")])
     with pytest.raises(BbstreamError, match="fenced"):
-        first.recover()
+        first.acquire()
     second.commit([("b", b"2")])
-    assert dict(second.load()) == {"a": b"1", "b": b"2"}
+    eventually(lambda: second.follow() == {"a": b"1", "b": b"2"})
     assert seen(kafka, output) == []
 
 
 def test_an_idle_copy_notices_that_it_was_replaced(cluster, output, keep):
-    first = keep(TopicStore(cluster, "p", output))
-    keep(TopicStore(cluster, "p", output))
+    first = owned(keep, TopicStore(cluster, "p", output))
+    owned(keep, TopicStore(cluster, "p", output))
     with pytest.raises(BbstreamError, match="fenced"):
         eventually(lambda: first.commit([]))
 
 
 def test_a_timed_out_transaction_is_not_taken_for_a_takeover(kafka, cluster, output, keep):
-    store = keep(TopicStore(cluster, "p", output))
+    store = owned(keep, TopicStore(cluster, "p", output))
     sink = store.sink(output)
     time_out_transactions(kafka, output)
     sink.write(messages(1))
     with pytest.raises(CommitLost):
         store.commit([("a", b"lost")])
-    store.recover()
-    assert dict(store.load()) == {}
+    assert store.acquire() == {}
     sink.write(messages(2))
     store.commit([("a", b"kept")])
     assert eventually(lambda: seen(kafka, output)) == [2]
@@ -103,7 +95,9 @@ def test_a_timed_out_transaction_is_not_taken_for_a_takeover(kafka, cluster, out
 @pytest.mark.parametrize("fault", ["hang-up", "timeout"])
 def test_a_fault_at_any_step_commits_all_or_nothing(fault, own_kafka, relay, keep):
     output = own_kafka.name()
-    store = keep(TopicStore(keep(Cluster(relay.address, client="kafka-python")), "p", output))
+    store = owned(
+        keep, TopicStore(keep(Cluster(relay.address, client="kafka-python")), "p", output)
+    )
     sink, committed = store.sink(output), []
     action = (lambda: time_out_transactions(own_kafka, output)) if fault == "timeout" else bool
     steps = [(a, r) for a in ("AddPartitionsToTxn", "Produce", "EndTxn") for r in (False, True)]
@@ -114,17 +108,17 @@ def test_a_fault_at_any_step_commits_all_or_nothing(fault, own_kafka, relay, kee
             store.commit([(str(number), b"")])
             committed.append(number)
         except CommitLost:
-            store.recover()
+            store.acquire()
             committed += [number] if (api, reaches_broker) == ("EndTxn", True) else []
         assert sprung.wait(30)
-        assert sorted(map(int, dict(store.load()))) == committed
+        eventually(lambda want=committed: sorted(map(int, store.follow())) == want)
     assert committed == ([5] if fault == "timeout" else [0, 1, 2, 3, 4, 5])
     assert eventually(lambda: seen(own_kafka, output) == committed)
 
 
 def test_a_stop_ends_a_commit_that_the_broker_does_not_answer(own_kafka, relay, keep):
     cluster = keep(Cluster(relay.address, stopping=lambda: True))
-    store = keep(TopicStore(cluster, "p", own_kafka.name()))
+    store = owned(keep, TopicStore(cluster, "p", own_kafka.name()))
     relay.trap("EndTxn", reaches_broker=False, action=relay.go_down)
     with pytest.raises(Stopped):
         store.commit([("a", b"1")])
@@ -132,11 +126,11 @@ def test_a_stop_ends_a_commit_that_the_broker_does_not_answer(own_kafka, relay, 
 
 def test_a_message_too_large_is_an_error_and_commits_nothing(kafka, cluster, keep):
     output = kafka.topic(configs={"max.message.bytes": "1000"})
-    store = keep(TopicStore(cluster, "p", output))
+    store = owned(keep, TopicStore(cluster, "p", output))
     store.sink(output).write(messages("x" * 2000))
     with pytest.raises(BbstreamError, match=r"max\.message\.bytes"):
         store.commit([("a", b"1")])
-    assert list(read_state(cluster, "p", output)) == []
+    assert TopicStore(cluster, "p", output).follow() == {}
     with pytest.raises(BbstreamError, match=r"max\.message\.bytes"):
         keep(TopicSink(cluster, output)).write(messages("x" * 2000))
 
@@ -144,11 +138,11 @@ def test_a_message_too_large_is_an_error_and_commits_nothing(kafka, cluster, kee
 def test_a_state_topic_that_would_expire_is_refused(kafka, cluster, output):
     kafka.topic(2, name=state_topic("p", output))
     with pytest.raises(BbstreamError, match=r"cleanup\.policy=compact"):
-        TopicStore(cluster, "p", output)
+        TopicStore(cluster, "p", output).acquire()
 
 
 def test_deleting_the_state_topic_stops_the_owner(kafka, cluster, output, keep):
-    store = keep(TopicStore(cluster, "p", output))
+    store = owned(keep, TopicStore(cluster, "p", output))
     kafka.admin.delete_topics([state_topic("p", output)])
     with pytest.raises(BbstreamError, match="deleted"):
         eventually(lambda: store.commit([]))
@@ -168,32 +162,22 @@ def test_entries_survive_compaction(broker, own_kafka, relay, keep):
     assert sprung.wait(30)
     keep(own_kafka.producer(transactional_id=output)).init_transactions()
 
-    store = keep(TopicStore(cluster, "p", output))
+    store = owned(keep, TopicStore(cluster, "p", output))
     store.commit([("kept", b"1"), ("gone", b"1")])
 
     def is_compacted():
         store.commit([("gone", None)])
-        assert dict(store.load()) == {"kept": b"1"}
+        eventually(lambda: store.follow() == {"kept": b"1"})
         left = [m.offset for m in own_kafka.consume(topic, committed=False) if m.key == b"gone"]
         return left and left[0] > 12
 
     eventually(is_compacted)
-    assert dict(read_state(keep(Cluster(broker.address)), "p", output)) == {"kept": b"1"}
-
-
-def test_a_copy_that_fails_its_vetting_fences_nobody(cluster, output, keep):
-    running = keep(TopicStore(cluster, "p", output))
-    running.commit([("a", b"1"), ("b", b"1")])
-    with pytest.raises(ValueError, match="unfit"):
-        TopicStore(cluster, "p", output, vet=Mock(side_effect=ValueError("unfit")))
-    # What is committed after the vetting is still read.
-    successor = TopicStore(cluster, "p", output, vet=lambda _: running.commit([("a", None)]))
-    assert dict(keep(successor).load()) == {"b": b"1"}
+    assert TopicStore(keep(Cluster(broker.address)), "p", output).follow() == {"kept": b"1"}
 
 
 def test_lag_tools_see_the_position(kafka, cluster, output, keep):
     topic, group = kafka.topic(2), identity("p", output)
-    store = keep(TopicStore(cluster, "p", output))
+    store = owned(keep, TopicStore(cluster, "p", output))
     store.commit([("a", b"")], {"kind": "kafka", "topics": {topic: {"offsets": [3, 4]}}})
     shown = eventually(lambda: kafka.admin.list_group_offsets(group)[group])
     assert {each: mark.offset for each, mark in shown.items()} == {

@@ -1,8 +1,12 @@
+from dataclasses import dataclass
+
 import pytest
 
 from bbstream.errors import UsageError
 from bbstream.lang import parse
-from bbstream.spec.edits import Edit, EditKind, classify_edit
+from bbstream.spec import revision
+from bbstream.spec.edits import Edit, classify_edit
+from bbstream.spec.statements import EditKind
 from bbstream.spec.variables import bind, expand
 
 OLD = "prior uniform; report mean; report se; where flag == 1; by a, b"
@@ -44,3 +48,17 @@ def test_binding_expands_only_what_evaluation_needs():
     assert classify_edit(bound, parse(template % ("eu", "v1", "eu"))).kind is EditKind.NONE
     assert (bound.revision, bound.variables) == (spec.revision, (("REGION", "eu"),))
     assert bind(spec, dict(bound.variables)) == bound
+
+
+def test_a_field_added_to_a_released_type_counts_only_once_it_is_used(monkeypatch):
+    @dataclass
+    class Renamed:
+        length: int
+        origin: int = 0
+
+    monkeypatch.setitem(revision._WORDS, Renamed, "Window size offset?")
+    assert revision.canonical(Renamed(5)) == "Window(size=5)"
+    assert revision.canonical(Renamed(5, 1)) == "Window(size=5, offset=1)"
+    monkeypatch.setitem(revision._WORDS, Renamed, "Window size")
+    with pytest.raises(ValueError, match="longer"):
+        revision.canonical(Renamed(5))

@@ -6,6 +6,7 @@ from lark import Lark
 
 from bbstream.lang import load, parse, parse_duration, parse_requirement
 from bbstream.lang.lalr import GRAMMAR, STARTS
+from bbstream.spec.addresses import Address
 from bbstream.spec.conditions import (
     AlertState,
     And,
@@ -22,7 +23,6 @@ from bbstream.spec.conditions import (
 from bbstream.spec.measures import MEASURES, Measure
 from bbstream.spec.model import (
     SECOND,
-    Address,
     Alert,
     AtEnd,
     Compare,

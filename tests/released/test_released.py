@@ -56,4 +56,6 @@ def test_a_released_spec_keeps_its_revision(path):
 
 
 def test_a_pipeline_keeps_the_name_of_its_state_topic():
-    assert state_topic("check out", "payments.posteriors") == "bbstream-check-out-34447fb980ed-state"
+    assert (
+        state_topic("check out", "payments.posteriors") == "bbstream-check-out-34447fb980ed-state"
+    )

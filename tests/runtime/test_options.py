@@ -37,4 +37,6 @@ def test_an_output_that_a_glob_would_read_is_refused(source, to):
 
 
 def test_an_output_may_stand_beside_what_a_glob_reads():
-    assert resolve_with("logs/**/*.csv", "logs/out.jsonl").reports.names == ("logs/out.jsonl",)
+    assert resolve_with("logs/**/*.csv", "logs/out.jsonl").outputs["reports"].names == (
+        "logs/out.jsonl",
+    )

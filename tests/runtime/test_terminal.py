@@ -8,7 +8,7 @@ import pytest
 
 from bbstream import parse
 from bbstream.cli.terminal.cells import number
-from bbstream.cli.terminal.layout import Layout
+from bbstream.cli.terminal.table import Table
 from tests.engine.driver import Driver, Event, batch
 
 SPEC = "by k; prior uniform; report mean, interval, predictive M=10, hdi; alert bad when mle < 0.5"
@@ -18,7 +18,7 @@ def lines(width, *events):
     driver = Driver(SPEC)
     driver.engine.feed(batch(driver.spec, events), 0)
     driver.engine.finish()
-    return Layout(parse(SPEC), driver.engine.take().frame).lines(width)
+    return Table(parse(SPEC), driver.engine.take().frame).lines(width)
 
 
 @pytest.mark.parametrize("width", [40, 80, 200])

@@ -29,22 +29,21 @@ def test_generated_specs_on_dirty_input_match_the_local_engine(seed, tmp_path):
     assert result.rejects
 
 
-def test_clean_events_never_pass_through_python(tmp_path, monkeypatch):
-    from bbstream.integrations.spark.tally import Tally
-
-    reread, counts = Tally._reread, []
-
-    def counting(tally, summed, count, work):
-        counts.append(count)
-        return reread(tally, summed, count, work)
-
-    monkeypatch.setattr(Tally, "_reread", counting)
-    where = " or ".join(f"({condition})" for condition in generate.CONDITIONS[1:])
-    spec = f"where {where}; success ok; by s; compare arm; time ts; window 1m; {MODEL}"
-    write(tmp_path / "a.jsonl", generate.json_lines(0, dirt=0))
-    write(tmp_path / "b.csv", generate.csv_lines(0, dirt=0)[2:])
-    assert_same_as_local(spec, tmp_path)
-    assert counts == [1]  # the header
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("array.json", b"[" + b'{"value":1},\n' * 5000 + b'{"value":2}]'),
+        ("wide.csv", ("value\n" + "1\n0\n" * 9000 + "2\n").encode("utf-16")),
+        ("old-mac.csv", b"value\r" + b"1\r0\r" * 15000 + b"2\r"),
+        ("packed.csv", gzip.compress(b"1\n2\n")),
+        ("_a:b.csv", b"1\n2\n"),
+        ("breaks.csv", b"value,note\n" + b'1,"a\n0,b\nc"\n' * 9000 + b"2,\n"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_file_that_cannot_be_split_is_read_whole(name, content, tmp_path):
+    (tmp_path / name).write_bytes(content)
+    assert len(assert_same_as_local(MODEL, tmp_path / name).rejects) == 1
 
 
 def test_a_folder_of_mixed_formats_with_a_time_format(tmp_path):
@@ -113,7 +112,7 @@ def test_alerts_are_sent_and_fail_the_gate_and_reports_are_ranked(tmp_path):
     [
         ("success ok; by servce", b'{"service":"a","ok":1}', [], 'has the field "servce"'),
         ("success ok", b"ok,s\n1,a\n2,a", ["--strict"], 'line 3: outcome "2" is not 0 or 1'),
-        ("success ok; by s", b'ok,s\n1,"a\n1,b\nc"', [], "line 2: a quoted cell goes on"),
+        ("", b"x,y\n1,0", [], 'no column "value"'),
     ],
 )
 def test_a_run_that_would_mislead_fails_with_no_report(

@@ -74,6 +74,7 @@ def test_a_timed_run_stops_between_steps_and_the_next_goes_on(kafka, tmp_path):
     assert [report["n"] for report in read(output)] == [2, 4]
 
 
+@pytest.mark.newest_spark  # it takes minutes
 def test_counts_are_exact_through_a_killed_worker_and_a_killed_driver(
     kafka, spark_settings, tmp_path
 ):

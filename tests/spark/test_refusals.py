@@ -1,7 +1,5 @@
 """What can't mean the same on Spark is refused before Spark starts."""
 
-import gzip
-
 import pytest
 
 from tests.spark.support import MODEL, run
@@ -44,21 +42,3 @@ def test_an_endless_read_of_kafka_needs_a_checkpoint(brokers):
 def test_a_missing_topic(brokers):
     result = run(MODEL, "kafka:no-such-topic", "--brokers", brokers, "--until-end")
     assert (result.status, "does not exist" in result.log) == (1, True)
-
-
-@pytest.mark.parametrize(
-    ("name", "content", "message"),
-    [
-        ("a.json", b'[{"value":1},\n{"value":0}]', "JSON array"),
-        ("a.csv", "value\n1\n".encode("utf-16"), "UTF-16"),
-        ("a.csv", b"value\r1\r0\r", "carriage return"),
-        ("a.csv", gzip.compress(b"1\n", mtime=0), "not compressed as its name says"),
-        ("_a.csv", b"1\n", "starts with . or _"),
-        ("a.csv", b"x,y\n1,0\n", 'no column "value"'),
-    ],
-)
-def test_files_that_spark_would_misread(name, content, message, tmp_path):
-    (tmp_path / name).write_bytes(content)
-    result = run(MODEL, tmp_path / name)
-    assert result.status == 1
-    assert message in result.log

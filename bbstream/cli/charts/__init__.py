@@ -1,6 +1,6 @@
 """The pictures of `bbstream plot`. Importing this needs matplotlib."""
 
+from bbstream.cli.charts.data import PlotData
 from bbstream.cli.charts.page import save
-from bbstream.cli.charts.survey import Survey
 
-__all__ = ["Survey", "save"]
+__all__ = ["PlotData", "save"]

@@ -5,10 +5,10 @@ from matplotlib.axes import Axes
 
 from bbstream.bayes import Arms, Posterior, density
 from bbstream.bayes.arrays import Floats
+from bbstream.cli.charts.data import MAX_LINES, PlotData
 from bbstream.cli.charts.measures import compute
 from bbstream.cli.charts.style import COLOURS, GREY, colour, describe_counts, label, show_rates
-from bbstream.cli.charts.survey import MAX_LINES, Survey
-from bbstream.engine.moments import Moment
+from bbstream.engine import KeyCounts
 from bbstream.spec.priors import Beta, Prior
 
 _UNIFORM = Prior((1.0,), (Beta(1, 1),))
@@ -16,10 +16,10 @@ _UNIFORM = Prior((1.0,), (Beta(1, 1),))
 _TOO_UNLIKE = 7
 
 
-def update(survey: Survey, axes: Axes) -> None:
+def update(data: PlotData, axes: Axes) -> None:
     """Prior, likelihood and posterior. A narrow posterior fills the panel, beside an overview."""
-    posterior = survey.posterior(survey.latest)
-    prior = Posterior(survey.spec.prior, np.zeros(1), np.zeros(1))
+    posterior = data.posterior(data.latest)
+    prior = Posterior(data.spec.prior, np.zeros(1), np.zeros(1))
     likelihood = Posterior(_UNIFORM, *posterior.counts)  # scaled to an area of 1
     whole, close = _span(prior, likelihood, posterior), _span(posterior)
     is_zoomed = np.ptp(whole) > _TOO_UNLIKE * np.ptp(close)
@@ -49,33 +49,33 @@ def _overview(axes: Axes, prior: Posterior, span: Floats, place: float) -> None:
     show_rates(axes.xaxis, ticks=2)
 
 
-def overlay(survey: Survey, group: list[Moment], axes: Axes) -> None:
-    posteriors = [survey.posterior([moment]) for moment in group]
+def overlay(data: PlotData, group: list[KeyCounts], axes: Axes) -> None:
+    posteriors = [data.posterior([report]) for report in group]
     span = _span(*posteriors)
     curves = [_curve(posterior, span) for posterior in posteriors]
     peaks = np.array([_peak(curve) for curve in curves])
     is_rescaled = peaks.max() > _TOO_UNLIKE * peaks.min()
     scales = peaks if is_rescaled else np.full(len(group), peaks.max())
-    palette = survey.latest if len(survey.latest) <= MAX_LINES else group
-    for moment, (rates, heights), scale in zip(group, curves, scales, strict=True):
-        shade = colour(moment.key, palette)
+    palette = data.latest if len(data.latest) <= MAX_LINES else group
+    for report, (rates, heights), scale in zip(group, curves, scales, strict=True):
+        shade = colour(report.key, palette)
         axes.plot(rates, heights / scale, color=shade, linewidth=2)
         axes.fill_between(rates, heights / scale, color=shade, alpha=0.15, linewidth=0)
     # Leave a line of room above the curves for each line of the legend.
     _frame(
         axes, span, 0.9 + 0.1 * len(group), "each at its own scale" if is_rescaled else "density"
     )
-    axes.legend(axes.lines, _captions(survey, group), loc="upper left", borderaxespad=0)
-    owner = label(group[0].key[:-1]) if survey.spec.compare else ""
+    axes.legend(axes.lines, _captions(data, group), loc="upper left", borderaxespad=0)
+    owner = label(group[0].key[:-1]) if data.spec.compare else ""
     axes.set_title(f"Posteriors: {owner}" if owner else "Posteriors")
 
 
-def _captions(survey: Survey, group: list[Moment]) -> list[str]:
-    counts = [describe_counts(moment.successes, moment.failures) for moment in group]
-    if (compare := survey.spec.compare) is None:
+def _captions(data: PlotData, group: list[KeyCounts]) -> list[str]:
+    counts = [describe_counts(report.successes, report.failures) for report in group]
+    if (compare := data.spec.compare) is None:
         return [f"{label(m.key)}: {count}" for m, count in zip(group, counts, strict=True)]
     arms = Arms(np.zeros(len(group), int), np.zeros(len(group), bool))
-    chances = compute("p_best", Posterior(survey.spec.prior, *survey.posterior(group).counts, arms))
+    chances = compute("p_best", Posterior(data.spec.prior, *data.posterior(group).counts, arms))
     return [
         f"{label(arm.key[-1:])}{' (baseline)' * (arm.key[-1] == compare.baseline)}: {count}, "
         f"P(best) {chance:.1%}"

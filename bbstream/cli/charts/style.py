@@ -7,7 +7,7 @@ from matplotlib.axis import Axis
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
 from bbstream.cli.text import printable
-from bbstream.engine.moments import Key, Moment
+from bbstream.engine import Key, KeyCounts
 
 # Okabe and Ito's palette, which colour-blind readers can tell apart.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#8C6D31")
@@ -34,8 +34,8 @@ STYLE: dict[str, Any] = {
 _LONGEST_LABEL = 40
 
 
-def colour(key: Key, among: Sequence[Moment]) -> str:
-    return COLOURS[[moment.key for moment in among].index(key)]
+def colour(key: Key, among: Sequence[KeyCounts]) -> str:
+    return COLOURS[[report.key for report in among].index(key)]
 
 
 def label(key: Key) -> str:

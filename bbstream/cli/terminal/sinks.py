@@ -9,9 +9,9 @@ from rich.console import Console, Group
 from rich.live import Live
 from rich.text import Text
 
-from bbstream.cli.terminal.layout import Layout
-from bbstream.connectors.protocols import Messages
-from bbstream.runtime.ranking import Board, Order
+from bbstream.cli.terminal.table import Table
+from bbstream.connectors.protocols import Messages, Sink
+from bbstream.runtime.ranking import LatestReports, Order
 from bbstream.runtime.status import Status
 from bbstream.spec.model import Spec
 
@@ -24,7 +24,7 @@ class _Console(Console):
         raise BrokenPipeError  # Rich would exit 1
 
 
-class PrintedTable:
+class PrintedTable(Sink):
     def __init__(self, spec: Callable[[], Spec], before_printing: Callable[[], None]) -> None:
         self._spec = spec
         self._before_printing = before_printing
@@ -34,20 +34,14 @@ class PrintedTable:
         self._before_printing()
         _print(self._console, self._spec(), messages.frame)
 
-    def sync(self) -> None:
-        pass
 
-    def close(self) -> None:
-        pass
-
-
-class LiveTable:
+class LiveTable(Sink):
     """Each key's latest report. When the run ends, the table stays on the screen."""
 
     def __init__(self, spec: Callable[[], Spec], order: Order | None) -> None:
         self._spec = spec
         self._order = order
-        self._board = Board()
+        self._latest = LatestReports()
         self._shown_spec = spec()
         self._drawn_at = 0.0
         self._console = _Console()
@@ -62,26 +56,23 @@ class LiveTable:
 
     def write(self, messages: Messages) -> None:
         self._shown_spec = self._spec()
-        self._board.add(messages.frame)
+        self._latest.add(messages.frame)
 
     def refresh(self, status: Status) -> None:
         if time.monotonic() - self._drawn_at < _SECONDS_BETWEEN_FRAMES:
             return
-        lines, footer = [], str(status.ledger)
+        lines, footer = [], str(status.records)
         if (reports := self._ranked()) is not None:
             room = max(1, self._console.height - 3)
             shown = reports.head(room)
-            lines = Layout(self._shown_spec, shown).lines(self._console.width)
+            lines = Table(self._shown_spec, shown).lines(self._console.width)
             if len(lines) > room + 2:  # rows were wrapped
                 shown = reports.head(max(1, shown.height * room // len(lines)))
-                lines = Layout(self._shown_spec, shown).lines(self._console.width)
+                lines = Table(self._shown_spec, shown).lines(self._console.width)
             if shown.height < reports.height:
                 footer = f"{shown.height} of {reports.height} keys · {footer}"
         self._live.update(Group(*lines, Text(footer, "dim", no_wrap=True)), refresh=True)
         self._drawn_at = time.monotonic()
-
-    def sync(self) -> None:
-        pass
 
     def close(self) -> None:
         self._live.stop()
@@ -89,7 +80,7 @@ class LiveTable:
             _print(self._console, self._shown_spec, reports)
 
     def _ranked(self) -> pl.DataFrame | None:
-        reports = self._board.latest()
+        reports = self._latest.latest()
         if reports is not None and self._order:
             return self._order.apply(reports)
         if reports is None or "alerts" not in reports:
@@ -101,4 +92,4 @@ class LiveTable:
 def _print(console: Console, spec: Spec, reports: pl.DataFrame) -> None:
     width = console.width if console.is_terminal else sys.maxsize
     for part in reports.iter_slices(_ROWS_PER_TABLE):
-        console.print(Text("\n").join(Layout(spec, part).lines(width)), soft_wrap=True)
+        console.print(Text("\n").join(Table(spec, part).lines(width)), soft_wrap=True)

@@ -13,16 +13,16 @@ _IS_MARK = np.isin(np.arange(256), list(b'[]{},"\n'))
 
 
 def one_value_a_line(chunks: Chunks, name: str, is_array: bool) -> Chunks:
-    scanner = _Scanner(is_array)
+    reformatter = _Reformatter(is_array)
     for chunk in chunks:
-        yield scanner.relay(chunk)
-    if not scanner.is_outside:
+        yield reformatter.reformat(chunk)
+    if not reformatter.is_outside:
         raise BbstreamError(
             f"{name} is cut short, or has a stray quote or bracket: its JSON never closes"
         )
 
 
-class _Scanner:
+class _Reformatter:
     """Follows strings and nesting from one chunk to the next."""
 
     def __init__(self, is_array: bool) -> None:
@@ -35,7 +35,7 @@ class _Scanner:
     def is_outside(self) -> bool:
         return self._depth == 0 and not self._in_string
 
-    def relay(self, chunk: bytes) -> bytes:
+    def reformat(self, chunk: bytes) -> bytes:
         data = np.frombuffer(self._without_escapes(chunk), np.uint8)
         places = np.flatnonzero(_IS_MARK[data])
         if not len(places):

@@ -7,7 +7,7 @@ exactly that text. Lines count from after decompression, so every format resumes
 import glob
 import os
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +21,8 @@ _VERSION = 1
 
 @dataclass(frozen=True)
 class Mark:
+    """How much of a file has been read, with a checksum of it."""
+
     lines: int = 0  # or rows of a Parquet file
     size: int = 0
     checksum: int = 0
@@ -37,11 +39,14 @@ class Mark:
         return (read.size, read.checksum) == (self.size, self.checksum)
 
 
+START = Mark()
+
+
 @dataclass(eq=False)
 class Cursor:
     path: str  # absolute; a file rotated out of the inputs keeps the path that it had
     inode: int
-    mark: Mark = field(default_factory=Mark)
+    mark: Mark = START
     # The start of a last line that had no line end and was rejected: it may yet be completed.
     retry: Mark | None = None
     # The size and modification time of a file that was read to its end, to skip it unopened.
@@ -78,13 +83,19 @@ def from_position(position: Position) -> list[Cursor]:
 
 
 def _to_json(cursor: Cursor) -> dict[str, Any]:
-    retry = vars(cursor.retry).copy() if cursor.retry else None
-    return vars(cursor) | {"mark": vars(cursor.mark).copy(), "retry": retry}
+    def saved(mark: Mark) -> dict[str, int]:
+        return {"lines": mark.lines, "size": mark.size, "checksum": mark.checksum}
+
+    marks = {"mark": saved(cursor.mark), "retry": cursor.retry and saved(cursor.retry)}
+    return {"path": cursor.path, "inode": cursor.inode, **marks, "stamp": cursor.stamp}
 
 
 def _from_json(entry: dict[str, Any]) -> Cursor:
-    retry = Mark(**entry["retry"]) if entry["retry"] else None
-    return Cursor(entry["path"], entry["inode"], Mark(**entry["mark"]), retry, entry["stamp"])
+    def mark(saved: dict[str, int]) -> Mark:
+        return Mark(saved["lines"], saved["size"], saved["checksum"])
+
+    retry = entry["retry"] and mark(entry["retry"])
+    return Cursor(entry["path"], entry["inode"], mark(entry["mark"]), retry, entry["stamp"])
 
 
 def _inode(path: Path) -> int | None:

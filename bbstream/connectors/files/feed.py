@@ -9,9 +9,10 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from bbstream.connectors.files.blocks import Block, read_blocks
+from bbstream.connectors.files.blocks import Block
 from bbstream.connectors.files.chunks import Truncated, is_regular
 from bbstream.connectors.files.cursors import Cursor, Mark, stamp_of
+from bbstream.connectors.files.formats import format_of
 from bbstream.connectors.files.paths import STDIN, find_files
 from bbstream.connectors.files.resume import resume
 from bbstream.errors import BbstreamError
@@ -24,11 +25,13 @@ logger = logging.getLogger(__name__)
 
 
 @dataclass(eq=False)
-class Input:
+class InputFile:
+    """A file or a pipe that is being read."""
+
     name: str
     path: str
     status: os.stat_result
-    cursor: Cursor | None  # a pipe has none: what it gave can't come again
+    cursor: Cursor | None  # a pipe has none, because it can't be read again
     start: Mark = field(default_factory=Mark)
     offset: int = 0  # how much has been read, for the progress bar
     last_needed: float = field(default_factory=time.monotonic)  # when it last grew or was listed
@@ -36,10 +39,10 @@ class Input:
 
 
 @dataclass(frozen=True)
-class Step:
-    """A block of an input; or with none, that it is open, has nothing more for now, or is over."""
+class ReadResult:
+    """One block of a file. With no block, it says that the file was opened, is idle or ended."""
 
-    input: Input
+    input: InputFile
     block: Block | None = None
     is_caught_up: bool = False
     is_end: bool = False
@@ -47,6 +50,8 @@ class Step:
 
 
 class Feed:
+    """Runs on the thread that reads ahead."""
+
     def __init__(
         self, names: Sequence[str], reader: EventReader, follow: bool, saved: list[Cursor]
     ) -> None:
@@ -54,11 +59,11 @@ class Feed:
         self._reader = reader
         self._follow = follow
         files = find_files(names)
-        with _naming_failures("the input"):
+        with naming_failures("the input"):
             places = resume(saved, {_absolute(path) for path in files}, follow)
         self.cursors = list(places)
         listed = {_absolute(path): path for path in files}
-        self._unfinished: dict[tuple[int, int], Input] = {}
+        self._unfinished: dict[tuple[int, int], InputFile] = {}
         # With their stamps, because a later file may be given the same inode.
         self._finished: set[tuple[int, ...]] = set()
         # What is left of a rotated file comes before the file that took its place.
@@ -68,15 +73,15 @@ class Feed:
         rotated = {path: Path(path).stat() for path in resumed if path not in files}
         self.inputs = self._admit(rotated | files, resumed)
 
-    def steps(self) -> Iterator[Step | None]:
+    def results(self) -> Iterator[ReadResult | None]:
         """None says that no followed file has anything more for now."""
         reading = {each: self._read(each) for each in self.inputs}
         while reading or self._follow:
-            for each, steps in list(reading.items()):
-                for step in steps:
-                    if step is None:
+            for each, results in list(reading.items()):
+                for result in results:
+                    if result is None:
                         break
-                    yield step
+                    yield result
                 else:
                     del reading[each]
             if self._follow:
@@ -85,7 +90,9 @@ class Feed:
                 yield None
                 reading |= {each: self._read(each) for each in self._look_again()}
 
-    def _admit(self, files: dict[str, os.stat_result], resumed: dict[str, Cursor]) -> list[Input]:
+    def _admit(
+        self, files: dict[str, os.stat_result], resumed: dict[str, Cursor]
+    ) -> list[InputFile]:
         admitted = []
         for path, status in files.items():
             if _identity(status) in self._unfinished or _version(status) in self._finished:
@@ -94,11 +101,11 @@ class Feed:
             if cursor is None and is_regular(status):
                 cursor = Cursor(_absolute(path), status.st_ino)
             name, start = "stdin" if path == STDIN else path, cursor.mark if cursor else Mark()
-            admitted.append(Input(name, path, status, cursor, start, is_followed=self._follow))
+            admitted.append(InputFile(name, path, status, cursor, start, is_followed=self._follow))
             self._unfinished[_identity(status)] = admitted[-1]
         return admitted
 
-    def _look_again(self) -> list[Input]:
+    def _look_again(self) -> list[InputFile]:
         """Let go of files that were rotated away and have gone quiet, and return the new ones."""
         files, now = find_files(self._names), time.monotonic()
         listed = set(map(_identity, files.values()))
@@ -108,25 +115,27 @@ class Feed:
             input.is_followed = now - input.last_needed < ROTATION_SECONDS
         return self._admit(files, {})
 
-    def _read(self, input: Input) -> Iterator[Step | None]:
+    def _read(self, input: InputFile) -> Iterator[ReadResult | None]:
         if not self._follow and input.cursor and input.cursor.stamp == stamp_of(input.status):
             input.offset = input.status.st_size
-            yield Step(input, is_end=True)
+            yield ReadResult(input, is_end=True)
             return
-        with _naming_failures(input.name), _open(input) as file:
-            yield Step(input)
+        with naming_failures(input.name), _open(input) as file:
+            yield ReadResult(input)
             try:
                 yield from self._blocks(input, file)
             except Truncated:
                 logger.warning("%s was truncated; reading it from its start", input.name)
-                yield Step(input, is_end=True, is_truncated=True)
+                yield ReadResult(input, is_end=True, is_truncated=True)
             else:
                 self._finished.add(_version(os.fstat(file.fileno())))
-                yield Step(input, is_end=True)
+                yield ReadResult(input, is_end=True)
         del self._unfinished[_identity(input.status)]
 
-    def _blocks(self, input: Input, file: io.BufferedReader) -> Iterator[Step | None]:
-        blocks = read_blocks(file, input.name, self._reader, input.start, lambda: input.is_followed)
+    def _blocks(self, input: InputFile, file: io.BufferedReader) -> Iterator[ReadResult | None]:
+        blocks = format_of(file).read_blocks(
+            file, input.name, self._reader, input.start, lambda: input.is_followed
+        )
         was_caught_up = False
         for block in blocks:
             if block and input.cursor:
@@ -134,12 +143,12 @@ class Feed:
                 size = input.status.st_size
                 input.offset = int(block.fraction * size) if block.fraction else file.tell()
             if block or not was_caught_up:
-                yield Step(input, block, is_caught_up=block is None)
+                yield ReadResult(input, block, is_caught_up=block is None)
             if was_caught_up := block is None:
                 yield None
 
 
-def _open(input: Input) -> io.BufferedReader:
+def _open(input: InputFile) -> io.BufferedReader:
     if input.path == STDIN:
         # Never sys.stdin: a thread that is blocked on it would hold up the interpreter's exit.
         return io.BufferedReader(io.FileIO(0, closefd=False))
@@ -161,7 +170,7 @@ def _version(status: os.stat_result) -> tuple[int, ...]:
 
 
 @contextmanager
-def _naming_failures(name: str) -> Iterator[None]:
+def naming_failures(name: str) -> Iterator[None]:
     try:
         yield
     except OSError as error:

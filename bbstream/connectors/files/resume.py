@@ -3,8 +3,8 @@
 import logging
 from pathlib import Path
 
-from bbstream.connectors.files.blocks import starts_with
 from bbstream.connectors.files.cursors import Cursor, stamp_of
+from bbstream.connectors.files.formats import format_of
 from bbstream.errors import BbstreamError
 
 logger = logging.getLogger(__name__)
@@ -46,7 +46,7 @@ def _holds(cursor: Cursor, path: Path) -> bool:
         return True
     for mark in filter(None, (cursor.mark, cursor.retry)):
         with path.open("rb") as file:
-            if starts_with(file, str(path), mark):
+            if format_of(file).starts_with(file, str(path), mark):
                 cursor.inode, cursor.mark, cursor.stamp = status.st_ino, mark, None
                 return True
     return False

@@ -10,7 +10,7 @@ from typing import BinaryIO
 
 import polars as pl
 
-from bbstream.connectors.protocols import Messages
+from bbstream.connectors.protocols import Messages, Sink
 from bbstream.errors import BbstreamError
 from bbstream.events.objects import to_json_lines
 
@@ -19,7 +19,7 @@ Cells = Callable[[pl.DataFrame], pl.DataFrame]
 _HEADER_START = b"spec,revision,"
 
 
-class FileSink:
+class FileSink(Sink):
     def __init__(self, name: str, keep: int | None, cells: Cells | None = None) -> None:
         """Keep the file's first `keep` bytes, as the rest was never committed; None keeps all.
 
@@ -45,11 +45,11 @@ class FileSink:
         self._write(cells.write_csv(include_header=header != self._header).encode())
         self._header = header
 
-    def sync(self) -> int | None:
+    def sync(self) -> dict[str, int]:
         if not self._is_regular:
-            return None
+            return {}
         os.fsync(self._file.fileno())
-        return os.fstat(self._file.fileno()).st_size
+        return {str(Path(self._name).resolve()): os.fstat(self._file.fileno()).st_size}
 
     def close(self) -> None:
         self._file.close()

@@ -9,7 +9,7 @@ from dataclasses import replace
 from time import monotonic
 
 from bbstream.connectors.files.cursors import from_position, stamp_of, to_position
-from bbstream.connectors.files.feed import Feed, Step
+from bbstream.connectors.files.feed import Feed, ReadResult
 from bbstream.connectors.files.paths import require_files
 from bbstream.connectors.protocols import Position, Progress, Source
 from bbstream.events.model import Events
@@ -18,8 +18,8 @@ from bbstream.events.reader import EventReader
 _DECODERS = 2
 _FOLLOW_SECONDS = 0.05
 
-# A step with its events to come; or None once all is read; or what went wrong.
-_Item = tuple[Step, Future[Events] | None] | BaseException | None
+# A result with its future events, an error, or None once all is read.
+_Item = tuple[ReadResult, Future[Events] | None] | BaseException | None
 
 
 def open_files(
@@ -93,31 +93,31 @@ class _FileSource:
 
     def _read_ahead(self) -> None:
         try:
-            for step in self._feed.steps():
-                if self._is_closed.wait(0 if step else _FOLLOW_SECONDS):
+            for result in self._feed.results():
+                if self._is_closed.wait(0 if result else _FOLLOW_SECONDS):
                     return
-                if step:
-                    decoding = self._decoders.submit(step.block.decode) if step.block else None
-                    self._items.put((step, decoding))
+                if result:
+                    decoding = self._decoders.submit(result.block.decode) if result.block else None
+                    self._items.put((result, decoding))
             self._items.put(None)
         except BaseException as error:
             self._items.put(error)
 
-    def _hand_over(self, step: Step, decoding: Future[Events] | None) -> Events | None:
-        """Only here do cursors move, so that a position never runs ahead of the events."""
-        partitions = ((step.input.name, 0),)
+    def _hand_over(self, result: ReadResult, decoding: Future[Events] | None) -> Events | None:
+        """Cursors move only here, so that a position never runs ahead of the events."""
+        partitions = ((result.input.name, 0),)
         events = replace(decoding.result(), partitions=partitions) if decoding else None
-        self._open[step.input] = step.is_caught_up
-        if step.is_end:
-            del self._open[step.input]
-        if (cursor := step.input.cursor) is None:
+        self._open[result.input] = result.is_caught_up
+        if result.is_end:
+            del self._open[result.input]
+        if (cursor := result.input.cursor) is None:
             return events
         self._cursors[cursor] = None
-        cursor.stamp = stamp_of(step.input.status) if step.is_end and not self._follow else None
-        if step.is_truncated:
+        cursor.stamp = stamp_of(result.input.status) if result.is_end and not self._follow else None
+        if result.is_truncated:
             del self._cursors[cursor]
-        if events and step.block:
+        if events and result.block:
             was_used = events.accepted.height or events.filtered.height
-            cursor.mark = step.block.end
-            cursor.retry = None if was_used else step.block.unterminated_from
+            cursor.mark = result.block.end
+            cursor.retry = None if was_used else result.block.unterminated_from
         return events

@@ -2,36 +2,48 @@
 
 import sqlite3
 from collections.abc import Iterable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
 from bbstream.connectors.protocols import Change, Position
 from bbstream.errors import BbstreamError
 
 _LAYOUT = 1
+_SET_UP = f"""
+    PRAGMA journal_mode = WAL;
+    PRAGMA synchronous = FULL;
+    CREATE TABLE IF NOT EXISTS entries (name TEXT PRIMARY KEY, value BLOB) WITHOUT ROWID;
+    PRAGMA user_version = {_LAYOUT};
+"""
 
 
 class FolderStore:
-    def __init__(self, folder: Path) -> None:
-        folder.mkdir(parents=True, exist_ok=True)
-        self._folder = folder
-        with _explained(folder):
-            # The lock is a file of its own, so that `state show` can read beside a run.
-            self._lock = sqlite3.connect(folder / "lock", timeout=0, isolation_level=None)
-            self._lock.execute("PRAGMA journal_mode = OFF")
-            self._lock.execute("BEGIN EXCLUSIVE")
-            self._database = _connect(folder)
-            self._database.execute("PRAGMA journal_mode = WAL")
-            self._database.execute("PRAGMA synchronous = FULL")
-            self._database.execute(
-                "CREATE TABLE IF NOT EXISTS entries (name TEXT PRIMARY KEY, value BLOB) "
-                "WITHOUT ROWID"
-            )
-            self._database.execute(f"PRAGMA user_version = {_LAYOUT}")
+    """A `Store`. While its owner lives, `acquire` fails for anyone else."""
 
-    def load(self) -> Iterator[tuple[str, bytes]]:
+    holds_output = False
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._opened = ExitStack()
+
+    def follow(self) -> dict[str, bytes]:
+        if not (self._folder / "state.sqlite").exists():
+            return {}
+        with _explained(self._folder), closing(_connect(self._folder)) as database:
+            return dict(database.execute("SELECT name, value FROM entries"))
+
+    def acquire(self) -> dict[str, bytes]:
+        self.close()
+        self._folder.mkdir(parents=True, exist_ok=True)
         with _explained(self._folder):
-            yield from self._database.execute("SELECT name, value FROM entries")
+            # The lock is a file of its own, so that others can follow beside a run.
+            lock = sqlite3.connect(self._folder / "lock", timeout=0, isolation_level=None)
+            self._opened.callback(lock.close)
+            lock.execute("PRAGMA journal_mode = OFF")
+            lock.execute("BEGIN EXCLUSIVE")
+            self._database = self._opened.enter_context(closing(_connect(self._folder)))
+            self._database.executescript(_SET_UP)
+        return self.follow()
 
     def commit(self, changes: Iterable[Change], position: Position | None = None) -> None:
         changes = list(changes)
@@ -46,15 +58,7 @@ class FolderStore:
             )
 
     def close(self) -> None:
-        self._database.close()
-        self._lock.close()
-
-
-def read_folder(folder: Path) -> Iterator[tuple[str, bytes]]:
-    """The last commit's entries, without taking the folder from a run that has it."""
-    if (folder / "state.sqlite").exists():
-        with _explained(folder), closing(_connect(folder)) as database:
-            yield from database.execute("SELECT name, value FROM entries")
+        self._opened.close()
 
 
 def _connect(folder: Path) -> sqlite3.Connection:

@@ -38,10 +38,10 @@ def open_text(chunks: Chunks, name: str) -> Generator[bytes, None, tuple[Chunks,
     chunks = chain([head], chunks)
     is_array = _ARRAY.match(head) and not _ARRAY_THEN_LINES.match(head)
     if is_array or _INDENTED_OBJECT.match(head):
-        return _whole_lines(one_value_a_line(chunks, name, bool(is_array))), True
+        return whole_lines(one_value_a_line(chunks, name, bool(is_array))), True
     if _LONE_CARRIAGE_RETURN.match(head):
         chunks = (chunk.replace(b"\r", b"\n") for chunk in chunks)
-    return _whole_lines(chunks), False
+    return whole_lines(chunks), False
 
 
 def _gather(chunks: Chunks, is_enough: Callable[[bytes], bool]) -> Generator[bytes, None, bytes]:
@@ -65,7 +65,7 @@ def _as_utf8(chunks: Chunks, encoding: str, name: str) -> Chunks:
         raise BbstreamError(f"{name} is not the {encoding} that its byte-order mark says") from None
 
 
-def _whole_lines(chunks: Chunks) -> Chunks:
+def whole_lines(chunks: Chunks) -> Chunks:
     """Each chunk ends in a newline, but for a last line that has none, which comes alone.
 
     A line past the limit is cut just beyond it, so that it is rejected without being held whole.

@@ -4,14 +4,6 @@ from bbstream.connectors.kafka.cluster import Cluster
 from bbstream.connectors.kafka.recording import Recorder
 from bbstream.connectors.kafka.sink import TopicSink
 from bbstream.connectors.kafka.source import TopicSource
-from bbstream.connectors.kafka.state_topic import read_state
 from bbstream.connectors.kafka.store import TopicStore
 
-__all__ = [
-    "Cluster",
-    "Recorder",
-    "TopicSink",
-    "TopicSource",
-    "TopicStore",
-    "read_state",
-]
+__all__ = ["Cluster", "Recorder", "TopicSink", "TopicSource", "TopicStore"]

@@ -1,4 +1,4 @@
-"""Many of kafka-python's calls have no timeout, so they run on threads that can be left behind."""
+"""Many of kafka-python's calls have no timeout, so they run on threads that we can abandon."""
 
 import threading
 import time
@@ -26,7 +26,7 @@ def call(
 ) -> T:
     """Raises `KafkaTimeoutError` or `Stopped` if it gives up on `action`, which may run on."""
     outcome: Future[T] = Future()
-    worker = threading.Thread(target=_settle, args=(outcome, action), daemon=True)
+    worker = threading.Thread(target=_run_into, args=(outcome, action), daemon=True)
     worker.start()
     started = last_wanted = time.monotonic()
     while worker.is_alive():
@@ -44,14 +44,14 @@ def call(
     return outcome.result()
 
 
-def _settle(outcome: Future[T], action: Callable[[], T]) -> None:
+def _run_into(outcome: Future[T], action: Callable[[], T]) -> None:
     try:
         outcome.set_result(action())
     except Exception as error:
         outcome.set_exception(error)
 
 
-class Repeater:
+class PeriodicTask:
     """Runs `action` once a second, through outages, until it fails for good or is closed."""
 
     def __init__(self, action: Callable[[], None], doing: str) -> None:

@@ -53,7 +53,7 @@ class Cluster:
         self.stopping = stopping
         self._admin: Any = None
 
-    def insist(self, action: Callable[[], T], doing: str) -> T:
+    def retry(self, action: Callable[[], T], doing: str) -> T:
         """Repeat `action` until it succeeds, is refused for good, or a stop is requested."""
         self._admin = self._admin or self._first_contact()
         give_up_at = warn_at = time.monotonic() + GRACE_SECONDS
@@ -83,13 +83,13 @@ class Cluster:
             self._admin.wait_for_topics([name])
             return find_or_create()
 
-        return self.insist(find_or_create, f"create the topic {name}")
+        return self.retry(find_or_create, f"create the topic {name}")
 
     def close(self) -> None:
         if self._admin:
             self._admin.close()
 
-    # The methods below ask once and may block: call them through `insist`, or in the background.
+    # The methods below ask once and may block: call them through `retry`, or in the background.
 
     def topics(self, names: Sequence[str]) -> dict[str, Topic]:
         """Those of the topics that exist."""

@@ -1,5 +1,7 @@
 """The reader of the extra `fast`, on librdkafka."""
 
+# ruff: noqa: SLF001 (the names of librdkafka's own errors start with _, and are public)
+
 import logging
 from collections.abc import Iterable
 from itertools import groupby
@@ -9,7 +11,7 @@ from confluent_kafka import KafkaError, Message
 from kafka import TopicPartition
 
 from bbstream.connectors.kafka.cluster import Cluster, Offsets
-from bbstream.connectors.kafka.reader import Fields, OutOfRange, Run
+from bbstream.connectors.kafka.reader import Getters, OutOfRange, PartitionRun
 from bbstream.errors import BbstreamError
 
 # Outages are logged once, by whoever watches the topics.
@@ -30,7 +32,7 @@ _MOST_AT_ONCE = 1_000_000
 
 class ConfluentReader:
     name = "confluent-kafka"
-    fields = Fields(
+    getters = Getters(
         Message.value,
         Message.key,
         Message.offset,
@@ -63,7 +65,7 @@ class ConfluentReader:
             [confluent_kafka.TopicPartition(t, index, at) for (t, index), at in starts.items()]
         )
 
-    def read(self, timeout: float, limit: int) -> list[Run]:
+    def read(self, timeout: float, limit: int) -> list[PartitionRun]:
         # With a timeout, `consume` would wait for a full batch.
         first = self._consumer.poll(timeout)
         if first is None:
@@ -71,7 +73,7 @@ class ConfluentReader:
         messages = [first, *self._consumer.consume(min(limit - 1, _MOST_AT_ONCE), 0)]
         if any(map(Message.error, messages)):
             for notice in filter(Message.error, messages):
-                self._heed(notice)
+                self._handle_event(notice)
             messages = [message for message in messages if not message.error()]
         return [
             (TopicPartition(topic, partition), list(run))
@@ -90,7 +92,7 @@ class ConfluentReader:
             return [(topic, messages) for topic in self._topics]
         return groupby(messages, Message.topic)
 
-    def _heed(self, notice: Message) -> None:
+    def _handle_event(self, notice: Message) -> None:
         error, partition = notice.error(), TopicPartition(notice.topic(), notice.partition())
         assert error
         if error.code() == KafkaError._PARTITION_EOF:

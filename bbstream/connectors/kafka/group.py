@@ -8,7 +8,7 @@ from typing import Any
 
 from kafka import KafkaConsumer, OffsetAndMetadata, errors
 
-from bbstream.connectors.kafka.background import Repeater, call
+from bbstream.connectors.kafka.background import PeriodicTask, call
 from bbstream.connectors.kafka.cluster import Cluster, Offsets
 
 logger = logging.getLogger(__name__)
@@ -29,10 +29,10 @@ class LagGroup:
         self._refresh_at = 0.0
         self._is_refused = False
         self._lock = threading.Lock()
-        self._repeater = Repeater(self._show, f"commit offsets to the group {name}")
+        self._task = PeriodicTask(self._show, f"commit offsets to the group {name}")
 
     def close(self) -> None:
-        self._repeater.close()
+        self._task.close()
         with contextlib.suppress(errors.KafkaError):
             call(self._finish, timeout=2)
 

@@ -12,7 +12,7 @@ import orjson
 from kafka import TopicPartition
 
 from bbstream.connectors.kafka.cluster import LATEST, Cluster, Topic
-from bbstream.connectors.kafka.producer import Parcel, Producer
+from bbstream.connectors.kafka.producer import ProduceBatch, Producer
 from bbstream.errors import BbstreamError
 
 
@@ -21,7 +21,7 @@ class Claim:
         self._cluster = cluster
         self._topic = topic
         self._partition = partition
-        self._offset = cluster.insist(self._write, f"write to {partition.topic}")
+        self._offset = cluster.retry(self._write, f"write to {partition.topic}")
 
     def verify(self) -> None:
         """Raise `BbstreamError` unless the claim stands. Asks the cluster, so it may block."""
@@ -39,9 +39,9 @@ class Claim:
 
     def _write(self) -> int:
         owner = orjson.dumps({"version": 1, "host": socket.gethostname(), "pid": os.getpid()})
-        parcel = Parcel(self._partition.topic, [(b"owner", owner)], self._partition.partition)
+        batch = ProduceBatch(self._partition.topic, [(b"owner", owner)], self._partition.partition)
         producer = Producer(self._cluster)
         try:
-            return int(producer.deliver([parcel])[0].offset)
+            return int(producer.deliver([batch])[0].offset)
         finally:
             producer.discard()

@@ -1,4 +1,4 @@
-"""Sending with kafka-python, around its sharp edges."""
+"""Sending with kafka-python, whose producer can hide a failed send, and is spoilt by one."""
 
 import contextlib
 from collections.abc import Iterable
@@ -14,16 +14,18 @@ from bbstream.events.objects import to_json_lines
 Pair = tuple[bytes, bytes | None]
 
 
-class Parcel(NamedTuple):
+class ProduceBatch(NamedTuple):
+    """Messages for one topic."""
+
     topic: str
     pairs: list[Pair]
     partition: int | None = None  # by default, each key's own
 
 
-def as_parcel(topic: str, messages: Messages) -> Parcel:
+def as_batch(topic: str, messages: Messages) -> ProduceBatch:
     keys = map(str.encode, messages.keys().to_list())
     values = to_json_lines(messages.frame).split(b"\n")[:-1]
-    return Parcel(topic, list(zip(keys, values, strict=True)))
+    return ProduceBatch(topic, list(zip(keys, values, strict=True)))
 
 
 class Producer(KafkaProducer):  # type: ignore[misc]
@@ -44,11 +46,11 @@ class Producer(KafkaProducer):  # type: ignore[misc]
             retry_backoff_ms=2 if transactional_id else 100,
         )
 
-    def deliver(self, parcels: Iterable[Parcel]) -> list[Any]:
-        """Return each message's receipt, or raise. A commit alone would miss a failed send."""
+    def deliver(self, batches: Iterable[ProduceBatch]) -> list[Any]:
+        """Return each message's metadata, or raise. A commit alone would miss a failed send."""
         futures = [
             self.send(topic, value, key, partition=partition)
-            for topic, pairs, partition in parcels
+            for topic, pairs, partition in batches
             for key, value in pairs
         ]
         self.flush()

@@ -15,10 +15,10 @@ from bbstream.connectors.kafka.faults import raise_if_permanent
 from bbstream.errors import BbstreamError
 
 # Some of one partition's messages, in order. Each is the client's own object.
-Run = tuple[TopicPartition, list[Any]]
+PartitionRun = tuple[TopicPartition, list[Any]]
 
 
-class Fields(NamedTuple):
+class Getters(NamedTuple):
     """Getters for a client's messages. Mapped over a run, they keep the loop in C."""
 
     value: Callable[[Any], bytes | None]
@@ -38,12 +38,12 @@ class Reader(Protocol):
     """Reconnects by itself. Never skips to another offset."""
 
     name: str
-    fields: Fields
+    getters: Getters
 
     def add(self, starts: Offsets) -> None:
         """Read these partitions too."""
 
-    def read(self, timeout: float, limit: int) -> list[Run]:
+    def read(self, timeout: float, limit: int) -> list[PartitionRun]:
         """Wait only while nothing has arrived. May raise `OutOfRange`."""
 
     def passed(self, partition: TopicPartition) -> int:
@@ -58,7 +58,7 @@ class Reader(Protocol):
 
 def open_reader(cluster: Cluster) -> Reader:
     if not cluster.uses_confluent:
-        return cluster.insist(lambda: PythonReader(cluster), "connect")
+        return cluster.retry(lambda: PythonReader(cluster), "connect")
     from bbstream.connectors.kafka.confluent import ConfluentReader
 
     return ConfluentReader(cluster)
@@ -73,7 +73,7 @@ class _CompactedRecords(Fetcher.PartitionRecords):  # type: ignore[misc]
 
 class PythonReader:
     name = "kafka-python"
-    fields = Fields(*map(attrgetter, ("value", "key", "offset", "timestamp")))
+    getters = Getters(*map(attrgetter, ("value", "key", "offset", "timestamp")))
 
     def __init__(self, cluster: Cluster) -> None:
         self._consumer = KafkaConsumer(
@@ -88,7 +88,7 @@ class PythonReader:
             fetch_max_wait_ms=50,
             retry_backoff_ms=20,
         )
-        self._consumer._fetcher.PartitionRecords = _CompactedRecords
+        self._consumer._fetcher.PartitionRecords = _CompactedRecords  # noqa: SLF001 (pinned)
 
     def add(self, starts: Offsets) -> None:
         offsets = {known: self.passed(known) for known in self._consumer.assignment()} | starts
@@ -96,7 +96,7 @@ class PythonReader:
         for partition, offset in offsets.items():
             self._consumer.seek(partition, offset)
 
-    def read(self, timeout: float, limit: int) -> list[Run]:
+    def read(self, timeout: float, limit: int) -> list[PartitionRun]:
         try:
             return list(self._consumer.poll(timeout * 1000, limit).items())
         except errors.OffsetOutOfRangeError as error:

@@ -3,14 +3,14 @@
 from functools import partial
 
 from bbstream.connectors.kafka.cluster import Cluster
-from bbstream.connectors.kafka.producer import Parcel, Producer, as_parcel
-from bbstream.connectors.protocols import Messages
+from bbstream.connectors.kafka.producer import ProduceBatch, Producer, as_batch
+from bbstream.connectors.protocols import Messages, Sink
 
 # Few enough to be sent within the grace that a stop allows.
 _MESSAGES_AT_ONCE = 2000
 
 
-class TopicSink:
+class TopicSink(Sink):
     """At least once: `write` returns when the broker has every message."""
 
     def __init__(self, cluster: Cluster, topic: str) -> None:
@@ -21,23 +21,20 @@ class TopicSink:
         cluster.ensure_topic(topic)
 
     def write(self, messages: Messages) -> None:
-        pairs = as_parcel(self._topic, messages).pairs
+        pairs = as_batch(self._topic, messages).pairs
         for start in range(0, len(pairs), _MESSAGES_AT_ONCE):
-            parcel = Parcel(self._topic, pairs[start : start + _MESSAGES_AT_ONCE])
-            self._cluster.insist(partial(self._deliver, parcel), f"write to {self._topic}")
-
-    def sync(self) -> None:
-        pass
+            batch = ProduceBatch(self._topic, pairs[start : start + _MESSAGES_AT_ONCE])
+            self._cluster.retry(partial(self._deliver, batch), f"write to {self._topic}")
 
     def close(self) -> None:
         if self._producer:
             self._producer.discard()
             self._producer = None
 
-    def _deliver(self, parcel: Parcel) -> None:
+    def _deliver(self, batch: ProduceBatch) -> None:
         if self._is_sending:  # the last try failed or was given up
             self.close()
         self._is_sending = True
         self._producer = self._producer or Producer(self._cluster)
-        self._producer.deliver([parcel])
+        self._producer.deliver([batch])
         self._is_sending = False

@@ -9,9 +9,9 @@ from typing import Any, Generic, Protocol, TypeVar
 from kafka import TopicPartition
 
 from bbstream.connectors.kafka.cluster import LATEST, Cluster, Offsets
+from bbstream.connectors.kafka.monitor import TopicMonitor
 from bbstream.connectors.kafka.positions import as_position, out_of_range, starting_offsets
-from bbstream.connectors.kafka.reader import OutOfRange, Run, open_reader
-from bbstream.connectors.kafka.watch import Watch
+from bbstream.connectors.kafka.reader import OutOfRange, PartitionRun, open_reader
 from bbstream.connectors.protocols import Position, Progress
 from bbstream.events.messages import RawMessages, RegistryUnavailable
 
@@ -23,7 +23,7 @@ T_co = TypeVar("T_co", covariant=True)
 _REGISTRY_RETRY_SECONDS = 0.25
 
 
-class Decoder(Protocol[T_co]):
+class BatchDecoder(Protocol[T_co]):
     needs_keys: bool
     needs_times: bool
 
@@ -40,24 +40,24 @@ class TopicSource(Generic[T]):
         self,
         cluster: Cluster,
         topics: Sequence[str],
-        decoder: Decoder[T],
+        decoder: BatchDecoder[T],
         *,
         position: Position | None = None,
         since: int | None = None,
         until_end: bool = False,
     ) -> None:
         self._decoder = decoder
-        self._watch = watch = Watch(cluster, list(dict.fromkeys(topics)))
+        self._monitor = monitor = TopicMonitor(cluster, list(dict.fromkeys(topics)))
         doing = f"let us read {', '.join(topics)}"
-        self._next = cluster.insist(
-            lambda: starting_offsets(cluster, watch.topics, position, since), doing
+        self._next = cluster.retry(
+            lambda: starting_offsets(cluster, monitor.topics, position, since), doing
         )
         self._stops: Offsets | None = None
         if until_end:
-            self._stops = cluster.insist(
+            self._stops = cluster.retry(
                 lambda: cluster.offsets(self._next, LATEST, committed=True), doing
             )
-        self._held: list[Run] = []
+        self._held: list[PartitionRun] = []
         self._just_read: set[TopicPartition] = set()
         self._registry_is_down = False
         self._has_started = False
@@ -68,7 +68,7 @@ class TopicSource(Generic[T]):
         return self._stops is not None and not any(self._backlog().values())
 
     def poll(self, timeout: float, limit: int) -> T | None:
-        self._watch.check()
+        self._monitor.check()
         if not self._held and not self.is_exhausted:
             self._fetch(timeout, limit)
         if not self._held:
@@ -82,15 +82,15 @@ class TopicSource(Generic[T]):
             time.sleep(_REGISTRY_RETRY_SECONDS)
             return None
         for partition, messages in self._held:
-            self._next[partition] = self._reader.fields.offset(messages[-1]) + 1
+            self._next[partition] = self._reader.getters.offset(messages[-1]) + 1
         self._held, self._registry_is_down = [], False
         return decoded
 
     def position(self) -> Position:
-        return as_position(self._watch.topics, self._next)
+        return as_position(self._monitor.topics, self._next)
 
     def progress(self) -> Progress:
-        reachable = self._watch.is_reachable and not self._registry_is_down
+        reachable = self._monitor.is_reachable and not self._registry_is_down
         backlog = self._backlog()
         caught_up = {
             f"{each.topic}/{each.partition}": reachable and not lag and each not in self._just_read
@@ -99,14 +99,14 @@ class TopicSource(Generic[T]):
         return Progress(caught_up, reachable, lag=sum(backlog.values()))
 
     def close(self) -> None:
-        self._watch.close()
+        self._monitor.close()
         self._reader.close()
 
     def _start(self) -> None:
         """Not done on opening, because a source may be opened only to check its topics."""
         self._has_started = True
         self._reader.add(self._next)
-        logger.info("Reading %s with %s.", ", ".join(self._watch.topics), self._reader.name)
+        logger.info("Reading %s with %s.", ", ".join(self._monitor.topics), self._reader.name)
 
     def _fetch(self, timeout: float, limit: int) -> None:
         if not self._has_started:
@@ -117,23 +117,23 @@ class TopicSource(Generic[T]):
         self._pass_markers()
 
     def _backlog(self) -> Offsets:
-        ends = self._stops or dict.fromkeys(self._next, 0) | self._watch.ends
+        ends = self._stops or dict.fromkeys(self._next, 0) | self._monitor.ends
         return {each: max(0, end - self._next.get(each, 0)) for each, end in ends.items()}
 
     def _add_new_partitions(self) -> None:
-        if not self._stops and (added := self._watch.ends.keys() - self._next.keys()):
+        if not self._stops and (added := self._monitor.ends.keys() - self._next.keys()):
             starts = dict.fromkeys(added, 0)
             self._reader.add(starts)
             self._next |= starts
             logger.info("Also reading %s.", ", ".join(f"{t}/{i}" for t, i in sorted(added)))
 
-    def _read(self, timeout: float, limit: int) -> list[Run]:
+    def _read(self, timeout: float, limit: int) -> list[PartitionRun]:
         try:
             runs = self._reader.read(timeout, limit)
         except OutOfRange as error:
             raise out_of_range(error.args[0], self._next[error.args[0]]) from None
         if stops := self._stops:
-            runs = [(each, self._reader.fields.before(stops[each], run)) for each, run in runs]
+            runs = [(each, self._reader.getters.before(stops[each], run)) for each, run in runs]
         return [run for run in runs if run[1]]
 
     def _pass_markers(self) -> None:
@@ -143,16 +143,16 @@ class TopicSource(Generic[T]):
                 self._next[partition] = max(at, min(self._reader.passed(partition), at + lag))
 
     def _as_columns(self) -> RawMessages:
-        fields = self._reader.fields
+        getters = self._reader.getters
         first_rows = accumulate((len(messages) for _, messages in self._held), initial=0)
 
-        def column(field: Callable[[Any], Any]) -> list[Any]:
-            return list(map(field, chain.from_iterable(messages for _, messages in self._held)))
+        def column(getter: Callable[[Any], Any]) -> list[Any]:
+            return list(map(getter, chain.from_iterable(messages for _, messages in self._held)))
 
         return RawMessages(
-            values=column(fields.value),
+            values=column(getters.value),
             runs=[(each.topic, each.partition, next(first_rows)) for each, _ in self._held],
-            offsets=column(fields.offset),
-            keys=column(fields.key) if self._decoder.needs_keys else None,
-            times=column(fields.time_ms) if self._decoder.needs_times else None,
+            offsets=column(getters.offset),
+            keys=column(getters.key) if self._decoder.needs_keys else None,
+            times=column(getters.time_ms) if self._decoder.needs_times else None,
         )

@@ -3,14 +3,13 @@
 import contextlib
 import hashlib
 import re
-from collections.abc import Iterator
 from typing import Any
 
 import orjson
 from kafka import TopicPartition
 
 from bbstream.connectors.kafka.cluster import EARLIEST, LATEST, Cluster, Topic
-from bbstream.connectors.kafka.reader import Fields, OutOfRange, open_reader
+from bbstream.connectors.kafka.reader import Getters, OutOfRange, open_reader
 from bbstream.connectors.protocols import Stopped
 from bbstream.errors import BbstreamError
 
@@ -19,7 +18,7 @@ _CONFIGS = {
     "cleanup.policy": "compact",
     # Only closed segments are compacted, and a restart reads all that is left.
     "segment.bytes": str(64 * 2**20),
-    # Keeps compaction away from what `read_state` is reading beside a running pipeline.
+    # Keeps compaction away from what a follower is reading beside a running pipeline.
     "min.compaction.lag.ms": str(60_000),
 }
 
@@ -36,22 +35,13 @@ def state_topic(name: str, output_topic: str) -> str:
 
 def ensure_state_topic(cluster: Cluster, name: str) -> Topic:
     topic = cluster.ensure_topic(name, partitions=2, **_CONFIGS)
-    policy = cluster.insist(lambda: cluster.cleanup_policy(name), f"describe {name}")
+    policy = cluster.retry(lambda: cluster.cleanup_policy(name), f"describe {name}")
     if len(topic.partitions) < 2 or policy not in ("compact", None):
         raise BbstreamError(
             f"The state topic {name} must have 2 partitions and cleanup.policy=compact, "
             "or counts would be lost. Alter it, or delete it to count from the start."
         )
     return topic
-
-
-def read_state(cluster: Cluster, name: str, output_topic: str) -> Iterator[tuple[str, bytes]]:
-    """The entries as of the last commit. Creates nothing and disturbs no running copy."""
-    topic = state_topic(name, output_topic)
-    replica = Replica(cluster, topic)
-    if cluster.insist(lambda: cluster.topics([topic]), f"let us read {topic}"):
-        replica.catch_up(is_owner=False)
-    return replica.drain()
 
 
 class Replica:
@@ -71,18 +61,13 @@ class Replica:
             return cluster.offsets([partition], when, committed=not is_owner)[partition]
 
         doing = f"let us read {partition.topic}"
-        first, end = cluster.insist(lambda: (offset(EARLIEST), offset(LATEST)), doing)
+        first, end = cluster.retry(lambda: (offset(EARLIEST), offset(LATEST)), doing)
         try:
             if max(first, self._next) < end:
                 self._read(max(first, self._next), end)
         except OutOfRange:
             raise BbstreamError(f"{partition.topic} was cut short while it was read.") from None
         self._next = end
-
-    def drain(self) -> Iterator[tuple[str, bytes]]:
-        """Hand the entries over, and start from nothing."""
-        entries, self.entries, self._next = self.entries, {}, 0
-        return iter(entries.items())
 
     def _read(self, at: int, end: int) -> None:
         with contextlib.closing(open_reader(self._cluster)) as reader:
@@ -91,12 +76,14 @@ class Replica:
                 if self._cluster.stopping():
                     raise Stopped
                 for _, messages in reader.read(0.02, 20_000):
-                    at = reader.fields.offset(messages[-1]) + 1
-                    self._apply(reader.fields.before(end, messages), reader.fields)
+                    at = reader.getters.offset(messages[-1]) + 1
+                    self._apply(reader.getters.before(end, messages), reader.getters)
                 at = max(at, reader.passed(self._partition))
 
-    def _apply(self, messages: list[Any], fields: Fields) -> None:
-        for key, value in zip(map(fields.key, messages), map(fields.value, messages), strict=True):
+    def _apply(self, messages: list[Any], getters: Getters) -> None:
+        for key, value in zip(
+            map(getters.key, messages), map(getters.value, messages), strict=True
+        ):
             name = (key or b"").decode(errors="replace")
             if value is None:
                 self.entries.pop(name, None)

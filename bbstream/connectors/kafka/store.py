@@ -2,19 +2,19 @@
 
 import contextlib
 import logging
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from typing import NoReturn
 
 from kafka.errors import KafkaError
 
-from bbstream.connectors.kafka.background import GRACE_SECONDS, Repeater, call
+from bbstream.connectors.kafka.background import GRACE_SECONDS, PeriodicTask, call
 from bbstream.connectors.kafka.cluster import Cluster
 from bbstream.connectors.kafka.faults import raise_if_permanent
 from bbstream.connectors.kafka.group import LagGroup
 from bbstream.connectors.kafka.ownership import Claim
 from bbstream.connectors.kafka.positions import saved_offsets
-from bbstream.connectors.kafka.producer import Parcel, Producer, as_parcel
+from bbstream.connectors.kafka.producer import ProduceBatch, Producer, as_batch
 from bbstream.connectors.kafka.state_topic import (
     CLAIMS,
     ENTRIES,
@@ -31,80 +31,76 @@ _TRANSACTION_SECONDS = 60
 _SLOWEST_SEND_RATE = 5000  # messages a second, on a busy machine
 
 
-class _Outbox:
-    def __init__(self, topic: str, hold: Callable[[Parcel], None]) -> None:
+class _TransactionalSink(Sink):
+    def __init__(self, topic: str, hold: Callable[[ProduceBatch], None]) -> None:
         self._topic = topic
         self._hold = hold
 
     def write(self, messages: Messages) -> None:
-        self._hold(as_parcel(self._topic, messages))
-
-    def sync(self) -> None:
-        pass
-
-    def close(self) -> None:
-        pass
+        self._hold(as_batch(self._topic, messages))
 
 
 class TopicStore:
-    """Constructing one takes the pipeline over from any copy that is running.
+    """A `Store`. `acquire` takes the pipeline over from any copy that is running."""
 
-    That copy runs on while the state is read, and is left alone if `vet` raises on seeing it.
-    """
+    holds_output = True
 
-    def __init__(
-        self,
-        cluster: Cluster,
-        name: str,
-        output_topic: str,
-        vet: Callable[[Mapping[str, bytes]], None] = lambda _: None,
-    ) -> None:
+    def __init__(self, cluster: Cluster, name: str, output_topic: str) -> None:
         self._cluster = cluster
         self._id = identity(name, output_topic)
         self._topic = state_topic(name, output_topic)
-        self._outputs: list[str] = []
-        self._unsent: list[Parcel] = []
-        self._producer: Producer | None = None
-        topic = ensure_state_topic(cluster, self._topic)
         self._replica = Replica(cluster, self._topic)
-        self._replica.catch_up(is_owner=False)
-        vet(self._replica.entries)
-        self._claim = Claim(cluster, topic, topic.partitions[CLAIMS])
-        self.recover()
-        self._guard = Repeater(self._claim.verify, f"describe {self._topic}")
-        self._group = LagGroup(cluster, self._id)
+        self._unsent: list[ProduceBatch] = []
+        self._producer: Producer | None = None
+        self._opened = contextlib.ExitStack()
+        self._has_claimed = False
 
     def sink(self, topic: str) -> Sink:
         """What is written to it goes out with the next commit."""
         self._cluster.ensure_topic(topic)
-        self._outputs.append(topic)
-        return _Outbox(topic, self._unsent.append)
+        return _TransactionalSink(topic, self._unsent.append)
 
-    def load(self) -> Iterator[tuple[str, bytes]]:
+    def follow(self) -> Mapping[str, bytes]:
+        """Reads only what is new since the last call."""
+        cluster, topic = self._cluster, self._topic
+        if cluster.retry(lambda: cluster.topics([topic]), f"let us read {topic}"):
+            self._replica.catch_up(is_owner=False)
+        return self._replica.entries
+
+    def acquire(self) -> Mapping[str, bytes]:
+        """Settles any open transaction one way or the other, before it reads."""
+        cluster = self._cluster
+        if not self._has_claimed:
+            topic = ensure_state_topic(cluster, self._topic)
+            self._claim = Claim(cluster, topic, topic.partitions[CLAIMS])
+            guard = PeriodicTask(self._claim.verify, f"describe {self._topic}")
+            self._guard = self._opened.enter_context(contextlib.closing(guard))
+            self._group = self._opened.enter_context(
+                contextlib.closing(LagGroup(cluster, self._id))
+            )
+            self._has_claimed = True
+        self._unsent.clear()
+        cluster.retry(self._fence_others, f"start transactions as {self._id}")
         self._replica.catch_up(is_owner=True)
-        return self._replica.drain()
+        # The owner has the counts in its engine, and needs no second copy.
+        entries, self._replica = self._replica.entries, Replica(cluster, self._topic)
+        return entries
 
     def commit(self, changes: Iterable[Change], position: Position | None = None) -> None:
         """With nothing to send, this only checks that we are the owner, and never waits."""
         self._guard.raise_if_failed()
-        state = Parcel(self._topic, [(name.encode(), value) for name, value in changes], ENTRIES)
-        parcels = [parcel for parcel in (*self._unsent, state) if parcel.pairs]
+        state = ProduceBatch(
+            self._topic, [(name.encode(), value) for name, value in changes], ENTRIES
+        )
+        batches = [batch for batch in (*self._unsent, state) if batch.pairs]
         self._unsent.clear()
-        if parcels:
-            self._transact(parcels)
+        if batches:
+            self._transact(batches)
         if position:
             self._group.offsets = saved_offsets(position)
 
-    def recover(self) -> None:
-        """After `CommitLost`: settle that commit one way or the other. Then `load` again."""
-        self._unsent.clear()
-        for topic in self._outputs:
-            self._cluster.ensure_topic(topic)
-        self._cluster.insist(self._fence_others, f"start transactions as {self._id}")
-
     def close(self) -> None:
-        self._guard.close()
-        self._group.close()
+        self._opened.close()
         self._discard_producer()
 
     def _fence_others(self) -> None:
@@ -113,17 +109,17 @@ class TopicStore:
         self._claim.verify()
         producer.init_transactions()
 
-    def _transact(self, parcels: list[Parcel]) -> None:
+    def _transact(self, batches: list[ProduceBatch]) -> None:
         producer = self._producer
         if producer is None:
             raise CommitLost("the commit before it failed")
 
         def send() -> None:
             producer.begin_transaction()
-            producer.deliver(parcels)
+            producer.deliver(batches)
             producer.commit_transaction()
 
-        grace = GRACE_SECONDS + sum(len(parcel.pairs) for parcel in parcels) / _SLOWEST_SEND_RATE
+        grace = GRACE_SECONDS + sum(len(batch.pairs) for batch in batches) / _SLOWEST_SEND_RATE
         warn = partial(logger.warning, "Waiting for Kafka, to commit.")
         try:
             call(send, _TRANSACTION_SECONDS, self._cluster.stopping, grace, on_slow=warn)
@@ -131,7 +127,7 @@ class TopicStore:
             self._discard_producer()
             raise
         except KafkaError as error:
-            self._give_up(producer, error, topics=dict.fromkeys(parcel.topic for parcel in parcels))
+            self._give_up(producer, error, topics=dict.fromkeys(batch.topic for batch in batches))
 
     def _give_up(self, producer: Producer, error: Exception, topics: Iterable[str]) -> NoReturn:
         # An open transaction would hold up every reader of our output until it timed out.

@@ -1,11 +1,11 @@
-"""Specs on Apache Spark.
+"""Specs on Apache Spark, through the reader and the engine that run locally.
 
-Native expressions read the records and sum them to counts (`records`, `conditions`, `tally`). They
-know the usual spellings only. A record that they can't vouch for, as every bad one is, goes to the
-local engine's own reader on an executor, so both engines accept and reject the same events.
+A step has two stages on the executors, with a shuffle of sums between them:
 
-The counts then meet their keys' saved entries in the one `Engine`, also on the executors
-(`tasks`). The driver keeps only what is not per key (`pipeline`, `checkpoint`).
+1. `counting`: each task reads its `inputs`, and sums the events by key.
+2. `evaluation`: the sums meet their keys' saved entries (`state`) in an engine, which reports.
+
+The `driver` keeps only what is not per key.
 """
 
 from bbstream.integrations.spark.api import reports, start

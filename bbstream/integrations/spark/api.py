@@ -2,9 +2,9 @@
 
 import logging
 import os
-from collections.abc import Mapping
 from contextlib import ExitStack
 from pathlib import Path
+from typing import Any
 
 from pyspark.sql import DataFrame, types
 from pyspark.sql import functions as sql
@@ -12,15 +12,14 @@ from pyspark.sql.streaming.query import StreamingQuery
 
 from bbstream.errors import UsageError
 from bbstream.events.fields import Fields
-from bbstream.integrations.spark.checkpoint import Checkpoint
-from bbstream.integrations.spark.outlets import Opener
-from bbstream.integrations.spark.pipeline import Pipeline, check_spec
-from bbstream.integrations.spark.records import from_frame
+from bbstream.integrations.spark.checkpoint import CheckpointFolder
+from bbstream.integrations.spark.driver import Driver, check_spec
+from bbstream.integrations.spark.inputs import from_frame
+from bbstream.integrations.spark.outputs import SparkOutputs
 from bbstream.integrations.spark.stream import Stream
-from bbstream.integrations.spark.tasks import Release
-from bbstream.runtime.endpoints import STANDARD, resolve
+from bbstream.runtime.endpoints import REPORTS, STANDARD, resolve
 from bbstream.runtime.options import KafkaOptions, Options
-from bbstream.spec.measures import PARTS, Shape
+from bbstream.spec.columns import Schema, json_type, report_schema
 from bbstream.spec.model import AtEnd, Spec
 from bbstream.spec.variables import bind
 
@@ -43,15 +42,23 @@ def reports(
         raise UsageError("This DataFrame is a stream. Pass it to `start`.")
     spec = _checked(spec)
     options = Options(inputs=STANDARD, to=STANDARD, kafka=_kafka(brokers, kafka_config))
-    records, endpoints = from_frame(events, Fields(spec)), resolve(spec, options)
-    pipeline = Pipeline(events.sparkSession, spec, options, endpoints, None, is_live=False)
-    kept = _FrameOutlet(events.sparkSession.createDataFrame([], _report_type(spec)))
+    given, endpoints = from_frame(events, Fields(spec)), resolve(spec, options)
+    spark, schema = events.sparkSession, _spark_type(report_schema(spec))
+    found = spark.createDataFrame([], schema)
+
+    def keep(rows: DataFrame) -> None:
+        nonlocal found
+        report = sql.from_json(sql.col("value").cast("string"), found.schema)
+        found = rows.select(sql.inline(sql.array(report))).persist()
+        found.count()
+
+    driver = Driver(spark, spec, options, None, is_live=False)
     with ExitStack() as stack:
-        pipeline.outlets = Opener(spec, options, {}, stack).outlets(endpoints, kept)
-        pipeline.step([records], Release.FINISH)
-    logger.info("%s", pipeline.summary.ledger)
-    pipeline.check_baseline()
-    return kept.frame
+        driver.outputs = SparkOutputs(spec, options, endpoints, {}, stack, writers={REPORTS: keep})
+        driver.step(lambda _: given, "finish")
+    logger.info("%s", driver.summary.records)
+    driver.check_baseline()
+    return found
 
 
 def start(
@@ -74,27 +81,11 @@ def start(
         raise UsageError("`emit at end` would never report, as a started query has no end.")
     options = Options(inputs=STANDARD, kafka=_kafka(brokers, kafka_config))
     from_frame(events, Fields(spec))  # so that a missing column is refused here
-    endpoints, saved = resolve(spec, options), Checkpoint(spark, str(checkpoint))
-    pipeline = Pipeline(spark, spec, options, endpoints, saved, is_live=True)
+    endpoints, folder = resolve(spec, options), CheckpointFolder(spark, str(checkpoint))
+    driver = Driver(spark, spec, options, folder, is_live=True)
     # Output files stay open for as long as the query holds on to them.
-    opener = Opener(spec, options, pipeline.commit.lengths, ExitStack())
-    pipeline.outlets = opener.outlets(endpoints)
-    return Stream(pipeline, events, until_end=False).query
-
-
-class _FrameOutlet:
-    takes_json = True
-
-    def __init__(self, empty: DataFrame) -> None:
-        self.frame = empty
-
-    def send(self, rows: DataFrame) -> None:
-        report = sql.from_json(sql.col("value").cast("string"), self.frame.schema)
-        self.frame = rows.select(sql.inline(sql.array(report))).persist()
-        self.frame.count()
-
-    def sync(self) -> dict[str, int]:
-        return {}
+    driver.outputs = SparkOutputs(spec, options, endpoints, driver.commit.lengths, ExitStack())
+    return Stream(driver, events, until_end=False).query
 
 
 def _checked(spec: Spec) -> Spec:
@@ -106,31 +97,16 @@ def _kafka(brokers: str | None, config: str | Path | None) -> KafkaOptions:
     return KafkaOptions(brokers or os.getenv("BBSTREAM_BROKERS"), Path(config) if config else None)
 
 
-def _report_type(spec: Spec) -> types.StructType:
-    text, number = types.StringType(), types.DoubleType()
-    count = types.LongType() if spec.halflife is None else number
-    shapes = {
-        Shape.NUMBER: number,
-        Shape.INTERVAL: types.ArrayType(number),
-        Shape.DISTRIBUTION: types.ArrayType(number),
-        Shape.COMPONENTS: types.ArrayType(
-            _struct(dict.fromkeys(("weight", "alpha", "beta"), number))
-        ),
-        Shape.REGION: types.ArrayType(types.ArrayType(number)),
-        Shape.ESTIMATE: _struct(dict.fromkeys(PARTS[Shape.ESTIMATE], number)),
-    }
-    columns: dict[str, types.DataType] = {
-        "spec": text,
-        "revision": text,
-        "key": _struct({field.name: text for field in spec.key_fields}),
-        "window": _struct(dict.fromkeys(("start", "end") if spec.window else (), text)),
-        **dict.fromkeys(("n", "successes", "failures"), count),
-        **{item.name: shapes[item.measure.definition.shape] for item in spec.report},
-        "alerts": _struct({alert.name: text for alert in spec.alerts}),
-    }
-    # Parquet and most tables can't hold an empty struct.
-    return _struct({name: each for name, each in columns.items() if each != _struct({})})
-
-
-def _struct(members: Mapping[str, types.DataType]) -> types.StructType:
-    return types.StructType([types.StructField(*member) for member in members.items()])
+def _spark_type(schema: Schema) -> Any:
+    match json_type(schema):
+        case "object":
+            members = {name: _spark_type(each) for name, each in schema["properties"].items()}
+            # Parquet and most tables can't hold an empty struct.
+            kept = (each for each in members.items() if each[1] != types.StructType())
+            return types.StructType([types.StructField(*each) for each in kept])
+        case "array":
+            return types.ArrayType(_spark_type(schema["items"]))
+        case "string":
+            return types.StringType()
+        case kind:
+            return types.LongType() if kind == "integer" else types.DoubleType()

@@ -1,13 +1,12 @@
 """A pipeline's folder, on any file system that Spark can reach.
 
     commits/N   what the driver keeps, as JSON. Creating this file is what commits step N.
-    counts/N-…  the engine's entries for all keys, as Parquet
+    counts/…    the segments of `state`
     query/      Spark's own checkpoint, with the offsets of each micro-batch
 
 A commit names the last micro-batch that it includes, so one that Spark replays is skipped.
 """
 
-import uuid
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -15,9 +14,10 @@ import orjson
 from pyspark.sql import SparkSession
 
 from bbstream.errors import BbstreamError, UsageError
-from bbstream.runtime.ledger import Ledger
+from bbstream.integrations.spark.state import Segment
+from bbstream.runtime.records import RecordCounts
 
-FORMAT = 1
+FORMAT = 2  # format 1 has the name of one segment, under "counts"
 START_AFRESH = "To count again from the start, use a new folder."
 
 
@@ -25,25 +25,62 @@ START_AFRESH = "To count again from the start, use a new folder."
 class Commit:
     number: int = 0
     batch: int = -1
-    counts: str | None = None  # the name of their folder
+    segments: list[Segment] = field(default_factory=list)
     keys: int = 0
-    shared: dict[str, str] = field(default_factory=dict)  # the engine's entries that have no key
+    shared: dict[str, bytes] = field(default_factory=dict)  # the engine's entries that have no key
     topics: dict[str, str | None] = field(default_factory=dict)  # with their IDs
     files: dict[str, str] = field(default_factory=dict)  # those counted, with their stamps
     lengths: dict[str, int] = field(default_factory=dict)  # of output files
-    ledger: Ledger = field(default_factory=Ledger)
-    format: int = FORMAT
+    records: RecordCounts = field(default_factory=RecordCounts)
+
+    def to_json(self) -> bytes:
+        saved = {
+            "format": FORMAT,
+            "number": self.number,
+            "batch": self.batch,
+            "segments": [[each.name, each.entries] for each in self.segments],
+            "keys": self.keys,
+            "shared": {name: value.decode() for name, value in self.shared.items()},
+            "topics": self.topics,
+            "files": self.files,
+            "lengths": self.lengths,
+            "ledger": self.records.by_name(),
+        }
+        return orjson.dumps(saved)
+
+    @classmethod
+    def read(cls, saved: dict[str, Any]) -> "Commit":
+        if saved["format"] == 1:
+            saved["segments"] = [[saved["counts"], None]] if saved["counts"] else []
+        return cls(
+            saved["number"],
+            saved["batch"],
+            [Segment(*each) for each in saved["segments"]],
+            saved["keys"],
+            {name: value.encode() for name, value in saved["shared"].items()},
+            saved["topics"],
+            saved["files"],
+            saved["lengths"],
+            RecordCounts.read(saved["ledger"]),
+        )
 
 
-class Checkpoint:
+class CheckpointFolder:
     def __init__(self, spark: SparkSession, folder: str) -> None:
-        # Spark has no public way to handle one small file, but Hadoop beneath it has.
+        # Spark has no public way to rename or delete a file, but Hadoop beneath it has.
         session: Any = spark
-        self._hadoop = session._jvm.org.apache.hadoop
+        try:
+            self._hadoop = session._jvm.org.apache.hadoop  # noqa: SLF001 (guarded)
+            settings = session._jsparkSession.sessionState().newHadoopConf()  # noqa: SLF001
+        except AttributeError:
+            raise UsageError(
+                "This Spark session can't keep a checkpoint: Spark Connect gives no access to its "
+                "file systems. Use `reports` or leave out --state, or run under spark-submit."
+            ) from None
         root = self._hadoop.fs.Path(folder)
-        self._files = root.getFileSystem(session._jsparkSession.sessionState().newHadoopConf())
+        self._files = root.getFileSystem(settings)
         self.folder = str(self._files.makeQualified(root).toString())
-        self.query = f"{self.folder}/query"
+        self.query, self.counts = f"{self.folder}/query", f"{self.folder}/counts"
         if self._exists("state.sqlite"):
             raise UsageError(f"{folder} holds the local engine's state. Give Spark its own folder.")
 
@@ -59,19 +96,12 @@ class Checkpoint:
         if batch != commit.batch + 1:
             raise self._incomplete("its latest counts are")
 
-    def counts(self, name: str) -> str:
-        return f"{self.folder}/counts/{name}"
-
-    def name_counts(self, number: int) -> str:
-        """Each attempt has its own, so that a straggler from a failed one can spoil nothing."""
-        return f"{number}-{uuid.uuid4().hex[:8]}"
-
     def save(self, commit: Commit) -> None:
         if self._last_number() != commit.number - 1:
             raise BbstreamError(f"Another run is using {self.folder}, so this one stops.")
         draft = self._path(f"commits/draft-{commit.number}")
         stream = self._files.create(draft)
-        stream.write(orjson.dumps(commit))
+        stream.write(commit.to_json())
         stream.hsync()
         stream.close()
         if not self._files.rename(draft, self._path(f"commits/{commit.number}")):
@@ -84,15 +114,16 @@ class Checkpoint:
         stream.close()
         try:
             saved = orjson.loads(text)
-            if saved["format"] != FORMAT:
+            if saved["format"] > FORMAT:
                 raise BbstreamError(f"{self.folder} is from a newer bbstream. Upgrade bbstream.")
-            return Commit(**saved | {"ledger": Ledger(**saved["ledger"])})
+            return Commit.read(saved)
         except (KeyError, TypeError, ValueError):
             raise self._incomplete("its last commit is damaged or") from None
 
     def _drop_all_but(self, commit: Commit) -> None:
-        for folder, kept in (("commits", str(commit.number)), ("counts", commit.counts)):
-            for name in set(self._names(folder)) - {kept}:
+        segments = {segment.name for segment in commit.segments}
+        for folder, kept in (("commits", {str(commit.number)}), ("counts", segments)):
+            for name in set(self._names(folder)) - kept:
                 self._files.delete(self._path(f"{folder}/{name}"), True)
 
     def _last_number(self) -> int:

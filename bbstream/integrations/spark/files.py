@@ -1,47 +1,44 @@
-"""Files for Spark to read. The driver looks at the start of each, as the local engine would."""
+"""Files as an input. Spark only hands out the work: each task opens its files itself."""
 
-import codecs
 import hashlib
 import os
 import re
-from collections import defaultdict
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 import polars as pl
 from pyspark.sql import SparkSession
-from pyspark.sql import functions as sql
 
+from bbstream.connectors.files.blocks import RowWasCut, Split
 from bbstream.connectors.files.chunks import is_regular, read_chunks
-from bbstream.connectors.files.layout import HEAD_LINES, Head, Layout
+from bbstream.connectors.files.feed import naming_failures
+from bbstream.connectors.files.formats import format_of
 from bbstream.connectors.files.paths import STDIN, find_files, require_files
-from bbstream.connectors.files.text import open_text
 from bbstream.errors import BbstreamError, UsageError
-from bbstream.events.encodings import table_line_as_utf8
-from bbstream.events.fields import Fields
-from bbstream.integrations.spark.lines import from_lines
-from bbstream.integrations.spark.records import Records, table
+from bbstream.events.model import Events
+from bbstream.events.reader import EventReader
+from bbstream.integrations.spark.inputs import Input
+from bbstream.integrations.spark.rows import Part, Summary
 
 _STAMPED_BYTES = 4096
-_MAGIC_OF_SUFFIX = {".gz": b"\x1f\x8b", ".zst": b"\x28\xb5\x2f\xfd"}
+_COST_OF_OPENING = 2**20  # in bytes
 
 
-@dataclass(frozen=True)
-class File:
+class File(NamedTuple):
     name: str
     path: str  # absolute
+    size: int
     stamp: str  # a hash of its start, a slash, and its size
-    form: Layout | str  # of a text file, or a Parquet file's schema
-    heads: Sequence[str] = ()
 
 
-def survey(names: Sequence[str], fields: Fields) -> list[File]:
+def list_files(names: Sequence[str]) -> list[File]:
+    """Empty ones are left out."""
     if STDIN in names:
         raise UsageError("Spark can't read standard input. Name a file or a Kafka topic.")
     require_files(names)
-    files = (_look_at(name, status, fields) for name, status in find_files(names).items())
-    return [file for file in files if file]
+    return [file for found in find_files(names).items() if (file := _stamped(*found))]
 
 
 def not_yet_counted(files: list[File], counted: Mapping[str, str]) -> list[File]:
@@ -58,80 +55,53 @@ def not_yet_counted(files: list[File], counted: Mapping[str, str]) -> list[File]
     return fresh
 
 
-def read(spark: SparkSession, files: list[File], fields: Fields) -> list[Records]:
-    alike: dict[Layout | str, list[File]] = defaultdict(list)
+def from_files(
+    spark: SparkSession, files: list[File], reader: EventReader, whole: Collection[str] = ()
+) -> Input:
+    """The files that are named in `whole` are not split."""
+    size = _bytes(spark.conf.get("spark.sql.files.maxPartitionBytes"))
+    tasks: list[list[tuple[File, int, Split]]] = [[]]
+    room = size
     for file in files:
-        alike[file.form].append(file)
-    return [_read_alike(spark, group, fields) for group in alike.values()]
+        with Path(file.path).open("rb") as opened:
+            form, is_large = format_of(opened), file.size > size and file.name not in whole
+            splits = form.split(opened, file.name, reader, size) if is_large else []
+        for place, split in enumerate(splits or [Split(file.size, form.read_blocks)]):
+            if room <= 0:
+                tasks.append([])
+                room = size
+            tasks[-1].append((file, place, split))
+            room -= split.size + _COST_OF_OPENING
+    return Input(spark.range(0, len(tasks), 1, len(tasks)), partial(_read, tasks))
 
 
-def _read_alike(spark: SparkSession, files: list[File], fields: Fields) -> Records:
-    # Hadoop would take these characters for a pattern.
-    paths = ["file://" + re.sub(r"[\\{}\[\]*?]", r"\\\g<0>", file.path) for file in files]
-    source, part = sql.col("_metadata.file_path"), sql.col("_metadata.file_block_start")
-    if isinstance(layout := files[0].form, Layout):
-        heads = list({line for file in files for line in file.heads})
-        records = from_lines(
-            spark.read.text(paths, lineSep="\n"), fields, layout, heads, source, part
-        )
-    else:
-        records = table(spark.read.parquet(*paths), fields, files[0].name, source, part)
-    return replace(records, names={file.path: file.name for file in files})
+def _read(
+    tasks: list[list[tuple[File, int, Split]]],
+    numbers: Iterator[pl.DataFrame],
+    reader: EventReader,
+    summary: Summary,
+) -> Iterator[tuple[Part, Events]]:
+    for file, place, split in (each for batch in numbers for each in tasks[batch.item()]):
+        part = Part(file.name, place)
+        with naming_failures(file.name), Path(file.path).open("rb") as opened:
+            try:
+                for block in filter(None, split.read(opened, file.name, reader)):
+                    yield part, block.decode()
+                    summary.lengths[part] = block.end.lines
+            except RowWasCut:
+                summary.cut_files.add(file.name)
 
 
-def _look_at(name: str, status: os.stat_result, fields: Fields) -> File | None:
-    """None for an empty file."""
-    path = Path(name).resolve()
+def _stamped(name: str, status: os.stat_result) -> File | None:
     if not is_regular(status):
-        raise _unreadable(name, "is a pipe or a device")
-    if path.name.startswith((".", "_")) or path.suffix == "._COPYING_":
-        raise _unreadable(name, "has a name that Spark skips, such as any that starts with . or _")
-    if ":" in str(path):
-        raise _unreadable(name, "has a colon in its path")
-    with path.open("rb") as file:
-        magic = file.peek(5)
-        if not (start := next(read_chunks(file, name, lambda: False), b"")):
-            return None
-    stamp = f"{hashlib.sha256(start[:_STAMPED_BYTES]).hexdigest()[:16]}/{status.st_size}"
-    if magic.startswith(b"PAR1\x15"):
-        return File(name, str(path), stamp, _parquet_schema(path, name))
-    if any(magic.startswith(own) != (path.suffix == end) for end, own in _MAGIC_OF_SUFFIX.items()):
-        raise _unreadable(name, "is not compressed as its name says (.gz, .zst or neither)")
-    lines = _first_lines(start, name)
-    layout = Head(lines, name, fields).layout(is_whole=True, is_live=False)
-    assert layout is not None
-    if layout.header:
-        fields.locate(layout.header, name)
-    return File(name, str(path), stamp, layout, lines[: layout.start])
+        raise BbstreamError(f"Spark can't read {name}, a pipe or a device. Use --engine local.")
+    with Path(name).open("rb") as file:
+        start = next(read_chunks(file, name, bool), b"")[:_STAMPED_BYTES]
+    stamp = f"{hashlib.sha256(start).hexdigest()[:16]}/{status.st_size}"
+    return File(name, str(Path(name).resolve()), status.st_size, stamp) if start else None
 
 
-def _first_lines(start: bytes, name: str) -> list[str]:
-    """Refuses a file that the local engine recodes or reshapes before it cuts it into lines."""
-    try:
-        next(open_text(iter([start]), name))
-    except StopIteration as opened:
-        chunks, is_reshaped = opened.value
-    if is_reshaped:
-        raise _unreadable(name, "is a JSON array or indented JSON, not one object a line")
-    text = start.removeprefix(codecs.BOM_UTF8)
-    if text.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)):
-        raise _unreadable(name, "is in UTF-16 or UTF-32, not UTF-8")
-    if b"".join(chunks) != text:
-        raise _unreadable(name, "ends its lines with a carriage return alone")
-    lines = text.split(b"\n")[:HEAD_LINES]
-    return [table_line_as_utf8(line).decode(errors="replace").rstrip("\r") for line in lines]
-
-
-def _parquet_schema(path: Path, name: str) -> str:
-    try:
-        with path.open("rb") as file:
-            return str(pl.read_parquet_schema(file))
-    except pl.exceptions.PolarsError as error:
-        raise BbstreamError(f"{name} is not valid Parquet: {str(error).splitlines()[0]}") from None
-
-
-def _unreadable(name: str, fault: str) -> BbstreamError:
-    return BbstreamError(
-        f"Spark can't read {name} as the local engine does: it {fault}. "
-        "Change that, or use --engine local."
-    )
+def _bytes(setting: str | None) -> int:
+    """Read a size in Spark's spelling, such as 128m."""
+    number, unit = re.findall(r"(\d+)([kmgtp]?)", str(setting).lower())[0]
+    return int(number) << 10 * " kmgtp".index(unit or " ")

@@ -1,41 +1,36 @@
 """Spark's Kafka connector, set up from the same brokers and properties as the local engine."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import closing
 
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as sql
 
 from bbstream.connectors.kafka.cluster import MAX_MESSAGE_BYTES, Cluster
+from bbstream.connectors.kafka.monitor import TopicMonitor
 from bbstream.connectors.kafka.settings import Sasl, Settings
 from bbstream.connectors.kafka.tls import Tls
-from bbstream.connectors.kafka.watch import Watch
 
 _LOGIN_MODULES = {"PLAIN": "plain.PlainLoginModule", "SCRAM": "scram.ScramLoginModule"}
 
 
-class TopicOutlet:
-    """At least once, straight from the executors."""
+def topic_writer(cluster: Cluster, topic: str) -> Callable[[DataFrame], None]:
+    """It writes at least once, straight from the executors."""
+    cluster.ensure_topic(topic)
+    size = {"kafka.max.request.size": str(MAX_MESSAGE_BYTES)}
+    options = client_options(cluster.settings) | size | {"topic": topic}
 
-    takes_json = True
-
-    def __init__(self, cluster: Cluster, topic: str) -> None:
-        cluster.ensure_topic(topic)
-        size = {"kafka.max.request.size": str(MAX_MESSAGE_BYTES)}
-        self._options = client_options(cluster.settings) | size | {"topic": topic}
-
-    def send(self, rows: DataFrame) -> None:
+    def write(rows: DataFrame) -> None:
         messages = rows.select(sql.col("name").alias("key"), "value")
-        messages.write.format("kafka").options(**self._options).save()
+        messages.write.format("kafka").options(**options).save()
 
-    def sync(self) -> dict[str, int]:
-        return {}
+    return write
 
 
 def topic_ids(cluster: Cluster, topics: Sequence[str]) -> dict[str, str | None]:
     """Fails at once where Spark would wait, on a missing topic or a broker that doesn't answer."""
-    with closing(Watch(cluster, topics)) as watch:
-        return {name: topic.id for name, topic in watch.topics.items()}
+    with closing(TopicMonitor(cluster, topics)) as monitor:
+        return {name: topic.id for name, topic in monitor.topics.items()}
 
 
 def read_topics(

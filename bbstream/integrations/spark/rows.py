@@ -1,85 +1,126 @@
 """The one shape of row that passes between Spark and Python. `kind` says which columns it fills.
 
-count                      key, time, events, successes, failures
-entry                      key, and the name and value of an entry of saved state
+sum                        shard, and the columns of a `Combiner`'s sums
+entry                      shard, and the name and value of an entry of saved state
+skipped                    as value, a pickled `Part` and its rejected records
 reports, alerts, rejects   for Kafka, a message's key as name and its JSON as value;
-                           for the driver, a pickled frame as value and its window as time
+                           for the driver, a pickled frame as value and its window as shard
 summary                    a pickled `Summary` as value
+
+A shard is a hash of a key's `by` fields, so the arms of a comparison have the same one.
 """
 
 import pickle
-from collections.abc import Iterable
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
+from zlib import crc32
 
+import orjson
 import polars as pl
 import pyarrow as pa
-from pyspark.sql import DataFrame, types
+from pyspark.sql import DataFrame, SparkSession, types
 from pyspark.sql import functions as sql
-from pyspark.sql.pandas.types import to_arrow_schema
+from pyspark.sql.pandas.types import from_arrow_schema, to_arrow_schema
 
+from bbstream.engine import Combiner, Key, Observations
 from bbstream.errors import BbstreamError
-from bbstream.events.model import Origin
-from bbstream.runtime.ledger import Ledger
+from bbstream.events.model import RejectedRecord
+from bbstream.runtime.records import RecordCounts
 from bbstream.spec.conditions import Field
 from bbstream.spec.model import Spec
 
-COUNT, ENTRY, SUMMARY = "count", "entry", "summary"
+SUM, ENTRY, SKIPPED, SUMMARY = "sum", "entry", "skipped", "summary"
+_KEYS_PER_TASK = 20_000
+
+Made = Iterator[tuple[str, pl.DataFrame]]  # rows, with their kind
+
+
+class Part(NamedTuple):
+    """What one task reads of one source, such as a split of a file."""
+
+    source: str
+    place: int  # among that source's parts
 
 
 @dataclass
 class Summary:
-    """All that the driver hears of some work. Its size depends on neither keys nor events."""
+    """All that the driver hears of some tasks' work."""
 
-    ledger: Ledger = field(default_factory=Ledger)
-    seen: set[Field] = field(default_factory=set)
-    newest: dict[str, int] = field(default_factory=dict)  # event time, by source
-    first_rejects: list[tuple[Origin, str]] = field(default_factory=list)
     kinds: set[str] = field(default_factory=set)  # of the rows that were made
-    keys: int = 0
-    trials: int = 0
-    has_seen_baseline: bool = False
-    verdict: BbstreamError | None = None  # of a gate
     error: BbstreamError | None = None
+    # From counting:
+    records: RecordCounts = field(default_factory=RecordCounts)
+    observations: Observations = field(default_factory=Observations)
+    shards: set[int] = field(default_factory=set)  # those with new sums
+    seen_fields: set[Field] = field(default_factory=set)
+    warnings: dict[str, None] = field(default_factory=dict)
+    lengths: dict[Part, int] = field(default_factory=dict)  # in lines or rows
+    first_rejects: list[tuple[Part, RejectedRecord]] = field(default_factory=list)
+    cut_files: set[str] = field(default_factory=set)  # those that can't be read in splits
+    # From evaluation:
+    new_keys: int = 0
+    entries: int = 0
+    verdict: BbstreamError | None = None  # of a gate
 
     def add(self, other: "Summary") -> None:
-        self.ledger += other.ledger
-        self.seen |= other.seen
-        for source, time in other.newest.items():
-            self.newest[source] = max(time, self.newest.get(source, time))
-        self.first_rejects += other.first_rejects
         self.kinds |= other.kinds
-        self.keys += other.keys
-        self.trials += other.trials
-        self.has_seen_baseline |= other.has_seen_baseline
+        self.records += other.records
+        self.observations.add(other.observations)
+        self.shards |= other.shards
+        self.seen_fields |= other.seen_fields
+        self.warnings |= other.warnings
+        self.lengths |= other.lengths
+        self.first_rejects += other.first_rejects
+        self.cut_files |= other.cut_files
+        self.new_keys += other.new_keys
+        self.entries += other.entries
         self.verdict = self.verdict or other.verdict
 
 
-def schema(spec: Spec) -> types.StructType:
-    weight = types.LongType() if spec.halflife is None else types.DoubleType()
-    columns = {
-        "kind": types.StringType(),
-        "key": types.ArrayType(types.StringType()),
-        "time": types.LongType(),
-        "events": types.LongType(),
-        "successes": weight,
-        "failures": weight,
-        "name": types.StringType(),
-        "value": types.BinaryType(),
-    }
-    return types.StructType([types.StructField(*column) for column in columns.items()])
+def shards_of(spec: Spec, keys: Iterable[Key]) -> pl.Series:
+    return pl.Series("shard", [crc32(orjson.dumps(key[: len(spec.by)])) for key in keys], pl.Int64)
 
 
-def as_arrow(spec: Spec, kind: str, rows: pl.DataFrame) -> Iterable[Any]:
-    table, wanted = rows.with_columns(kind=pl.lit(kind)).to_arrow(), to_arrow_schema(schema(spec))
-    columns = [
-        table[each.name].cast(each.type)
-        if each.name in table.column_names
-        else pa.nulls(rows.height, each.type)
-        for each in wanted
-    ]
-    batches: list[Any] = pa.table(columns, schema=wanted).to_batches()
-    return batches
+def mapped(
+    spec: Spec, given: DataFrame, work: Callable[[Iterator[pl.DataFrame], Summary], Made]
+) -> DataFrame:
+    """Run `work` in each task. An error goes in the summary, as Spark would retry and garble it."""
+    columns, schema = _columns(spec), _schema(spec)
+    wanted = to_arrow_schema(schema)
+
+    def as_arrow(kind: str, rows: pl.DataFrame) -> Any:
+        filled = pl.concat([columns.to_frame(), rows], how="diagonal_relaxed")
+        return filled.with_columns(kind=pl.lit(kind)).to_arrow().cast(wanted).to_batches()
+
+    def task(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        summary = Summary()
+        try:
+            for kind, rows in work(map(pl.DataFrame, batches), summary):
+                summary.kinds.add(kind)
+                yield from as_arrow(kind, rows)
+        except BbstreamError as error:
+            summary.error = error
+        yield from as_arrow(SUMMARY, pickled(summary))
+
+    return given.mapInArrow(task, schema)
+
+
+def tasks_for(spark: SparkSession, keys: int, shards: Collection[int] | None) -> int:
+    """How many tasks the work on those shards deserves, or on all `keys` if none are named."""
+    most = int(spark.conf.get("spark.sql.shuffle.partitions") or 1)
+    return min(most, (keys if shards is None else len(shards)) // _KEYS_PER_TASK + 1)
+
+
+def placeholder(spark: SparkSession, spec: Spec) -> DataFrame:
+    """One row of no kind, in the shard of a spec that has no `by`."""
+    values = {"shard": shards_of(spec, [()]).item()}
+    columns = (sql.lit(values.get(f.name)).cast(f.dataType).alias(f.name) for f in _schema(spec))
+    return spark.range(0, 1, 1, 1).select(*columns)
+
+
+def pickled(value: object) -> pl.DataFrame:
+    return pl.DataFrame({"value": [pickle.dumps(value)]})
 
 
 def of_kind(rows: DataFrame, kind: str) -> DataFrame:
@@ -95,3 +136,14 @@ def summary_of(rows: DataFrame) -> Summary:
             raise summary.error
         total.add(summary)
     return total
+
+
+def _columns(spec: Spec) -> pl.Schema:
+    shared = pl.Schema(
+        {"kind": pl.String, "shard": pl.Int64, "name": pl.String, "value": pl.Binary}
+    )
+    return pl.Schema({**shared, **Combiner(spec, 0, is_live=False).schema})
+
+
+def _schema(spec: Spec) -> types.StructType:
+    return from_arrow_schema(_columns(spec).to_frame().to_arrow().schema)

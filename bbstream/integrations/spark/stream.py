@@ -1,7 +1,6 @@
-"""A streaming query whose micro-batches are a pipeline's steps."""
+"""A streaming query whose micro-batches are a driver's steps."""
 
 import threading
-import time
 from contextlib import suppress
 
 from pyspark.errors import StreamingQueryException
@@ -11,19 +10,16 @@ from pyspark.sql.streaming.query import StreamingQuery
 
 from bbstream.connectors.protocols import Stopped
 from bbstream.events.fields import Fields
-from bbstream.integrations.spark.pipeline import Pipeline
-from bbstream.integrations.spark.records import from_frame
-from bbstream.integrations.spark.tasks import Release
-from bbstream.spec.model import SECOND, AtEnd, EveryInterval
+from bbstream.integrations.spark.driver import Driver
+from bbstream.integrations.spark.inputs import from_frame
 
 _SECONDS_TO_STOP = 5
 
 
 class Stream:
-    def __init__(self, pipeline: Pipeline, events: DataFrame, *, until_end: bool) -> None:
-        assert pipeline.checkpoint is not None
-        self._pipeline, self._checkpoint = pipeline, pipeline.checkpoint
-        self._reported_at = time.monotonic()
+    def __init__(self, driver: Driver, events: DataFrame, *, until_end: bool) -> None:
+        assert driver.checkpoint is not None
+        self._driver, self._checkpoint = driver, driver.checkpoint
         self._in_step = threading.Lock()
         self._is_stopping = False
         self.error: Exception | None = None  # as it was raised, where Spark keeps only its text
@@ -48,26 +44,18 @@ class Stream:
             if self._is_stopping:
                 raise Stopped  # to return would tell Spark that the batch was counted
             try:
-                if number != self._pipeline.commit.batch:
+                if number != self._driver.commit.batch:
                     self._step(batch.where("event is not null").select("event.*"), number)
             except Exception as error:
                 self.error = error
                 raise
 
     def _step(self, events: DataFrame, number: int) -> None:
-        pipeline = self._pipeline
-        self._checkpoint.check_follows(pipeline.commit, number)
-        pipeline.commit.batch = number
-        inputs = [] if events.isEmpty() else [from_frame(events, Fields(pipeline.spec))]
-        pipeline.step(inputs, self._release())
-
-    def _release(self) -> Release:
-        emit, now = self._pipeline.spec.emit, time.monotonic()
-        interval = emit.duration / SECOND if isinstance(emit, EveryInterval) else 0
-        if isinstance(emit, AtEnd) or now < self._reported_at + interval:
-            return Release.NOTHING
-        self._reported_at = now
-        return Release.CHANGED
+        driver = self._driver
+        self._checkpoint.check_follows(driver.commit, number)
+        driver.commit.batch = number
+        given = from_frame(events, Fields(driver.spec))
+        driver.step(None if events.isEmpty() else lambda _: given, end=None)
 
 
 def _with_heartbeat(events: DataFrame) -> DataFrame:

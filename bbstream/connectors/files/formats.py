@@ -1,0 +1,42 @@
+"""Which format a file is in. Its first bytes tell, and a file that no row matches is text."""
+
+import io
+import os
+from collections.abc import Callable, Iterator
+from typing import Protocol
+
+from bbstream.connectors.files import lines, parquet
+from bbstream.connectors.files.blocks import Block, Split
+from bbstream.connectors.files.chunks import is_regular
+from bbstream.connectors.files.cursors import Mark
+from bbstream.events.reader import EventReader
+
+
+class Format(Protocol):
+    """A module that reads one kind of file. `name` is what messages call the file."""
+
+    def read_blocks(
+        self,
+        file: io.BufferedReader,
+        name: str,
+        reader: EventReader,
+        start: Mark = ...,
+        is_followed: Callable[[], bool] = ...,
+    ) -> Iterator[Block | None]:
+        """The blocks after `start`. None says that a followed file has nothing more for now."""
+
+    def starts_with(self, file: io.BufferedReader, name: str, mark: Mark) -> bool:
+        """Whether the file still holds what was read up to the mark."""
+
+    def split(
+        self, file: io.BufferedReader, name: str, reader: EventReader, size: int
+    ) -> list[Split]:
+        """Parts of about `size` bytes, in order, or none if the file can only be read whole."""
+
+
+FORMATS: dict[bytes, Format] = {b"PAR1\x15": parquet}
+
+
+def format_of(file: io.BufferedReader) -> Format:
+    head = file.peek() if is_regular(os.fstat(file.fileno())) else b""
+    return next((each for magic, each in FORMATS.items() if head.startswith(magic)), lines)

@@ -1,0 +1,65 @@
+"""Checks the input topics once a second: their partitions, end offsets and reachability."""
+
+import logging
+import time
+from collections.abc import Sequence
+from difflib import get_close_matches
+
+from bbstream.connectors.kafka.background import PeriodicTask
+from bbstream.connectors.kafka.cluster import LATEST, Cluster, Offsets, Topic
+from bbstream.connectors.kafka.positions import recreated
+from bbstream.errors import BbstreamError
+
+logger = logging.getLogger(__name__)
+
+_SILENCE_SECONDS = 5
+
+
+class TopicMonitor:
+    def __init__(self, cluster: Cluster, names: Sequence[str]) -> None:
+        self._cluster = cluster
+        doing = f"let us read {', '.join(names)}"
+        self.topics = cluster.retry(lambda: self._find(names), doing)
+        self.ends: Offsets = {}
+        self._answered_at = 0.0
+        self._outage_logged = False
+        cluster.retry(self._refresh, doing)
+        self._task = PeriodicTask(self._refresh, doing)
+
+    @property
+    def is_reachable(self) -> bool:
+        return time.monotonic() - self._answered_at < _SILENCE_SECONDS
+
+    def check(self) -> None:
+        """Raise if a topic is gone. Log the start and the end of an outage."""
+        self._task.raise_if_failed()
+        if self._outage_logged == self.is_reachable:
+            self._outage_logged = not self._outage_logged
+            if self._outage_logged:
+                logger.warning(
+                    "Kafka at %s doesn't answer. Waiting.", self._cluster.settings.brokers
+                )
+            else:
+                logger.info("Kafka answers again.")
+
+    def close(self) -> None:
+        self._task.close()
+
+    def _find(self, names: Sequence[str]) -> dict[str, Topic]:
+        topics = self._cluster.topics(names)
+        for name in names:
+            if name not in topics:
+                similar = get_close_matches(name, self._cluster.topic_names(), n=1, cutoff=0.8)
+                hint = f"Did you mean {similar[0]}?" if similar else "Check its name, or create it."
+                brokers = self._cluster.settings.brokers
+                raise BbstreamError(f"The topic {name} does not exist at {brokers}. {hint}")
+        return topics
+
+    def _refresh(self) -> None:
+        found = self._find(list(self.topics))
+        for name, topic in found.items():
+            if topic.id != self.topics[name].id:
+                raise recreated(name)
+        partitions = [partition for topic in found.values() for partition in topic.partitions]
+        self.ends = self._cluster.offsets(partitions, LATEST)
+        self._answered_at = time.monotonic()

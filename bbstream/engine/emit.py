@@ -1,0 +1,66 @@
+"""When reports fall due. `emit every N events` alone is not here: it cuts a batch of events."""
+
+from typing import NamedTuple
+
+from bbstream.engine.metadata import EngineMetadata
+from bbstream.engine.watermark import BEGINNING
+from bbstream.spec.model import SECOND, EveryEvents, EveryInterval, Spec
+
+
+class Due(NamedTuple):
+    """Which reports are due. Each kind of aggregator heeds the fields that concern it."""
+
+    watermark: int = BEGINNING  # the windows that it has closed
+    has_closed_windows: bool = False  # whether those are more than last time
+    changed: bool = False  # the keys with events since their last report
+    outdated: bool = False  # the keys that were last reported under another revision
+    all_keys: bool = False
+    all_windows: bool = False
+    prior: bool = False  # for a spec with no key, even if no event came
+
+
+class EmitPolicy:
+    """Says what is due after each thing that can happen to an engine, and keeps the timer."""
+
+    def __init__(self, spec: Spec, metadata: EngineMetadata, *, is_live: bool) -> None:
+        self._spec = spec
+        self._metadata = metadata
+        self._is_live = is_live
+        self._watermark = metadata.watermark.time
+
+    def on_events(self) -> Due:
+        before, self._watermark = self._watermark, self._metadata.watermark.time
+        window = self._spec.window
+        has_closed = window and window.first_open(before) != window.first_open(self._watermark)
+        return Due(self._watermark, bool(has_closed))
+
+    def on_tick(self, now: int, has_due: bool) -> Due:
+        """The timer waits while earlier reports are still going out."""
+        if not (interval := self._interval()):
+            return self.on_events()
+        timer = self._metadata.next_emission
+        has_expired = timer is not None and now >= timer and not has_due
+        # The last case is a shorter interval after an edit, or a clock that was set back.
+        if has_expired or timer is None or timer > now + interval:
+            self._metadata.next_emission = now + interval
+        return Due(changed=has_expired)
+
+    def on_edit(self, spec: Spec) -> Due:
+        self._spec = spec
+        return self.on_events()._replace(outdated=self._is_live)
+
+    def on_pause(self, now: int) -> Due:
+        watermark = self._metadata.watermark
+        if not self._is_live:
+            watermark.time = max(watermark.time, min(watermark.furthest, now))
+        changed = not isinstance(self._spec.emit, EveryEvents)
+        return self.on_events()._replace(changed=changed, outdated=True, prior=True)
+
+    def on_finish(self) -> Due:
+        furthest = self._metadata.watermark.furthest
+        return Due(furthest, True, changed=True, outdated=True, all_windows=True, prior=True)
+
+    def _interval(self) -> int | None:
+        if isinstance(self._spec.emit, EveryInterval):
+            return self._spec.emit.duration
+        return SECOND if self._is_live and not (self._spec.emit or self._spec.window) else None

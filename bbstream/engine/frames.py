@@ -1,0 +1,73 @@
+"""Values as the columns of a table of reports, and that table as messages."""
+
+from typing import Any
+
+import numpy as np
+import orjson
+import polars as pl
+from numpy.typing import NDArray
+
+from bbstream.events.objects import to_json_lines
+from bbstream.spec.measures import COMPONENT_PARTS, PARTS, Shape
+from bbstream.spec.model import SECOND, Window
+
+Report = dict[str, Any]
+
+
+def as_dicts(frame: pl.DataFrame) -> list[Report]:
+    """Through JSON, so that a program gets exactly what a consumer of the topic would."""
+    return [orjson.loads(line) for line in to_json_lines(frame).splitlines()]
+
+
+def message_keys(frame: pl.DataFrame) -> pl.Series:
+    """What identifies each report or alert on a compacted topic: compact JSON, names sorted."""
+    fields = sorted(frame["key"].struct.unnest(), key=lambda field: field.name)
+    parts = [struct(fields, frame.height).alias("key"), frame["spec"]]
+    if "alert" in frame:
+        parts.insert(0, frame["alert"])
+    return struct(parts, frame.height).struct.json_encode()
+
+
+def struct(members: list[pl.Series], length: int) -> pl.Series:
+    if not members:
+        return pl.Series([{}], dtype=pl.Struct({})).new_from_index(0, length)
+    return pl.DataFrame(members).to_struct()
+
+
+def bounds(window: Window, indices: list[int | None]) -> pl.Series:
+    distinct, places = np.unique(np.array(indices, np.int64), return_inverse=True)
+    members = [
+        pl.Series(name, [_timestamp(time) for time in times.tolist()], pl.String).gather(places)
+        for name, times in (("start", window.start(distinct)), ("end", window.end(distinct)))
+    ]
+    return struct(members, len(indices))
+
+
+def _timestamp(time: int) -> str:
+    instant = np.datetime64(time, "us")
+    if time % SECOND == 0:
+        return f"{instant.astype('datetime64[s]')}Z"
+    return f"{instant.astype('datetime64[ms]') if time % 1000 == 0 else instant}Z"
+
+
+def shaped(values: NDArray[np.float64], shape: Shape) -> pl.Series:
+    if shape is Shape.NUMBER:
+        return pl.Series(values, nan_to_null=True)
+    if shape is Shape.COMPONENTS:
+        series = _named(values.reshape(-1, 3), COMPONENT_PARTS).reshape(values.shape[:2])
+    elif shape is Shape.ESTIMATE:
+        series = _named(values, PARTS[shape])
+    elif shape is Shape.REGION:
+        regions = [[ends for ends in row if not np.isnan(ends[0])] for row in values.tolist()]
+        series = pl.Series(regions, dtype=pl.List(pl.List(pl.Float64)))
+    else:
+        series = pl.Series(values)
+    is_null = np.asarray(np.isnan(values).all(axis=tuple(range(1, values.ndim))))
+    if is_null.any():
+        return pl.select(pl.when(pl.Series(~is_null)).then(series)).to_series()
+    return series
+
+
+def _named(values: NDArray[np.float64], names: tuple[str, ...]) -> pl.Series:
+    members = [pl.Series(name, values[:, i], nan_to_null=True) for i, name in enumerate(names)]
+    return struct(members, len(values))

@@ -1,0 +1,77 @@
+"""The parts of an engine. Events pass through its steps in order, and then into one aggregator."""
+
+from collections.abc import Collection, Iterable, Iterator
+from typing import Any, Protocol, runtime_checkable
+
+import polars as pl
+
+from bbstream.engine.counts import Group, Key
+from bbstream.engine.emit import Due
+from bbstream.events.model import Events
+from bbstream.spec.model import Spec
+
+# A name and a value, as JSON can hold them. The name starts with its kind and its key, and a value
+# of None deletes the entry.
+Entry = tuple[tuple[Any, ...], Any]
+
+
+@runtime_checkable
+class Stateful(Protocol):
+    """A part with state for each key. The engine saves and restores it with all the rest."""
+
+    kinds: tuple[str, ...]  # of the entries that are its own
+
+    def entries(self, keys: Collection[Key] | None = None) -> Iterator[Entry]:
+        """Those of all keys, or of these. The cost follows the keys that are asked for."""
+
+    def changes(self) -> Iterator[Entry]:
+        """The entries that have changed since `mark_saved`."""
+
+    def mark_saved(self) -> None: ...
+
+    def restore(self, entries: Iterable[Entry]) -> None:
+        """Called once, before any event."""
+
+
+class Step(Protocol):
+    """Sees each batch before it is summed. One that has state for each key is also `Stateful`."""
+
+    def apply(self, events: Events, now: int) -> Events:
+        """May reject events or add columns. May raise `BbstreamError`, which ends the run."""
+
+
+class Aggregator(Stateful, Protocol):
+    """Holds the counts, and which of them are still to be reported."""
+
+    def __len__(self) -> int:
+        """How many keys it holds."""
+
+    @property
+    def has_due(self) -> bool:
+        """Whether `take` may have something to give."""
+
+    @property
+    def can_save(self) -> bool:
+        """False while a report that is due could not be made again from the entries."""
+
+    @property
+    def unsaved(self) -> int:
+        """How many entries `changes` has, at least."""
+
+    @property
+    def horizon(self) -> int:
+        """The watermark at which all that it holds has closed."""
+
+    def add(self, accepted: pl.DataFrame) -> None:
+        """Count rows that have passed the steps. One with a column `events` is a sum."""
+
+    def edit(self, spec: Spec) -> None: ...
+
+    def release(self, due: Due) -> None:
+        """Queue the reports that the emit policy says are due."""
+
+    def take(self) -> Iterator[Group]:
+        """The queued reports, in order. What is left unread stays queued."""
+
+    def group_of(self, key: Key) -> Collection[Key]:
+        """The key, with any arms that it is compared with."""

@@ -1,0 +1,119 @@
+"""What happens to events between the reader and the aggregator."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import polars as pl
+
+from bbstream.engine.metadata import EngineMetadata
+from bbstream.engine.protocols import Step
+from bbstream.engine.watermark import Watermark
+from bbstream.errors import BbstreamError
+from bbstream.events.model import Events, key_columns
+from bbstream.spec.model import SECOND, Spec, Window
+
+_MAX_AHEAD = 3600 * SECOND
+_MAX_TRIALS = 9 * 10**18  # so that every count fits 64 bits
+
+
+def make_steps(
+    spec: Spec, metadata: EngineMetadata, *, is_live: bool, is_in_order: bool = True
+) -> Iterator[Step]:
+    """The steps that the spec needs, in the order in which they apply."""
+    if is_live and spec.is_timed:
+        yield RejectFuture()
+    if spec.counts:
+        yield LimitTrials(metadata)
+    if spec.window:
+        yield AssignWindows(spec.window, metadata.watermark, is_live and is_in_order)
+    if spec.compare and spec.compare.baseline is not None:
+        yield FindBaseline(metadata, key_columns(spec)[-1], spec.compare.baseline)
+
+
+def check_trials(trials: float) -> None:
+    if trials > _MAX_TRIALS:
+        raise BbstreamError("The counts add up to more than 9e18 trials, the limit.")
+
+
+class RejectFuture:
+    """One event from years ahead would close every window, or fade every count."""
+
+    def apply(self, events: Events, now: int) -> Events:
+        limit = now + _MAX_AHEAD
+        if events.filtered.height:
+            time = pl.when(pl.col("time") <= limit).then("time")
+            events = replace(events, filtered=events.filtered.with_columns(time))
+        return _rejecting(
+            events, events.accepted["time"] > limit, "is more than 1h ahead of the clock"
+        )
+
+
+@dataclass
+class LimitTrials:
+    metadata: EngineMetadata
+
+    def apply(self, events: Events, now: int) -> Events:
+        for column in ("successes", "failures"):
+            self.metadata.trials += int(events.accepted[column].cast(pl.Int128).sum())
+        check_trials(self.metadata.trials)
+        return events
+
+
+@dataclass
+class AssignWindows:
+    """Adds `enters`, an event's first window that is still open, and `leaves`, the one after its
+    last. An event with no open window is late."""
+
+    window: Window
+    watermark: Watermark
+    moves_watermark: bool  # record by record; if not, nothing closes while events are read
+
+    def apply(self, events: Events, now: int) -> Events:
+        time, window = events.accepted["time"], self.window
+        first_open = window.first_open(self._watermarks(events, now))
+        enters = pl.max_horizontal(window.first_holding(time), first_open)
+        accepted = events.accepted.with_columns(enters=enters, leaves=window.step_of(time) + 1)
+        is_late = accepted["enters"] >= accepted["leaves"]
+        return _rejecting(
+            replace(events, accepted=accepted), is_late, "is late: its windows have closed"
+        )
+
+    def _watermarks(self, events: Events, now: int) -> pl.Series:
+        """Move time on by a batch, and return the watermark as of each accepted event."""
+        timed, count = events.accepted.select("row", "time"), events.accepted.height
+        if events.filtered.height:
+            filtered = events.filtered.select("row", "time").drop_nulls()
+            timed = pl.concat([timed, filtered], how="vertical_relaxed")
+        times = timed["time"].to_numpy()
+        if not self.moves_watermark:
+            if timed.height:
+                self.watermark.note(int(times.max()))
+            return pl.Series([self.watermark.time]).new_from_index(0, count)
+        rows, marks = timed["row"].to_numpy(), times.copy()
+        order = rows.argsort(kind="stable")
+        marks[order] = self.watermark.follow(rows[order], times[order], events.partitions, now)
+        return pl.Series(marks[:count])
+
+
+@dataclass
+class FindBaseline:
+    metadata: EngineMetadata
+    column: str
+    baseline: str
+
+    def apply(self, events: Events, now: int) -> Events:
+        self.metadata.has_seen_baseline |= (events.accepted[self.column] == self.baseline).any()
+        return events
+
+
+def _rejecting(events: Events, is_bad: pl.Series, complaint: str) -> Events:
+    if not is_bad.any():
+        return events
+    time = pl.from_epoch("time", "us").dt.to_string("%Y-%m-%dT%H:%M:%S%.fZ")
+    reason = pl.lit("time ") + time + f" {complaint}"
+    rejected = events.accepted.filter(is_bad).select("row", reason=reason)
+    return replace(
+        events,
+        accepted=events.accepted.filter(~is_bad),
+        rejected=pl.concat([events.rejected, rejected], how="vertical_relaxed").sort("row"),
+    )

@@ -1,0 +1,199 @@
+"""A spec as a step of a Quix Streams application, which keeps the counts in its own state.
+
+Each message is read to a count, and regrouped by the spec's `by`. The state under that key is the
+saved entries of an engine that holds just that key, or the arms compared under it.
+"""
+
+import os
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import groupby
+from operator import itemgetter
+from typing import Any
+
+import orjson
+import polars as pl
+from quixstreams import Application, State, message_context
+from quixstreams.dataframe import StreamingDataFrame
+from quixstreams.models import SerializationContext, Serializer
+
+from bbstream.clock import wall_clock
+from bbstream.engine import HEADER, Engine, Key, as_dicts, key_of, saved_spec
+from bbstream.errors import UsageError
+from bbstream.events.messages import MessageDecoder, RawMessages
+from bbstream.events.model import key_columns
+from bbstream.events.objects import to_json
+from bbstream.events.reader import EventReader
+from bbstream.integrations.quix.batching import Message, in_batches
+from bbstream.runtime.endpoints import REJECTS, REPORTS, STANDARD, Endpoints, resolve
+from bbstream.runtime.options import Options
+from bbstream.runtime.outputs import AlertLog, Routed, reject_messages, report_messages
+from bbstream.runtime.records import RejectLog
+from bbstream.spec.model import EveryEvents, Spec
+from bbstream.spec.variables import bind
+
+# What passes between the steps: a count or a message, as its `kind`, `key` and `value`.
+_Item = dict[str, Any]
+_COUNT = "count"
+
+
+def reports(spec: Spec, events: StreamingDataFrame, app: Application) -> StreamingDataFrame:
+    """Count `events`, which stand in for the spec's `from`, and return the reports as dicts.
+
+    Reports, alerts and rejects also go to the topics that the spec names, through `app`.
+    """
+    spec = bind(spec, os.environ)
+    endpoints = resolve(spec, Options(inputs=STANDARD))
+    _check(spec, endpoints)
+    read = in_batches(events, app, _MessageReader(spec, REJECTS in endpoints.outputs))
+    counts = _of_kind(read, _COUNT).group_by(itemgetter("key"), name=f"bbstream-{spec.name}")
+    with_state = counts.apply(lambda item, state: (item["value"], state), stateful=True)
+    evaluated = in_batches(with_state, app, _KeyCounter(spec))
+    for kind, address in endpoints.outputs.items():
+        for name in address.topics:
+            topic = app.topic(name, key_serializer="str", value_serializer=_ValueSerializer())
+            _of_kind(read if kind == REJECTS else evaluated, kind).to_topic(
+                topic, itemgetter("key")
+            )
+    return _of_kind(evaluated, REPORTS).apply(itemgetter("value"))
+
+
+class _MessageReader:
+    """From messages to counts and rejects."""
+
+    def __init__(self, spec: Spec, keeps_rejects: bool) -> None:
+        self._spec = spec
+        self._keeps_rejects = keeps_rejects
+        self._decoder = MessageDecoder(EventReader(spec))
+        self._reject_log = RejectLog()
+
+    def __call__(self, messages: list[Message]) -> Iterator[tuple[int, _Item]]:
+        events = self._decoder.decode(_raw(messages))
+        events = Engine(self._spec, is_live=True).combiner().check(events, wall_clock())
+        self._reject_log.note(events.rejected.height, events.rejects)
+        by = key_columns(self._spec)[: len(self._spec.by)]
+        for row in events.accepted.to_dicts():
+            group = orjson.dumps([row[name] for name in by]).decode()
+            yield row["row"], {"kind": _COUNT, "key": group, "value": row}
+        if self._keeps_rejects:
+            for place, reject in zip(events.rejected["row"], events.rejects(), strict=True):
+                yield from (
+                    (place, item) for item in _items(reject_messages(self._spec.name, [reject]))
+                )
+
+
+class _KeyCounter:
+    """From counts, each with its key's state, to reports and alert changes."""
+
+    def __init__(self, spec: Spec) -> None:
+        self._spec = replace(spec, emit=spec.emit or EveryEvents(1))
+        self._unkeyed = {name: value.decode() for name, value in Engine(spec).snapshot().items()}
+        self._alert_log = AlertLog()
+
+    def __call__(self, messages: list[Message]) -> Iterator[tuple[int, _Item]]:
+        """Keys that were saved with the same header share an engine."""
+        places: dict[str, list[int]] = defaultdict(list)
+        for place, message in enumerate(messages):
+            places[message.key].append(place)
+        while places:
+            alike: dict[str, list[int]] = defaultdict(list)
+            for key, own in list(places.items()):
+                header = messages[own[0]].value[1].get("header", self._unkeyed[HEADER])
+                # After an edit, a key is reported afresh at its next event, so that one goes alone.
+                is_edited = saved_spec({HEADER: header.encode()}).revision != self._spec.revision
+                alike[header] += [own.pop(0)] if is_edited and own[1:] else places.pop(key)
+            for header, chosen in alike.items():
+                yield from self._count(header, {place: messages[place] for place in sorted(chosen)})
+
+    def _count(self, header: str, messages: dict[int, Message]) -> Iterator[tuple[int, _Item]]:
+        counts = {place: message.value[0] for place, message in messages.items()}
+        columns = key_columns(self._spec)
+        last = {self._group([row[c] for c in columns]): place for place, row in counts.items()}
+        states = {group: messages[place].value[1] for group, place in last.items()}
+        engine = self._restored(header, list(states.values()))
+        rows = pl.DataFrame([*counts.values()], schema_overrides=dict.fromkeys(columns, pl.String))
+        engine.merge(rows.with_columns(row=pl.Series([*counts])))
+        engine.pause(wall_clock())
+        for batch in engine.drain():
+            self._alert_log.note(batch)
+            causes = [last[self._group(c.key)] if c.row is None else c.row for c in batch.counts]
+            causes += [causes[change.row] for change in batch.transitions]
+            yield from zip(causes, _items(report_messages(batch)), strict=True)
+        self._save(engine, states)
+
+    def _restored(self, header: str, states: list[State[str, Any]]) -> Engine:
+        saved = {name: text for state in states for name, text in state.get("entries", {}).items()}
+        entries = saved | self._unkeyed | {HEADER: header}
+        try:
+            return Engine.restore(
+                self._spec, {name: text.encode() for name, text in entries.items()}
+            )
+        except UsageError as error:
+            raise UsageError(
+                "The spec has changed what it counts, so the saved counts no longer apply. "
+                "Undo the edit, or use a new consumer group to count again from the start."
+            ) from error
+
+    def _save(self, engine: Engine, states: dict[Key, State[str, Any]]) -> None:
+        snapshot = {name: value.decode() for name, value in engine.snapshot().items()}
+        unkeyed = {name: text for name, text in self._unkeyed.items() if name != HEADER}
+        entries = {group: dict(unkeyed) for group in states}
+        for name, text in snapshot.items():
+            if (key := key_of(name)) is not None:
+                entries[self._group(key)][name] = text
+        for group, state in states.items():
+            state.set("entries", entries[group])
+            # The header holds the spec's text, which would swell the changelog if sent each time.
+            if state.get("header") != snapshot[HEADER]:
+                state.set("header", snapshot[HEADER])
+
+    def _group(self, key: Sequence[str | None]) -> Key:
+        return tuple(key[: len(self._spec.by)])
+
+
+class _ValueSerializer(Serializer):
+    """Of an item, only its value is sent."""
+
+    def __call__(self, value: _Item, ctx: SerializationContext) -> bytes:
+        return orjson.dumps(value["value"])
+
+
+def _check(spec: Spec, endpoints: Endpoints) -> None:
+    if spec.window or not isinstance(spec.emit, EveryEvents | None):
+        raise UsageError(
+            "A Quix Streams step runs only when a message comes, so a quiet key would never be "
+            "reported under `window`, `emit every DURATION` or `emit at end`. Use `decay` and "
+            "`emit every N events`, or `bbstream run`."
+        )
+    if any(not each.topics and each is not STANDARD for each in endpoints.outputs.values()):
+        raise UsageError("A Quix Streams step writes no files. Name Kafka topics as the outputs.")
+
+
+def _of_kind(items: StreamingDataFrame, kind: str) -> StreamingDataFrame:
+    return items.filter(lambda item: item["kind"] == kind)
+
+
+def _items(routed: Routed) -> Iterator[_Item]:
+    for kind, messages in routed:
+        for key, value in zip(messages.keys(), as_dicts(messages.frame), strict=True):
+            yield {"kind": kind, "key": key, "value": value}
+
+
+def _raw(messages: list[Message]) -> RawMessages:
+    places = [message.context.run(message_context) for message in messages]
+    runs = groupby(enumerate(places), lambda pair: (pair[1].topic, pair[1].partition))
+    return RawMessages(
+        values=[_bytes(message.value) for message in messages],
+        runs=[(topic, partition, next(run)[0]) for (topic, partition), run in runs],
+        offsets=[place.offset for place in places],
+        keys=[_bytes(message.key) for message in messages],
+        times=[message.timestamp for message in messages],
+    )
+
+
+def _bytes(value: Any) -> bytes | None:
+    """Undo the topic's deserializer."""
+    if value is None or isinstance(value, bytes):
+        return value
+    return value.encode() if isinstance(value, str) else to_json(value)

@@ -1,0 +1,88 @@
+"""The first stage, on the executors: from records to sums."""
+
+import pickle
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping
+from copy import deepcopy
+from dataclasses import dataclass
+
+import polars as pl
+from pyspark.sql import DataFrame
+
+from bbstream.engine import Combiner
+from bbstream.events.model import Events, RejectedRecord, key_columns, keys_of
+from bbstream.events.reader import EventReader
+from bbstream.integrations.spark import rows
+from bbstream.integrations.spark.inputs import Input
+from bbstream.integrations.spark.rows import Made, Part, Summary
+from bbstream.runtime.outputs import Routed, reject_messages
+from bbstream.runtime.records import SHOWN_AT_ONCE, RecordCounts
+from bbstream.spec.model import Spec
+
+_MOST_SUMS_HELD = 500_000
+
+
+@dataclass(frozen=True)
+class Counting:
+    spec: Spec
+    combiner: Combiner  # an empty one, to copy for each partition
+    now: int
+    is_live: bool
+    keeps_rejects: bool
+
+    def of(self, given: Input) -> DataFrame:
+        read = given.read  # the DataFrame can't be sent to the executors
+
+        def work(batches: Iterator[pl.DataFrame], summary: Summary) -> Made:
+            reader = EventReader(self.spec)
+            yield from self._count(read(batches, reader, summary), summary)
+            summary.seen_fields = set(reader.fields.columns) - reader.fields.unseen
+            summary.warnings = reader.warnings.said
+
+        return rows.mapped(self.spec, given.frame, work)
+
+    def _count(self, batches: Iterator[tuple[Part, Events]], summary: Summary) -> Made:
+        combiners: dict[str, Combiner] = defaultdict(lambda: deepcopy(self.combiner))
+        for part, events in batches:
+            combiner = combiners[part.source if self.is_live else ""]
+            events = combiner.check(events, self.now)
+            combiner.add(events)
+            summary.records += RecordCounts.of(events)
+            first = events.rejects(SHOWN_AT_ONCE - len(summary.first_rejects))
+            summary.first_rejects += ((part, _without_bytes(reject)) for reject in first)
+            if self.keeps_rejects and events.rejected.height:
+                yield rows.SKIPPED, rows.pickled((part, events.rejects()))
+            if len(combiner) > _MOST_SUMS_HELD:
+                yield rows.SUM, self._sums(combiner, summary)
+        for partition, combiner in combiners.items():
+            summary.observations.add(combiner.observations(partition))
+            if len(combiner):
+                yield rows.SUM, self._sums(combiner, summary)
+
+    def _sums(self, combiner: Combiner, summary: Summary) -> pl.DataFrame:
+        sums = combiner.take()
+        shards = rows.shards_of(self.spec, keys_of(sums, key_columns(self.spec)))
+        summary.shards.update(shards.to_list())
+        return sums.with_columns(shards)
+
+
+class Numbering:
+    """Turns a record's number in its part into its number in the whole source."""
+
+    def __init__(self, lengths: Mapping[Part, int]) -> None:
+        self._before, total = {}, Counter[str]()
+        for part, length in sorted(lengths.items()):
+            self._before[part] = total[part.source]
+            total[part.source] += length
+
+    def of(self, part: Part, reject: RejectedRecord) -> RejectedRecord:
+        number = reject.origin.number + self._before.get(part, 0)
+        return reject._replace(origin=reject.origin._replace(number=number))
+
+    def messages(self, spec_name: str, skipped: Iterator[pl.DataFrame]) -> Routed:
+        for part, rejects in (pickle.loads(value) for each in skipped for value in each["value"]):
+            yield from reject_messages(spec_name, (self.of(part, each) for each in rejects))
+
+
+def _without_bytes(reject: RejectedRecord) -> RejectedRecord:
+    return reject._replace(origin=reject.origin._replace(raw=b""))

@@ -1,0 +1,209 @@
+"""The driver's part. A step counts some records, evaluates, sends, and commits, in that order.
+
+A step that fails is done again from the last commit. So counts are exact, a file is cut back to its
+committed length, and Kafka may get some messages twice.
+"""
+
+from collections.abc import Callable, Collection
+from contextlib import ExitStack
+from dataclasses import replace
+from functools import partial
+from typing import Literal
+
+from pyspark.sql import DataFrame, SparkSession
+
+from bbstream.clock import wall_clock
+from bbstream.engine import Due, Engine, key_of, saved_spec
+from bbstream.errors import BbstreamError, UsageError
+from bbstream.events.fields import Fields
+from bbstream.events.warnings import Warnings
+from bbstream.integrations.spark import rows
+from bbstream.integrations.spark.checkpoint import START_AFRESH, CheckpointFolder, Commit
+from bbstream.integrations.spark.counting import Counting, Numbering
+from bbstream.integrations.spark.evaluation import Evaluation
+from bbstream.integrations.spark.inputs import Input
+from bbstream.integrations.spark.outputs import SparkOutputs
+from bbstream.integrations.spark.rows import Summary
+from bbstream.integrations.spark.state import KeyedState
+from bbstream.runtime.endpoints import ALERTS, REJECTS, REPORTS
+from bbstream.runtime.options import Options
+from bbstream.runtime.records import RejectLog
+from bbstream.spec.edits import classify_edit
+from bbstream.spec.model import EveryEvents, EveryInterval, Spec
+from bbstream.spec.statements import EditKind
+
+# Makes a step's input, given the files that have turned out not to be splittable.
+InputMaker = Callable[[Collection[str]], Input]
+
+
+def check_spec(spec: Spec) -> None:
+    if isinstance(spec.emit, EveryEvents):
+        raise UsageError(
+            "`emit every event` and `emit every N events` need the events in order, and Spark "
+            "counts them in parallel. Use `emit every 10s`, or the local engine."
+        )
+
+
+class Driver:
+    outputs: SparkOutputs  # set by whoever makes one, once the saved state is known to fit
+
+    def __init__(
+        self,
+        spark: SparkSession,
+        spec: Spec,
+        options: Options,
+        checkpoint: CheckpointFolder | None,
+        *,
+        is_live: bool,
+    ) -> None:
+        self.spark = spark
+        # With no `emit`, a stream reports at every micro-batch.
+        self.spec = spec if spec.emit or spec.window else replace(spec, emit=EveryInterval(1))
+        self.checkpoint = checkpoint
+        self.commit = checkpoint.load() if checkpoint else Commit()
+        self.summary = Summary()  # of this run
+        self._options = options
+        self._is_live = is_live
+        self._state = checkpoint and KeyedState(spark, spec, checkpoint.counts)
+        self._reject_log = RejectLog(strict=options.strict)
+        self._warnings = Warnings()
+        self.commit.shared = self.commit.shared or Engine(spec).snapshot()
+        self._check_edit(spec)
+        # It holds no counts. It keeps the time and the alerts' editions.
+        self.engine = Engine.restore(self.spec, self.commit.shared, wall_clock(), is_live=is_live)
+        self.engine.start_timers(wall_clock())
+        # The shards with reports to come. After a start, an edit may have made that all of them.
+        self._unreported: set[int] | None = None if self.commit.segments else set()
+        self._has_read_all = False
+
+    def step(self, make_input: InputMaker | None, end: Literal["pause", "finish", None]) -> None:
+        """What the caller has changed in `commit` is committed with the step."""
+        now = wall_clock()
+        with ExitStack() as stack:
+            counted, summary = self._count(make_input, now, stack)
+            due = self.engine.advance(summary.observations, now)
+            if end:
+                self._check_fit()
+                last = self.engine.pause(now) if end == "pause" else self.engine.finish()
+                due = last._replace(has_closed_windows=True)
+            shards = self._shards_needed(due, summary.shards)
+            if shards is None or shards or due.prior:
+                self._evaluate(counted, len(summary.shards), shards, due, stack)
+        self.commit.lengths |= self.outputs.on_driver.sync()
+        if self.checkpoint:
+            self.commit.number += 1
+            entries = self.engine.snapshot().items()
+            self.commit.shared = {name: value for name, value in entries if key_of(name) is None}
+            self.checkpoint.save(self.commit)
+        self.outputs.on_driver.after_commit()
+
+    def check_baseline(self) -> None:
+        if self.commit.records.events:
+            self.engine.check_baseline()
+
+    def _check_edit(self, spec: Spec) -> None:
+        old = saved_spec(self.commit.shared)
+        source = spec.source if self._options.inputs else old.source or spec.source
+        edit = classify_edit(replace(old, source=source, to=spec.to), spec)
+        if edit.kind in (EditKind.RECOUNT, EditKind.NEW_PIPELINE):
+            changed = ", ".join(f"`{statement}`" for statement in edit.statements)
+            raise UsageError(
+                f"{changed} changed, so the saved counts no longer apply. Undo the edit. "
+                + START_AFRESH
+            )
+
+    def _count(
+        self, make_input: InputMaker | None, now: int, stack: ExitStack
+    ) -> tuple[DataFrame | None, Summary]:
+        if make_input is None:
+            return None, Summary()
+        combiner = self.engine.combiner()
+        counting = Counting(self.spec, combiner, now, self._is_live, REJECTS in self.outputs)
+        whole: set[str] = set()
+        while True:
+            counted = _cached(counting.of(make_input(whole)), stack)
+            if not (summary := rows.summary_of(counted)).cut_files:
+                break
+            whole |= summary.cut_files
+        self._account_for(summary, counted)
+        return counted, summary
+
+    def _account_for(self, summary: Summary, counted: DataFrame) -> None:
+        for warning in summary.warnings:
+            self._warnings.add(warning)
+        numbering, encoding = Numbering(summary.lengths), self.outputs.encoding
+        first = [numbering.of(*each) for each in summary.first_rejects]
+        self._reject_log.note(summary.records.rejected, lambda count: first[:count])
+        if rows.SKIPPED in summary.kinds:
+            messages = partial(numbering.messages, self.spec.name)
+            skipped = rows.of_kind(counted, rows.SKIPPED).select("value")
+            made = rows.mapped(self.spec, skipped, lambda given, _: encoding.rows(messages(given)))
+            self.outputs.send(REJECTS, rows.of_kind(made, REJECTS))
+        self.summary.add(Summary(records=summary.records, seen_fields=summary.seen_fields))
+        self.commit.records += summary.records
+
+    def _check_fit(self) -> None:
+        """Final reports would mislead if the spec doesn't fit the input."""
+        records = self.summary.records
+        if self.commit.records.accepted > records.accepted:
+            return  # earlier runs did find events, and this one may have had few
+        fields = Fields(self.spec)
+        fields.saw(self.summary.seen_fields)
+        if records.events or records.rejected:
+            fields.check_all_seen()
+        self.commit.records.check()
+
+    def _shards_needed(self, due: Due, changed: set[int]) -> set[int] | None:
+        """None stands for all. A run's first step reads all, since an edit concerns every key."""
+        needed: set[int] | None = changed
+        if due.changed:
+            needed = None if self._unreported is None else self._unreported | changed
+            self._unreported = set()
+        elif self._unreported is not None and not self.spec.window:
+            self._unreported |= changed
+        has_closed_windows = self.spec.window and due.has_closed_windows
+        may_add_prior = due.prior and not self.spec.by
+        if self.commit.segments and (has_closed_windows or may_add_prior or not self._has_read_all):
+            needed = None
+        self._has_read_all = True
+        return needed
+
+    def _evaluate(
+        self,
+        counted: DataFrame | None,
+        changed: int,
+        shards: set[int] | None,
+        due: Due,
+        stack: ExitStack,
+    ) -> None:
+        commit, state = self.commit, self._state
+        # With no row there would be no task, and so no report of the prior.
+        given = rows.placeholder(self.spark, self.spec)
+        if counted is not None:
+            given = given.union(rows.of_kind(counted, rows.SUM))
+        if state and commit.segments:
+            given = given.unionByName(state.read(commit.segments, shards), True)
+        tasks = rows.tasks_for(self.spark, commit.keys + changed, shards) if self.spec.by else 1
+        due = due._replace(outdated=due.changed)
+        encoding, has_all = self.outputs.encoding, shards is None or not commit.segments
+        work = Evaluation(
+            self.spec, self._options, encoding, commit.shared, due, bool(state), has_all
+        )
+        evaluated = _cached(rows.mapped(self.spec, given.repartition(tasks, "shard"), work), stack)
+        summary = rows.summary_of(evaluated)
+        commit.keys += summary.new_keys
+        self.summary.verdict = self.summary.verdict or summary.verdict
+        if self._options.max_keys and commit.keys > self._options.max_keys:
+            raise BbstreamError(f"There are {commit.keys:,} keys, more than --max-keys allows.")
+        if state:
+            entries = rows.of_kind(evaluated, rows.ENTRY)
+            older = [] if has_all else commit.segments
+            commit.segments = state.append(older, entries, summary.entries)
+        for output in (REPORTS, ALERTS):
+            if output in summary.kinds:
+                self.outputs.send(output, rows.of_kind(evaluated, output), tasks)
+
+
+def _cached(frame: DataFrame, stack: ExitStack) -> DataFrame:
+    stack.callback(frame.unpersist)
+    return frame.persist()

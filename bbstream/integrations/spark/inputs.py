@@ -1,0 +1,85 @@
+"""What a counting task reads. A DataFrame is either Kafka's messages or a table."""
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple
+
+import polars as pl
+from pyspark import TaskContext
+from pyspark.sql import Column, DataFrame, types
+from pyspark.sql import functions as sql
+
+from bbstream.events.fields import KEY, TIME, Fields
+from bbstream.events.messages import MessageDecoder, RawMessages
+from bbstream.events.model import Events
+from bbstream.events.reader import EventReader
+from bbstream.integrations.spark.rows import Part, Summary
+
+_KAFKA_COLUMNS = {"key", "value", "topic", "partition", "offset", "timestamp"}
+# Each call to the reader has a fixed cost, which Spark's batches of 10,000 are too small to hide.
+_ROWS_AT_ONCE, _BYTES_AT_ONCE = 200_000, 8 * 2**20
+
+
+class Input(NamedTuple):
+    """`read` runs in each task of `frame`. Where it numbers a part's records from 1, it puts the
+    part's length in the summary."""
+
+    frame: DataFrame
+    read: Callable[[Iterator[pl.DataFrame], EventReader, Summary], Iterator[tuple[Part, Events]]]
+
+
+def from_frame(frame: DataFrame, fields: Fields) -> Input:
+    """Only the columns that the spec uses are passed to Python."""
+    if set(frame.columns) >= _KAFKA_COLUMNS and dict(frame.dtypes)["value"] == "binary":
+        metadata = {KEY: sql.col("key"), TIME: sql.unix_millis("timestamp").alias("time")}
+        used = (column for field, column in metadata.items() if field in fields.columns)
+        return Input(frame.select("topic", "partition", "offset", "value", *used), _read_messages)
+    quoted = ((each, frame[f"`{each.name.replace('`', '``')}`"]) for each in frame.schema)
+    columns = [member for each, column in quoted for member in _members(each.name, column, each)]
+    places = fields.locate([name for name, _ in columns], "the DataFrame")
+    return Input(
+        frame.select([columns[at][1].alias(name) for name, at in places.items()]), _read_rows
+    )
+
+
+def _members(name: str, column: Column, field: types.StructField) -> Iterator[tuple[str, Column]]:
+    # Arrow would pass on a variant as its bytes.
+    yield name, column.cast("string") if field.dataType == types.VariantType() else column
+    if isinstance(field.dataType, types.StructType):
+        for member in field.dataType:
+            yield from _members(f"{name}.{member.name}", column[member.name], member)
+
+
+def _read_rows(
+    batches: Iterator[pl.DataFrame], reader: EventReader, summary: Summary
+) -> Iterator[tuple[Part, Events]]:
+    task = TaskContext.get()
+    part = Part("input", task.partitionId() if task else 0)
+    reader.fields.saw(reader.fields.columns)
+    for rows in _gathered(batches):
+        first = summary.lengths.get(part, 0)
+        yield part, reader.read_table(rows, first=first)
+        summary.lengths[part] = first + rows.height
+
+
+def _read_messages(
+    batches: Iterator[pl.DataFrame], reader: EventReader, _summary: Summary
+) -> Iterator[tuple[Part, Events]]:
+    decoder = MessageDecoder(reader)
+    for batch in _gathered(batches):
+        for (topic, partition), run in batch.group_by("topic", "partition", maintain_order=True):
+            keys, times = (run[name].to_list() if name in run else None for name in ("key", "time"))
+            values, offsets = run["value"].to_list(), run["offset"].to_list()
+            messages = RawMessages(values, [(topic, partition, 0)], offsets, keys, times)
+            yield Part(f"{topic}/{partition}", 0), decoder.decode(messages)
+
+
+def _gathered(batches: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
+    held: list[pl.DataFrame] = []
+    for batch in batches:
+        held.append(batch)
+        size = sum(each.estimated_size() for each in held)
+        if sum(map(len, held)) >= _ROWS_AT_ONCE or size >= _BYTES_AT_ONCE:
+            yield pl.concat(held, rechunk=True)
+            held = []
+    if held:
+        yield pl.concat(held, rechunk=True)

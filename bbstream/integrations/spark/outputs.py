@@ -1,0 +1,98 @@
+"""Where the rows of reports, alerts and rejects go: to Kafka, or through the driver to a sink."""
+
+import pickle
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack, closing
+from dataclasses import dataclass
+from functools import partial
+from itertools import groupby
+
+import polars as pl
+from pyspark.sql import DataFrame
+
+from bbstream.connectors.protocols import Messages, Sink
+from bbstream.engine import message_keys
+from bbstream.events.objects import to_json_lines
+from bbstream.integrations.spark.kafka import topic_writer
+from bbstream.integrations.spark.rows import Made
+from bbstream.runtime.connections import Connections
+from bbstream.runtime.destinations import Destinations, Screen
+from bbstream.runtime.endpoints import REJECTS, REPORTS, Endpoints
+from bbstream.runtime.options import Options
+from bbstream.runtime.outputs import Outputs, Routed, keyed
+from bbstream.spec.model import Spec
+
+Writer = Callable[[DataFrame], None]
+
+
+@dataclass(frozen=True)
+class Encoding:
+    """How the executors turn each output's messages into rows."""
+
+    as_json: frozenset[str]
+    for_driver: frozenset[str]
+
+    def rows(self, routed: Routed) -> Made:
+        for output, messages in routed:
+            if output in self.as_json:
+                lines = to_json_lines(messages.frame).splitlines()
+                yield output, pl.DataFrame({"name": messages.keys(), "value": lines})
+            elif output in self.for_driver:
+                yield output, _by_window(messages)
+
+
+class SparkOutputs:
+    """`writers` stand in for some of the endpoints, and are given rows of JSON."""
+
+    def __init__(
+        self,
+        spec: Spec,
+        options: Options,
+        endpoints: Endpoints,
+        lengths: Mapping[str, int],
+        stack: ExitStack,
+        screen: Screen | None = None,
+        writers: Mapping[str, Writer] | None = None,
+    ) -> None:
+        self._writers, sinks = dict(writers or {}), dict[str, Sink]()
+        destinations = Destinations(Connections(options), stack, lengths)
+        open_reports = partial(destinations.open_reports, is_live=False)
+        for output, address in endpoints.outputs.items():
+            if output in self._writers:
+                continue
+            if address.topics:
+                with closing(options.kafka.connect()) as cluster:
+                    self._writers[output] = topic_writer(cluster, address.names[0])
+            elif output == REPORTS:
+                sinks[output] = open_reports(address, lambda: spec, options, screen)
+            else:
+                sinks[output] = destinations.open(address)
+        self.on_driver = Outputs(sinks)
+        self.encoding = Encoding(frozenset(self._writers), frozenset(sinks))
+
+    def __contains__(self, output: str) -> bool:
+        return output in self._writers or output in self.on_driver.sinks
+
+    def send(self, output: str, rows: DataFrame, tasks: int = 1) -> None:
+        """The driver holds one window's reports at a time, to sort them."""
+        if output in self._writers:
+            self._writers[output](rows)
+            return
+        sink, rows = self.on_driver.sinks[output], rows.select("shard", "value")
+        if output == REJECTS:
+            for row in rows.toLocalIterator():
+                sink.write(pickle.loads(row.value))
+            return
+        in_order = rows.repartitionByRange(tasks, "shard").sortWithinPartitions("shard")
+        for _, window in groupby(in_order.toLocalIterator(), lambda row: row.shard):
+            frame = pl.concat(pickle.loads(row.value).frame for row in window)
+            sink.write(keyed(frame[message_keys(frame).arg_sort()]))
+
+
+def _by_window(messages: Messages) -> pl.DataFrame:
+    if "window" not in messages.frame:
+        return pl.DataFrame({"shard": [0], "value": [pickle.dumps(messages)]})
+    windows = messages.frame.partition_by("window")
+    starts = pl.Series([each["window"][0]["start"] for each in windows])
+    times = starts.str.to_datetime("%+").dt.epoch("us")
+    return pl.DataFrame({"shard": times, "value": [pickle.dumps(keyed(each)) for each in windows]})

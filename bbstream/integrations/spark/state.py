@@ -1,0 +1,102 @@
+"""The entries of all keys, as a log of Parquet folders that are called segments.
+
+A step that needs only some keys reads their shards, and appends a segment with what it changed. The
+newest segment that has an entry wins, and a null value deletes it. Each file is sorted by shard in
+small pages, so that Parquet's page index lets a read skip the rest.
+"""
+
+import uuid
+from collections.abc import Collection, Iterable, Iterator
+from functools import partial, reduce
+from typing import NamedTuple
+
+import polars as pl
+from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import functions as sql
+
+from bbstream.engine import key_of
+from bbstream.integrations.spark import rows
+from bbstream.spec.model import Spec
+
+_COLUMNS = "shard long, name string, value binary"
+_ROWS_PER_PAGE = 500
+_MOST_SEGMENTS = 8
+_MOST_SHARDS_LISTED = 2000  # past this, most pages are read anyway, and a join is quicker
+
+
+class Segment(NamedTuple):
+    name: str
+    entries: int | None  # None in format 1, whose one segment has no shards
+
+
+def entry_rows(spec: Spec, entries: Iterable[tuple[str, bytes | None]]) -> pl.DataFrame:
+    """Those entries that belong to a key."""
+    keyed = [(key, name, value) for name, value in entries if (key := key_of(name)) is not None]
+    frame = pl.DataFrame(
+        [each[1:] for each in keyed], {"name": pl.String, "value": pl.Binary}, orient="row"
+    )
+    return frame.with_columns(rows.shards_of(spec, (key for key, _, _ in keyed)))
+
+
+class KeyedState:
+    """Its methods take a commit's segments, oldest first, and return those for the next one."""
+
+    def __init__(self, spark: SparkSession, spec: Spec, folder: str) -> None:
+        self._spark = spark
+        self._spec = spec
+        self._folder = folder
+
+    def read(self, segments: list[Segment], shards: Collection[int] | None) -> DataFrame:
+        """The entries of those shards, or of all."""
+        found = self._latest(segments, shards).where("value is not null")
+        if segments[0].entries is None:
+            found = rows.mapped(self._spec, found, partial(_sharded, self._spec))
+            return rows.of_kind(found, rows.ENTRY)
+        return found.withColumn("kind", sql.lit(rows.ENTRY))
+
+    def append(self, segments: list[Segment], entries: DataFrame, count: int) -> list[Segment]:
+        segments = [*segments, self._write(entries, count)] if count else segments
+        if len(segments) <= _MOST_SEGMENTS:
+            return segments
+        # A segment is rewritten only once the newer ones have caught up with it in size, so an
+        # entry is rewritten a number of times that grows with the logarithm of the state's size.
+        sizes, first = [each.entries or 0 for each in segments], len(segments) - 2
+        while first and sizes[first - 1] <= sum(sizes[first:]):
+            first -= 1
+        merged = self._latest(segments[first:], None)
+        merged = (merged if first else merged.where("value is not null")).persist()
+        try:
+            return [*segments[:first], self._write(merged, merged.count())]
+        finally:
+            merged.unpersist()
+
+    def _latest(self, segments: list[Segment], shards: Collection[int] | None) -> DataFrame:
+        reader = self._spark.read.schema(_COLUMNS)
+        frames = (
+            reader.parquet(f"{self._folder}/{each.name}").withColumn("age", sql.lit(-place))
+            for place, each in enumerate(segments)
+        )
+        found = reduce(lambda older, newer: older.union(newer), frames)
+        if shards is not None and len(shards) <= _MOST_SHARDS_LISTED:
+            found = found.where(f"shard in ({', '.join(f'{each}L' for each in [-1, *shards])})")
+        elif shards is not None:
+            wanted = self._spark.createDataFrame(pl.DataFrame({"shard": [*shards]}).to_arrow())
+            found = found.join(wanted, "shard", "left_semi")
+        if len(segments) == 1:
+            return found.drop("age")
+        tasks = rows.tasks_for(self._spark, sum(each.entries or 0 for each in segments), shards)
+        by_name = found.repartition(tasks, "shard").groupBy("shard", "name")
+        return by_name.agg(sql.min_by("value", "age").alias("value"))
+
+    def _write(self, entries: DataFrame, count: int) -> Segment:
+        # Each attempt has a name of its own, so that a straggler from a failed one spoils nothing.
+        segment = Segment(uuid.uuid4().hex[:16], count)
+        writer = entries.select("shard", "name", "value").sortWithinPartitions("shard").write
+        paged = writer.option("parquet.page.row.count.limit", _ROWS_PER_PAGE)
+        paged.parquet(f"{self._folder}/{segment.name}")
+        return segment
+
+
+def _sharded(spec: Spec, batches: Iterator[pl.DataFrame], _: rows.Summary) -> rows.Made:
+    for batch in batches:
+        yield rows.ENTRY, entry_rows(spec, batch.select("name", "value").iter_rows())

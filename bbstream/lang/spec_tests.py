@@ -1,0 +1,176 @@
+"""`test` blocks. Like an alert's, an expectation's names are checked before anything runs."""
+
+import json
+import re
+from collections.abc import Iterator, Sequence
+from datetime import datetime
+
+from lark import Token
+
+from bbstream.clock import microseconds
+from bbstream.lang import literals
+from bbstream.lang.diagnostics import Mistake, Mistakes, quoted, suggest
+from bbstream.lang.expectations import read_check
+from bbstream.lang.syntax import Node, Parsed
+from bbstream.spec.model import Spec
+from bbstream.spec.spec_tests import (
+    EventFile,
+    Expect,
+    Given,
+    GivenInput,
+    JsonEvent,
+    Outcome,
+    Replay,
+    Scope,
+    SpecTest,
+    SpecTestStep,
+)
+
+_STEPS = ("given", "expect", "replay")
+_DEFAULT_TOLERANCE = 1e-6
+_SUCCESS = re.compile(r"1(\.0)?|true|yes|y|t", re.I)
+_FAILURE = re.compile(r"0(\.0)?|false|no|n|f", re.I)
+
+
+def read_tests(parsed: Sequence[Parsed], spec: Spec, mistakes: Mistakes) -> tuple[SpecTest, ...]:
+    tests: dict[str, SpecTest] = {}
+    for header, body in _blocks(parsed, mistakes):
+        steps = []
+        for statement in (statement for statement in body if statement.kind in _STEPS):
+            with mistakes.caught():
+                steps.append(_step(statement, spec, mistakes))
+        if header.kind == "test":
+            with mistakes.caught():
+                title = _title(header.tree.children[0], body, tests)
+                tests[title] = SpecTest(title, tuple(steps), header.line)
+    return tuple(tests.values())
+
+
+def _blocks(parsed: Sequence[Parsed], mistakes: Mistakes) -> Iterator[tuple[Parsed, list[Parsed]]]:
+    header: Parsed | None = None
+    body: list[Parsed] = []
+    for statement in parsed:
+        keyword = statement.words[0]
+        if header and statement.kind in (*_STEPS, "broken") and keyword.type != "TEST":
+            body.append(statement)
+            continue
+        if header:
+            yield header, body
+            if statement.kind != "end_test":
+                mistakes.add(_unclosed(header, f"put `}}` before line {statement.line}"))
+        elif statement.kind in (*_STEPS, "end_test"):
+            hint = 'a test looks like: test "a title" { given 1 0 1; expect n = 3 }'
+            mistakes.add(
+                Mistake(keyword, f"{quoted(keyword)} is outside a test", hint, missing=["test"])
+            )
+        header, body = statement if keyword.type == "TEST" else None, []
+    if header:
+        yield header, body
+        mistakes.add(_unclosed(header, "end it with `}`"))
+
+
+def _unclosed(header: Parsed, hint: str) -> Mistake:
+    hint = f"a test holds only `given` and `expect`; {hint}"
+    return Mistake(header.words[0], "this test is not closed", hint, missing=["test"])
+
+
+def _title(token: Token, body: Sequence[Parsed], earlier: dict[str, SpecTest]) -> str:
+    title = literals.string(token)
+    if title in earlier:
+        raise Mistake(token, f"line {earlier[title].line} has a test of this title", "rename one")
+    if all(statement.kind == "given" for statement in body):
+        raise Mistake(token, "this test has no `expect`", "add one, such as: expect mean > 0.5")
+    return title
+
+
+def _step(statement: Parsed, spec: Spec, mistakes: Mistakes) -> SpecTestStep:
+    if statement.kind == "replay":
+        path, within = statement.tree.children
+        tolerance = literals.proportion(within, "a tolerance", ends=True) if within else None
+        relative = _DEFAULT_TOLERANCE if tolerance is None else float(tolerance)
+        return Replay(literals.path(path), relative, statement.line)
+    heading, *nodes = statement.tree.children
+    scope = _scope(heading, spec) if heading else Scope()
+    if statement.kind == "given":
+        inputs = tuple(_input(node) for node in nodes)
+        _check_scope(statement.words[0], scope, inputs, spec)
+        return Given(scope, inputs, statement.line)
+    if scope.time is not None and spec.window is None:
+        hint = "without windows, put the `expect` after the events that it should see"
+        raise Mistake(heading.children[-1], "`expect at` picks a window", hint, missing=["window"])
+    checks = []
+    for node in nodes:
+        with mistakes.caught():
+            checks.append(read_check(node, spec, statement.words))
+    return Expect(scope, tuple(checks), statement.line)
+
+
+def _check_scope(keyword: Token, scope: Scope, inputs: Sequence[GivenInput], spec: Spec) -> None:
+    kinds = {type(item) for item in inputs}
+    if scope.key and kinds != {Outcome}:
+        raise Mistake(keyword, "`for` gives a key to outcomes only", "an event holds its own key")
+    if scope.time is not None and EventFile in kinds:
+        raise Mistake(keyword, "`at` can't date a file", "its events hold their own times")
+    if Outcome in kinds and spec.compare and spec.compare.field.name not in dict(scope.key):
+        hint = f'name it, as in: given for {spec.compare.field.name} "A": 20 successes'
+        raise Mistake(keyword, "these outcomes belong to no arm", hint)
+
+
+def _scope(node: Node, spec: Spec) -> Scope:
+    *key, moment = node.children
+    selectors = [_selector(spec, *selector.children) for part in key for selector in part.children]
+    return Scope(tuple(selectors), _moment(moment) if moment else None)
+
+
+def _selector(spec: Spec, token: Token, value: Token) -> tuple[str, str | None]:
+    name = literals.field(token).name
+    names = [field.name for field in spec.key_fields]
+    if name not in names:
+        hint = suggest(name, names) if names else "this spec has no `by` or `compare`"
+        raise Mistake(token, f"{quoted(name)} is not a key field", hint, missing=[name])
+    return name, None if value.type == "NULL" else literals.key_text(value)
+
+
+def _moment(token: Token) -> int:
+    try:
+        moment = datetime.fromisoformat(literals.string(token))
+    except ValueError:
+        hint = 'write it in ISO 8601, as in "2026-01-01T09:30:00Z"'
+        raise Mistake(token, f"{token} is not a time", hint) from None
+    return microseconds(moment)
+
+
+def _input(node: Node) -> GivenInput:
+    if node.data == "event_file":
+        return EventFile(literals.path(node.children[0]))
+    amount = node.children[0]
+    count = literals.whole_number(amount, "a number of events", low=0) if amount else 1
+    if node.data != "event":
+        return Outcome(node.data == "successes", count)
+    event = node.children[1]
+    if isinstance(event, Token):
+        return _outcome(event, count)
+    return JsonEvent(_json(event), count)
+
+
+def _outcome(token: Token, count: int) -> Outcome:
+    if _SUCCESS.fullmatch(token.strip('"')):
+        return Outcome(True, count)
+    if _FAILURE.fullmatch(token.strip('"')):
+        return Outcome(False, count)
+    hint = "write outcomes as 1 and 0, or count them, as in: given 20 successes, 10 failures"
+    raise Mistake(token, f"{quoted(token)} is not an outcome", hint)
+
+
+def _json(node: Node | Token) -> str:
+    """Numbers keep their spelling, which matters when they are keys."""
+    if isinstance(node, Token):
+        if node.type == "STRING":
+            return json.dumps(literals.string(node), ensure_ascii=False)
+        if not re.fullmatch(r"-?(0|[1-9]\d*)(\.\d+)?(e[-+]?\d+)?|true|false|null", node.lower()):
+            raise Mistake(node, f"{node} is not a JSON number", "write it as in 0.5 or 503")
+        return node.lower()
+    parts = [_json(child) for child in node.children]
+    if node.data == "member":
+        return ":".join(parts)
+    return ("[%s]" if node.data == "array" else "{%s}") % ",".join(parts)

@@ -1,0 +1,32 @@
+"""Where events come from and messages go, and the table of the kinds of place."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+
+class AddressKind(NamedTuple):
+    noun: str
+    is_path: bool = False  # it starts from the spec's folder
+    is_shared: bool = False  # other people watch it, so a trial run sends it nothing
+
+
+ADDRESS_KINDS = {
+    "file": AddressKind("file", is_path=True),
+    "kafka": AddressKind("Kafka topic", is_shared=True),
+}
+
+
+@dataclass(frozen=True)
+class Address:
+    """Topics, or paths and globs. An output has one name; the file `-` is a standard stream."""
+
+    kind: str
+    names: tuple[str, ...]
+
+    @property
+    def traits(self) -> AddressKind:
+        return ADDRESS_KINDS[self.kind]
+
+    @property
+    def topics(self) -> tuple[str, ...]:
+        return self.names if self.kind == "kafka" else ()

@@ -1,0 +1,75 @@
+"""The canonical text of a spec's parts, and the revision, which is a hash of it.
+
+A released spec keeps its revision for good, so every word of that text is fixed here, and none
+follows a name in the code. A part that a spec doesn't use adds nothing to it.
+"""
+
+import hashlib
+from dataclasses import fields, is_dataclass
+from operator import attrgetter
+
+from bbstream.spec import conditions, model, priors
+from bbstream.spec.addresses import Address
+from bbstream.spec.measures import Measure
+from bbstream.spec.model import STATEMENTS, Spec
+
+# Each type's word, then one for each of its fields in order. A field that is added to a released
+# type ends in "?", which leaves it out while it has its default.
+_WORDS: dict[type, str] = {
+    Address: "Address kind names",
+    Measure: "Measure name arguments",
+    conditions.Field: "Field name is_metadata",
+    conditions.Count: "Count name",
+    conditions.Reading: "Reading measure part",
+    conditions.Comparison: "Comparison subject operator value",
+    conditions.In: "In subject values",
+    conditions.Like: "Like subject pattern",
+    conditions.IsNull: "IsNull subject",
+    conditions.Not: "Not operand",
+    conditions.And: "And operands",
+    conditions.Or: "Or operands",
+    model.Counts: "Counts successes trials",
+    model.Compare: "Compare field arms baseline",
+    model.Time: "Time field format",
+    model.Window: "Window size step grace",
+    model.Reported: "Reported name measure",
+    model.Alert: "Alert name condition reports",
+    model.EveryEvents: "EveryEvents count",
+    model.EveryInterval: "EveryInterval duration",
+    model.AtEnd: "AtEnd",
+    priors.Beta: "Beta alpha beta",
+    priors.BetaInterval: "BetaInterval low high level",
+    priors.Prior: "Prior weights components",
+}
+
+
+def revision_of(spec: Spec) -> str:
+    stated = sorted(stated_parts(spec).items())
+    text = ", ".join(f"({keyword!a}, {part})" for keyword, part in stated)
+    return hashlib.sha256(f"[{text}]".encode()).hexdigest()[:8]
+
+
+def stated_parts(spec: Spec) -> dict[str, str]:
+    """The canonical text of each statement that the spec has, by its keyword."""
+    return {
+        info.keyword: canonical(sorted(part, key=attrgetter("name")) if info.is_unordered else part)
+        for attribute, info in STATEMENTS.items()
+        if (part := getattr(spec, attribute))
+    }
+
+
+def canonical(part: object) -> str:
+    """Equal only for parts that mean the same. Python's own equality takes `true` for `1`."""
+    if isinstance(part, list):
+        return f"[{', '.join(map(canonical, part))}]"
+    if isinstance(part, tuple):
+        return f"({', '.join(map(canonical, part))}{',' * (len(part) == 1)})"
+    if not is_dataclass(part):
+        return ascii(part)
+    name, *words = _WORDS[type(part)].split()
+    members = (
+        f"{word.rstrip('?')}={canonical(getattr(part, field.name))}"
+        for word, field in zip(words, fields(part), strict=True)
+        if not (word.endswith("?") and getattr(part, field.name) == field.default)
+    )
+    return f"{name}({', '.join(members)})"

@@ -1,0 +1,88 @@
+"""A spec's `test` blocks. Times are microseconds since the epoch."""
+
+from dataclasses import dataclass, field
+
+from bbstream.spec.conditions import Operator
+
+
+@dataclass(frozen=True)
+class Scope:
+    """The key and the moment that a step is about, as far as it names them."""
+
+    key: tuple[tuple[str, str | None], ...] = ()
+    time: int | None = None
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """An event that counts as it stands, whatever the spec's `where`, `success` or `counts`."""
+
+    is_success: bool
+    copies: int
+
+
+@dataclass(frozen=True)
+class JsonEvent:
+    text: str
+    copies: int
+
+
+@dataclass(frozen=True)
+class EventFile:
+    path: str
+
+
+GivenInput = Outcome | JsonEvent | EventFile
+
+
+@dataclass(frozen=True)
+class Given:
+    scope: Scope
+    inputs: tuple[GivenInput, ...]
+    line: int = field(compare=False)
+
+
+@dataclass(frozen=True)
+class Near:
+    """A number as written: it stands for all that round to its digits."""
+
+    value: int | float
+    tolerance: float
+
+
+Expected = Near | str | bool | None | list["Expected"] | dict[str, "Expected"]
+
+
+@dataclass(frozen=True)
+class Check:
+    path: tuple[str | int, ...]  # from a report to one of its values
+    operator: Operator
+    expected: Expected
+    text: str = field(compare=False)
+    line: int = field(compare=False)
+
+
+@dataclass(frozen=True)
+class Expect:
+    scope: Scope
+    checks: tuple[Check, ...]
+    line: int = field(compare=False)
+
+
+@dataclass(frozen=True)
+class Replay:
+    """All reports so far equal those stored in a file."""
+
+    path: str
+    tolerance: float
+    line: int = field(compare=False)
+
+
+SpecTestStep = Given | Expect | Replay
+
+
+@dataclass(frozen=True)
+class SpecTest:
+    title: str
+    steps: tuple[SpecTestStep, ...]
+    line: int = field(compare=False)

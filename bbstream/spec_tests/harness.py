@@ -1,0 +1,129 @@
+"""Feeds a test's events to an engine, as one finite input that can be looked at part way."""
+
+import glob
+import json
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import closing
+from dataclasses import replace
+from pathlib import Path
+
+import orjson
+import polars as pl
+
+from bbstream.connectors.files import open_files
+from bbstream.engine import Engine, Report
+from bbstream.errors import BbstreamError
+from bbstream.events.fields import TIME, time_field
+from bbstream.events.model import Events, key_columns
+from bbstream.events.reader import EventReader
+from bbstream.spec.model import EveryEvents, EveryInterval, Spec
+from bbstream.spec.spec_tests import EventFile, Given, GivenInput, JsonEvent, Outcome, Scope
+from bbstream.spec.variables import expand, field_text
+
+_MOST_COPIES_ONE_BY_ONE = 100_000
+_MOST_TRIALS = 10**18
+
+
+class Harness:
+    """One test's engine, reader and clock."""
+
+    def __init__(self, spec: Spec) -> None:
+        self._spec = spec
+        self._engine = Engine(spec)
+        self._reader = EventReader(spec)
+        self._untimed_reader = EventReader(replace(spec, window=None, halflife=None))
+        self._sent: list[Report] = []
+        self._newest_time = 0
+        self._clock = 0
+        self._trials = 0
+        self._engine.tick(self._clock, {})
+        self.skipped: dict[str, str] = {}
+        """The latest reason of each kind for which an event was not counted."""
+
+    def give(self, given: Given) -> None:
+        for item in given.inputs:
+            for events in self._batches(item, given.scope):
+                self._feed(events, given.line)
+        if isinstance(self._spec.emit, EveryInterval):
+            self._clock += self._spec.emit.duration
+            self._engine.tick(self._clock, {})
+            self._sent += self._engine.drain_dicts()
+
+    def reports(self) -> list[Report]:
+        """All that `run` would have written, had the input ended here."""
+        fork = self._engine.fork()
+        fork.finish()
+        return self._sent + fork.drain_dicts()
+
+    def _feed(self, events: Events, line: int) -> None:
+        self._engine.feed(events, self._clock)
+        self._sent += self._engine.drain_dicts()
+        if self._spec.is_timed and events.accepted.height:
+            self._newest_time = max(self._newest_time, events.accepted["time"].to_numpy().max())
+        if events.filtered.height:
+            self.skipped["filtered"] = f"line {line}: `where` left an event out"
+        if events.rejected.height:
+            reason = events.rejected["reason"][0]
+            self.skipped["rejected"] = f"line {line}: an event was rejected: {reason}"
+
+    def _batches(self, item: GivenInput, scope: Scope) -> Iterator[Events]:
+        if isinstance(item, EventFile):
+            yield from self._file(expand(item.path, os.environ))
+        elif item.copies:
+            read = (
+                self._outcome(item, scope) if isinstance(item, Outcome) else self._json(item, scope)
+            )
+            yield replace(read, accepted=self._repeated(read.accepted, item.copies))
+
+    def _file(self, path: str) -> Iterator[Events]:
+        pattern = Path(glob.escape(str(self._spec.folder.absolute()))) / path
+        with closing(open_files([str(pattern)], self._reader)) as source:
+            while not source.is_exhausted:
+                if events := source.poll(timeout=1, limit=sys.maxsize):
+                    yield events
+
+    def _outcome(self, outcome: Outcome, scope: Scope) -> Events:
+        key = bound_key(scope)
+        names = zip(key_columns(self._spec), self._spec.key_fields, strict=True)
+        counts = {"successes": [int(outcome.is_success)], "failures": [int(not outcome.is_success)]}
+        accepted = pl.DataFrame({"row": [0], **counts}).with_columns(
+            pl.lit(key.get(field.name), pl.String).alias(column) for column, field in names
+        )
+        return self._dated(replace(self._untimed_reader.read_objects([]), accepted=accepted), scope)
+
+    def _json(self, event: JsonEvent, scope: Scope) -> Events:
+        escaped = {name: json.dumps(value)[1:-1] for name, value in os.environ.items()}
+        text = expand(event.text, escaped)
+        # On Kafka every message has a $time, so a test needn't spell one out.
+        is_undated = time_field(self._spec) == TIME and TIME.name not in json.loads(text)
+        if scope.time is None and not is_undated:
+            return self._reader.read_objects([orjson.Fragment(text)])
+        return self._dated(self._untimed_reader.read_objects([orjson.Fragment(text)]), scope)
+
+    def _dated(self, events: Events, scope: Scope) -> Events:
+        time = pl.lit(self._newest_time if scope.time is None else scope.time, pl.Int64)
+        accepted, filtered = (f.with_columns(time=time) for f in (events.accepted, events.filtered))
+        return replace(events, accepted=accepted, filtered=filtered)
+
+    def _repeated(self, event: pl.DataFrame, copies: int) -> pl.DataFrame:
+        """One row that stands for them all, unless reports fall due between them."""
+        if event.is_empty():
+            return event
+        if isinstance(self._spec.emit, EveryEvents):
+            if copies > _MOST_COPIES_ONE_BY_ONE:
+                raise BbstreamError(
+                    "this test depends on each report that `emit` releases, so it can give "
+                    f"at most {_MOST_COPIES_ONE_BY_ONE:,} events at a time"
+                )
+            return event[[0] * copies].with_columns(row=pl.int_range(copies))
+        self._trials += (event["successes"][0] + event["failures"][0]) * copies
+        if self._trials > _MOST_TRIALS:
+            raise BbstreamError(f"these events add up to more than {_MOST_TRIALS:.0e} trials")
+        totals = pl.col("successes", "failures").cast(pl.Int64) * copies
+        return event.with_columns(totals, events=pl.lit(copies, pl.Int64))
+
+
+def bound_key(scope: Scope) -> dict[str, str | None]:
+    return {name: text and field_text(text, os.environ) for name, text in scope.key}

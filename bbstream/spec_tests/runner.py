@@ -1,0 +1,90 @@
+"""One test, step by step."""
+
+import os
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from bbstream.errors import BbstreamError
+from bbstream.spec.model import EveryEvents, Spec
+from bbstream.spec.spec_tests import EventFile, Expect, Given, Replay, SpecTest
+from bbstream.spec.variables import bind, expand
+from bbstream.spec_tests import checks, replay
+from bbstream.spec_tests.harness import Harness
+
+_DETAILS_SHOWN = 5
+
+
+@dataclass(frozen=True)
+class Failure:
+    line: int
+    message: str
+    details: tuple[str, ...] = ()
+
+    def render(self, origin: object) -> str:
+        return "\n  ".join([f"{origin}:{self.line}: {self.message}", *self.details])
+
+
+def run_test(spec: Spec, test: SpecTest, *, update: bool = False) -> list[Failure]:
+    """With `update`, stored reports that differ are rewritten and are no failure."""
+    harness = Harness(_cheapest(bind(spec, os.environ), test))
+    failures: list[Failure] = []
+    for step in test.steps:
+        try:
+            if isinstance(step, Given):
+                harness.give(step)
+            elif isinstance(step, Expect):
+                failures += _expect(step, harness)
+            else:
+                failures += _replay(step, _stored_path(step, spec, test), harness, update)
+        except (BbstreamError, OSError) as error:
+            return [*failures, Failure(step.line, str(error))]
+    return failures
+
+
+def _cheapest(spec: Spec, test: SpecTest) -> Spec:
+    """Drop `emit every N events` if the test sees only the last report, and has no `for`."""
+    has_streaks = any(alert.reports > 1 for alert in spec.alerts)
+    has_replay = any(isinstance(step, Replay) for step in test.steps)
+    if isinstance(spec.emit, EveryEvents) and not (has_streaks or has_replay):
+        return replace(spec, emit=None)
+    return spec
+
+
+def _expect(step: Expect, harness: Harness) -> Iterator[Failure]:
+    everything = harness.reports()
+    reports = checks.latest(everything, step.scope)
+    notes = tuple(f"note:     {reason}" for reason in harness.skipped.values())
+    if not reports:
+        others = (f"there is one{checks.whose(report)}" for report in everything)
+        yield Failure(step.line, "there is no such report", _first_few(others) + notes)
+    for check in step.checks:
+        if complaints := _first_few(checks.complaints(check, reports)):
+            details = (f"expected: {check.text}", *complaints, *notes)
+            yield Failure(check.line, "this expectation fails", details)
+
+
+def _replay(step: Replay, path: Path, harness: Harness, update: bool) -> Iterator[Failure]:
+    reports = harness.reports()
+    try:
+        differences = _first_few(replay.differences(path, reports, step.tolerance))
+    except BbstreamError as error:
+        differences = (str(error),)
+    if differences and update:
+        replay.store(path, reports)
+    elif differences:
+        hint = "if these reports are right, run `bbstream test --update`"
+        yield Failure(step.line, f"the reports differ from {step.path}", (*differences, hint))
+
+
+def _stored_path(step: Replay, spec: Spec, test: SpecTest) -> Path:
+    inputs = (item for each in test.steps if isinstance(each, Given) for item in each.inputs)
+    if any(isinstance(item, EventFile) and Path(item.path) == Path(step.path) for item in inputs):
+        raise BbstreamError(f"{step.path} holds this test's events; name another file for reports")
+    return spec.folder / expand(step.path, os.environ)
+
+
+def _first_few(lines: Iterable[str]) -> tuple[str, ...]:
+    every = list(lines)
+    more = [f"and {len(every) - _DETAILS_SHOWN:,} more"] if len(every) > _DETAILS_SHOWN else []
+    return (*every[:_DETAILS_SHOWN], *more)

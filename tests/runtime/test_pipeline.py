@@ -1,0 +1,91 @@
+"""Pipelines as values in this process, on a scripted clock."""
+
+from contextlib import ExitStack, closing
+from dataclasses import replace
+
+import pytest
+
+from bbstream import parse
+from bbstream.clock import Clock
+from bbstream.connectors.files.store import FolderStore
+from bbstream.connectors.protocols import CommitLost, Sink
+from bbstream.runtime.destinations import DESTINATIONS
+from bbstream.runtime.options import Options
+from bbstream.runtime.pipeline import Pipeline
+from bbstream.runtime.watcher import SpecWatcher
+from bbstream.spec.addresses import ADDRESS_KINDS, Address, AddressKind
+from tests.broker_fixtures import eventually
+
+MODEL = "prior uniform; report mean"
+
+
+class Pager(Sink):
+    """A destination that can't take a message back."""
+
+    def __init__(self, sent):
+        self._held, self._sent = [], sent
+
+    def write(self, messages):
+        self._held += messages.frame["n"].to_list()
+
+    def after_commit(self):
+        self._sent += self._held
+        self._held = []
+
+
+class World:
+    def __init__(self, folder, stack):
+        self.folder, self._stack = folder, stack
+        self.seconds, self.sent = 1e9, {}
+        self.clock = Clock(lambda: int(self.seconds * 1e6), lambda: self.seconds)
+
+    def start(self, name, text, **options):
+        (self.folder / name).write_text("1\n0\n")
+        source = Address("file", (str(self.folder / name),))
+        options = Options(inputs=source, to=Address("pager", (name,)), follow=True, **options)
+        watcher = SpecWatcher(replace(parse(text), name=name), clock=self.clock)
+        pipeline = self._stack.enter_context(closing(Pipeline(watcher, options, self.clock)))
+        pipeline.start()
+        eventually(lambda: pipeline.step(0.01) and pipeline.status.records.accepted == 2)
+        return pipeline
+
+    def wait(self, seconds, *pipelines):
+        self.seconds += seconds
+        return [pipeline.step(0) for pipeline in pipelines]
+
+
+@pytest.fixture
+def world(tmp_path, monkeypatch):
+    def pager(_, address, __):
+        return Pager(world.sent.setdefault(address.names[0], []))
+
+    monkeypatch.setitem(ADDRESS_KINDS, "pager", AddressKind("pager", is_shared=True))
+    monkeypatch.setitem(DESTINATIONS, "pager", pager)
+    with ExitStack() as stack:
+        yield (world := World(tmp_path, stack))
+
+
+def test_one_process_steps_many_pipelines_by_the_clock_that_it_passes_in(world):
+    hourly = world.start("hourly", f"{MODEL}; emit every 1h")
+    daily = world.start("daily", f"{MODEL}; emit every 1d", duration=7200 * 10**6)
+    assert world.wait(3599, hourly, daily) == [True, True]
+    assert world.sent == {"hourly": [], "daily": []}
+    world.wait(1, hourly, daily)
+    assert world.sent == {"hourly": [2], "daily": []}
+    assert world.wait(3600, hourly, daily) == [True, False]
+    assert world.sent == {"hourly": [2], "daily": [2]}
+
+
+def test_a_destination_hears_of_a_commit_only_once_it_holds(world, monkeypatch):
+    def fail_once(*_):
+        monkeypatch.setattr(FolderStore, "commit", commit)
+        raise CommitLost("the broker went away")
+
+    commit = FolderStore.commit
+    pipeline = world.start("p", f"{MODEL}; emit every 1m", state=world.folder / "state")
+    world.wait(1, pipeline)
+    monkeypatch.setattr(FolderStore, "commit", fail_once)
+    world.wait(60, pipeline)
+    assert world.sent == {"p": []}
+    world.wait(1, pipeline)
+    assert world.sent == {"p": [2]}

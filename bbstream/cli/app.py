@@ -8,8 +8,8 @@ from typing import Any
 import click
 
 from bbstream.cli.allocators import configure_allocators
-from bbstream.cli.text import printable
 from bbstream.errors import BbstreamError
+from bbstream.text import printable, printable_lines
 
 _COMMANDS = ("run", "check", "test", "fmt", "explain", "plot", "fit", "record", "state")
 
@@ -29,7 +29,7 @@ class _Commands(click.Group):
         try:
             return super().invoke(ctx)
         except BbstreamError as error:
-            click.echo("\n".join(map(printable, str(error).split("\n"))), err=True)
+            click.echo(printable_lines(error), err=True)
             ctx.exit(error.exit_status)
         except MemoryError:
             click.echo("Out of memory. Raise the limit, or count fewer keys.", err=True)
@@ -45,7 +45,7 @@ class _Commands(click.Group):
 class _Log(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         # Looked up each time, because a live table swaps the stream to keep its place.
-        print("\n".join(map(printable, record.getMessage().split("\n"))), file=sys.stderr)
+        print(printable_lines(record.getMessage()), file=sys.stderr)
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})

@@ -5,10 +5,10 @@ from pathlib import Path
 
 import click
 
-from bbstream.cli.text import printable
 from bbstream.errors import UsageError
 from bbstream.lang import load, parse
 from bbstream.spec.model import Spec
+from bbstream.text import printable_lines
 
 inline_option = click.option(
     "-e", "inline", metavar="TEXT", help="The text of a spec, in place of its file."
@@ -40,7 +40,7 @@ def spec_files(paths: Sequence[Path]) -> list[Path]:
 
 def echo(message: object, *, err: bool = False) -> None:
     """Print lines that may quote a spec or an event."""
-    click.echo("\n".join(map(printable, str(message).split("\n"))), err=err)
+    click.echo(printable_lines(message), err=err)
 
 
 def _under(folder: Path) -> Iterator[Path]:

@@ -11,9 +11,9 @@ from xml.etree import ElementTree
 import click
 
 from bbstream.cli.specs import echo, paths_argument, spec_files
-from bbstream.cli.text import printable
 from bbstream.errors import BbstreamError, UsageError
 from bbstream.lang import load
+from bbstream.text import printable
 
 
 class _Result(NamedTuple):

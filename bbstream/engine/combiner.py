@@ -4,10 +4,9 @@ from dataclasses import dataclass, field
 
 import polars as pl
 
-from bbstream.engine.metadata import EngineMetadata
 from bbstream.engine.segments import Subtotals
 from bbstream.engine.steps import make_steps
-from bbstream.engine.watermark import Watermark
+from bbstream.engine.watermark import EngineMetadata, Watermark
 from bbstream.events.model import Events, key_columns
 from bbstream.spec.model import Spec
 

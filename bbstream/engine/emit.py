@@ -2,8 +2,7 @@
 
 from typing import NamedTuple
 
-from bbstream.engine.metadata import EngineMetadata
-from bbstream.engine.watermark import BEGINNING
+from bbstream.engine.watermark import BEGINNING, EngineMetadata
 from bbstream.spec.model import SECOND, EveryEvents, EveryInterval, Spec
 
 

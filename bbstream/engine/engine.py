@@ -36,10 +36,10 @@ from bbstream.engine.combiner import Combiner, Observations
 from bbstream.engine.counts import Group, Key
 from bbstream.engine.emit import Due, EmitPolicy
 from bbstream.engine.frames import Report, as_dicts
-from bbstream.engine.metadata import EngineMetadata
 from bbstream.engine.protocols import Aggregator, Stateful
 from bbstream.engine.steps import check_trials, make_steps
 from bbstream.engine.totals import Totals
+from bbstream.engine.watermark import EngineMetadata
 from bbstream.engine.windows import Windows
 from bbstream.errors import BbstreamError
 from bbstream.events.model import Events

@@ -7,8 +7,7 @@
     ["window", KEY]        the last window reported, and its counts
     ["alert", KEY, NAME]   state, streak, edition
 
-Every stored name is spelt out where it is written, so that renaming code changes none. Entries of
-other kinds belong to whoever runs the engine.
+Entries of other kinds belong to whoever runs the engine.
 """
 
 from collections import defaultdict
@@ -20,19 +19,21 @@ from functools import lru_cache
 import orjson
 
 from bbstream.engine.counts import Key
-from bbstream.engine.metadata import EngineMetadata
 from bbstream.engine.protocols import Entry, Stateful
-from bbstream.engine.watermark import BEGINNING, Watermark
+from bbstream.engine.watermark import BEGINNING, EngineMetadata, Watermark
 from bbstream.errors import BbstreamError, UsageError
 from bbstream.lang import SpecError, parse
 from bbstream.spec.edits import classify_edit
 from bbstream.spec.model import Spec
 from bbstream.spec.statements import EditKind
 from bbstream.spec.variables import bind
+from bbstream.stored import from_stored, to_stored
 
 FORMAT = 1
 HEADER = '["spec"]'
 _METADATA = '["course"]'
+_METADATA_NAMES = "watermark next_emission aggregated_trials has_seen_baseline"
+_WATERMARK_NAMES = "time newest caught_up_since looked_at reached"
 RESET_HINT = "To count again from the start, run `bbstream state reset` with the same arguments."
 
 
@@ -88,31 +89,16 @@ def read_editions(entries: Mapping[str, bytes]) -> dict[str, int]:
 
 
 def metadata_entry(metadata: EngineMetadata) -> tuple[str, bytes]:
-    watermark = metadata.watermark
-    value = {
-        "watermark": {
-            "time": watermark.time,
-            "newest": watermark.newest,
-            "caught_up_since": watermark.caught_up_since,
-            "looked_at": watermark.ticked_at,
-            "reached": watermark.reached,
-        },
-        "next_emission": metadata.next_emission,
-        "aggregated_trials": metadata.trials,
-        "has_seen_baseline": metadata.has_seen_baseline,
-    }
-    return _METADATA, orjson.dumps(value)
+    watermark = to_stored(metadata.watermark, _WATERMARK_NAMES)
+    return _METADATA, orjson.dumps(to_stored(metadata, _METADATA_NAMES) | {"watermark": watermark})
 
 
 def read_metadata(entries: Mapping[str, bytes]) -> EngineMetadata:
     saved = orjson.loads(entries[_METADATA])
-    mark = {"reached": BEGINNING} | saved["watermark"]
-    watermark = Watermark(
-        mark["time"], mark["newest"], mark["caught_up_since"], mark["looked_at"], mark["reached"]
+    watermark = from_stored(
+        Watermark, _WATERMARK_NAMES, {"reached": BEGINNING} | saved["watermark"]
     )
-    return EngineMetadata(
-        watermark, saved["next_emission"], saved["aggregated_trials"], saved["has_seen_baseline"]
-    )
+    return from_stored(EngineMetadata, _METADATA_NAMES, saved | {"watermark": watermark})
 
 
 def check_same_counting(old: Spec, new: Spec) -> None:

@@ -5,9 +5,8 @@ from dataclasses import dataclass, replace
 
 import polars as pl
 
-from bbstream.engine.metadata import EngineMetadata
 from bbstream.engine.protocols import Step
-from bbstream.engine.watermark import Watermark
+from bbstream.engine.watermark import EngineMetadata, Watermark
 from bbstream.errors import BbstreamError
 from bbstream.events.model import Events, key_columns
 from bbstream.spec.model import SECOND, Spec, Window

@@ -77,3 +77,13 @@ class Watermark:
             for name, time in self.newest.items()
             if now - self.caught_up_since.get(name, now) < IDLE_AFTER
         ]
+
+
+@dataclass
+class EngineMetadata:
+    """What an engine remembers apart from its keys. Its steps and its emit policy share it."""
+
+    watermark: Watermark = field(default_factory=Watermark)
+    next_emission: int | None = None  # the emit policy's timer, on the wall clock
+    trials: int = 0  # under `counts`, all that were ever added
+    has_seen_baseline: bool = False

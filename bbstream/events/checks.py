@@ -8,24 +8,8 @@ import numpy as np
 import polars as pl
 
 from bbstream.events.conditions import matches
-from bbstream.events.values import (
-    AMBIGUOUS_NUMBER,
-    POINTED_THOUSANDS,
-    numbers,
-    outcomes,
-    quoted,
-)
-from bbstream.spec.conditions import (
-    And,
-    Comparison,
-    Condition,
-    Field,
-    In,
-    Not,
-    Or,
-    Subject,
-    subjects,
-)
+from bbstream.events.values import AMBIGUOUS_NUMBER, POINTED_THOUSANDS, numbers, outcomes, quoted
+from bbstream.spec.conditions import Comparison, Condition, Field, Subject, predicates, subjects
 from bbstream.spec.model import Compare, Counts
 
 MAX_COUNT = 10**15
@@ -63,7 +47,7 @@ class EventCondition:
     def __init__(self, condition: Condition) -> None:
         named = dict.fromkeys(each for each in subjects(condition) if isinstance(each, Field))
         self._fields = list(named)
-        self._numeric = list(dict.fromkeys(_compared_with_numbers(condition)))
+        self._numeric = [field for field in named if field in _compared_with_numbers(condition)]
         places: dict[Subject, int] = {field: place for place, field in enumerate(named)}
         self._truth = matches(
             condition,
@@ -144,17 +128,11 @@ def _read_count(field: Field, batch: CheckedRecords) -> pl.Series:
     return counts
 
 
-def _compared_with_numbers(condition: Condition) -> Iterator[Field]:
-    match condition:
-        case Not(operand):
-            yield from _compared_with_numbers(operand)
-        case And(operands) | Or(operands):
-            for operand in operands:
-                yield from _compared_with_numbers(operand)
-        case Comparison(Field() as field, _, value) if type(value) in (int, float):
-            yield field
-        case In(Field() as field, values) if any(type(each) in (int, float) for each in values):
-            yield field
+def _compared_with_numbers(condition: Condition) -> Iterator[Subject]:
+    for each in predicates(condition):
+        values = [each.value] if isinstance(each, Comparison) else getattr(each, "values", ())
+        if any(type(value) in (int, float) for value in values):
+            yield each.subject
 
 
 def _is(field: Field, text: str | None) -> str:

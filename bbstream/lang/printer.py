@@ -21,7 +21,6 @@ from bbstream.spec.conditions import (
     Predicate,
     Reading,
     Subject,
-    Value,
 )
 from bbstream.spec.measures import PARTS
 from bbstream.spec.model import Reported
@@ -50,7 +49,7 @@ def format_field(field: Field) -> str:
     return field.name if field.is_metadata else _name(field.name)
 
 
-def format_value(value: Value) -> str:
+def format_value(value: object) -> str:
     return json.dumps(value, ensure_ascii=False)
 
 

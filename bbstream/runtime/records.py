@@ -9,11 +9,12 @@ from typing import Self
 from bbstream.clock import SYSTEM_CLOCK, Clock
 from bbstream.errors import BbstreamError
 from bbstream.events.model import Events, RejectedRecord
+from bbstream.stored import from_stored, to_stored
 
 logger = logging.getLogger(__name__)
 SHOWN_AT_ONCE = 10
 _SECONDS_PER_LINE = 10
-_FATES = ("accepted", "filtered", "rejected", "tombstones")  # as they are stored and shown
+_FATES = "accepted filtered rejected tombstones"  # as they are stored and shown
 _counts = attrgetter("accepted", "filtered", "rejected", "tombstones")
 
 
@@ -34,10 +35,10 @@ class RecordCounts:
 
     @classmethod
     def read(cls, saved: Mapping[str, int]) -> Self:
-        return cls(*(saved[name] for name in _FATES))
+        return from_stored(cls, _FATES, saved)
 
     def by_name(self) -> dict[str, int]:
-        return dict(zip(_FATES, _counts(self), strict=True))
+        return to_stored(self, _FATES)
 
     @property
     def events(self) -> int:

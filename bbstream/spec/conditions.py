@@ -3,6 +3,7 @@
 import operator
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any, Literal
 
 from bbstream.spec.measures import Measure
@@ -100,12 +101,15 @@ Predicate = Comparison | In | Like | IsNull
 Condition = Predicate | Not | And | Or
 
 
-def subjects(condition: Condition) -> Iterator[Subject]:
+def predicates(condition: Condition) -> Iterator[Predicate]:
     match condition:
         case Not(operand):
-            yield from subjects(operand)
+            yield from predicates(operand)
         case And(operands) | Or(operands):
-            for operand in operands:
-                yield from subjects(operand)
+            yield from chain.from_iterable(map(predicates, operands))
         case _:
-            yield condition.subject
+            yield condition
+
+
+def subjects(condition: Condition) -> Iterator[Subject]:
+    return (predicate.subject for predicate in predicates(condition))

@@ -19,19 +19,13 @@ class StatementInfo(NamedTuple):
     keyword: str
     edit: EditKind
     example: str  # for hints
-    is_bound: bool  # evaluation needs its `${VARIABLES}`; an address's wait until it is opened
-    is_unordered: bool  # it holds named items, whose order means nothing
+    is_bound: bool = False  # evaluation needs its `${VARIABLES}`, unlike an address's
+    is_unordered: bool = False  # it holds named items, whose order means nothing
 
 
 def statement(
-    keyword: str,
-    edit: EditKind,
-    example: str,
-    default: object = None,
-    *,
-    is_bound: bool = False,
-    is_unordered: bool = False,
+    keyword: str, edit: EditKind, example: str, default: Any = None, **flags: bool
 ) -> Any:
     """A field of `Spec` that a statement sets."""
-    info = StatementInfo(keyword, edit, f"{keyword} {example}", is_bound, is_unordered)
+    info = StatementInfo(keyword, edit, f"{keyword} {example}", **flags)
     return field(default=default, metadata={StatementInfo: info})

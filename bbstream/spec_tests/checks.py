@@ -1,7 +1,6 @@
 """Holds an `expect` against the latest report of each key that it is about."""
 
 import json
-import operator
 import os
 from collections.abc import Iterator, Sequence
 from datetime import datetime
@@ -9,11 +8,12 @@ from typing import Any
 
 from bbstream.clock import microseconds
 from bbstream.engine import Report
+from bbstream.lang.printer import format_value
+from bbstream.spec.conditions import OPERATORS
 from bbstream.spec.spec_tests import Check, Expected, Near, Scope
 from bbstream.spec.variables import field_text
 from bbstream.spec_tests.harness import bound_key
 
-_ORDERINGS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
 # The last bits of a float are no reason for `ess = 42` to fail.
 _FLOAT_NOISE = 1e-13
 
@@ -36,15 +36,11 @@ def complaints(check: Check, reports: Sequence[Report]) -> Iterator[str]:
             yield f"actual:   the list is shorter than that{whose(report)}"
             continue
         if not _holds(check, actual):
-            yield f"actual:   {shown(actual)}{whose(report)}"
-
-
-def shown(value: object) -> str:
-    return json.dumps(value, ensure_ascii=False)
+            yield f"actual:   {format_value(actual)}{whose(report)}"
 
 
 def whose(report: Report) -> str:
-    key = ", ".join(f"{name} {shown(text)}" for name, text in report["key"].items())
+    key = ", ".join(f"{name} {format_value(text)}" for name, text in report["key"].items())
     window = f" in the window ending {report['window']['end']}" if "window" in report else ""
     return (f" for {key}" if key else "") + window
 
@@ -63,7 +59,7 @@ def _holds(check: Check, actual: Any) -> bool:
     if check.operator in ("==", "!="):
         return _matches(check.expected, actual) == (check.operator == "==")
     assert isinstance(check.expected, Near)
-    return type(actual) in (int, float) and _ORDERINGS[check.operator](actual, check.expected.value)
+    return type(actual) in (int, float) and OPERATORS[check.operator](actual, check.expected.value)
 
 
 def _matches(expected: Expected, actual: Any) -> bool:

@@ -8,7 +8,8 @@ from typing import Any
 
 from bbstream.engine import Report
 from bbstream.errors import BbstreamError
-from bbstream.spec_tests.checks import shown, whose
+from bbstream.lang.printer import format_value
+from bbstream.spec_tests.checks import whose
 
 _NEARLY_ZERO = 1e-15
 
@@ -27,7 +28,9 @@ def differences(path: Path, reports: Sequence[Report], tolerance: float) -> Iter
 
 def store(path: Path, reports: Sequence[Report]) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_bytes("".join(f"{shown(_unrevised(report))}\n" for report in reports).encode())
+    path.write_bytes(
+        "".join(f"{format_value(_unrevised(report))}\n" for report in reports).encode()
+    )
 
 
 def _load(path: Path) -> list[Report]:
@@ -66,7 +69,7 @@ def _compare(place: str, old: Any, new: Any, tolerance: float) -> Iterator[str]:
         for index, (one, other) in enumerate(zip(old, new, strict=True)):
             yield from _compare(f"{place}[{index}]", one, other, tolerance)
     elif old != new and not _is_close(old, new, tolerance):
-        yield f"{place}: expected {shown(old)}, actual {shown(new)}"
+        yield f"{place}: expected {format_value(old)}, actual {format_value(new)}"
 
 
 def _is_close(old: Any, new: Any, tolerance: float) -> bool:

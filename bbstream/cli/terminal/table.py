@@ -6,9 +6,9 @@ import polars as pl
 from rich.text import Text
 
 from bbstream.cli.terminal.cells import alert_cell, density_sketches, measure_cell, number
-from bbstream.cli.text import printable
 from bbstream.engine import as_dicts
 from bbstream.spec.model import Spec
+from bbstream.text import printable
 
 _GAP = 2
 _NARROWEST_KEY = 12

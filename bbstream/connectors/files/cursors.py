@@ -15,8 +15,11 @@ from crc32c import crc32c
 
 from bbstream.connectors.protocols import Position
 from bbstream.errors import BbstreamError
+from bbstream.stored import from_stored, to_stored
 
 _VERSION = 1
+_CURSOR_NAMES, _MARK_NAMES = "path inode mark retry stamp", "lines size checksum"
+_MARKS = ("mark", "retry")
 
 
 @dataclass(frozen=True)
@@ -83,19 +86,13 @@ def from_position(position: Position) -> list[Cursor]:
 
 
 def _to_json(cursor: Cursor) -> dict[str, Any]:
-    def saved(mark: Mark) -> dict[str, int]:
-        return {"lines": mark.lines, "size": mark.size, "checksum": mark.checksum}
-
-    marks = {"mark": saved(cursor.mark), "retry": cursor.retry and saved(cursor.retry)}
-    return {"path": cursor.path, "inode": cursor.inode, **marks, "stamp": cursor.stamp}
+    saved = to_stored(cursor, _CURSOR_NAMES)
+    return saved | {name: to_stored(saved[name], _MARK_NAMES) for name in _MARKS if saved[name]}
 
 
-def _from_json(entry: dict[str, Any]) -> Cursor:
-    def mark(saved: dict[str, int]) -> Mark:
-        return Mark(saved["lines"], saved["size"], saved["checksum"])
-
-    retry = entry["retry"] and mark(entry["retry"])
-    return Cursor(entry["path"], entry["inode"], mark(entry["mark"]), retry, entry["stamp"])
+def _from_json(saved: dict[str, Any]) -> Cursor:
+    marks = {name: from_stored(Mark, _MARK_NAMES, saved[name]) for name in _MARKS if saved[name]}
+    return from_stored(Cursor, _CURSOR_NAMES, saved | marks)
 
 
 def _inode(path: Path) -> int | None:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Generator, Iterator
 from dataclasses import replace
 from functools import partial
 from itertools import chain, pairwise
+from typing import TypeVar
 
 from bbstream.connectors.files.blocks import BLOCK_RECORDS, Block, RowWasCut, Split
 from bbstream.connectors.files.chunks import CHUNK_BYTES, Chunks, is_regular, read_chunks
@@ -20,6 +21,7 @@ from bbstream.events.reader import EventReader
 from bbstream.events.records import MAX_RECORD_BYTES, Lines
 from bbstream.events.rows import Spans
 
+T = TypeVar("T")
 _HEAD_LINE_BYTES = 2**17
 
 
@@ -30,7 +32,7 @@ def read_blocks(
     start: Mark = START,
     is_followed: Callable[[], bool] = bool,
 ) -> Iterator[Block | None]:
-    chunks, is_reshaped = yield from _waiting(open_text(read_chunks(file, name, is_followed), name))
+    chunks, is_reshaped = yield from open_text(read_chunks(file, name, is_followed), name)
     layout = Layout()
     if not is_reshaped:
         is_live = is_followed() or not is_regular(os.fstat(file.fileno()))
@@ -77,30 +79,17 @@ def _read_range(
     return _TextFile(name, reader, layout, "line").blocks(whole_lines(chunks), START, is_cut)
 
 
-def _result_of(steps: Generator[None, None, tuple[Layout, Chunks]]) -> tuple[Layout, Chunks]:
+def _finite_lines(file: io.BufferedReader, name: str) -> Chunks:
+    return _result_of(open_text(read_chunks(file, name, bool), name))[0]
+
+
+def _result_of(steps: Generator[None, None, T]) -> T:
     """A file that is not followed never makes anything wait."""
     try:
         next(steps)
     except StopIteration as done:
-        found: tuple[Layout, Chunks] = done.value
-    return found
-
-
-def _finite_lines(file: io.BufferedReader, name: str) -> Chunks:
-    chunks, _ = yield from open_text(read_chunks(file, name, lambda: False), name)
-    yield from chunks
-
-
-def _waiting(
-    opening: Generator[bytes, None, tuple[Chunks, bool]],
-) -> Generator[None, None, tuple[Chunks, bool]]:
-    try:
-        while True:
-            next(opening)
-            yield None
-    except StopIteration as done:
-        opened: tuple[Chunks, bool] = done.value
-        return opened
+        result: T = done.value
+    return result
 
 
 def _terminated(chunk: bytes) -> bytes:

@@ -22,8 +22,8 @@ _UNDECIDED = re.compile(rb"[^\r\n]*\r*|\s*(?:\[[^,\]]*|\{\s*)?")
 _LONE_CARRIAGE_RETURN = re.compile(rb"[^\r\n]*\r+[^\r\n]")
 
 
-def open_text(chunks: Chunks, name: str) -> Generator[bytes, None, tuple[Chunks, bool]]:
-    """Wait for the file's start. Return its lines, and whether they were made from JSON values."""
+def open_text(chunks: Chunks, name: str) -> Generator[None, None, tuple[Chunks, bool]]:
+    """Return the file's lines, and whether they were made from JSON values. Yields to wait."""
     head = yield from _gather(
         chunks, lambda head: len(head) >= 4 or (head.isascii() and b"\n" in head)
     )
@@ -44,14 +44,14 @@ def open_text(chunks: Chunks, name: str) -> Generator[bytes, None, tuple[Chunks,
     return whole_lines(chunks), False
 
 
-def _gather(chunks: Chunks, is_enough: Callable[[bytes], bool]) -> Generator[bytes, None, bytes]:
+def _gather(chunks: Chunks, is_enough: Callable[[bytes], bool]) -> Generator[None, None, bytes]:
     head = b""
     for chunk in chunks:
         head += chunk
         if len(head) >= _HEAD_BYTES or is_enough(head):
             break
         if not chunk:
-            yield b""
+            yield None
     return head
 
 

@@ -16,8 +16,10 @@ from pyspark.sql import SparkSession
 from bbstream.errors import BbstreamError, UsageError
 from bbstream.integrations.spark.state import Segment
 from bbstream.runtime.records import RecordCounts
+from bbstream.stored import from_stored, to_stored
 
 FORMAT = 2  # format 1 has the name of one segment, under "counts"
+_NAMES = "number batch segments keys shared topics files lengths ledger"
 START_AFRESH = "To count again from the start, use a new folder."
 
 
@@ -34,35 +36,17 @@ class Commit:
     records: RecordCounts = field(default_factory=RecordCounts)
 
     def to_json(self) -> bytes:
-        saved = {
-            "format": FORMAT,
-            "number": self.number,
-            "batch": self.batch,
-            "segments": [[each.name, each.entries] for each in self.segments],
-            "keys": self.keys,
-            "shared": {name: value.decode() for name, value in self.shared.items()},
-            "topics": self.topics,
-            "files": self.files,
-            "lengths": self.lengths,
-            "ledger": self.records.by_name(),
-        }
-        return orjson.dumps(saved)
+        saved = to_stored(self, _NAMES) | {"format": FORMAT, "ledger": self.records.by_name()}
+        saved["segments"] = [tuple(each) for each in self.segments]
+        return orjson.dumps(saved, default=bytes.decode)
 
     @classmethod
     def read(cls, saved: dict[str, Any]) -> "Commit":
         if saved["format"] == 1:
             saved["segments"] = [[saved["counts"], None]] if saved["counts"] else []
-        return cls(
-            saved["number"],
-            saved["batch"],
-            [Segment(*each) for each in saved["segments"]],
-            saved["keys"],
-            {name: value.encode() for name, value in saved["shared"].items()},
-            saved["topics"],
-            saved["files"],
-            saved["lengths"],
-            RecordCounts.read(saved["ledger"]),
-        )
+        saved["segments"] = [Segment(*each) for each in saved["segments"]]
+        saved["shared"] = {name: value.encode() for name, value in saved["shared"].items()}
+        return from_stored(cls, _NAMES, saved | {"ledger": RecordCounts.read(saved["ledger"])})
 
 
 class CheckpointFolder:

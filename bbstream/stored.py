@@ -1,0 +1,20 @@
+"""Dataclasses as stored JSON objects.
+
+The stored names are given apart, one for each field in order. So renaming a field changes nothing
+that is stored, and a new field fails until it has a name.
+"""
+
+from collections.abc import Callable, Mapping
+from dataclasses import fields
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+
+def to_stored(value: Any, names: str) -> dict[str, Any]:
+    members = (getattr(value, field.name) for field in fields(value))
+    return dict(zip(names.split(), members, strict=True))
+
+
+def from_stored(make: Callable[..., T], names: str, saved: Mapping[str, Any]) -> T:
+    return make(*(saved[name] for name in names.split()))

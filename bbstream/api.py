@@ -1,12 +1,14 @@
 """The Python API: feed events, get reports."""
 
 import os
+import warnings
 from typing import Any, NamedTuple
 
 import orjson
 
 from bbstream.clock import wall_clock
 from bbstream.engine import MAX_KEYS, Engine, Report, reading_state
+from bbstream.events.model import NONE_ACCEPTED
 from bbstream.events.reader import EventReader
 from bbstream.spec.model import Spec
 from bbstream.spec.variables import bind
@@ -35,6 +37,7 @@ class Evaluator:
     ) -> None:
         spec = bind(spec, os.environ)
         self._reader = EventReader(spec)
+        self._accepted, self._first_reject = 0, ""
         self.rejects: list[Reject] = []
         """The events that the last `feed` skipped."""
         if snapshot is None:
@@ -51,8 +54,11 @@ class Evaluator:
         """
         batch, now = self._reader.read_objects(events), wall_clock()
         self._engine.tick(now, {"": batch.accepted.is_empty() and batch.filtered.is_empty()})
-        rejected = self._engine.feed(batch, now).rejected
-        self.rejects = [Reject(*row) for row in rejected.select("row", "reason").iter_rows()]
+        batch = self._engine.feed(batch, now)
+        self.rejects = [Reject(*row) for row in batch.rejected.select("row", "reason").iter_rows()]
+        self._accepted += batch.accepted.height
+        if self.rejects and not self._first_reject:
+            self._first_reject = self.rejects[0].reason
         return self._engine.drain_dicts()
 
     def reports(self) -> list[Report]:
@@ -60,8 +66,18 @@ class Evaluator:
         return self._engine.peek().drain_dicts()
 
     def finish(self) -> list[Report]:
-        """End the input, and return the reports still owed."""
+        """End the input, and return the reports still owed.
+
+        What would make the command fail or warn of its input is a `UserWarning` here.
+        """
         self._reader.check_fields()
+        doubts = self._reader.suspicions()
+        if self._first_reject and not self._accepted:
+            doubts.append(f"{NONE_ACCEPTED}. The first: {self._first_reject}")
+        elif self._accepted and self._engine.missing_baseline:
+            doubts.append(self._engine.missing_baseline)
+        for doubt in doubts:
+            warnings.warn(doubt, stacklevel=2)
         self._engine.finish()
         return self._engine.drain_dicts()
 

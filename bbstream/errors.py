@@ -11,3 +11,15 @@ class UsageError(BbstreamError):
     """The spec or the command line is wrong."""
 
     exit_status = 2
+
+
+class GateClosed(BbstreamError):
+    """Not shown to be safe."""
+
+    exit_status = 3
+
+
+class Aborted(BbstreamError):
+    """Shown to be worse."""
+
+    exit_status = 4

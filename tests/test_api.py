@@ -54,3 +54,33 @@ def test_the_limit_on_keys_can_be_set():
     spec = bbstream.parse("by k; prior uniform; report mean")
     with pytest.raises(bbstream.BbstreamError, match=r"more than 2 keys.*max_keys"):
         bbstream.Evaluator(spec, max_keys=2).feed({"k": k, "value": 1} for k in "abc")
+
+
+@pytest.mark.parametrize(
+    ("statements", "events", "words"),
+    [
+        ("", ["maybe"], "No event was accepted"),
+        ('compare arm baseline "a"', [{"arm": "A", "value": 1}], "baseline"),
+        ('success r == "ok"', [{"r": "OK"}], "Letter case"),
+    ],
+)
+def test_finish_warns_where_the_command_would(statements, events, words):
+    evaluator = bbstream.Evaluator(bbstream.parse(f"prior uniform; report mean; {statements}"))
+    evaluator.feed(events)
+    with pytest.warns(UserWarning, match=words):
+        evaluator.finish()
+
+
+def test_pandas_keys_are_read_however_they_are_held():
+    pd = pytest.importorskip("pandas")
+
+    def keys(table):
+        evaluator = bbstream.Evaluator(bbstream.parse("by service; prior uniform; report mean"))
+        evaluator.feed(table)
+        return [report["key"]["service"] for report in evaluator.finish()]
+
+    table = pd.DataFrame({"Service": ["a", "b"], "value": [1, 0], "other": [1, "x"]})
+    assert keys(table) == keys(table.set_index("Service")) == ["a", "b"]
+    assert keys(table.assign(Service=pd.cut([1, 9], [0, 5, 10]))) == ["(0, 5]", "(5, 10]"]
+    months = pd.period_range("2026-01", periods=2, freq="M")
+    assert keys(table.assign(Service=months)) == ["2026-01", "2026-02"]

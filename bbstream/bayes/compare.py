@@ -21,13 +21,15 @@ class Arms:
 
     group: Ints
     is_baseline: Bools
+    fewest: int = 2  # a group with fewer arms has no best one yet
 
     def line_ups(self) -> Iterator[Ints]:
         """For each size of group, a table of row numbers (group, arm)."""
         rows = np.flatnonzero(self.group >= 0)
         rows = rows[np.argsort(self.group[rows], kind="stable")]
         _, starts, sizes = np.unique(self.group[rows], return_index=True, return_counts=True)
-        return (rows[starts[sizes == size, None] + np.arange(size)] for size in np.unique(sizes))
+        full = np.unique(sizes[sizes >= self.fewest])
+        return (rows[starts[sizes == size, None] + np.arange(size)] for size in full)
 
     def challengers(self) -> tuple[Ints, Ints]:
         """The rows that have a baseline to beat, and the row of each one's baseline."""
@@ -46,7 +48,7 @@ def contest(mixture: Mixture, arms: Arms | None) -> Floats:
         size = table.shape[1]
         for groups in chunks(len(table), 8 * components * size**2):
             rows = table[groups]
-            results[:, rows] = _contest(mixture, rows) if size > 1 else [[[1]], [[0]]]
+            results[:, rows] = _contest(mixture, rows)
     return results.clip(max=1)
 
 

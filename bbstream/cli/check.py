@@ -6,11 +6,11 @@ from pathlib import Path
 
 import click
 
-from bbstream.cli.specs import echo, inline_option, paths_argument, spec_files
-from bbstream.errors import UsageError
+from bbstream.cli.specs import echo, echo_warnings, inline_option, paths_argument, spec_files
+from bbstream.errors import GateClosed, UsageError
 from bbstream.lang import load, parse
 from bbstream.lang.reader import read_text
-from bbstream.spec.edits import classify_edit
+from bbstream.spec.edits import Edit, classify_edit
 from bbstream.spec.model import Spec
 
 
@@ -23,8 +23,16 @@ from bbstream.spec.model import Spec
     type=click.Path(path_type=Path),
     help="An earlier version of the spec. Says whether the edit keeps the counts.",
 )
-def command(paths: Sequence[Path], inline: str | None, against: Path | None) -> None:
-    """Find every error in specs, without running them.
+@click.option("--keeps-counts", is_flag=True, help="With --against: exit 3 unless it does.")
+@click.option("--strict", is_flag=True, help="Fail on warnings too.")
+def command(
+    paths: Sequence[Path],
+    inline: str | None,
+    against: Path | None,
+    keeps_counts: bool,
+    strict: bool,
+) -> None:
+    """Find every error and likely slip in specs, without running them.
 
     \b
     Examples:
@@ -40,20 +48,26 @@ def command(paths: Sequence[Path], inline: str | None, against: Path | None) -> 
         readers |= {path: partial(load, path) for path in spec_files(paths)}
     if against and len(readers) > 1:
         raise click.UsageError("--against compares one spec with its earlier version.")
-    errors = []
+    if keeps_counts and not against:
+        raise click.UsageError("--keeps-counts needs --against, with the earlier version.")
+    errors, edit = [], None
     for path, read in readers.items():
         try:
-            echo(f"{path}: {_verdict(read(), path, against)}")
+            spec = read()
+            if strict and spec.warnings:
+                raise UsageError("\n\n".join(spec.warnings))
+            echo_warnings(spec)
+            edit = _edit(spec, path, against) if against else None
+            verdict = f"{edit.kind.value}. {edit}" if edit else f"ok, revision {spec.revision}"
+            echo(f"{path}: {verdict}")
         except UsageError as error:
             errors.append(str(error))
     if errors:
         raise UsageError("\n\n".join(errors))
+    if keeps_counts and edit and not edit.keeps_counts:
+        raise GateClosed("--keeps-counts: this edit would lose the counts.")
 
 
-def _verdict(spec: Spec, path: Path, against: Path | None) -> str:
-    if against is None:
-        return f"ok, revision {spec.revision}"
+def _edit(spec: Spec, path: Path, against: Path) -> Edit:
     # The old version is usually a copy under another file name, which is no rename.
-    old = parse(read_text(against), name=path.stem, origin=str(against))
-    edit = classify_edit(old, spec)
-    return f"{edit.kind.value}. {edit}"
+    return classify_edit(parse(read_text(against), name=path.stem, origin=str(against)), spec)

@@ -11,7 +11,7 @@ import click
 
 from bbstream.clock import microseconds, wall_clock
 from bbstream.errors import UsageError
-from bbstream.lang import parse_duration
+from bbstream.lang import parse_duration, parse_share
 from bbstream.runtime.options import KafkaOptions
 
 
@@ -70,6 +70,12 @@ until_end_option = click.option(
 )
 for_option = click.option(
     "--for", "duration", metavar="D", callback=_typed(parse_duration), help="Stop after this long."
+)
+max_rejected_option = click.option(
+    "--max-rejected",
+    metavar="SHARE",
+    callback=_typed(parse_share),
+    help="Fail if more was rejected, overall or for a key.  [default: 1% with a gate]",
 )
 metrics_option = click.option(
     "--metrics",

@@ -43,6 +43,8 @@ logger = logging.getLogger(__name__)
 @click.option("--strict", is_flag=True, help="Fail at the first bad event.")
 @click.option("--fail-on-alert", is_flag=True, help="Exit 3 if any alert fired.")
 @click.option("--require", metavar="CONDITION", help="Exit 3 unless it holds for every key.")
+@click.option("--abort-when", metavar="CONDITION", help="Exit 4 as soon as it holds for a key.")
+@shared.max_rejected_option
 @click.option(
     "--max-keys",
     metavar="N",
@@ -105,7 +107,7 @@ def command(
             _run(watcher, options)
     except BrokenPipeError:
         # Whoever read the reports has seen enough, as with `| head`. Only a gate is left undecided.
-        if options.fail_on_alert or options.require is not None:
+        if options.has_gate:
             raise BbstreamError("The output was closed before the gate could decide.") from None
 
 

@@ -18,11 +18,11 @@ paths_argument = click.argument("paths", nargs=-1, type=click.Path(path_type=Pat
 
 def spec_and_rest(inline: str | None, arguments: Sequence[str]) -> tuple[Spec, Sequence[str]]:
     """The first argument is the spec's path, unless `-e` gave its text."""
-    if inline is not None:
-        return parse(inline), arguments
-    if not arguments:
+    if inline is None and not arguments:
         raise click.UsageError("Give a spec's file, or its text with -e.")
-    return load(arguments[0]), arguments[1:]
+    spec = load(arguments[0]) if inline is None else parse(inline)
+    echo_warnings(spec)
+    return spec, arguments[1:] if inline is None else arguments
 
 
 def spec_files(paths: Sequence[Path]) -> list[Path]:
@@ -41,6 +41,11 @@ def spec_files(paths: Sequence[Path]) -> list[Path]:
 def echo(message: object, *, err: bool = False) -> None:
     """Print lines that may quote a spec or an event."""
     click.echo(printable_lines(message), err=err)
+
+
+def echo_warnings(spec: Spec) -> None:
+    for warning in spec.warnings:
+        echo(f"{warning}\n", err=True)
 
 
 def _under(folder: Path) -> Iterator[Path]:

@@ -50,6 +50,10 @@ class Alerts:
         for place in [place for place in self._statuses if place[0] not in names]:
             self._set(place, _OK)
 
+    def forget(self, keys: Collection[Key]) -> None:
+        for place in ((alert.name, key) for alert in self._alerts for key in keys):
+            self._set(place, _OK)
+
     def review(self, batch: ReportBatch) -> None:
         """Fill in the batch's alert states and transitions."""
         transitions = []
@@ -57,7 +61,7 @@ class Alerts:
         for alert in self._alerts:
             holds = batch.holds(alert.condition)
             # An empty window's measures are just the prior's, so they can't keep an alert raised.
-            certain = batch.holds(alert.condition, on_counts_alone=True) if has_silence else holds
+            certain = batch.holds(alert.condition, hides_empty=True) if has_silence else holds
             states = batch.alert_states[alert.name] = []
             for row, counts in enumerate(batch.counts):
                 old = self._statuses.get((alert.name, counts.key), _OK)

@@ -1,6 +1,6 @@
 """Reports that are made together. A measure is computed once for them all, whoever asks for it."""
 
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import chain
 from typing import NamedTuple
 
@@ -13,7 +13,7 @@ from bbstream.engine import frames
 from bbstream.engine.counts import Group
 from bbstream.engine.steps import check_trials
 from bbstream.errors import BbstreamError
-from bbstream.events.conditions import matches
+from bbstream.events.conditions import CompiledCondition
 from bbstream.spec.columns import ALERT_COLUMNS, Column, report_columns
 from bbstream.spec.conditions import AlertState, Condition, Count, Field, Reading, Subject, subjects
 from bbstream.spec.measures import Measure
@@ -63,15 +63,18 @@ class ReportBatch:
         rows = pl.Series([change.row for change in self.transitions], dtype=pl.UInt32)
         return self.frame[rows].hstack(changes)
 
-    def holds(self, condition: Condition, *, on_counts_alone: bool = False) -> list[bool]:
-        """Whether the condition is true in each report. Unknown is not true."""
-        names = {subject: str(i) for i, subject in enumerate(dict.fromkeys(subjects(condition)))}
-        frame = pl.DataFrame({name: self._subject(subject) for subject, name in names.items()})
-        if on_counts_alone:
-            hidden = (name for subject, name in names.items() if isinstance(subject, Reading))
-            frame = frame.with_columns(pl.lit(None, pl.Float64).alias(name) for name in hidden)
-        truth = matches(condition, lambda subject: pl.col(names[subject])).fill_null(False)
-        return frame.with_columns(truth=truth)["truth"].to_list()
+    def holds(self, condition: Condition, *, hides_empty: bool = False) -> list[bool]:
+        """Whether the condition is true in each report. Unknown is not true.
+
+        With `hides_empty`, the measures of a report with no events are unknown, not the prior's.
+        """
+        given = {subject: self._subject(subject) for subject in dict.fromkeys(subjects(condition))}
+        if hides_empty:
+            is_empty = pl.Series([each.events == 0 for each in self.counts])
+            measured = (subject for subject in given if isinstance(subject, Reading))
+            given |= {subject: given[subject].set(is_empty, None) for subject in list(measured)}
+        compiled = _compiled(condition, repr(condition))
+        return compiled.evaluate(compiled.read(given)).fill_null(False).to_list()
 
     def _column(self, column: Column) -> pl.Series:
         spec, length = self.spec, len(self)
@@ -130,4 +133,12 @@ class ReportBatch:
         # An arm with no events in a window would win or lose on its prior alone.
         has_events = np.array([each.events > 0 for each in self.counts], bool)
         is_baseline = np.array([each.key[-1] == compare.baseline for each in self.counts], bool)
-        return Arms(np.where(has_events, group, -1), is_baseline)
+        return Arms(
+            np.where(has_events, group, -1), is_baseline, max(2, len(set(compare.arms or ())))
+        )
+
+
+@lru_cache(maxsize=256)
+def _compiled(condition: Condition, _text: str) -> CompiledCondition:
+    """The text keeps `== 1` apart from `== true`, which Python takes for equal."""
+    return CompiledCondition(condition)

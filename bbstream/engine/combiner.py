@@ -33,10 +33,12 @@ class Combiner:
     `Engine.advance` in the one engine that keeps time.
     """
 
-    def __init__(self, spec: Spec, watermark: int, *, is_live: bool) -> None:
+    def __init__(self, spec: Spec, watermark: int, *, is_endless: bool) -> None:
         self._spec = spec
         self._metadata = EngineMetadata(Watermark(watermark))
-        self._steps = list(make_steps(spec, self._metadata, is_live=is_live, is_in_order=False))
+        self._steps = list(
+            make_steps(spec, self._metadata, is_endless=is_endless, moves_watermark=False)
+        )
         self._sums = Subtotals(spec)
 
     def __len__(self) -> int:

@@ -12,7 +12,7 @@ Lifecycle
    - `take` one batch of the reports that those calls have made due;
    - while `can_save`, store `changes` and then `mark_saved`. What is due then is due again after
      a restore, so a commit need not wait for the last batch;
-   - `peek`, `fork` or `snapshot`, which change nothing.
+   - `peek`, `recall`, `fork` or `snapshot`, which change nothing.
 3. `finish` if the input has ended for good, or `pause` if state is saved for a later run. Then
    `take` until nothing is left.
 
@@ -25,6 +25,7 @@ hold the keys `merge` the sums, and `release` whatever the first one said was du
 
 from collections.abc import Collection, Iterator, Mapping
 from copy import deepcopy
+from functools import partial
 from typing import Self
 
 import polars as pl
@@ -58,14 +59,18 @@ class Engine:
         spec: Spec,
         *,
         is_live: bool = False,
+        will_resume: bool = False,
         max_keys: int = MAX_KEYS,
         metadata: EngineMetadata | None = None,
     ) -> None:
         self.spec = spec
         self._is_live = is_live
+        self._is_endless = is_live or will_resume
         self._max_keys = max_keys
         self._metadata = metadata or EngineMetadata()
-        self._steps = list(make_steps(spec, self._metadata, is_live=is_live))
+        self._steps = list(
+            make_steps(spec, self._metadata, is_endless=self._is_endless, moves_watermark=is_live)
+        )
         # On live input, reports are due every second, so nothing is gained by putting sums off.
         self._aggregator: Aggregator = (
             Windows(spec, spec.window) if spec.window else Totals(spec, 0 if is_live else max_keys)
@@ -84,6 +89,7 @@ class Engine:
         now: int | None = None,
         *,
         is_live: bool = False,
+        will_resume: bool = False,
         max_keys: int = MAX_KEYS,
     ) -> Self:
         """The saved engine, going on at `now` under `spec`, which must count the same things."""
@@ -91,7 +97,9 @@ class Engine:
         saving.check_same_counting(old, spec)
         with saving.reading_state():
             metadata = saving.read_metadata(entries)
-            engine = cls(old, is_live=is_live, max_keys=max_keys, metadata=metadata)
+            engine = cls(
+                old, is_live=is_live, will_resume=will_resume, max_keys=max_keys, metadata=metadata
+            )
             engine._alerts.editions = saving.read_editions(entries)
             saving.fill(engine._parts, entries)
         if now is not None:
@@ -105,7 +113,10 @@ class Engine:
         """Count a batch. Return it with its late and future-dated events moved to `rejected`."""
         for step in self._steps:
             events = step.apply(events, now)
-        self.merge(events.accepted)
+        if events.is_retraction:
+            self._alerts.forget(self._aggregator.retract(events.accepted))
+        else:
+            self.merge(events.accepted)
         self.release(self._policy.on_events())
         return events
 
@@ -140,18 +151,7 @@ class Engine:
 
     def take(self) -> ReportBatch | None:
         """The next reports that are due, if any. A batch has a bounded size."""
-        room = self._batch_size()
-        groups: list[Group] = []
-        for group in self._aggregator.take():
-            groups.append(group)
-            room -= len(group)
-            if room <= 0:
-                break
-        if not groups:
-            return None
-        batch = ReportBatch(self.spec, groups)
-        self._alerts.review(batch)
-        return batch
+        return self._batch(self._aggregator.take())
 
     def drain(self) -> Iterator[ReportBatch]:
         return iter(self.take, None)
@@ -170,14 +170,20 @@ class Engine:
         """For each alert, how many keys it is firing for."""
         return {alert.name: self._alerts.firing[alert.name] for alert in self.spec.alerts}
 
-    def check_baseline(self) -> None:
-        """Raise `BbstreamError` if the spec names a baseline that no event has had."""
+    @property
+    def missing_baseline(self) -> str | None:
+        """What to say if the spec names a baseline that no event has had."""
         compare = self.spec.compare
-        if compare and compare.baseline is not None and not self._metadata.has_seen_baseline:
-            raise BbstreamError(
-                f'No event had the baseline, {compare.field.name} "{compare.baseline}". '
-                "Check its spelling and letter case."
-            )
+        if compare is None or compare.baseline is None or self._metadata.has_seen_baseline:
+            return None
+        return (
+            f'No event had the baseline, {compare.field.name} "{compare.baseline}". '
+            "Check its spelling and letter case."
+        )
+
+    def check_baseline(self) -> None:
+        if self.missing_baseline:
+            raise BbstreamError(self.missing_baseline)
 
     def peek(self, key: Key | None = None) -> "Engine":
         """A fork in which every key, or every open window, is due as things stand.
@@ -188,6 +194,12 @@ class Engine:
         fork.release(Due(all_keys=True))
         fork.finish()
         return fork
+
+    def recall(self) -> Iterator[ReportBatch]:
+        """Each key's last closed window again, which `peek` leaves out."""
+        if self.spec.window:
+            fork, groups = self.fork(), self._aggregator.recall()
+            yield from iter(partial(Engine._batch, fork, groups), None)
 
     def fork(self, keys: Collection[Key] | None = None) -> "Engine":
         """A copy on finite input, with all keys or with these."""
@@ -231,7 +243,7 @@ class Engine:
     # Keys that are spread over machines
 
     def combiner(self) -> Combiner:
-        return Combiner(self.spec, self._metadata.watermark.time, is_live=self._is_live)
+        return Combiner(self.spec, self._metadata.watermark.time, is_endless=self._is_endless)
 
     def advance(self, seen: Observations, now: int) -> Due:
         """`tick`, for input that was combined elsewhere. A partition with no news is caught up."""
@@ -264,6 +276,20 @@ class Engine:
     def release(self, due: Due) -> Due:
         self._aggregator.release(due)
         return due
+
+    def _batch(self, due: Iterator[Group]) -> ReportBatch | None:
+        room = self._batch_size()
+        groups: list[Group] = []
+        for group in due:
+            groups.append(group)
+            room -= len(group)
+            if room <= 0:
+                break
+        if not groups:
+            return None
+        batch = ReportBatch(self.spec, groups)
+        self._alerts.review(batch)
+        return batch
 
     def _batch_size(self) -> int:
         width = sum(

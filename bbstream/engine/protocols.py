@@ -65,6 +65,9 @@ class Aggregator(Stateful, Protocol):
     def add(self, accepted: pl.DataFrame) -> None:
         """Count rows that have passed the steps. One with a column `events` is a sum."""
 
+    def retract(self, accepted: pl.DataFrame) -> Collection[Key]:
+        """Take back rows that were added. Return the keys that have nothing left, and are gone."""
+
     def edit(self, spec: Spec) -> None: ...
 
     def release(self, due: Due) -> None:
@@ -72,6 +75,9 @@ class Aggregator(Stateful, Protocol):
 
     def take(self) -> Iterator[Group]:
         """The queued reports, in order. What is left unread stays queued."""
+
+    def recall(self) -> Iterator[Group]:
+        """Each key's last report, if its counts have moved on from there."""
 
     def group_of(self, key: Key) -> Collection[Key]:
         """The key, with any arms that it is compared with."""

@@ -16,15 +16,18 @@ _MAX_TRIALS = 9 * 10**18  # so that every count fits 64 bits
 
 
 def make_steps(
-    spec: Spec, metadata: EngineMetadata, *, is_live: bool, is_in_order: bool = True
+    spec: Spec, metadata: EngineMetadata, *, is_endless: bool, moves_watermark: bool
 ) -> Iterator[Step]:
-    """The steps that the spec needs, in the order in which they apply."""
-    if is_live and spec.is_timed:
+    """The steps that the spec needs, in the order in which they apply.
+
+    Input is endless if it is live, or if a later run will go on from this one's state.
+    """
+    if is_endless and spec.is_timed:
         yield RejectFuture()
     if spec.counts:
         yield LimitTrials(metadata)
     if spec.window:
-        yield AssignWindows(spec.window, metadata.watermark, is_live and is_in_order)
+        yield AssignWindows(spec.window, metadata.watermark, moves_watermark)
     if spec.compare and spec.compare.baseline is not None:
         yield FindBaseline(metadata, key_columns(spec)[-1], spec.compare.baseline)
 
@@ -110,9 +113,11 @@ def _rejecting(events: Events, is_bad: pl.Series, complaint: str) -> Events:
         return events
     time = pl.from_epoch("time", "us").dt.to_string("%Y-%m-%dT%H:%M:%S%.fZ")
     reason = pl.lit("time ") + time + f" {complaint}"
-    rejected = events.accepted.filter(is_bad).select("row", reason=reason)
+    rejected = events.accepted.filter(is_bad).select(
+        "row", "^key_.*$", reason=reason, is_harmless=False
+    )
     return replace(
         events,
         accepted=events.accepted.filter(~is_bad),
-        rejected=pl.concat([events.rejected, rejected], how="vertical_relaxed").sort("row"),
+        rejected=pl.concat([events.rejected, rejected], how="diagonal_relaxed").sort("row"),
     )

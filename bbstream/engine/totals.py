@@ -13,7 +13,7 @@ Counts and reports wait in three places:
 from bisect import insort
 from collections import deque
 from collections.abc import Collection, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import polars as pl
 
@@ -59,6 +59,7 @@ class Totals:
         self._arms: dict[Key, list[_Total]] = {}
         self._unreported: set[_Total] = set()
         self._unsaved: set[_Total] = set()
+        self._dropped: set[Key] = set()  # since the last save
         self._pending_reports: deque[Group] = deque()
         self._queued: deque[_Total] = deque()
         self._deferred = Subtotals(spec)
@@ -89,6 +90,20 @@ class Totals:
             if self._deferred.rows > min(room, _MOST_DEFERRED):
                 self._flush()
 
+    def retract(self, accepted: pl.DataFrame) -> Collection[Key]:
+        self._flush()
+        gone = []
+        for key, events, successes, failures, time, _ in segments(
+            replace(self.spec, emit=None), accepted, self._events_of
+        ):
+            if total := self._totals.get(key):
+                self._count(total, -events, -successes, -failures, time)
+                total.successes, total.failures = max(total.successes, 0), max(total.failures, 0)
+                total.reported = min(total.reported, total.events)
+                if total.events <= 0:
+                    gone.append(self._drop(total))
+        return gone
+
     def edit(self, spec: Spec) -> None:
         self._flush()
         self.spec = spec
@@ -107,14 +122,18 @@ class Totals:
             revision = self.spec.revision
             owed = [t for t in self._totals.values() if t.revision != revision or t in owed]
         if self.spec.compare:
-            owed = {self._arms[total.key[:-1]][0] for total in owed}
+            owed = {arms[0] for total in owed if (arms := self._arms.get(total.key[:-1]))}
         self._queued = deque(sorted(owed, key=_in_order))
 
     def take(self) -> Iterator[Group]:
         while self._pending_reports:
             yield self._pending_reports.popleft()
         while self._queued:
-            yield self._report(self._queued.popleft())
+            if group := self._report(self._queued.popleft()):
+                yield group
+
+    def recall(self) -> Iterator[Group]:
+        return iter(())
 
     def group_of(self, key: Key) -> Collection[Key]:
         self._flush()
@@ -128,10 +147,11 @@ class Totals:
 
     def changes(self) -> Iterator[Entry]:
         self._flush()
-        return _entries(self._unsaved)
+        yield from ((("total", key), None) for key in self._dropped if key not in self._totals)
+        yield from _entries(self._unsaved)
 
     def mark_saved(self) -> None:
-        self._unsaved = set()
+        self._unsaved, self._dropped = set(), set()
 
     def restore(self, entries: Iterable[Entry]) -> None:
         revisions: dict[str, str] = {}  # one string for all the keys that share it
@@ -148,7 +168,6 @@ class Totals:
             self._apply(self._deferred.take())
 
     def _apply(self, accepted: pl.DataFrame) -> None:
-        halflife = self.spec.halflife
         waiting: tuple[_Total, int] | None = None
         for key, events, successes, failures, time, due in segments(
             self.spec, accepted, self._events_of
@@ -157,17 +176,34 @@ class Totals:
             if waiting and waiting[1] != due:
                 self._pending_reports.append(self._report(*waiting))
             total = self._totals.get(key) or self._insert(_Total(key, self.spec.revision))
-            if halflife is None:
-                total.successes += successes
-                total.failures += failures
-            else:
-                total.add_fading(successes, failures, time, halflife)
-            total.events += events
-            self._unreported.add(total)
-            self._unsaved.add(total)
+            self._count(total, events, successes, failures, time)
             waiting = None if due is None else (total, due)
         if waiting:
             self._pending_reports.append(self._report(*waiting))
+
+    def _count(
+        self, total: _Total, events: int, successes: float, failures: float, time: int
+    ) -> None:
+        if (halflife := self.spec.halflife) is None:
+            total.successes += successes
+            total.failures += failures
+        else:
+            total.add_fading(successes, failures, time, halflife)
+        total.events += events
+        self._unreported.add(total)
+        self._unsaved.add(total)
+
+    def _drop(self, total: _Total) -> Key:
+        key = total.key
+        del self._totals[key]
+        if self.spec.compare:
+            self._arms[key[:-1]].remove(total)
+            if not self._arms[key[:-1]]:
+                del self._arms[key[:-1]]
+        self._unreported.discard(total)
+        self._unsaved.discard(total)
+        self._dropped.add(key)
+        return key
 
     def _events_of(self, key: Key) -> int:
         return self._totals[key].events if key in self._totals else 0
@@ -180,7 +216,11 @@ class Totals:
 
     def _report(self, total: _Total, row: int | None = None) -> Group:
         group = []
-        for arm in self._arms[total.key[:-1]] if self.spec.compare else (total,):
+        if self.spec.compare:
+            arms = self._arms.get(total.key[:-1], [])
+        else:
+            arms = [total] if self._totals.get(total.key) is total else []
+        for arm in arms:
             is_fresh = arm.events > arm.reported
             group.append(
                 KeyCounts(arm.key, arm.events, arm.successes, arm.failures, is_fresh, None, row)
@@ -188,7 +228,18 @@ class Totals:
             arm.reported, arm.revision = arm.events, self.spec.revision
             self._unreported.discard(arm)
             self._unsaved.add(arm)
+        if self.spec.halflife and len(arms) > 1:
+            return _faded_together(group, [arm.newest for arm in arms], self.spec.halflife)
         return group
+
+
+def _faded_together(arms: Group, newest: list[int], halflife: int) -> Group:
+    """Otherwise an arm that has long been silent would keep its full weight."""
+    weights = (2 ** ((time - max(newest)) / halflife) for time in newest)
+    return [
+        arm._replace(successes=arm.successes * weight, failures=arm.failures * weight)
+        for arm, weight in zip(arms, weights, strict=True)
+    ]
 
 
 def _entries(totals: Iterable[_Total]) -> Iterator[Entry]:

@@ -78,6 +78,10 @@ class Windows:
             self._add(enters, key, (events, successes, failures))
             self._add(leaves, key, (-events, -successes, -failures))
 
+    def retract(self, accepted: pl.DataFrame) -> Collection[Key]:
+        self.add(accepted.with_columns(-pl.col("successes", "failures"), events=-1))
+        return ()  # a key goes when its last pane does
+
     def edit(self, spec: Spec) -> None:
         self.spec = spec
 
@@ -90,6 +94,10 @@ class Windows:
         while self._queued or self._queue_next_window():
             if group := self._report(self._queued.popleft()):
                 yield group
+
+    def recall(self) -> Iterator[Group]:
+        for keys in _grouped(self._latest, self.spec.compare is not None):
+            yield [self._counts(key, *self._latest[key], is_fresh=False) for key in keys]
 
     def group_of(self, key: Key) -> Collection[Key]:
         return self._arms.get(key[:-1], ()) if self.spec.compare else [key]
@@ -156,13 +164,19 @@ class Windows:
         reports_silence = bool(self.spec.alerts) and end <= self._time
         group = []
         for key in keys:
-            counts = _plus(self._latest.pop(key, (0, _NOTHING))[1], self._free_pane(window, key))
+            before = self._latest.pop(key, (0, _NOTHING))[1]
+            counts = _plus(before, self._free_pane(window, key))
             self._unsaved.add((None, key))
             if counts[0]:
                 self._latest[key] = (window, counts)
-            if counts[0] or reports_silence:
-                group.append(KeyCounts(key, *counts, True, window))
+            if counts[0] or (reports_silence and before[0]):
+                group.append(self._counts(key, window, counts, is_fresh=True))
         return group
+
+    def _counts(self, key: Key, window: int, counts: _Counts, *, is_fresh: bool) -> KeyCounts:
+        newest_step_ends = self._window.start(self._last_pane.get(key, window))
+        is_tail = window > self._window.first_holding(newest_step_ends - 1)
+        return KeyCounts(key, *counts, is_fresh, window, None, is_tail)
 
     def _free_pane(self, pane: int, key: Key) -> _Counts:
         if key not in self._panes.get(pane, ()):

@@ -1,15 +1,17 @@
 """What an event must satisfy to be counted, and what to say of one that doesn't."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import cache, partial
 
 import numpy as np
 import polars as pl
 
-from bbstream.events.conditions import matches
+from bbstream.events.conditions import CompiledCondition
+from bbstream.events.readings import READERS, ValueKind
+from bbstream.events.records import Records
 from bbstream.events.values import AMBIGUOUS_NUMBER, POINTED_THOUSANDS, numbers, outcomes, quoted
-from bbstream.spec.conditions import Comparison, Condition, Field, Subject, predicates, subjects
+from bbstream.spec.conditions import Condition, Field, Subject
 from bbstream.spec.model import Compare, Counts
 
 MAX_COUNT = 10**15
@@ -18,11 +20,15 @@ MAX_COUNT = 10**15
 class CheckedRecords:
     """Records on their way through the checks. The first check that a record fails rejects it."""
 
-    def __init__(self, rows: pl.Series, text: dict[Field, pl.Series]) -> None:
-        self.rows = rows
+    def __init__(self, records: Records, text: dict[Field, pl.Series]) -> None:
+        self.rows = records.frame["row"]
         self.text = text
-        self.is_pending = np.ones(len(rows), bool)
+        self.nested: dict[Subject, pl.Series] = {}  # where a field is an object or a list
+        self.times: dict[Subject, pl.Series] = {}  # of a field that `time` says how to read
+        self.has_decimal_commas = records.has_decimal_commas
+        self.is_pending = np.ones(len(self.rows), bool)
         self.rejected: dict[int, str] = {}
+        self.harmless = set(records.harmless)
 
     def reject(self, is_bad: pl.Series, explain: Callable[..., str], *fields: Field) -> None:
         """`explain` is given the text of each of the fields."""
@@ -45,44 +51,48 @@ class EventCondition:
     """A condition over events."""
 
     def __init__(self, condition: Condition) -> None:
-        named = dict.fromkeys(each for each in subjects(condition) if isinstance(each, Field))
-        self._fields = list(named)
-        self._numeric = [field for field in named if field in _compared_with_numbers(condition)]
-        places: dict[Subject, int] = {field: place for place, field in enumerate(named)}
-        self._truth = matches(
-            condition,
-            lambda field: pl.col(f"text_{places[field]}"),
-            lambda field: pl.col(f"number_{places[field]}"),
-        )
+        self._compiled = CompiledCondition(condition)
 
     def successes(self, batch: CheckedRecords) -> pl.Series:
-        return batch.require(self._evaluate(batch), self._why_unknown, *self._fields)
+        truth = self._evaluate(batch, "success is unknown: ")
+        fields = dict.fromkeys(f for f, _ in self._compiled.columns if isinstance(f, Field))
+
+        def explain(*texts: str | None) -> str:
+            causes = (
+                _unreadable(field, self._kind_of(field), text)
+                for field, text in zip(fields, texts, strict=True)
+            )
+            return f"success is unknown: {'; '.join(causes)}"
+
+        return batch.require(truth, explain, *fields)
 
     def wanted(self, batch: CheckedRecords) -> pl.Series:
-        """An amount that we can't read, such as 1,234 or $5, must not be filtered out unnoticed."""
-        truth = self._evaluate(batch)
-        if not truth.has_nulls():
-            return truth
-        for field in self._numeric:
-            text = batch.text[field]
-            is_unread = truth.is_null() & numbers(text).is_null() & text.str.contains(r"\d")
-            batch.reject(is_unread, partial(_not_a_number, field), field)
-        return truth.fill_null(False)
+        return self._evaluate(batch, "").fill_null(False)
 
-    def _evaluate(self, batch: CheckedRecords) -> pl.Series:
-        columns = {}
-        for index, field in enumerate(self._fields):
-            columns[f"text_{index}"] = batch.text[field]
-            if field in self._numeric:
-                columns[f"number_{index}"] = numbers(batch.text[field])
-        return pl.DataFrame(columns).select(self._truth).to_series()
+    def _evaluate(self, batch: CheckedRecords, prefix: str) -> pl.Series:
+        """A value that we can't read, such as 1,234 or $5, must not be filtered out unnoticed."""
+        given: dict[Subject, pl.Series] = dict(batch.text.items())
+        columns = self._compiled.read(given, batch.times)
+        compared = {at: name for at, name in self._compiled.columns.items() if at[1]}
+        for (field, _), name in compared.items():
+            if field in batch.nested:
+                columns[name] = columns[name].set(batch.nested[field], None)
+        truth = self._compiled.evaluate(columns)
+        for (field, kind), name in compared.items() if truth.has_nulls() else ():
+            assert isinstance(field, Field)
+            is_unread = truth.is_null() & columns[name].is_null()
+            if field in batch.nested:
+                batch.reject(
+                    is_unread & batch.nested[field], partial(_nested, prefix, field), field
+                )
+            if not prefix:
+                is_unread &= batch.text[field].str.contains(r"\d")
+                batch.reject(is_unread, partial(_unreadable, field, kind), field)
+        return truth
 
-    def _why_unknown(self, *texts: str | None) -> str:
-        causes = (
-            _not_a_number(field, text) if field in self._numeric else _is(field, text)
-            for field, text in zip(self._fields, texts, strict=True)
-        )
-        return f"success is unknown: {'; '.join(causes)}"
+    def _kind_of(self, field: Field) -> ValueKind | None:
+        kinds = (kind for subject, kind in self._compiled.columns if subject == field)
+        return next((kind for kind in kinds if kind in READERS), None)
 
 
 def read_outcomes(field: Field, batch: CheckedRecords) -> pl.Series:
@@ -114,25 +124,45 @@ def check_arms(compare: Compare, batch: CheckedRecords) -> None:
     arms = batch.require(batch.text[compare.field], explain, compare.field)
     is_stray = arms == "" if compare.arms is None else ~arms.is_in(compare.arms)
     batch.reject(is_stray, explain, compare.field)
+    if compare.arms and batch.rejected:
+        batch.harmless.update(batch.rows.filter(is_stray & (arms != "")))
+
+
+def counts_in(text: pl.Series, has_decimal_commas: bool) -> pl.Series:
+    """Null for what is not a whole number. A count has no fraction, so 4,310 is 4310."""
+    counts = text.cast(pl.Int64, strict=False)
+    if not counts.has_nulls():
+        return counts
+    if not has_decimal_commas:
+        text = text.str.replace(r"^\s*([1-9][0-9]{0,2}),([0-9]{3})\s*$", "${1}${2}")
+    values = numbers(text)
+    counts = values.cast(pl.Int64, strict=False)
+    # 1.000 is as likely a thousand as one.
+    is_doubtful = (counts != values) | text.str.contains(POINTED_THOUSANDS)
+    return counts.set(is_doubtful.fill_null(False), None)
 
 
 def _read_count(field: Field, batch: CheckedRecords) -> pl.Series:
-    text, explain = batch.text[field], partial(_not_a_count, field)
-    counts = text.cast(pl.Int64, strict=False)
-    if counts.has_nulls():
-        values = numbers(text)
-        counts = batch.require(values.cast(pl.Int64, strict=False), explain, field)
-        # In a count, 1.000 is as likely a thousand as one.
-        batch.reject((counts != values) | text.str.contains(POINTED_THOUSANDS), explain, field)
+    explain = partial(_not_a_count, field)
+    counts = batch.require(counts_in(batch.text[field], batch.has_decimal_commas), explain, field)
     batch.reject((counts < 0) | (counts > MAX_COUNT), explain, field)
     return counts
 
 
-def _compared_with_numbers(condition: Condition) -> Iterator[Subject]:
-    for each in predicates(condition):
-        values = [each.value] if isinstance(each, Comparison) else getattr(each, "values", ())
-        if any(type(value) in (int, float) for value in values):
-            yield each.subject
+def _nested(prefix: str, field: Field, text: str) -> str:
+    kind, cure = ("an object", f"name one of its members, as in {field.name}.NAME")
+    if text.startswith("["):
+        kind, cure = "a list", "`like` matches its text"
+    return f"{prefix}{field.name} is {kind}, {quoted(text)}, and can't be compared: {cure}"
+
+
+def _unreadable(field: Field, kind: ValueKind | None, text: str | None) -> str:
+    if text is None or kind not in READERS:
+        return _is(field, text)
+    if kind in ("number", "flag"):
+        return _not_a_number(field, text)
+    cure = f': read it with `time {field.name} format "…"`' if kind == "time" else ""
+    return f"{field.name} {quoted(text)} is compared with a {kind}, but is not plainly one{cure}"
 
 
 def _is(field: Field, text: str | None) -> str:

@@ -1,13 +1,13 @@
-"""Conditions as Polars expressions. Null stands for unknown, as in SQL."""
+"""Conditions on columns. Null stands for unknown, as in SQL."""
 
-import operator
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import polars as pl
 
-from bbstream.events.values import composed, number, outcome
+from bbstream.events.readings import READERS, ValueKind, interpret
+from bbstream.events.values import composed, outcome
 from bbstream.spec.conditions import (
     OPERATORS,
     AlertState,
@@ -24,65 +24,89 @@ from bbstream.spec.conditions import (
     Value,
 )
 
-ColumnOf = Callable[[Subject], pl.Expr]
 Comparator = Callable[[Any, Any], pl.Expr]
 
 _WILDCARDS = {"*": ".*", "?": "."}
 _EXACT_IN_FLOAT = 2**53
 
 
-def matches(condition: Condition, column: ColumnOf, as_number: ColumnOf | None = None) -> pl.Expr:
-    """`column` gives a String column for a field or an alert's state, else a numeric one.
+class CompiledCondition:
+    """Fields and alerts' states are given as text, and any other subject as numbers."""
 
-    A caller that has already read its fields as numbers gives those columns in `as_number`.
-    """
-    match condition:
-        case Not(operand):
-            return ~matches(operand, column, as_number)
-        case And(operands):
-            return pl.all_horizontal(matches(each, column, as_number) for each in operands)
-        case Or(operands):
-            return pl.any_horizontal(matches(each, column, as_number) for each in operands)
-        case IsNull(subject):
-            return column(subject).is_null()
-        case Like(subject, pattern):
-            return column(subject).str.contains(_glob_regex(composed(pattern)))
-        case _ if isinstance(condition.subject, Field | AlertState):
-            text = column(condition.subject)
-            return _test_text(
-                condition, text, as_number(condition.subject) if as_number else number(text)
-            )
-        case In(subject, values):
-            return pl.any_horizontal(column(subject) == value for value in values)
-        case _:
-            compare: Comparator = OPERATORS[condition.operator]
-            return compare(column(condition.subject), condition.value)
+    def __init__(self, condition: Condition) -> None:
+        # Our name for each column that the expression needs. None is a subject as it is given.
+        self.columns: dict[tuple[Subject, ValueKind | None], str] = {}
+        self._truth = self._compile(condition)
+
+    def read(
+        self, given: Mapping[Subject, pl.Series], known: Mapping[Subject, pl.Series] | None = None
+    ) -> dict[str, pl.Series]:
+        """The columns. `known` has the times of any field that the spec says how to read."""
+
+        def column(subject: Subject, kind: ValueKind | None) -> pl.Series:
+            if kind == "time" and known and subject in known:
+                return known[subject]
+            return READERS[kind](given[subject]) if kind in READERS else given[subject]
+
+        return {name: column(*wanted) for wanted, name in self.columns.items()}
+
+    def evaluate(self, columns: Mapping[str, pl.Series]) -> pl.Series:
+        return pl.DataFrame(columns).select(self._truth).to_series()
+
+    def _column(self, subject: Subject, kind: ValueKind | None = None) -> pl.Expr:
+        return pl.col(self.columns.setdefault((subject, kind), str(len(self.columns))))
+
+    def _compile(self, condition: Condition) -> pl.Expr:
+        match condition:
+            case Not(operand):
+                return ~self._compile(operand)
+            case And(operands):
+                return pl.all_horizontal(map(self._compile, operands))
+            case Or(operands):
+                return pl.any_horizontal(map(self._compile, operands))
+            case IsNull(subject):
+                return self._column(subject).is_null()
+            case Like(subject, pattern):
+                return self._column(subject).str.contains(glob_regex(pattern))
+            case In(subject, values):
+                return self._is_in(subject, values)
+            case Comparison(subject, symbol, value):
+                return self._compare(subject, symbol, value)
+
+    def _is_in(self, subject: Subject, values: tuple[Value, ...]) -> pl.Expr:
+        listed: dict[ValueKind, list[Value]] = {}
+        tests = []
+        for value in values:
+            kind, read = interpret(value, "==")
+            if isinstance(subject, Field) and (kind == "text" or _fits_float(value)):
+                listed.setdefault(kind, []).append(read if kind == "text" else float(read))
+            else:
+                tests.append(self._compare(subject, "==", value))
+        if "flag" in listed:
+            listed["flag"] += listed.pop("number", [])
+        tests += (self._column(subject, kind).is_in(each) for kind, each in listed.items())
+        return pl.any_horizontal(tests)
+
+    def _compare(self, subject: Subject, symbol: str, value: Value) -> pl.Expr:
+        compare: Comparator = OPERATORS[symbol]
+        if not isinstance(subject, Field | AlertState):
+            return compare(self._column(subject), value)
+        kind, value = interpret(value, symbol)
+        column = self._column(subject, kind)
+        if kind not in ("number", "flag"):
+            return compare(outcome(column) if kind == "outcome" else column, value)
+        if _fits_float(value):
+            return compare(column, float(value))
+        return _compare_long(self._column(subject), column, compare, int(value))
 
 
-def _test_text(condition: Comparison | In, text: pl.Expr, numeric: pl.Expr) -> pl.Expr:
-    if isinstance(condition, Comparison):
-        return _compare_text(text, numeric, OPERATORS[condition.operator], condition.value)
-    words = [composed(value) for value in condition.values if isinstance(value, str)]
-    floats = [float(value) for value in condition.values if _fits_float(value)]
-    others = [
-        each for each in condition.values if not isinstance(each, str) and not _fits_float(each)
-    ]
-    tests = [_compare_text(text, numeric, operator.eq, value) for value in others]
-    if words:
-        tests.append(text.is_in(words))
-    if floats:
-        tests.append(numeric.is_in(floats))
-    return pl.any_horizontal(tests)
+def glob_regex(pattern: str) -> str:
+    pieces = re.split(r"([*?])", composed(pattern))
+    return f"(?s)^{''.join(_WILDCARDS.get(each) or pl.escape_regex(each) for each in pieces)}$"
 
 
-def _compare_text(text: pl.Expr, numeric: pl.Expr, compare: Comparator, value: Value) -> pl.Expr:
-    if isinstance(value, str):
-        return compare(text, composed(value))
-    if isinstance(value, bool):
-        return compare(outcome(text), value)
-    if _fits_float(value):
-        return compare(numeric, float(value))
-    # Floats settle it for a long integer too, unless both sides round to the same one.
+def _compare_long(text: pl.Expr, numeric: pl.Expr, compare: Comparator, value: int) -> pl.Expr:
+    """Floats settle it for a long integer too, unless both sides round to the same one."""
     rounded, width = float(str(value)), len(str(abs(value))) + 1
     digits = text.str.extract(r"^\s*[-+]?0*([0-9]+)(?:\.0*)?\s*$").str.zfill(width)
     wanted = pl.lit(str(abs(value)).zfill(width))
@@ -93,8 +117,3 @@ def _compare_text(text: pl.Expr, numeric: pl.Expr, compare: Comparator, value: V
 
 def _fits_float(value: Value) -> bool:
     return isinstance(value, float) or (type(value) is int and abs(value) < _EXACT_IN_FLOAT)
-
-
-def _glob_regex(pattern: str) -> str:
-    parts = (_WILDCARDS.get(part) or pl.escape_regex(part) for part in re.split(r"([*?])", pattern))
-    return f"(?s)^{''.join(parts)}$"

@@ -4,17 +4,19 @@ Most lines hold one row with no separator inside a cell, and are cut at the sepa
 The others are matched against the grammar of a row. A line that fits neither is rejected alone.
 """
 
-from collections.abc import Sequence
-from functools import reduce
-from operator import and_
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import polars as pl
 
+from bbstream.errors import BbstreamError
+from bbstream.events.checks import counts_in
 from bbstream.events.encodings import table_line_as_utf8
+from bbstream.events.fields import loosely
 from bbstream.events.reader import EventReader
 from bbstream.events.records import Lines, Mask, Records, in_row_order
 from bbstream.events.rows import RowGrammar, Spans
+from bbstream.events.totals import TotalsFinder, split_row
 from bbstream.events.values import (
     AMBIGUOUS_NUMBER,
     DECIMAL_COMMA,
@@ -34,21 +36,33 @@ class TableDecoder:
     def __init__(
         self, header: Sequence[str], separator: str, reader: EventReader, source: str
     ) -> None:
-        fields, self._warnings = reader.fields, reader.warnings
-        self._places = fields.locate(header, source)
-        self._names = {column: header[place] for column, place in self._places.items()}
-        self._are_aggregates = fields.are_aggregates
+        self._fields, self._warnings = reader.fields, reader.warnings
+        self._places = self._fields.locate(header, source) or {"unused": 0}
+        self._header = tuple(header)
         # Separators at the end of the header name no column.
         self._width = max(index for index, name in enumerate(header) if name) + 1
         self._padding = separator * (len(header) - self._width)
         self._separator = separator
         self._source = source
         self.grammar = RowGrammar(separator, self._width)
+        counts = self._fields.counts
+        names = (
+            [self._fields.columns[f] for f in (counts.trials, counts.successes)] if counts else []
+        )
+        self._count_columns = names if set(names) <= self._places.keys() else []
+        places = {self._places[name] for name in self._count_columns}
+        self._totals = TotalsFinder(separator, places, source, self._warnings)
+
+    @property
+    def needs_order(self) -> bool:
+        """Whether it must decode all the table's lines, in order."""
+        return bool(self._count_columns)
 
     def decode(self, lines: Lines, spans: Spans) -> Records:
         lines = self._as_utf8(lines)
         rejected = lines.unreadable()
         lines = lines.blanked(rejected)
+        spans = self._without_false_spans(lines, spans)
         is_alone = np.ones(len(lines), bool)
         for first, last in spans.items():
             is_alone[first : last + 1] = False
@@ -57,10 +71,38 @@ class TableDecoder:
         if not is_simple.all():
             others = [_text_rows(lines, is_alone & ~is_simple), _joined(lines, spans, rejected)]
             frame = in_row_order([frame, self._other_rows(in_row_order(others), rejected)])
-        frame = _rejecting(frame, self._repeats_header(frame), "repeats the header", rejected)
-        frame = _rejecting(frame, self._is_totals(frame, lines), "looks like totals", rejected)
+        headers = dict.fromkeys(self._header_rows(frame, lines), "the row repeats the header")
+        totals = dict.fromkeys(self._totals_rows(frame, lines), "the row looks like totals")
+        if headers or totals:
+            frame = frame.filter(~frame["row"].is_in([*headers, *totals]))
         self._warn_of_thousands(frame, lines)
-        return Records(frame, rejected, is_ascii=lines.is_ascii)
+        # Under a name such as `error` and nothing else, the same word may well be an event.
+        harmless = frozenset(totals | headers if self._width > 1 else totals)
+        return Records(
+            frame,
+            rejected | headers | totals,
+            lines.is_ascii,
+            harmless,
+            has_decimal_commas=self._separator == ";",
+        )
+
+    def end(self) -> None:
+        self._totals.end()
+
+    def _without_false_spans(self, lines: Lines, spans: Spans) -> Spans:
+        """Lines that are each a whole row may share a quoted cell, or have plain quotes."""
+        counts = lines.count(self._separator) if spans else np.zeros(0)
+        is_whole = counts == len(self._header) - 1
+        doubtful = {first for first, last in spans.items() if is_whole[first : last + 1].all()}
+        if doubtful and self._width > 1:
+            is_plain = self._separator == "\t"
+            reading = "as rows of their own" if is_plain else "as one row"
+            self._warnings.add(
+                f"{self._source} has lines between two quotes that are each a whole row; they are "
+                f"read {reading}. To be sure, save it with every cell quoted"
+            )
+            return {a: b for a, b in spans.items() if not (is_plain and a in doubtful)}
+        return spans
 
     def _as_utf8(self, lines: Lines) -> Lines:
         if lines.is_utf8:
@@ -74,7 +116,10 @@ class TableDecoder:
         """Whether a line has just the header's separators, none of them in quotes."""
         is_simple: Mask = lines.count(self._separator) == self._width + len(self._padding) - 1
         if b'"' in lines.data:
-            is_simple &= lines.text.str.contains(self.grammar.simply_quoted).to_numpy()
+            is_plain = lines.text.str.contains(self.grammar.simply_quoted)
+            if self._separator == "\t":  # many tools never quote these, so a stray quote is text
+                is_plain |= ~lines.text.str.contains(self.grammar.well_quoted)
+            is_simple &= is_plain.to_numpy()
         if self._padding:
             is_simple &= lines.text.str.ends_with(self._padding).to_numpy()
         return is_simple
@@ -99,6 +144,11 @@ class TableDecoder:
 
     def _well_formed(self, frame: pl.DataFrame, rejected: dict[int, str]) -> pl.DataFrame:
         grammar, text = self.grammar, pl.col("text")
+        # Some tools put a backslash before a quote in a cell, where the standard doubles it.
+        doubled = text.str.replace_all('\\"', '""', literal=True)
+        frame = frame.with_columns(
+            pl.when(text.str.contains(grammar.well_quoted)).then(text).otherwise(doubled)
+        )
         # What is left of a row without its quoted cells shows where the real separators are.
         bare = text.str.replace_all(grammar.quoted_cell, "${1}_")
         unpadded = bare.str.strip_chars_end(self._separator + " ")
@@ -122,28 +172,57 @@ class TableDecoder:
     def _frame(self, rows: pl.Series, cells: list[pl.Series]) -> pl.DataFrame:
         return pl.DataFrame([rows.alias("row"), *map(pl.Series.alias, cells, self._places)])
 
-    def _repeats_header(self, frame: pl.DataFrame) -> pl.Series | None:
+    def _header_rows(self, frame: pl.DataFrame, lines: Lines) -> Iterator[int]:
         """Joined files repeat their header, which a condition would count as a failure."""
-        if all(name.lower() in SUCCESS_WORDS + FAILURE_WORDS for name in self._names.values()):
-            return None
-        return reduce(and_, (frame[column] == name for column, name in self._names.items()))
+        names = [name for name in self._header if name.lower() not in SUCCESS_WORDS + FAILURE_WORDS]
+        suspects = frame
+        for column in self._places:
+            suspects = suspects.filter(_is_among(suspects[column], names))
+        own = [loosely(name) for name in self._header if name]
+        for row in suspects["row"]:
+            cells = split_row(lines[row].decode(), self._separator)
+            found = [loosely(cell) for cell in cells if cell]
+            if found == own:
+                yield row
+            elif (
+                not self._fields.missing_from(cells, self._source)
+                and (
+                    len(self._places) > 1
+                    or sorted(found) == sorted(own)
+                    or _follows_gap(lines, row)
+                )
+                and not any(cell[:1].isdigit() for cell in cells)
+            ):
+                header = quoted(lines[row].decode().strip())
+                raise BbstreamError(
+                    f"{self._source} holds a second table, under {header}. "
+                    "Save each table as a file of its own."
+                )
 
-    def _is_totals(self, frame: pl.DataFrame, lines: Lines) -> pl.Series | None:
+    def _totals_rows(self, frame: pl.DataFrame, lines: Lines) -> list[int]:
         """A row of totals would count every aggregate twice. Among events, it also has gaps."""
+        if self._count_columns:
+            trials, successes = (
+                counts_in(frame[n], self._separator == ";") for n in self._count_columns
+            )
+            text = lines.text.gather(frame["row"])
+            rows = frame.select("row", text=text, trials=trials, successes=successes)
+            rows = rows.filter(pl.col("successes").is_between(0, "trials"))
+            return [rows["row"][place] for place in self._totals.find(rows, self.grammar.mark)]
         if not _STARTS_TOTALS[lines.bytes[lines.starts]].any():
-            return None
+            return []
         is_totals = lines.text.str.contains(self.grammar.totals)
-        if is_totals.any() and not self._are_aggregates:
+        if is_totals.any():
             is_totals &= lines.text.str.contains(self.grammar.has_empty_cell)
-        return is_totals.gather(frame["row"])
+        return frame["row"].filter(is_totals.gather(frame["row"])).to_list()
 
     def _warn_of_thousands(self, frame: pl.DataFrame, lines: Lines) -> None:
         """Locales that separate by semicolons, or write 12,5, also write a thousand as 1.000."""
         if b"." not in lines.data or (self._separator == "," and b'"' not in lines.data):
             return
         doubtful = [
-            name
-            for column, name in self._names.items()
+            self._header[place]
+            for column, place in self._places.items()
             if frame[column].str.contains(POINTED_THOUSANDS).any()
         ]
         if doubtful and (self._separator == ";" or _has_decimal_comma(frame)):
@@ -170,13 +249,18 @@ def _joined(lines: Lines, spans: Spans, rejected: dict[int, str]) -> pl.DataFram
     return pl.DataFrame(rows, _TEXT_ROWS, orient="row")
 
 
-def _rejecting(
-    frame: pl.DataFrame, is_bad: pl.Series | None, fault: str, rejected: dict[int, str]
-) -> pl.DataFrame:
-    if is_bad is None or not is_bad.any():
-        return frame
-    rejected.update(dict.fromkeys(frame["row"].filter(is_bad), f"the row {fault}"))
-    return frame.filter(~is_bad.fill_null(False))
+def _is_among(cells: pl.Series, names: list[str]) -> pl.Series:
+    """An outcome is shorter than any name, which is quicker to see than what it is."""
+    is_long = cells.str.len_bytes() >= min((len(name.encode()) for name in names), default=0)
+    if not is_long.any():
+        return is_long
+    return cells.is_in(
+        [spell(name) for name in names for spell in (str, str.lower, str.upper, str.title)]
+    )
+
+
+def _follows_gap(lines: Lines, row: int) -> bool:
+    return row > 0 and not lines[row - 1].strip(b" \t\r,;|")
 
 
 def _has_decimal_comma(frame: pl.DataFrame) -> bool:

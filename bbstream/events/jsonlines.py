@@ -4,8 +4,10 @@ One malformed line fails Polars' whole batch. So bad lines are only ever picked 
 through the same parser as they would have without them.
 """
 
+import re
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import combinations, pairwise
 from typing import Any
 
 import numpy as np
@@ -13,9 +15,11 @@ import orjson
 import polars as pl
 
 from bbstream.events.fields import VALUE, Fields
+from bbstream.events.members import doubled_members, nested_rows
 from bbstream.events.records import Lines, Mask, Records, Rows, in_row_order
 from bbstream.events.templates import MOSTLY, JsonPath, Template, common_template
 from bbstream.events.values import outcomes, quoted
+from bbstream.events.warnings import Warnings
 from bbstream.spec.conditions import Field
 
 _SPACE = " \t\r"
@@ -24,13 +28,17 @@ _FEWEST_FOR_TEMPLATE = 2000  # with fewer lines, setting it up costs more than i
 # orjson and Polars disagree on extreme numbers, on deep nesting and on half a surrogate pair.
 _EXTREME_NUMBER = r"[:,\[]\s*-?(?:[0-9]{39}|[0-9.]+[eE][-+]?[0-9]{3})"
 _SHALLOW = 1000
+# A string, to step over it, or a number that is not finite.
+_NOT_FINITE = re.compile(rb'("(?:[^"\\\n]|\\.)*+"?)|NaN|-?Infinity')
+_MOST_PARTS = 6  # of a name whose dots may be anywhere
 
 
 class JsonDecoder:
     """Takes the fields that the spec reads out of lines of JSON."""
 
-    def __init__(self, fields: Fields) -> None:
+    def __init__(self, fields: Fields, warnings: Warnings) -> None:
         self._fields = fields
+        self._warnings = warnings
         self._paths = {name: _paths(field) for field, name in fields.columns.items()}
         self._all_paths = sorted({path for paths in self._paths.values() for path in paths})
         self._template: Template | None = None  # that of the last batch, while it fits
@@ -48,14 +56,29 @@ class JsonDecoder:
             frames.append(self._frame(rows[fits], values))
             rest, rows = lines.filter(~fits), rows[~fits]
         is_object = _starts_object(rest)
-        if is_object.any():
-            frames.append(self._objects(rest.filter(is_object), rows[is_object], rejected))
+        nested: dict[str, list[int]] = {}
+        if is_object.any():  # a line that fits a template has no nested value and no doubled name
+            frames.append(
+                self._objects(objects := rest.filter(is_object), rows[is_object], rejected)
+            )
+            nested = self._inspect(frames[-1], objects, lines)
         if not is_object.all():
             frames.append(self._bare(rest.filter(~is_object), rows[~is_object], rejected))
         frame = in_row_order(frames)
         if self._fields.unseen:
             self._look_for_fields(frame, lines)
-        return Records(frame, rejected, is_ascii=lines.is_ascii and b"\\" not in lines.data)
+        is_ascii = lines.is_ascii and b"\\" not in lines.data
+        return Records(frame, rejected, is_ascii, nested=nested)
+
+    def _inspect(self, frame: pl.DataFrame, objects: Lines, lines: Lines) -> dict[str, list[int]]:
+        for name in doubled_members(objects, self._all_paths):
+            self._warnings.add(
+                f"some events have two members named {quoted(name)}; the first counts"
+            )
+        compared = (
+            self._fields.columns[f] for f in self._fields.columns if f in self._fields.compared
+        )
+        return {name: nested_rows(frame, name, self._paths[name], lines) for name in compared}
 
     def _template_for(self, lines: Lines) -> Template | None:
         if len(lines) < _FEWEST_FOR_TEMPLATE:
@@ -68,6 +91,7 @@ class JsonDecoder:
         lines, rows = _without_faults(lines, rows, last != ord("}"), rejected)
         with suppress(pl.exceptions.ComputeError):
             return self._parse(lines, rows)
+        lines = _with_plain_numbers(lines)
         return self._parse(*_without_faults(lines, rows, np.ones(len(lines), bool), rejected))
 
     def _parse(self, lines: Lines, rows: Rows) -> pl.DataFrame:
@@ -107,11 +131,25 @@ class JsonDecoder:
 
 
 def _paths(field: Field) -> list[JsonPath]:
-    """Where a field may be: under its whole name, or under objects named by its first parts."""
+    """Where a field may be. Each dot in its name steps into an object, or is part of a name."""
     if field == VALUE:
         return [("value",), ("$value",)]
     parts = field.name.split(".")
-    return [(*parts[:depth], ".".join(parts[depth:])) for depth in range(len(parts))]
+    if len(parts) > _MOST_PARTS:
+        return [(*parts[:depth], ".".join(parts[depth:])) for depth in range(len(parts))]
+    cuts = (cut for count in range(len(parts)) for cut in combinations(range(1, len(parts)), count))
+    return [tuple(".".join(parts[a:b]) for a, b in pairwise((0, *cut, len(parts)))) for cut in cuts]
+
+
+def _with_plain_numbers(lines: Lines) -> Lines:
+    """Python's own json writes NaN and Infinity, which are not JSON."""
+    if b"NaN" not in lines.data and b"Infinity" not in lines.data:
+        return lines
+    return Lines(_NOT_FINITE.sub(_as_json, lines.data))
+
+
+def _as_json(match: re.Match[bytes]) -> bytes:
+    return match[1] or (b"null" if match[0] == b"NaN" else b'"%b"' % match[0])
 
 
 def _starts_object(lines: Lines) -> Mask:

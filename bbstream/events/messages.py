@@ -12,7 +12,7 @@ import polars as pl
 from bbstream.events.fields import KEY, TIME, TOPIC
 from bbstream.events.model import Events, Origin
 from bbstream.events.reader import EventReader
-from bbstream.events.records import Lines, Records
+from bbstream.events.records import Lines
 from bbstream.events.registry import Registry, RegistryUnavailable, Undecodable, is_framed
 from bbstream.events.values import bytes_text
 
@@ -64,7 +64,9 @@ class MessageDecoder:
             tombstones = len(blank) - len(empty)
         frame = self._with_metadata(records.frame, messages)
         is_ascii = records.is_ascii and not self.needs_keys
-        events = self._reader.read(Records(frame, rejected, is_ascii), messages.origins)
+        events = self._reader.read(
+            replace(records, frame=frame, rejected=rejected, is_ascii=is_ascii), messages.origins
+        )
         partitions = tuple((f"{topic}/{number}", row) for topic, number, row in messages.runs)
         return replace(events, tombstones=tombstones, partitions=partitions)
 

@@ -9,6 +9,8 @@ import polars as pl
 
 from bbstream.spec.model import Spec
 
+NONE_ACCEPTED = "No event was accepted, and some were rejected"
+
 
 class Origin(NamedTuple):
     """Where a record came from, and its bytes."""
@@ -39,13 +41,15 @@ class Events:
     accepted: pl.DataFrame
     # row, time (null where it can't be read)
     filtered: pl.DataFrame
-    # row, reason
+    # row, reason, is_harmless (it was never an event, or not of a listed arm), any key columns
     rejected: pl.DataFrame
     # Looks up ascending rows. Lazy, because most records are never asked about.
     origins: Callable[[Sequence[int]], list[Origin]]
     tombstones: int = 0
     # Each run of rows from one partition, as its name and its first row.
     partitions: tuple[tuple[str, int], ...] = (("", 0),)
+    # These were counted from a half-written line, and are to be taken back.
+    is_retraction: bool = False
 
     def rejects(self, most: int | None = None) -> list[RejectedRecord]:
         rows, reasons = (

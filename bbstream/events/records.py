@@ -141,6 +141,11 @@ class Records:
     # why each other row could not be decoded
     rejected: dict[int, str] = field(default_factory=dict)
     is_ascii: bool = False  # where that is known, it spares the reader some work
+    # The rejected rows that were never events, such as a repeated header.
+    harmless: frozenset[int] = frozenset()
+    # By column, the rows whose text stands for a JSON object or a list.
+    nested: dict[str, list[int]] = field(default_factory=dict)
+    has_decimal_commas: bool = False
 
 
 def in_row_order(frames: Sequence[pl.DataFrame]) -> pl.DataFrame:

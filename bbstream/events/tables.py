@@ -1,6 +1,7 @@
 """Typed tables: Parquet files and data frames."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
+from itertools import chain
 
 import polars as pl
 
@@ -10,21 +11,24 @@ from bbstream.events.objects import to_json
 
 def select_fields(table: pl.LazyFrame, fields: Fields, source: str) -> pl.LazyFrame:
     """The table's columns that the spec reads, under our names for them."""
-    columns = list(_columns(table.collect_schema()))
+    schema = table.collect_schema()
+    members = (_members(name, pl.nth(i), schema[name], fields) for i, name in enumerate(schema))
+    columns = list(chain.from_iterable(members))
     places = fields.locate([name for name, _ in columns], source)
-    return table.select(**{name: columns[place][1] for name, place in places.items()})
+    chosen = {name: columns[place][1] for name, place in places.items()}
+    absent = pl.repeat(None, pl.len(), dtype=pl.String)
+    return table.select(**{name: chosen.get(name, absent) for name in fields.columns.values()})
 
 
-def _columns(schema: Mapping[str, pl.DataType]) -> Iterator[tuple[str, pl.Expr]]:
-    for index, (name, dtype) in enumerate(schema.items()):
-        yield from _members(name, pl.nth(index), dtype)
-
-
-def _members(name: str, column: pl.Expr, dtype: object) -> Iterator[tuple[str, pl.Expr]]:
+def _members(
+    name: str, column: pl.Expr, dtype: object, fields: Fields
+) -> Iterator[tuple[str, pl.Expr]]:
     yield name, column
     if isinstance(dtype, pl.Struct):
-        for index, member in enumerate(dtype.fields):
-            yield from _members(f"{name}.{member.name}", column.struct[index], member.dtype)
+        for index, each in enumerate(dtype.fields):
+            yield from _members(f"{name}.{each.name}", column.struct[index], each.dtype, fields)
+    elif isinstance(dtype, pl.Map) and dtype.key == pl.String:
+        yield from ((f"{name}.{key}", column.map.get(key)) for key in fields.inside(name))
 
 
 def raw_rows(selected: pl.DataFrame, fields: Fields, rows: Sequence[int]) -> list[bytes]:

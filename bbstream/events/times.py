@@ -15,8 +15,12 @@ _SERIAL_WARNING = (
     "times such as 46085 are read as seconds into 1970; if they are a spreadsheet's serial "
     "numbers for dates, save the column as YYYY-MM-DD HH:MM:SS"
 )
-# 20260304 and 20260304120000 are dates to some and epoch times to others.
-_DATE_OR_EPOCH = r"^(?:19|20)[0-9]{2}(?:0[1-9]|1[0-2])[0-3][0-9](?:[0-2][0-9](?:[0-5][0-9]){1,2})?$"
+# 20260304, 202603, 2026030412 and 20260304120000 are dates to some and epoch times to others.
+_MONTH, _HOUR = "(?:0[1-9]|1[0-2])", "(?:[01][0-9]|2[0-3])"
+_DATE_OR_EPOCH = (
+    rf"^(?:19|20)[0-9]{{2}}{_MONTH}[0-3][0-9](?:[0-2][0-9](?:[0-5][0-9]){{1,2}})?$"
+    rf"|^20[0-9]{{2}}{_MONTH}(?:(?:0[1-9]|[12][0-9]|3[01]){_HOUR})?$"
+)
 _DAY_OR_MONTH_FIRST = r"^[0-9]{1,2}([-/.])[0-9]{1,2}[-/.]([0-9]{4}|[0-9]{2})(?:$|[^0-9])"
 _ISO = (
     r"(?i)^(?P<year>[0-9]{4})(?:[-/.](?P<month>[0-9]{1,2})[-/.](?P<day>[0-9]{1,2}))"
@@ -62,18 +66,17 @@ class TimeParser:
                 f'"%m{mark}%d{mark}{year}{clock}" (month first)'
             )
         if re.match(_DATE_OR_EPOCH, text.strip()):
-            return (
-                f'{problem} is ambiguous: give `time` a format such as "%Y%m%d", or "%s" for epoch'
-            )
+            codes = "%Y%m%d%H%M%S"[: len(text.strip()) - 2]
+            return f'{problem} is ambiguous: give `time` the format "{codes}", or "%s" for epoch'
         return f"{problem} is not ISO 8601 or an epoch time: give `time` a format"
 
 
 def _recent_epochs(text: pl.Series) -> pl.Series:
-    """The usual case at little cost: epoch times since 2001, all in one unit. Else all null."""
+    """The usual case at little cost: epoch times of 2001 to 2033 in one unit. Else all null."""
     counts = text.cast(pl.Int64, strict=False)
     for per_second in (1, 10**3, 10**6, 10**9):
         earliest = 10**9 * per_second
-        if ((counts >= earliest) & (counts < 9 * earliest)).all():
+        if ((counts >= earliest) & (counts < 2 * earliest)).all():
             return counts * (10**6 // per_second) if per_second <= 10**6 else counts // 10**3
     return counts.clear(len(counts))
 
@@ -87,7 +90,7 @@ def _whole_epoch(text: pl.Expr) -> pl.Expr:
     """The size tells the unit: the ranges of s, ms, µs and ns don't overlap from 1973 to 5138."""
     count = text.cast(pl.Int64, strict=False)
     size = count.abs()
-    could_be_date = pl.when(text.str.len_bytes().is_in([8, 12, 14])).then(text)
+    could_be_date = pl.when(text.str.len_bytes().is_in([6, 8, 10, 12, 14])).then(text)
     return (
         pl.when(could_be_date.str.contains(_DATE_OR_EPOCH))
         .then(None)
@@ -147,7 +150,10 @@ def _custom(format: str) -> Parser:
     """Polars' strftime differs from Python's in %f, in %z with Z, and in ignoring %Z."""
     pattern = re.sub(r"[.,]%f", "%.f", format).replace("%z", "%#z")
 
-    lacks_minutes = "%H" in format and "%M" not in format  # which Polars refuses
+    # Polars refuses a month with no day, and an hour with no minutes.
+    lacks_day = bool(re.search("%[mbB]", format)) and not re.search("%-?[dej]", format)
+    lacks_minutes = "%H" in format and "%M" not in format
+    pattern += " %d" * lacks_day + " %M" * lacks_minutes
 
     def parse(text: pl.Expr) -> pl.Expr:
         text = text.str.strip_chars()
@@ -155,9 +161,7 @@ def _custom(format: str) -> Parser:
             text = text.str.replace(r"(:[0-9]{2}),([0-9])", "${1}.${2}")
         if "%Z" in format and "%z" not in format:
             text = pl.when(text.str.contains(r"(?:UTC|GMT|Z)(?:$|\s)")).then(text)
-        return (
-            _strptime(text + " 0", pattern + " %M") if lacks_minutes else _strptime(text, pattern)
-        )
+        return _strptime(text + " 1" * lacks_day + " 0" * lacks_minutes, pattern)
 
     try:
         apply(parse, pl.Series([""]))

@@ -60,7 +60,7 @@ def numbers(text: pl.Series) -> pl.Series:
 
 def outcome(text: pl.Expr) -> pl.Expr:
     """True for a success, false for a failure, null for anything else."""
-    word = text.str.strip_chars().str.to_lowercase()
+    word = text.str.strip_chars().str.to_lowercase().str.strip_suffix("e+00")  # as NumPy saves it
     return word.replace_strict(_OUTCOMES, default=None, return_dtype=pl.Boolean)
 
 

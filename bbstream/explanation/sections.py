@@ -91,13 +91,15 @@ def _prior(prior: Prior) -> Iterator[str]:
     low, high = map(_percent, evaluate(_RANGE, before)[0])
     yield format_prior(prior)
     yield f"The rate is about {_percent(mean)}, and with 90% probability from {low} to {high}."
-    yield f"This belief is worth {_rounded(worth)} events: with fewer, it outweighs the data."
-    if len(prior.components) > 1:
-        for weight, alpha, beta in before.components:
-            yield (
-                f"{_percent(weight)} of it says about {_percent(alpha / (alpha + beta))}, "
-                f"worth {_rounded(alpha + beta)} events."
-            )
+    if len(prior.components) == 1:
+        yield f"This belief is worth {_rounded(worth)} events: with fewer, it outweighs the data."
+        return
+    yield "It has no one strength: the data decide which of its parts counts."
+    for weight, alpha, beta in before.components:
+        yield (
+            f"{_percent(weight)} of it says about {_percent(alpha / (alpha + beta))}, "
+            f"worth {_rounded(alpha + beta)} events."
+        )
 
 
 def _cadence(spec: Spec) -> str:

@@ -2,7 +2,7 @@
 
 from bbstream.lang.diagnostics import Diagnostic, SpecError
 from bbstream.lang.priors import format_prior
-from bbstream.lang.reader import load, parse, parse_duration, parse_requirement
+from bbstream.lang.reader import load, parse, parse_duration, parse_requirement, parse_share
 
 __all__ = [
     "Diagnostic",
@@ -12,4 +12,5 @@ __all__ = [
     "parse",
     "parse_duration",
     "parse_requirement",
+    "parse_share",
 ]

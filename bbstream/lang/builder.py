@@ -11,6 +11,7 @@ from bbstream.lang.conditions import alert_subject, read_condition
 from bbstream.lang.diagnostics import Mistake, Mistakes, closest, quoted
 from bbstream.lang.measures import read_measure
 from bbstream.lang.settings import SETTINGS
+from bbstream.lang.slips import slips
 from bbstream.lang.spec_tests import read_tests
 from bbstream.lang.syntax import Parsed, Statement, first_token, parse_words
 from bbstream.lang.syntax_errors import EXAMPLES
@@ -27,7 +28,7 @@ _CONFLICTS = {
 
 
 def build(statements: Iterable[Statement], mistakes: Mistakes) -> Spec:
-    """The result is whole only if no mistake was added. Its name is empty unless stated."""
+    """Raises a `SpecError` with all the mistakes. The name is empty unless it is stated."""
     parsed = list(_parse_each(statements, mistakes))
     spec = _settings(parsed, mistakes)
     spec = replace(spec, report=_report(_of_kind(parsed, "report"), spec, mistakes))
@@ -37,7 +38,9 @@ def build(statements: Iterable[Statement], mistakes: Mistakes) -> Spec:
             start = Token("BREAK", "", line=1, column=1)
             hint = f"add a line such as: {example}"
             mistakes.add(Mistake(start, f"this spec has no `{kind}`", hint, missing=[kind]))
-    return replace(spec, tests=read_tests(parsed, spec, mistakes))
+    spec = replace(spec, tests=read_tests(parsed, spec, mistakes))
+    mistakes.raise_any()
+    return replace(spec, warnings=mistakes.warnings(slips(parsed, spec)))
 
 
 def _parse_each(statements: Iterable[Statement], mistakes: Mistakes) -> Iterator[Parsed]:

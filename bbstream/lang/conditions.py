@@ -32,11 +32,13 @@ from bbstream.spec.conditions import (
 from bbstream.spec.measures import MEASURES, PARTS, Measure, Shape
 from bbstream.spec.model import Spec
 
+CONNECTIVES = ("condition", "conjunction", "negation")
+
 
 def read_condition(node: Node, resolve: Callable[[Node], Subject], depth: int = 0) -> Condition:
     if depth > 2 * limits.NESTING:  # a bracket holds an `or` of `and`s
         raise too_deep(first_token(node))
-    if node.data not in ("condition", "conjunction", "negation"):
+    if node.data not in CONNECTIVES:
         return _predicate(node, resolve(node.children[0]))
     operands = tuple(read_condition(child, resolve, depth + 1) for child in node.children)
     if node.data == "negation":

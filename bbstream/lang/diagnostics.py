@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from difflib import get_close_matches
+from itertools import islice
 
 from lark import Token
 
@@ -74,11 +75,13 @@ class Mistakes:
     def add(self, mistake: Mistake) -> None:
         if any(word.lower() in self._doubtful for word in mistake.missing):
             return
-        line, column = mistake.token.line or 1, mistake.token.column or 1
-        place = (self._origin, line, column, len(mistake.token))
-        self._found.append(Diagnostic(*place, mistake.message, mistake.hint, self._lines[line - 1]))
+        self._found.append(self._placed(mistake, mistake.message))
         if len(self._found) == _MOST_MISTAKES:
             self.raise_any()
+
+    def warnings(self, slips: Iterable[Mistake]) -> tuple[str, ...]:
+        shown = islice(slips, _MOST_MISTAKES)
+        return tuple(str(self._placed(slip, f"warning: {slip.message}")) for slip in shown)
 
     @contextmanager
     def caught(self, defines: Iterable[str] = ()) -> Iterator[None]:
@@ -95,6 +98,11 @@ class Mistakes:
 
     def error(self) -> SpecError:
         return SpecError(sorted(self._found, key=lambda found: (found.line, found.column)))
+
+    def _placed(self, mistake: Mistake, message: str) -> Diagnostic:
+        line, column = mistake.token.line or 1, mistake.token.column or 1
+        place = (self._origin, line, column, len(mistake.token))
+        return Diagnostic(*place, message, mistake.hint, self._lines[line - 1])
 
 
 def closest(word: str, choices: Iterable[str]) -> str | None:

@@ -1,6 +1,8 @@
 """The ways in: a spec's text or file, a gate's condition, a duration."""
 
 import re
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from os import PathLike
@@ -13,6 +15,7 @@ from bbstream.lang import literals
 from bbstream.lang.builder import build
 from bbstream.lang.conditions import read_condition, requirement_subject
 from bbstream.lang.diagnostics import Mistake, Mistakes, quoted
+from bbstream.lang.slips import condition_slips
 from bbstream.lang.syntax import normalise, parse_words, split_statements, tokenize
 from bbstream.spec import limits
 from bbstream.spec.conditions import Condition
@@ -30,7 +33,6 @@ def parse(text: str, *, name: str = "spec", origin: str = "<spec>", folder: Path
     source = normalise(text)
     mistakes = _screen(source, origin)
     spec = build(split_statements(source), mistakes)
-    mistakes.raise_any()
     return replace(
         spec, name=spec.name or name, revision=revision_of(spec), text=text, folder=folder
     )
@@ -51,16 +53,32 @@ def read_text(path: Path) -> str:
         raise UsageError(f"{path}: can't read this spec: {error.strerror}") from None
 
 
-def parse_requirement(text: str, spec: Spec) -> Condition:
-    """Read the condition of `--require`, which may also name `alerts.NAME`."""
+def parse_requirement(
+    text: str, spec: Spec, option: str = "--require", warn: Callable[[str], object] = lambda _: None
+) -> Condition:
+    """Read a gate's condition, which may also name `alerts.NAME`."""
     source = normalise(text)
-    mistakes = _screen(source, "--require")
+    mistakes = _screen(source, option)
     words = [token for token in tokenize(source) if token.type != "COMMENT" and token != "\n"]
     if not words:
-        raise UsageError("--require needs a condition, such as 'n >= 100 and mean > 99%'")
+        raise UsageError(f"{option} needs a condition, such as 'n >= 100 and mean > 99%'")
     with mistakes.caught():
-        return read_condition(parse_words(words, "condition"), partial(requirement_subject, spec))
+        node = parse_words(words, "condition")
+        condition = read_condition(node, partial(requirement_subject, spec))
+        for warning in mistakes.warnings(condition_slips(node, condition)):
+            warn(warning)
+        return condition
     raise mistakes.error()
+
+
+def parse_share(text: str) -> float:
+    """A number from 0 to 1, written as in a spec."""
+    tokens = tokenize(text)
+    with suppress(Mistake):
+        is_number = [token.type for token in tokens] == ["NUMBER"]
+        if is_number and 0 <= (share := literals.number(tokens[0])) <= 1:
+            return float(share)
+    raise UsageError(f"{quoted(text)} is not a share. Write 5% or 0.05.")
 
 
 def parse_duration(text: str) -> int:

@@ -1,94 +1,172 @@
-"""`--fail-on-alert` and `--require`. They fail closed: without evidence, they fail."""
+"""`--require`, `--fail-on-alert` and `--abort-when`. With no evidence, they fail."""
 
-import orjson
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
 
-from bbstream.engine import Engine, Key, ReportBatch
-from bbstream.errors import BbstreamError, UsageError
+from bbstream.engine import Engine, Key, KeyCounts, ReportBatch
+from bbstream.errors import Aborted, BbstreamError, GateClosed, UsageError
 from bbstream.lang import parse_requirement
 from bbstream.runtime.options import Options
+from bbstream.runtime.rejects import RejectShares, name_keys
+from bbstream.spec.conditions import Condition
 from bbstream.spec.model import Spec
 
-_KEYS_NAMED = 5
+_DEFAULT_MAX_REJECTED = 0.01
+_ABORT = ""  # among the names of alerts, which are never empty
 
 
-class GateClosed(BbstreamError):
-    exit_status = 3
+class _Judgement(NamedTuple):
+    """Of a key's last report, by `--require`."""
+
+    holds: bool
+    has_events: bool
+    window: int | None
+    held_before: bool  # in its window before that one, where that matters
 
 
 class Gates:
     """Is shown every batch of reports, and decides once the run has ended."""
 
-    def __init__(self, spec: Spec, options: Options) -> None:
+    def __init__(
+        self, spec: Spec, options: Options, warn: Callable[[str], object] = lambda _: None
+    ) -> None:
         self._options = options
+        self._warn = warn
+        self.aborted: Aborted | None = None
         self._fired: set[str] = set()
-        # By key: whether its last report met the requirement, and whether it had events.
-        self._last: dict[Key, tuple[bool, bool]] = {}
+        # What a key's tail has tripped. It counts if the key has events later, and was no tail.
+        self._tripped_in_tail: dict[Key, set[str]] = {}
+        self._last: dict[Key, _Judgement] = {}
         self._has_new_events = False
+        self._has_accepted = True
         self.edit(spec)
-
-    @property
-    def are_set(self) -> bool:
-        return self._options.fail_on_alert or self._options.require is not None
 
     def edit(self, spec: Spec) -> None:
         """Raise `UsageError`, and change nothing, if the gates make no sense for this spec."""
-        if self._options.fail_on_alert and not spec.alerts:
+        options = self._options
+        if options.fail_on_alert and not spec.alerts:
             raise UsageError(
                 "--fail-on-alert needs an `alert` in the spec, or it could never fail."
             )
-        text = self._options.require
-        self._requirement = None if text is None else parse_requirement(text, spec)
+        self._requirement, self._abort = (
+            None if text is None else parse_requirement(text, spec, option, self._warn)
+            for option, text in (
+                ("--require", options.require),
+                ("--abort-when", options.abort_when),
+            )
+        )
         self._spec = spec
 
     def restore(self, engine: Engine) -> None:
         """Saved keys are judged too, even if this run brings no event of theirs."""
-        self._fired.update(name for name, keys in engine.firing.items() if keys)
-        if self._requirement is not None and self._spec.window is None:
+        if self._spec.window is None:
+            self._fired.update(name for name, keys in engine.firing.items() if keys)
+        if self._options.has_gate:
+            for batch in engine.recall():
+                self.observe(batch)
+
+    def pause(self, engine: Engine) -> None:
+        """A run with saved state leaves some counts unreported. They are evidence all the same."""
+        if self._options.has_gate:
             for batch in engine.peek().drain():
                 self.observe(batch)
-            self._has_new_events = False
 
     def observe(self, batch: ReportBatch) -> None:
-        if self._options.fail_on_alert:
-            self._fired.update(
-                name for name, states in batch.alert_states.items() if "firing" in states
-            )
-        if self._requirement is None:
+        if not self._options.has_gate:
             return
-        baseline = self._spec.compare.baseline if self._spec.compare else None
-        for counts, holds in zip(batch.counts, batch.holds(self._requirement), strict=True):
-            if baseline is None or counts.key[-1] != baseline:
-                has_events = counts.successes + counts.failures > 0
-                self._last[counts.key] = (holds, has_events)
-                self._has_new_events |= has_events and counts.is_fresh
+        for counts, tripped in zip(batch.counts, self._tripped(batch), strict=True):
+            if counts.is_tail:
+                if tripped:
+                    self._tripped_in_tail.setdefault(counts.key, set()).update(tripped)
+            else:
+                self._trip(counts.key, tripped | self._tripped_in_tail.pop(counts.key, set()))
+        if self._requirement is not None:
+            for counts, holds in self._judged(batch, self._requirement):
+                self._judge(counts, holds)
 
     def stop_early(self) -> None:
-        if self.are_set:
+        if self._options.has_gate:
             raise GateClosed("The run was stopped early, so its gate stays closed.")
 
-    def decide(self, accepted: int) -> None:
-        if self._options.fail_on_alert:
-            if not accepted:
-                raise BbstreamError("--fail-on-alert: no event was accepted, so nothing is known.")
-            if self._fired:
-                raise GateClosed(f"--fail-on-alert: {', '.join(sorted(self._fired))} fired.")
+    def check_evidence(self, accepted: int, shares: RejectShares, doubts: Sequence[str]) -> None:
+        """A gate passes only on input that could be read in full, and in only one way."""
+        options, limit = self._options, self._options.max_rejected
+        self._has_accepted = accepted > 0
+        if not accepted and (options.fail_on_alert or (self._abort and not self._requirement)):
+            option = "--fail-on-alert" if options.fail_on_alert else "--abort-when"
+            raise BbstreamError(f"{option}: no event was accepted, so nothing is known.")
+        if excess := shares.excess(_DEFAULT_MAX_REJECTED if limit is None else limit):
+            raise (GateClosed if options.has_gate else BbstreamError)(excess)
+        if doubts and options.has_gate:
+            raise GateClosed(f"The gate stays closed, as the counts are in doubt: {doubts[0]}.")
+
+    def decide(self) -> None:
+        if self.aborted:
+            raise self.aborted
+        if self._options.fail_on_alert and self._fired:
+            raise GateClosed(f"--fail-on-alert: {', '.join(sorted(self._fired))} fired.")
         if self._requirement is not None and (objection := self._objection()):
             raise GateClosed(f"--require '{self._options.require}' is not met: {objection}.")
 
+    def _tripped(self, batch: ReportBatch) -> list[set[str]]:
+        """For each report, the alerts that fire in it, and whether it calls for an abort."""
+        tripped: list[set[str]] = [set() for _ in batch.counts]
+        for alert in self._spec.alerts if self._options.fail_on_alert else ():
+            states = batch.alert_states[alert.name]
+            if "firing" in states:
+                for row, holds in enumerate(batch.holds(alert.condition, hides_empty=True)):
+                    if holds and states[row] == "firing":
+                        tripped[row].add(alert.name)
+        if self._abort is not None:
+            for row, holds in enumerate(batch.holds(self._abort, hides_empty=True)):
+                if holds and not self._is_baseline(batch.counts[row].key):
+                    tripped[row].add(_ABORT)
+        return tripped
+
+    def _trip(self, key: Key, tripped: set[str]) -> None:
+        self._fired |= tripped - {_ABORT}
+        if _ABORT in tripped and not self.aborted:
+            subject = f" for {name_keys(self._spec, [key])}" if key else ""
+            self.aborted = Aborted(f"--abort-when '{self._options.abort_when}' is true{subject}.")
+
+    def _judged(self, batch: ReportBatch, condition: Condition) -> Iterator[tuple[KeyCounts, bool]]:
+        results = zip(batch.counts, batch.holds(condition, hides_empty=True), strict=True)
+        return (result for result in results if not self._is_baseline(result[0].key))
+
+    def _judge(self, counts: KeyCounts, holds: bool) -> None:
+        has_events = counts.successes + counts.failures > 0
+        self._has_new_events |= has_events and counts.is_fresh
+        last, window = self._last.get(counts.key), self._spec.window
+        # A key whose only events came late has nothing but a tail, and must still be judged.
+        if window and (not counts.events or (counts.is_tail and last)):
+            return
+        held_before = True
+        if last and window and window.step == window.size:
+            held_before = last.held_before if last.window == counts.window else last.holds
+        self._last[counts.key] = _Judgement(holds, has_events, counts.window, held_before)
+
+    def _is_baseline(self, key: Key) -> bool:
+        compare = self._spec.compare
+        return bool(compare and compare.baseline is not None and key[-1] == compare.baseline)
+
     def _objection(self) -> str | None:
-        if not self._has_new_events or not any(has_events for _, has_events in self._last.values()):
+        has_news = self._has_accepted and self._has_new_events
+        if not (has_news and any(last.has_events for last in self._last.values())):
             return "there were no events to judge"
         compare = self._spec.compare
         if compare and compare.arms:
             unseen = set(compare.arms) - {compare.baseline} - {key[-1] for key in self._last}
             if unseen:
                 return f"there were no events for {', '.join(sorted(unseen))}"
-        failing = [key for key, (holds, _) in self._last.items() if not holds]
+        place = "the window that ends with the newest event" if self._spec.window else None
+        failing = [key for key, last in self._last.items() if not last.holds]
+        if not failing:
+            failing = [key for key, last in self._last.items() if not last.held_before]
+            place = "the window before the last"
         if not failing:
             return None
         if not self._spec.key_fields:
-            return "it is not true in the last report"
-        names = [field.name for field in self._spec.key_fields]
-        shown = (orjson.dumps(dict(zip(names, key, strict=True))) for key in failing[:_KEYS_NAMED])
-        more = f" and {len(failing) - _KEYS_NAMED} more" if len(failing) > _KEYS_NAMED else ""
-        return f"it is not true for {b', '.join(shown).decode()}{more}"
+            return f"it is not true in {place or 'the last report'}"
+        return f"it is not true for {name_keys(self._spec, failing)}" + (
+            f", in {place}" if place else ""
+        )

@@ -36,6 +36,8 @@ class _PipelineCollector(Collector):
             help_text = f"Input records: {name}."
             yield self._family(CounterMetricFamily, name, help_text, {"": self._records[name]})
         yield self._family(GaugeMetricFamily, "keys", "Keys in memory.", {"": status.keys})
+        help_text = "Signs that the spec doesn't fit its input. The log names them."
+        yield self._family(GaugeMetricFamily, "misfits", help_text, {"": status.misfits})
         if status.progress.lag is not None:
             lag = {"": status.progress.lag}
             yield self._family(GaugeMetricFamily, "lag", "Records not yet read.", lag)

@@ -32,6 +32,8 @@ def read_events(spec: Spec, options: Options) -> Iterator[Events]:
                 records += RecordCounts.of(events)
                 yield events
     logger.info("%s", records)
+    for suspicion in reader.suspicions():
+        logger.warning("%s", suspicion)
     reader.check_fields()
     records.check()
 

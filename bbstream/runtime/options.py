@@ -38,8 +38,18 @@ class Options:
     strict: bool = False
     fail_on_alert: bool = False
     require: str | None = None
+    abort_when: str | None = None
+    max_rejected: float | None = None
     sort: str | None = None
     top: int | None = None
     max_keys: int | None = None
     metrics: tuple[str, int] | None = None
     kafka: KafkaOptions = KafkaOptions()
+
+    @property
+    def has_gate(self) -> bool:
+        return self.fail_on_alert or self.require is not None or self.abort_when is not None
+
+    @property
+    def limits_rejects(self) -> bool:
+        return self.has_gate or self.max_rejected is not None

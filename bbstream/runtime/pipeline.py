@@ -4,6 +4,7 @@ import logging
 import math
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack, closing
+from functools import partial
 
 from bbstream.clock import SYSTEM_CLOCK, Clock
 from bbstream.connectors.protocols import CommitLost
@@ -15,11 +16,13 @@ from bbstream.runtime.commits import Uncommitted
 from bbstream.runtime.connections import Connections
 from bbstream.runtime.destinations import Destinations, Screen
 from bbstream.runtime.endpoints import REJECTS, REPORTS, resolve
+from bbstream.runtime.fit import FitLog
 from bbstream.runtime.gates import Gates
 from bbstream.runtime.options import Options
 from bbstream.runtime.outputs import AlertLog, Outputs, reject_messages, report_messages
 from bbstream.runtime.ranking import Order
 from bbstream.runtime.records import RecordCounts, RejectLog
+from bbstream.runtime.rejects import RejectShares
 from bbstream.runtime.status import Status
 from bbstream.runtime.watcher import SpecWatcher
 from bbstream.spec.model import SECOND, EveryEvents, Spec
@@ -53,14 +56,16 @@ class Pipeline:
         self.options = options
         self.stopping = stopping
         self.endpoints = resolve(watcher.spec, options)
-        self.gates = Gates(watcher.spec, options)
+        self.gates = Gates(watcher.spec, options, logger.warning)
+        self.reject_shares = RejectShares(watcher.spec)
         self.status = Status(clock)
         # Set at the end if the spec doesn't fit the input, in which case no final reports went out.
         self.mismatch: BbstreamError | None = None
         self._clock = clock
         self._screen = screen
         self._is_ranked = Order.parse(watcher.spec, options.sort, options.top) is not None
-        self._reader = EventReader(watcher.spec)
+        self.reader = EventReader(watcher.spec)
+        self._fit_log = FitLog(self.reader, clock)
         self._connections = Connections(options, self._is_done_waiting)
         self._store = self._connections.store(watcher.spec.name, self.endpoints)
         self._reject_log = RejectLog(clock, strict=options.strict)
@@ -79,7 +84,7 @@ class Pipeline:
         """Take the saved state, and open the input and the outputs."""
         if self.endpoints.keeps_state_on_kafka and self._store:
             # Taking over stops the running copy, so first make sure that we can stand in for it.
-            self._connections.source(self.endpoints.source, self._reader, None).close()
+            self._connections.source(self.endpoints.source, self.reader, None).close()
             self._check_fit(self._store.follow())
         self._load()
         self._deadline = self._clock.monotonic() + (self.options.duration or math.inf) / SECOND
@@ -89,7 +94,7 @@ class Pipeline:
         commit if it is time. Return False once the run has ended and made its last commit."""
         try:
             is_over = self.stopping() or self._clock.monotonic() >= self._deadline
-            if is_over or self.work.source.is_exhausted:
+            if is_over or self.work.source.is_exhausted or self.gates.aborted:
                 self._end()
                 return False
             if self.work.source.is_live and self.watcher.poll(self._check_edit):
@@ -98,6 +103,9 @@ class Pipeline:
             if not self.work.engine.has_due:
                 self._read(timeout)
             self._report()
+            if self.work.source.is_live:
+                records = self.work.checkpoint.records
+                self.status.misfits = self._fit_log.look(self.work.engine, records)
         except CommitLost as error:
             self.status.is_ready = False
             logger.warning("A commit failed: %s. Going back to the last one that held.", error)
@@ -114,7 +122,7 @@ class Pipeline:
         entries = self._store.acquire() if self._store else {}
         self._check_fit(entries)
         saved = Checkpoint.read(entries) if entries else Checkpoint.start(self.endpoints.source)
-        source = self._connections.source(self.endpoints.source, self._reader, saved.position)
+        source = self._connections.source(self.endpoints.source, self.reader, saved.position)
         self._opened.enter_context(closing(source))
         engine = self._engine(entries, source.is_live)
         if self._earlier_records is None:
@@ -134,9 +142,12 @@ class Pipeline:
 
     def _engine(self, entries: Mapping[str, bytes], is_live: bool) -> Engine:
         spec, max_keys = self.watcher.spec, self.options.max_keys or MAX_KEYS
-        if not entries:
-            return Engine(spec, is_live=is_live, max_keys=max_keys)
-        return Engine.restore(spec, entries, self._clock.now(), is_live=is_live, max_keys=max_keys)
+        make = (
+            partial(Engine.restore, spec, entries, self._clock.now())
+            if entries
+            else partial(Engine, spec)
+        )
+        return make(is_live=is_live, will_resume=self.keeps_state, max_keys=max_keys)
 
     def _outputs(self, saved: Checkpoint, is_live: bool) -> Outputs:
         # State on Kafka may resume on another machine, where a file's length means nothing.
@@ -165,12 +176,16 @@ class Pipeline:
         if events is None:
             return
         events = work.engine.feed(events, now)
+        work.checkpoint.records += RecordCounts.of(events)
+        work.has_news = True
+        if events.is_retraction:
+            return
+        status.records += RecordCounts.of(events)
         self._reject_log.note(events.rejected.height, events.rejects)
         if REJECTS in work.outputs.sinks:
             work.outputs.send(reject_messages(work.engine.spec.name, events.rejects()))
-        work.checkpoint.records += RecordCounts.of(events)
-        status.records += RecordCounts.of(events)
-        work.has_news = True
+        if self.options.limits_rejects:
+            self.reject_shares.see(events)
 
     def _report(self) -> None:
         engine, outputs = self.work.engine, self.work.outputs
@@ -203,10 +218,12 @@ class Pipeline:
                 break  # the next run sends the rest
             self._report()
         self.work.commit()
+        if self._store and self.mismatch is None and not engine.has_due:
+            self.gates.pause(engine)
 
     def _schema_mismatch(self) -> BbstreamError | None:
         try:
-            self._reader.check_fields()
+            self.reader.check_fields()
             self.work.checkpoint.records.check()
         except BbstreamError as error:
             if not (self._earlier_records and self._earlier_records.accepted):

@@ -8,7 +8,7 @@ from typing import Self
 
 from bbstream.clock import SYSTEM_CLOCK, Clock
 from bbstream.errors import BbstreamError
-from bbstream.events.model import Events, RejectedRecord
+from bbstream.events.model import NONE_ACCEPTED, Events, RejectedRecord
 from bbstream.stored import from_stored, to_stored
 
 logger = logging.getLogger(__name__)
@@ -29,9 +29,8 @@ class RecordCounts:
 
     @classmethod
     def of(cls, events: Events) -> Self:
-        return cls(
-            len(events.accepted), len(events.filtered), len(events.rejected), events.tombstones
-        )
+        sizes = len(events.accepted), len(events.filtered), len(events.rejected), events.tombstones
+        return cls(*(-size if events.is_retraction else size for size in sizes))
 
     @classmethod
     def read(cls, saved: Mapping[str, int]) -> Self:
@@ -57,7 +56,7 @@ class RecordCounts:
 
     def check(self) -> None:
         if self.rejected and not self.accepted:
-            raise BbstreamError("No event was accepted, and some were rejected: see why above.")
+            raise BbstreamError(f"{NONE_ACCEPTED}: see why above.")
 
 
 class TokenBucket:

@@ -38,8 +38,11 @@ def run(pipeline: Pipeline) -> None:
 
 
 def _check_exit_conditions(pipeline: Pipeline) -> None:
-    if pipeline.mismatch:
-        raise pipeline.mismatch
+    suspicions = pipeline.reader.suspicions()
+    for suspicion in suspicions:
+        logger.warning("%s", suspicion)
+    if error := pipeline.gates.aborted or pipeline.mismatch:
+        raise error
     source, engine, options = pipeline.work.source, pipeline.work.engine, pipeline.options
     is_mid_file = not (source.is_live or source.is_exhausted)
     is_bounded = options.until_end or options.duration
@@ -50,7 +53,9 @@ def _check_exit_conditions(pipeline: Pipeline) -> None:
         raise Interrupted("Stopped before the end of the input, so there are no final reports.")
     if pipeline.work.checkpoint.records.events and not is_mid_file:
         engine.check_baseline()
-    pipeline.gates.decide(pipeline.status.records.accepted)
+    accepted, doubts = pipeline.status.records.accepted, pipeline.reader.doubts.messages()
+    pipeline.gates.check_evidence(accepted, pipeline.reject_shares, doubts)
+    pipeline.gates.decide()
 
 
 def _check_exit_in_outage(pipeline: Pipeline) -> None:

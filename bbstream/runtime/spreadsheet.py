@@ -1,9 +1,11 @@
 """Reports as spreadsheet cells: one column a number, and users' text stays text."""
 
+from collections import Counter
 from collections.abc import Iterator
 
 import polars as pl
 
+from bbstream.errors import UsageError
 from bbstream.spec.columns import report_columns
 from bbstream.spec.model import Spec
 
@@ -21,6 +23,12 @@ def as_cells(spec: Spec, reports: pl.DataFrame) -> pl.DataFrame:
         if column.parts and isinstance(values.dtype, pl.Array):
             values = values.arr.to_struct(column.parts)
         cells += map(_as_text, _flattened(values)) if column.is_users_text else _flattened(values)
+    for name, count in Counter(cell.name for cell in cells).items():
+        if count > 1:
+            raise UsageError(
+                f"Two columns of the table would be named {name}. Give the field another name "
+                "with `as`."
+            )
     return pl.DataFrame(cells)
 
 

@@ -20,6 +20,7 @@ class Status:
     progress: Progress = field(default_factory=lambda: Progress({}))
     keys: int = 0
     firing: dict[str, int] = field(default_factory=dict)
+    misfits: int = 0  # signs that the spec doesn't fit the input
     commits: int = 0
     commit_seconds: float = 0.0
     commit_began: float = math.inf  # on the monotonic clock, while one is under way

@@ -56,6 +56,8 @@ class SpecWatcher:
         except (BbstreamError, OSError) as error:
             return self._decline("broken", f"can't be used:\n{error}")
         logger.info("Reloaded %s: revision %s, with all counts kept.", self.path, new.revision)
+        for warning in new.warnings:
+            logger.warning("%s", warning)
         self.reloads["applied"] += 1
         self.spec = new
         return True

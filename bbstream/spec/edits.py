@@ -22,6 +22,10 @@ class Edit:
     kind: EditKind
     statements: tuple[str, ...] = ()
 
+    @property
+    def keeps_counts(self) -> bool:
+        return self.kind not in (EditKind.RECOUNT, EditKind.NEW_PIPELINE)
+
     def __str__(self) -> str:
         if self.kind is EditKind.NONE:
             return "Nothing that a pipeline depends on has changed."

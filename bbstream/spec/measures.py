@@ -1,5 +1,6 @@
 """The table of measures. Checking, suggestions, schemas and the reference all follow from it."""
 
+import math
 from dataclasses import dataclass
 from enum import Enum, auto
 
@@ -68,20 +69,22 @@ class Definition:
     shape: Shape = Shape.NUMBER
     parameters: tuple[Parameter, ...] = ()
     needs: Needs = Needs.NOTHING
+    bounds: tuple[float, float] = (0, 1)  # of each number in it
 
 
+_LOG = (-math.inf, 0)
 _LEVEL = Parameter("level", ParameterKind.LEVEL, 0.95)
 _TRIALS = Parameter("M", ParameterKind.TRIALS, 1)
 
 MEASURES = {
     "mean": Definition("the expected rate"),
-    "variance": Definition("the variance of the rate"),
-    "se": Definition("the standard deviation of the rate"),
+    "variance": Definition("the variance of the rate", bounds=(0, 0.25)),
+    "se": Definition("the standard deviation of the rate", bounds=(0, 0.5)),
     "map": Definition("the most probable rate"),
     "mle": Definition("successes over trials, with no prior"),
-    "mle_se": Definition("the standard error of the mle"),
+    "mle_se": Definition("the standard error of the mle", bounds=(0, math.inf)),
     "posterior": Definition("the weight and shapes of each component", Shape.COMPONENTS),
-    "ess": Definition("how many events the posterior is worth"),
+    "ess": Definition("how many events the posterior is worth", bounds=(0, math.inf)),
     "shrinkage": Definition("the prior's share of the mean"),
     "predictive": Definition(
         "the chance of 0 to M successes in the next M events", Shape.DISTRIBUTION, (_TRIALS,)
@@ -92,15 +95,19 @@ MEASURES = {
         (_TRIALS, Parameter("at", ParameterKind.ESTIMATOR, "map")),
     ),
     "evidence": Definition("how probable these counts were under the prior"),
-    "log_evidence": Definition("the logarithm of the evidence"),
-    "log_evidence_sequence": Definition("the log evidence of these outcomes in this order"),
+    "log_evidence": Definition("the logarithm of the evidence", bounds=_LOG),
+    "log_evidence_sequence": Definition(
+        "the log evidence of these outcomes in this order", bounds=_LOG
+    ),
     "log_likelihood": Definition(
         "the log probability of these counts at a fixed rate",
         parameters=(Parameter("rate", ParameterKind.RATE, 0.5),),
+        bounds=_LOG,
     ),
     "log_bayes_factor": Definition(
         "the log evidence minus that under another prior",
         parameters=(Parameter("against", ParameterKind.PRIOR),),
+        bounds=(-math.inf, math.inf),
     ),
     "median": Definition("the rate that is as likely too high as too low"),
     "quantile": Definition(
@@ -134,5 +141,6 @@ MEASURES = {
         Shape.ESTIMATE,
         (_LEVEL,),
         Needs.BASELINE,
+        bounds=(-1, math.inf),
     ),
 }

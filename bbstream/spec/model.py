@@ -108,7 +108,7 @@ class Spec:
         "where", _RECOUNT, 'region == "eu" and status != 404', is_bound=True
     )
     success: Field | Condition | None = statement(
-        "success", _RECOUNT, "status < 500", is_bound=True
+        "success", _RECOUNT, "status >= 100 and status < 500", is_bound=True
     )
     counts: Counts | None = statement("counts", _RECOUNT, "clicks of views")
     by: tuple[Field, ...] = statement("by", _RECOUNT, "service, region", ())
@@ -139,6 +139,8 @@ class Spec:
     emit: Emit | None = statement("emit", _LIVE, "every 100 events")
 
     revision: str = ""
+    # Likely slips, each with its place and a hint.
+    warnings: tuple[str, ...] = field(default=(), compare=False, repr=False)
     tests: tuple[SpecTest, ...] = field(default=(), compare=False, repr=False)
     # The environment variables that were expanded into its strings, once it is bound.
     variables: tuple[tuple[str, str], ...] = field(default=(), compare=False, repr=False)

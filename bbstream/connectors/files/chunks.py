@@ -46,6 +46,10 @@ class Truncated(Exception):
     """A followed file no longer holds what was read from it."""
 
 
+class Incomplete(BbstreamError):
+    """A file ends too soon, as one does that is still being written."""
+
+
 def is_regular(status: os.stat_result) -> bool:
     return stat.S_ISREG(status.st_mode)
 
@@ -120,5 +124,7 @@ def _decompressed(file: io.BufferedReader, name: str) -> Chunks:
                     "decompression bombs; if it is genuine, decompress it first"
                 )
             yield chunk
-    except (EOFError, gzip.BadGzipFile, zlib.error, zstd.ZstdError) as error:
+    except EOFError as error:
+        raise Incomplete(f"{name} is damaged or cut short: {error}") from None
+    except (gzip.BadGzipFile, zlib.error, zstd.ZstdError) as error:
         raise BbstreamError(f"{name} is damaged or cut short: {error}") from None

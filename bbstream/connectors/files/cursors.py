@@ -33,14 +33,6 @@ class Mark:
     def after(self, data: bytes, lines: int) -> "Mark":
         return Mark(self.lines + lines, self.size + len(data), crc32c(data, self.checksum))
 
-    def is_start_of(self, chunks: Iterable[bytes]) -> bool:
-        read = Mark()
-        for chunk in chunks:
-            read = read.after(chunk[: self.size - read.size], 0)
-            if read.size == self.size:
-                break
-        return (read.size, read.checksum) == (self.size, self.checksum)
-
 
 START = Mark()
 
@@ -50,7 +42,7 @@ class Cursor:
     path: str  # absolute; a file rotated out of the inputs keeps the path that it had
     inode: int
     mark: Mark = START
-    # The start of a last line that had no line end and was rejected: it may yet be completed.
+    # The start of a last line that had no line end, and so may yet be completed.
     retry: Mark | None = None
     # The size and modification time of a file that was read to its end, to skip it unopened.
     stamp: list[int] | None = None

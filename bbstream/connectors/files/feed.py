@@ -5,13 +5,14 @@ import logging
 import os
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from bbstream.connectors.files.blocks import Block
-from bbstream.connectors.files.chunks import Truncated, is_regular
-from bbstream.connectors.files.cursors import Cursor, Mark, stamp_of
+from bbstream.connectors.files.chunks import Incomplete, Truncated, is_regular
+from bbstream.connectors.files.copies import is_rotation, longest_start, may_be_copy
+from bbstream.connectors.files.cursors import START, Cursor, Mark, stamp_of
 from bbstream.connectors.files.formats import format_of
 from bbstream.connectors.files.paths import STDIN, find_files
 from bbstream.connectors.files.resume import resume
@@ -20,6 +21,7 @@ from bbstream.events.reader import EventReader
 
 # A writer goes on adding to a rotated file until it is told to open the new one.
 ROTATION_SECONDS = 5.0
+_HEAD_BYTES = 4096
 
 logger = logging.getLogger(__name__)
 
@@ -32,10 +34,13 @@ class InputFile:
     path: str
     status: os.stat_result
     cursor: Cursor | None  # a pipe has none, because it can't be read again
-    start: Mark = field(default_factory=Mark)
+    mark: Mark = START  # as far as it has been read, which is ahead of its cursor
+    counted: Mark | None = None  # the end of a half-written line that an earlier run counted
     offset: int = 0  # how much has been read, for the progress bar
     last_needed: float = field(default_factory=time.monotonic)  # when it last grew or was listed
     is_followed: bool = False
+    is_new: bool = True  # it has no saved cursor
+    is_replaced: bool = False  # by a copy that goes on from its mark
 
 
 @dataclass(frozen=True)
@@ -47,6 +52,7 @@ class ReadResult:
     is_caught_up: bool = False
     is_end: bool = False
     is_truncated: bool = False
+    copied: Mark | None = None  # how much of a new file was counted before, from another
 
 
 class Feed:
@@ -66,9 +72,14 @@ class Feed:
         self._unfinished: dict[tuple[int, int], InputFile] = {}
         # With their stamps, because a later file may be given the same inode.
         self._finished: set[tuple[int, ...]] = set()
+        # How far each file has been read, to know its content again in another.
+        self._saved = [(cursor.mark, cursor.path) for cursor in saved]
+        self._read_before: list[InputFile] = []
         # What is left of a rotated file comes before the file that took its place.
         resumed = {
-            listed.get(str(path), str(path)): cursor for cursor, path in places.items() if path
+            listed.get(str(place.path), str(place.path)): (cursor, place.counted)
+            for cursor, place in places.items()
+            if place
         }
         rotated = {path: Path(path).stat() for path in resumed if path not in files}
         self.inputs = self._admit(rotated | files, resumed)
@@ -91,18 +102,21 @@ class Feed:
                 reading |= {each: self._read(each) for each in self._look_again()}
 
     def _admit(
-        self, files: dict[str, os.stat_result], resumed: dict[str, Cursor]
+        self, files: dict[str, os.stat_result], resumed: dict[str, tuple[Cursor, Mark | None]]
     ) -> list[InputFile]:
         admitted = []
         for path, status in files.items():
             if _identity(status) in self._unfinished or _version(status) in self._finished:
                 continue
-            cursor = resumed.get(path)
+            cursor, counted = resumed.get(path, (None, None))
             if cursor is None and is_regular(status):
                 cursor = Cursor(_absolute(path), status.st_ino)
-            name, start = "stdin" if path == STDIN else path, cursor.mark if cursor else Mark()
-            admitted.append(InputFile(name, path, status, cursor, start, is_followed=self._follow))
-            self._unfinished[_identity(status)] = admitted[-1]
+            start = (cursor.retry if counted else cursor.mark) if cursor else None
+            name = "stdin" if path == STDIN else path
+            input = InputFile(name, path, status, cursor, start or START, counted)
+            input.is_followed, input.is_new = self._follow, path not in resumed
+            admitted.append(input)
+            self._unfinished[_identity(status)] = input
         return admitted
 
     def _look_again(self) -> list[InputFile]:
@@ -122,30 +136,88 @@ class Feed:
             return
         with naming_failures(input.name), _open(input) as file:
             yield ReadResult(input)
+            opened = os.fstat(file.fileno())
             try:
+                if input.is_new and input.cursor:
+                    yield from self._skip_copied(input, input.cursor.path, file)
+                if self._follow:
+                    self._read_before.append(input)
+                opened = os.fstat(file.fileno())
                 yield from self._blocks(input, file)
             except Truncated:
                 logger.warning("%s was truncated; reading it from its start", input.name)
                 yield ReadResult(input, is_end=True, is_truncated=True)
+            except Incomplete as error:
+                if not (self._follow and input.cursor):
+                    raise
+                self._reader.warnings.add(f"{str(error).split(':')[0]}; waiting for the rest of it")
+                self._finished.add(_version(opened))
+                yield ReadResult(input, is_end=True)
             else:
-                self._finished.add(_version(os.fstat(file.fileno())))
+                # A file that was read whole may have grown since, and is read on from here.
+                self._finished.add(
+                    _version(opened if input.is_followed else os.fstat(file.fileno()))
+                )
                 yield ReadResult(input, is_end=True)
         del self._unfinished[_identity(input.status)]
 
+    def _skip_copied(
+        self, input: InputFile, path: str, file: io.BufferedReader
+    ) -> Iterator[ReadResult | None]:
+        """Move the mark past any start of the file that was counted from another."""
+        while input.is_followed and not os.fstat(file.fileno()).st_size:
+            yield from (ReadResult(input, is_caught_up=True), None)
+        waited_from = time.monotonic()
+        # While its original is still being read, a copy may hold lines that will come from there.
+        while (
+            self._has_live_original(path, file)
+            and time.monotonic() - waited_from < ROTATION_SECONDS
+        ):
+            yield None
+        others = [(each.mark, each.cursor.path) for each in self._read_before if each.cursor]
+        marks = [(mark, at) for mark, at in (*self._saved, *others) if may_be_copy(path, at, mark)]
+        if found := longest_start(file, input.name, marks):
+            input.mark, original = found
+            if original != path:
+                logger.info(
+                    "%s starts with what was counted from %s; skipping that.", input.name, original
+                )
+            for each in self._unfinished.values():
+                is_original = each is not input and each.cursor and each.cursor.path == path
+                each.is_replaced |= bool(is_original) and each.mark == input.mark
+            yield ReadResult(input, copied=input.mark)
+        file.seek(0)
+
+    def _has_live_original(self, path: str, file: io.BufferedReader) -> bool:
+        start = os.pread(file.fileno(), _HEAD_BYTES, 0)
+        others = (each for each in self._unfinished.values() if each.is_followed and each.mark.size)
+        paths = (each.cursor.path for each in others if each.cursor)
+        return any(
+            at != path and is_rotation(path, at) and _head(at).startswith(start) for at in paths
+        )
+
     def _blocks(self, input: InputFile, file: io.BufferedReader) -> Iterator[ReadResult | None]:
         blocks = format_of(file).read_blocks(
-            file, input.name, self._reader, input.start, lambda: input.is_followed
+            file, input.name, self._reader, input.mark, lambda: input.is_followed, input.counted
         )
         was_caught_up = False
         for block in blocks:
+            if input.is_replaced:
+                return
             if block and input.cursor:
-                input.last_needed = time.monotonic()
+                input.mark, input.last_needed = block.end, time.monotonic()
                 size = input.status.st_size
                 input.offset = int(block.fraction * size) if block.fraction else file.tell()
             if block or not was_caught_up:
                 yield ReadResult(input, block, is_caught_up=block is None)
             if was_caught_up := block is None:
                 yield None
+
+
+def _head(path: str) -> bytes:
+    with suppress(OSError), Path(path).open("rb") as file:
+        return file.read(_HEAD_BYTES)
+    return b""
 
 
 def _open(input: InputFile) -> io.BufferedReader:

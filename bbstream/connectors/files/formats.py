@@ -7,7 +7,7 @@ from typing import Protocol
 
 from bbstream.connectors.files import lines, parquet
 from bbstream.connectors.files.blocks import Block, Split
-from bbstream.connectors.files.chunks import is_regular
+from bbstream.connectors.files.chunks import Chunks, is_regular
 from bbstream.connectors.files.cursors import Mark
 from bbstream.events.reader import EventReader
 
@@ -22,11 +22,15 @@ class Format(Protocol):
         reader: EventReader,
         start: Mark = ...,
         is_followed: Callable[[], bool] = ...,
+        counted: Mark | None = ...,
     ) -> Iterator[Block | None]:
-        """The blocks after `start`. None says that a followed file has nothing more for now."""
+        """The blocks after `start`. None says that a followed file has nothing more for now.
 
-    def starts_with(self, file: io.BufferedReader, name: str, mark: Mark) -> bool:
-        """Whether the file still holds what was read up to the mark."""
+        `counted` is the end of a half-written line past `start`, whose events are to be taken back.
+        """
+
+    def content(self, file: io.BufferedReader, name: str) -> Chunks:
+        """The bytes that its marks are checksums of."""
 
     def split(
         self, file: io.BufferedReader, name: str, reader: EventReader, size: int

@@ -1,17 +1,17 @@
 """What a text file's first lines say: whether it is a table, and where its records start.
 
-The spec's fields tell which line is the header. The answer comes as soon as a line settles it, so
-a pipe need not fill first, and no later line changes it.
+The header is the first line that names the spec's fields and is followed by a row that fits it. The
+answer comes as soon as a line settles it, so a pipe need not fill first.
 """
 
 import csv
 import logging
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from bbstream.events.fields import Fields
+from bbstream.events.reader import EventReader
 from bbstream.events.values import FAILURE_WORDS, SUCCESS_WORDS, quoted
 
 HEAD_LINES = 1000
@@ -19,9 +19,10 @@ _MOST_TITLE_LINES = 100
 _SEPARATORS = ",;\t|"
 _LETTERS = frozenset("yntfYNTF")
 _BARE = re.compile(
-    rf'(?i)"?(?:{"|".join(SUCCESS_WORDS + FAILURE_WORDS)}|[-+]?[0-9]+(?:\.[0-9]+)?)"?'
+    rf'(?i)"?(?:{"|".join(SUCCESS_WORDS + FAILURE_WORDS)}|[-+]?[0-9]+(?:\.[0-9]+(?:e[-+]00)?)?)"?'
 )
 _NAME = re.compile(r'"?[^\W\d][^{}]{0,99}')
+_FIELDS_LINE = re.compile(r"(?i)#fields:?\s+(\S.*)")  # as IIS, CloudFront and Zeek write it
 _SEPARATOR_LINE = re.compile(r'(?i)"?sep=([,;\t|:^~!$%&*/=@])"?[,;\t]*')
 
 logger = logging.getLogger(__name__)
@@ -37,10 +38,11 @@ class Layout:
 class Head:
     """A file's first lines."""
 
-    def __init__(self, lines: list[str], name: str, fields: Fields) -> None:
+    def __init__(self, lines: list[str], name: str, reader: EventReader) -> None:
         self._lines = lines
         self._name = name
-        self._fields = fields
+        self._fields = reader.fields
+        self._warnings = reader.warnings
         suffixes = {suffix.lower() for suffix in Path(name).suffixes}
         self._is_named_table = bool(suffixes & {".csv", ".tsv"})
         self._is_named_json = bool(suffixes & {".json", ".jsonl", ".ndjson"})
@@ -59,10 +61,10 @@ class Head:
                 continue
             if not header and line.startswith("{"):
                 return Layout(self._after_comments())
-            if candidate := self._as_header(row):
+            if header and self._confirms(row, header):
+                return self._past_comments(header, row)
+            if candidate := self._as_header(row, header):
                 header = candidate  # a title or a comment may name the fields too
-            elif header and self._confirms(row, header):
-                return header
             elif not header and self._fields.needs_only_value and _BARE.fullmatch(line):
                 return self._bare_values(row, titles, is_whole)
             if not line.startswith("#"):
@@ -75,9 +77,24 @@ class Head:
         return None
 
     def _confirms(self, row: int, header: Layout) -> bool:
-        """Whether the line is a row under the header, rather than more of the same comment."""
-        is_comment = all(self._lines[each].startswith("#") for each in (header.start - 1, row))
-        return not is_comment and len(self._cut(row, header.separator).header) == len(header.header)
+        """Whether the line is a row under the header, and not more of a title or a comment."""
+        cells, named = self._cut(row, header.separator).header, _named(header.header)
+        is_comment = self._lines[header.start - 1].startswith("#")
+        if not _named(cells) <= named <= len(cells) or (is_comment and self._lines[row][:1] == "#"):
+            return False
+        rival = self._as_header(row, header)
+        if rival and (is_comment or row > header.start):
+            return False
+        if rival and rival.header != header.header:
+            self._warnings.add(
+                f"{self._name}: lines {header.start} and {row + 1} both name the spec's fields. "
+                "The first is taken as the header; if it is a title, delete it"
+            )
+        return True
+
+    def _past_comments(self, header: Layout, row: int) -> Layout:
+        is_comment = all(line.startswith("#") for line in self._lines[header.start - 1 : row])
+        return replace(header, start=row) if is_comment else header
 
     def _ends_in_data(self, titles: list[int]) -> bool:
         if len(titles) < 2:
@@ -104,9 +121,15 @@ class Head:
     def _cuts(self, row: int) -> Iterator[Layout]:
         return (self._cut(row, separator) for separator in self._separators)
 
-    def _as_header(self, row: int) -> Layout | None:
-        cuts = [cut for cut in self._cuts(row) if not self._fields.missing_from(cut.header)]
-        return max(cuts, key=_width, default=None)
+    def _as_header(self, row: int, rival: Layout | None) -> Layout | None:
+        """A line with a number in it is data, if a line above it could be the header."""
+        cuts = list(self._cuts(row))
+        if declared := _FIELDS_LINE.match(self._lines[row]):
+            below = next((line for line in self._lines[row:] if not line.startswith("#")), "")
+            cuts = [Layout(row + 1, tuple(declared[1].split()), "\t" if "\t" in below else " ")]
+        fitting = [cut for cut in cuts if not self._fields.missing_from(cut.header, self._name)]
+        best = max(fitting, key=_width, default=None)
+        return None if best and rival and any(map(_BARE.fullmatch, best.header)) else best
 
     def _bare_values(self, row: int, titles: list[int], is_whole: bool) -> Layout | None:
         """Bare values may be a table's only column, under a name."""
@@ -136,12 +159,19 @@ class Head:
         if not titles:
             return Layout(len(self._lines))
         cuts = [cut for row in titles for cut in self._cuts(row)]
-        best = max(cuts, key=lambda cut: (-self._fields.missing_from(cut.header), _width(cut)))
+        best = max(
+            cuts, key=lambda cut: (-self._fields.missing_from(cut.header, self._name), _width(cut))
+        )
         is_table = self._is_named_table or _width(best) > 1 or not self._fields.needs_only_value
         has_names = any(_NAME.fullmatch(name) for name in best.header)
         if is_table and not self._is_named_json and (has_names or _width(best) > 1):
             return best
         return Layout(self._after_comments())
+
+
+def _named(cells: tuple[str, ...]) -> int:
+    """How many there are, without any empty ones at the end."""
+    return max((place + 1 for place, cell in enumerate(cells) if cell), default=0)
 
 
 def _width(layout: Layout) -> int:

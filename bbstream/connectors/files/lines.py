@@ -5,7 +5,7 @@ import io
 import os
 from collections.abc import Callable, Generator, Iterator
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from itertools import chain, pairwise
 from typing import TypeVar
 
@@ -31,6 +31,7 @@ def read_blocks(
     reader: EventReader,
     start: Mark = START,
     is_followed: Callable[[], bool] = bool,
+    counted: Mark | None = None,
 ) -> Iterator[Block | None]:
     chunks, is_reshaped = yield from open_text(read_chunks(file, name, is_followed), name)
     layout = Layout()
@@ -38,15 +39,18 @@ def read_blocks(
         is_live = is_followed() or not is_regular(os.fstat(file.fileno()))
         layout, chunks = yield from _find_layout(chunks, name, reader, is_live)
     text = _TextFile(name, reader, layout, "row" if is_reshaped else "line")
-    yield from text.blocks(chunks, start)
+    yield from text.blocks(chunks, start, counted=counted)
 
 
-def starts_with(file: io.BufferedReader, name: str, mark: Mark) -> bool:
-    return mark.is_start_of(map(_terminated, _finite_lines(file, name)))
+def content(file: io.BufferedReader, name: str) -> Chunks:
+    return map(_terminated, _finite_lines(file, name))
 
 
 def split(file: io.BufferedReader, name: str, reader: EventReader, size: int) -> list[Split]:
-    """Only a file whose lines are its own bytes can be split: no compression, no other encoding."""
+    """Only a file whose lines are its own bytes can be split: no compression, no other encoding.
+
+    Nor can a table of counts, whose totals show only beside the rows above them.
+    """
     raw, chunks = os.pread(file.fileno(), CHUNK_BYTES, 0), _finite_lines(file, name)
     start = len(codecs.BOM_UTF8) * raw.startswith(codecs.BOM_UTF8)
     if not (first := next(chunks, b"")) or not raw.startswith(first, start):
@@ -54,7 +58,7 @@ def split(file: io.BufferedReader, name: str, reader: EventReader, size: int) ->
     layout, _ = _result_of(_find_layout(chain([first], chunks), name, reader, is_live=False))
     head = sum(len(line) + 1 for line in first.split(b"\n", layout.start)[:-1])
     end = os.fstat(file.fileno()).st_size
-    if first.count(b"\n") < layout.start:
+    if first.count(b"\n") < layout.start or (layout.header and reader.fields.counts):
         return []
     cuts = [_next_line(file, at) for at in range(start + head + size, end, size)]
     return [
@@ -111,7 +115,7 @@ def _find_layout(
             held.append(chunk)
             lines += map(_head_line, _terminated(chunk).split(b"\n", HEAD_LINES - len(lines))[:-1])
         is_full = len(lines) == HEAD_LINES or sum(map(len, held)) > 2 * MAX_RECORD_BYTES
-        layout = Head(lines, name, reader.fields).layout(chunk is None or is_full, is_live)
+        layout = Head(lines, name, reader).layout(chunk is None or is_full, is_live)
     return layout, chain(held, chunks)
 
 
@@ -124,14 +128,19 @@ class _TextFile:
         self._name = name
         self._reader = reader
         self._unit = unit
-        self._start = layout.start
-        self._table = (
-            TableDecoder(layout.header, layout.separator, reader, name) if layout.header else None
-        )
+        self._layout = layout
+        self._table = self._new_table()
+        self._head, self._start = (
+            layout.start,
+            0,
+        )  # the lines above the records, and those read before
+        self._counted: Mark | None = None
         self._mark = Mark()
 
-    def blocks(self, chunks: Chunks, start: Mark, is_cut: bool = False) -> Iterator[Block | None]:
-        self._start = max(self._start, start.lines)
+    def blocks(
+        self, chunks: Chunks, start: Mark, is_cut: bool = False, counted: Mark | None = None
+    ) -> Iterator[Block | None]:
+        self._start, self._counted = start.lines, counted
         waiting = b""  # the lines of a row whose quoted cell is still open
         for chunk in chunks:
             if not chunk:
@@ -142,15 +151,22 @@ class _TextFile:
                 before = self._mark
                 for block in self._whole_records(Lines(waiting + chunk + b"\n"), is_last=True):
                     yield replace(block, unterminated_from=before)
-                return
+                waiting = b""
         if waiting and is_cut:
             raise RowWasCut
         yield from self._whole_records(Lines(waiting), is_last=True)
+        if self._table:
+            self._table.end()
 
     def _whole_records(self, lines: Lines, is_last: bool) -> Generator[Block, None, bytes]:
         """Returns what is left over."""
-        if (skipped := self._start - self._mark.lines) > 0:
-            lines = self._take(lines, skipped)[1]
+        lines = self._take(lines, max(0, self._head - self._mark.lines))[1]
+        if self._mark.lines < self._start:
+            skipped, lines = self._take(lines, self._start - self._mark.lines)
+            if self._table and self._table.needs_order and len(skipped):
+                self._table.decode(skipped, self._table.grammar.whole_rows(skipped, True)[1])
+        if self._counted and len(lines):
+            yield self._retraction(lines.data[: self._counted.size - self._mark.size - 1])
         while len(lines):
             part, spans = lines.slice(0, BLOCK_RECORDS), Spans()
             count = len(part)
@@ -162,21 +178,34 @@ class _TextFile:
                 break
             first = self._mark.lines
             block, lines = self._take(lines, count)
-            yield Block(partial(self._decode, block, spans, first), self._mark)
+            decode = cache(partial(self._decode, block, spans, first, self._table))
+            if self._table and self._table.needs_order:
+                decode()
+            yield Block(decode, self._mark)
         return lines.data
+
+    def _retraction(self, half: bytes) -> Block:
+        """Takes back what an earlier run counted from the start of the line that comes next."""
+        self._counted, lines = None, Lines(half + b"\n")
+        table = self._new_table()
+        spans = table.grammar.whole_rows(lines, True)[1] if table else Spans()
+        events = self._decode(lines, spans, self._mark.lines, table)
+        return Block(lambda: replace(events, is_retraction=True), self._mark)
+
+    def _new_table(self) -> TableDecoder | None:
+        header, separator = self._layout.header, self._layout.separator
+        return TableDecoder(header, separator, self._reader, self._name) if header else None
 
     def _take(self, lines: Lines, count: int) -> tuple[Lines, Lines]:
         taken = lines.slice(0, count)
         self._mark = self._mark.after(taken.data, len(taken))
         return taken, lines.slice(count, len(lines))
 
-    def _decode(self, lines: Lines, spans: Spans, first: int) -> Events:
+    def _decode(self, lines: Lines, spans: Spans, first: int, table: TableDecoder | None) -> Events:
         def origin(row: int) -> Origin:
             raw = lines.data[lines.starts[row] : lines.ends[spans.get(row, row)]]
             raw = raw.strip() if self._unit == "row" else raw.removesuffix(b"\r")
             return Origin(self._name, f"{self._unit} ", first + row + 1, raw)
 
-        records = (
-            self._table.decode(lines, spans) if self._table else self._reader.json.decode(lines)
-        )
-        return self._reader.read(records, lambda rows: [origin(row) for row in rows])
+        records = table.decode(lines, spans) if table else self._reader.json.decode(lines)
+        return self._reader.read(records, lambda rows: [origin(row) for row in rows], self._name)

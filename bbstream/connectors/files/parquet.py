@@ -3,19 +3,23 @@
 import io
 import math
 import os
+import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import partial
+from functools import partial, reduce
 
 import polars as pl
 
 from bbstream.connectors.files.blocks import BLOCK_RECORDS, Block, Split
-from bbstream.connectors.files.chunks import CHUNK_BYTES
+from bbstream.connectors.files.chunks import CHUNK_BYTES, Chunks, Incomplete
 from bbstream.connectors.files.cursors import START, Mark
 from bbstream.errors import BbstreamError
 from bbstream.events.reader import EventReader
 from bbstream.events.tables import select_fields
+
+# In the footer's Thrift: no rows, the row groups, and a codec followed by a count of values.
+_COLUMN_WITH_VALUES = re.compile(rb"(?s)\x16\x00\x19.*?\x15[\x00-\x0e]\x16[^\x00]")
 
 
 def read_blocks(
@@ -24,14 +28,17 @@ def read_blocks(
     reader: EventReader,
     start: Mark = START,
     is_followed: Callable[[], bool] = bool,
+    counted: Mark | None = None,
 ) -> Iterator[Block]:
-    whole = _whole_file_mark(file)
-    for block in _blocks(file, name, reader, range(_height(file, name)), start.lines):
+    rows = range(_height(file, name))
+    whole = reduce(lambda mark, chunk: mark.after(chunk, 0), content(file, name), START)
+    for block in _blocks(file, name, reader, rows, start.lines):
         yield replace(block, end=replace(whole, lines=block.end.lines))
 
 
-def starts_with(file: io.BufferedReader, name: str, mark: Mark) -> bool:
-    return replace(_whole_file_mark(file), lines=mark.lines) == mark
+def content(file: io.BufferedReader, name: str) -> Chunks:
+    offsets = range(0, os.fstat(file.fileno()).st_size, CHUNK_BYTES)
+    return (os.pread(file.fileno(), CHUNK_BYTES, offset) for offset in offsets)
 
 
 def split(file: io.BufferedReader, name: str, reader: EventReader, size: int) -> list[Split]:
@@ -52,15 +59,19 @@ def _blocks(
 
 
 def _height(file: io.BufferedReader, name: str) -> int:
+    size = os.fstat(file.fileno()).st_size
+    tail = os.pread(file.fileno(), CHUNK_BYTES, max(0, size - CHUNK_BYTES))
+    if not tail.endswith(b"PAR1"):
+        raise Incomplete(f"{name} is not valid Parquet: it is cut short")
     with _explained(name):
-        return int(pl.scan_parquet(file).select(pl.len()).collect().item())
-
-
-def _whole_file_mark(file: io.BufferedReader) -> Mark:
-    mark = START
-    while chunk := os.pread(file.fileno(), CHUNK_BYTES, mark.size):
-        mark = mark.after(chunk, 0)
-    return mark
+        height = int(pl.scan_parquet(file).select(pl.len()).collect().item())
+    footer = tail[-8 - int.from_bytes(tail[-8:-4], "little") :]
+    if not height and _COLUMN_WITH_VALUES.search(footer):
+        raise BbstreamError(
+            f"{name} says in its footer that it has 0 rows, but its row groups have some. "
+            "Write it again, as with pyarrow's read_table and write_table."
+        )
+    return height
 
 
 @contextmanager
@@ -68,4 +79,7 @@ def _explained(name: str) -> Iterator[None]:
     try:
         yield
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
-        raise BbstreamError(f"{name} is not valid Parquet: {str(error).splitlines()[0]}") from None
+        raise BbstreamError(
+            f"{name} is damaged, or has a type of column that bbstream can't open even unused, "
+            f"such as a geometry: write it again without that column ({str(error).splitlines()[0]})"
+        ) from None

@@ -3,6 +3,8 @@
 import glob
 import os
 from collections.abc import Iterator, Sequence
+from fnmatch import fnmatch
+from functools import lru_cache
 from pathlib import Path
 
 from bbstream.errors import BbstreamError
@@ -11,6 +13,11 @@ STDIN = "-"
 # Beside the data in a folder: hidden files, markers such as _SUCCESS, Office's locks, notes, specs.
 _SKIPPED_PREFIXES = (".", "_", "~$")
 _SKIPPED_SUFFIXES = (".md", ".bbs")
+_TABLE_FORMATS = {
+    "_delta_log": "Delta Lake",
+    "metadata/*.metadata.json*": "Iceberg",
+    ".hoodie": "Hudi",
+}
 
 
 def require_files(names: Sequence[str]) -> None:
@@ -38,10 +45,33 @@ def find_files(names: Sequence[str]) -> dict[str, os.stat_result]:
 def _matches(name: str) -> Iterator[str]:
     is_literal = name == STDIN or os.path.exists(name)  # noqa: PTH110 (never raises, as Path's may)
     for path in [name] if is_literal else sorted(glob.glob(name, recursive=True)):  # noqa: PTH207
-        if path != STDIN and Path(path).is_dir():
-            yield from _files_under(Path(path))
-        else:
-            yield path
+        is_folder = path != STDIN and Path(path).is_dir()
+        if is_folder or not is_literal:
+            _refuse_table_formats(Path(path).absolute())
+        if is_literal or not _is_hidden_by_glob(Path(path), Path(name)):
+            yield from _files_under(Path(path)) if is_folder else [path]
+
+
+def _is_hidden_by_glob(path: Path, pattern: Path) -> bool:
+    """Whether a wildcard has reached a name that a folder would leave out, such as _temporary."""
+    typed = [part for part in pattern.parts if part.startswith(_SKIPPED_PREFIXES)]
+    hidden = (part for part in path.parts if part.startswith(_SKIPPED_PREFIXES))
+    return any(not any(fnmatch(part, each) or part == each for each in typed) for part in hidden)
+
+
+def _refuse_table_formats(path: Path) -> None:
+    for folder in (path, *path.parents):
+        for marker, kind in _TABLE_FORMATS.items():
+            if _has(folder, marker):
+                raise BbstreamError(
+                    f"{folder} is a table in {kind}, which keeps deleted and replaced files beside "
+                    "the live ones. Export it to plain Parquet, or pass it to Spark as a DataFrame."
+                )
+
+
+@lru_cache(maxsize=4096)  # a followed folder is listed many times a second
+def _has(folder: Path, pattern: str) -> bool:
+    return any(folder.glob(pattern))
 
 
 def _files_under(folder: Path) -> Iterator[str]:
@@ -49,5 +79,7 @@ def _files_under(folder: Path) -> Iterator[str]:
         is_skipped = any(
             part.startswith(_SKIPPED_PREFIXES) for part in path.relative_to(folder).parts
         )
-        if path.is_file() and not is_skipped and path.suffix not in _SKIPPED_SUFFIXES:
+        if path.is_dir() and not is_skipped:
+            _refuse_table_formats(path.absolute())
+        elif path.is_file() and not is_skipped and path.suffix not in _SKIPPED_SUFFIXES:
             yield str(path)

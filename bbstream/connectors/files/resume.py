@@ -2,29 +2,38 @@
 
 import logging
 from pathlib import Path
+from typing import NamedTuple
 
-from bbstream.connectors.files.cursors import Cursor, stamp_of
+from bbstream.connectors.files.copies import is_rotation, starts_with
+from bbstream.connectors.files.cursors import Cursor, Mark, stamp_of
 from bbstream.connectors.files.formats import format_of
 from bbstream.errors import BbstreamError
 
 logger = logging.getLogger(__name__)
 
 
-def resume(cursors: list[Cursor], inputs: set[str], follow: bool) -> dict[Cursor, Path | None]:
+class Place(NamedTuple):
+    """Where a cursor's file is now."""
+
+    path: Path
+    counted: Mark | None = None  # the end of a half-written line that has grown since it was read
+
+
+def resume(cursors: list[Cursor], inputs: set[str], follow: bool) -> dict[Cursor, Place | None]:
     """Each cursor that still holds, with where its file is now, or None if it is no input.
 
     `inputs` are absolute paths. A file that was renamed in its folder, as by log rotation, is still
-    an input under its new name. Otherwise a cursor belongs to whatever now has its path.
+    an input under its new name. Otherwise a cursor belongs to whatever now has its path, or to a
+    rotated copy beside it.
     """
-    places: dict[Cursor, Path | None] = {}
+    places: dict[Cursor, Place | None] = {}
     for cursor in cursors:
         path = cursor.current_path()
         if path and not inputs & {str(path), cursor.path}:
             places[cursor] = None
-        elif path and _holds(cursor, path):
-            places[cursor] = path
-            cursor.path = str(path) if str(path) in inputs else cursor.path
-    claimed = {str(path) for path in places.values()}
+        elif path and (place := _point_into(cursor, path)):
+            places[cursor] = place
+    claimed = {str(place.path) for place in places.values() if place}
     # Newest first: an older cursor with the same path is of a file since rotated away.
     for cursor in reversed(cursors):
         if cursor in places or cursor.path in claimed:
@@ -32,24 +41,75 @@ def resume(cursors: list[Cursor], inputs: set[str], follow: bool) -> dict[Cursor
         claimed.add(cursor.path)
         if cursor.path not in inputs:
             places[cursor] = None
-        elif _holds(cursor, Path(cursor.path)):
-            places[cursor] = Path(cursor.path)
+        elif place := _search(cursor, claimed):
+            places[cursor] = place
         else:
             _complain(cursor.path, follow)
+    _warn_of_gaps(cursors, places, inputs)
+    for cursor, place in places.items():
+        if place and str(place.path) in inputs:
+            cursor.path = str(place.path)
     return {cursor: places[cursor] for cursor in cursors if cursor in places}
 
 
-def _holds(cursor: Cursor, path: Path) -> bool:
-    """Whether the file starts with what was read. If so, point the cursor into it."""
-    status = path.stat()
+def _search(cursor: Cursor, claimed: set[str]) -> Place | None:
+    copies = [path for path in _rotations(cursor.path) if str(path) not in claimed]
+    for path in [Path(cursor.path), *(copies if cursor.mark.size else ())]:
+        if place := _point_into(cursor, path):
+            return place
+    return None
+
+
+def _point_into(cursor: Cursor, path: Path) -> Place | None:
+    """If the file starts with what was read, point the cursor into it."""
+    status, retry = path.stat(), cursor.retry
     if (cursor.inode, cursor.stamp) == (status.st_ino, stamp_of(status)):
-        return True
-    for mark in filter(None, (cursor.mark, cursor.retry)):
-        with path.open("rb") as file:
-            if format_of(file).starts_with(file, str(path), mark):
-                cursor.inode, cursor.mark, cursor.stamp = status.st_ino, mark, None
-                return True
-    return False
+        return Place(path)
+    if starts_with(path, cursor.mark):
+        place = Place(path)
+    elif retry and starts_with(path, retry) and _has_grown(path, retry, cursor.mark):
+        place = Place(path, cursor.mark)
+    else:
+        return None
+    cursor.inode, cursor.stamp = status.st_ino, None
+    return place
+
+
+def _has_grown(path: Path, start: Mark, end: Mark) -> bool:
+    """Whether the text between the marks, but for its line end, is still there."""
+    half, offset = b"", 0
+    with path.open("rb") as file:
+        for chunk in format_of(file).content(file, str(path)):
+            half += chunk[max(0, start.size - offset) : max(0, end.size - 1 - offset)]
+            offset += len(chunk)
+    return start.after(half + b"\n", 0).checksum == end.checksum
+
+
+def _rotations(path: str) -> list[Path]:
+    """Newest first."""
+    found = (each for each in Path(path).parent.glob("*") if is_rotation(str(each), path))
+    others = (each for each in found if each.is_file() and str(each) != path)
+    return sorted(others, key=lambda each: -each.stat().st_mtime_ns)
+
+
+def _warn_of_gaps(
+    cursors: list[Cursor], places: dict[Cursor, Place | None], inputs: set[str]
+) -> None:
+    """After two rotations, the file in the middle is under a name that was never read."""
+    known = inputs | {str(place.path) for place in places.values() if place}
+    for path, cursor in {cursor.path: cursor for cursor in cursors}.items():
+        place = places.get(cursor)
+        if path not in inputs or (place and str(place.path) == path):
+            continue
+        since = place.path.stat().st_mtime_ns if place else (cursor.stamp or [0, 0])[1]
+        for each in _rotations(path):
+            if str(each) not in known and each.stat().st_mtime_ns >= since:
+                logger.warning(
+                    "%s may have been rotated out of %s since the last run, and is not counted. "
+                    "To count it, name it as an input.",
+                    each,
+                    path,
+                )
 
 
 def _complain(path: str, follow: bool) -> None:

@@ -112,12 +112,15 @@ class _FileSource:
             del self._open[result.input]
         if (cursor := result.input.cursor) is None:
             return events
+        if result.copied:
+            same_file = (cursor.path, cursor.inode)
+            self._cursors = {c: None for c in self._cursors if (c.path, c.inode) != same_file}
+            cursor.mark = result.copied
         self._cursors[cursor] = None
         cursor.stamp = stamp_of(result.input.status) if result.is_end and not self._follow else None
         if result.is_truncated:
             del self._cursors[cursor]
         if events and result.block:
-            was_used = events.accepted.height or events.filtered.height
             cursor.mark = result.block.end
-            cursor.retry = None if was_used else result.block.unterminated_from
+            cursor.retry = result.block.unterminated_from
         return events

@@ -9,6 +9,7 @@ from bbstream.connectors.protocols import Change, Position
 from bbstream.errors import BbstreamError
 
 _LAYOUT = 1
+_CURE = "Restore the folder from a backup, or delete it to count again from the start."
 _SET_UP = f"""
     PRAGMA journal_mode = WAL;
     PRAGMA synchronous = FULL;
@@ -62,6 +63,8 @@ class FolderStore:
 
 
 def _connect(folder: Path) -> sqlite3.Connection:
+    if (folder / "state.sqlite").exists() and not (folder / "state.sqlite").stat().st_size:
+        raise BbstreamError(f"The state in {folder} can't be read: state.sqlite is empty. {_CURE}")
     database = sqlite3.connect(folder / "state.sqlite")
     if database.execute("PRAGMA user_version").fetchone()[0] > _LAYOUT:
         raise BbstreamError(f"The state in {folder} is from a newer bbstream. Upgrade bbstream.")
@@ -78,8 +81,5 @@ def _explained(folder: Path) -> Iterator[None]:
         elif isinstance(error, sqlite3.OperationalError):
             message = f"Can't save or read state in {folder}: {error}. The last good state stands."
         else:
-            message = (
-                f"The state in {folder} can't be read: {error}. "
-                "Restore the folder from a backup, or delete it to count again from the start."
-            )
+            message = f"The state in {folder} can't be read: {error}. {_CURE}"
         raise BbstreamError(message) from error

@@ -4,6 +4,7 @@ Every step passes on an empty chunk, which says that a followed file has nothing
 """
 
 import codecs
+import json
 import re
 from collections.abc import Callable, Generator
 from itertools import chain
@@ -37,11 +38,22 @@ def open_text(chunks: Chunks, name: str) -> Generator[None, None, tuple[Chunks, 
         raise BbstreamError(f"{name} looks like UTF-16 with no byte-order mark: save it as UTF-8")
     chunks = chain([head], chunks)
     is_array = _ARRAY.match(head) and not _ARRAY_THEN_LINES.match(head)
-    if is_array or _INDENTED_OBJECT.match(head):
+    if is_array or _INDENTED_OBJECT.match(head) or _are_glued(head):
         return whole_lines(one_value_a_line(chunks, name, bool(is_array))), True
     if _LONE_CARRIAGE_RETURN.match(head):
         chunks = (chunk.replace(b"\r", b"\n") for chunk in chunks)
     return whole_lines(chunks), False
+
+
+def _are_glued(head: bytes) -> bool:
+    """Whether the file is one line of objects with nothing between them, as Firehose writes."""
+    text = head[:_HEAD_BYTES].decode(errors="replace").strip()
+    if not text.startswith("{") or "\n" in text:
+        return False
+    try:
+        return text[json.JSONDecoder().raw_decode(text)[1] :].lstrip().startswith("{")
+    except (ValueError, RecursionError):
+        return False
 
 
 def _gather(chunks: Chunks, is_enough: Callable[[bytes], bool]) -> Generator[None, None, bytes]:

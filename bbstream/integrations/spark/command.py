@@ -24,6 +24,7 @@ from bbstream.runtime.gates import Gates
 from bbstream.runtime.options import Options
 from bbstream.runtime.pipeline import log_resuming
 from bbstream.runtime.ranking import Order
+from bbstream.runtime.rejects import RejectShares
 from bbstream.runtime.signals import handling_signals
 from bbstream.spec.model import SECOND, Spec
 
@@ -125,7 +126,8 @@ class Command:
         if is_cut_short:
             self._gates.stop_early()
         driver.check_baseline()
-        self._gates.decide(driver.summary.records.accepted)
+        shares = driver.summary.reject_shares or RejectShares(self._spec)
+        self._gates.check_evidence(driver.summary.records.accepted, shares, driver.doubts)
         if driver.summary.verdict:
             raise driver.summary.verdict
 
@@ -139,6 +141,9 @@ def _check_options(options: Options, endpoints: Endpoints) -> None:
         "--for with files: Spark reads them to their end.": options.duration and not is_kafka,
         "--require: no one machine sees every key. Use an alert and --fail-on-alert.": (
             options.require is not None
+        ),
+        "--abort-when: a micro-batch can't be cut short. Use an alert and --fail-on-alert.": (
+            options.abort_when is not None
         ),
         "--metrics: use Spark's own metrics.": options.metrics,
         "--kafka-client: Spark reads Kafka with its own.": options.kafka.client != "auto",

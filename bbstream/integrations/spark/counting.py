@@ -17,6 +17,7 @@ from bbstream.integrations.spark.inputs import Input
 from bbstream.integrations.spark.rows import Made, Part, Summary
 from bbstream.runtime.outputs import Routed, reject_messages
 from bbstream.runtime.records import SHOWN_AT_ONCE, RecordCounts
+from bbstream.runtime.rejects import RejectShares
 from bbstream.spec.model import Spec
 
 _MOST_SUMS_HELD = 500_000
@@ -29,15 +30,17 @@ class Counting:
     now: int
     is_live: bool
     keeps_rejects: bool
+    limits_rejects: bool
 
     def of(self, given: Input) -> DataFrame:
         read = given.read  # the DataFrame can't be sent to the executors
 
         def work(batches: Iterator[pl.DataFrame], summary: Summary) -> Made:
             reader = EventReader(self.spec)
+            summary.doubts, summary.reject_shares = reader.doubts, RejectShares(self.spec)
             yield from self._count(read(batches, reader, summary), summary)
             summary.seen_fields = set(reader.fields.columns) - reader.fields.unseen
-            summary.warnings = reader.warnings.said
+            summary.warnings = reader.warnings.said | dict.fromkeys(reader.counters.messages())
 
         return rows.mapped(self.spec, given.frame, work)
 
@@ -48,6 +51,8 @@ class Counting:
             events = combiner.check(events, self.now)
             combiner.add(events)
             summary.records += RecordCounts.of(events)
+            if self.limits_rejects and summary.reject_shares:
+                summary.reject_shares.see(events)
             first = events.rejects(SHOWN_AT_ONCE - len(summary.first_rejects))
             summary.first_rejects += ((part, _without_bytes(reject)) for reject in first)
             if self.keeps_rejects and events.rejected.height:

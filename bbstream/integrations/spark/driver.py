@@ -70,7 +70,13 @@ class Driver:
         self.commit.shared = self.commit.shared or Engine(spec).snapshot()
         self._check_edit(spec)
         # It holds no counts. It keeps the time and the alerts' editions.
-        self.engine = Engine.restore(self.spec, self.commit.shared, wall_clock(), is_live=is_live)
+        self.engine = Engine.restore(
+            self.spec,
+            self.commit.shared,
+            wall_clock(),
+            is_live=is_live,
+            will_resume=checkpoint is not None,
+        )
         self.engine.start_timers(wall_clock())
         # The shards with reports to come. After a start, an edit may have made that all of them.
         self._unreported: set[int] | None = None if self.commit.segments else set()
@@ -83,12 +89,17 @@ class Driver:
             counted, summary = self._count(make_input, now, stack)
             due = self.engine.advance(summary.observations, now)
             if end:
+                for doubt in self.doubts:
+                    self._warnings.add(doubt)
                 self._check_fit()
                 last = self.engine.pause(now) if end == "pause" else self.engine.finish()
                 due = last._replace(has_closed_windows=True)
             shards = self._shards_needed(due, summary.shards)
+            is_judged = end == "pause" and self._options.has_gate
+            if is_judged:
+                shards = None
             if shards is None or shards or due.prior:
-                self._evaluate(counted, len(summary.shards), shards, due, stack)
+                self._evaluate(counted, len(summary.shards), shards, due, is_judged, stack)
         self.commit.lengths |= self.outputs.on_driver.sync()
         if self.checkpoint:
             self.commit.number += 1
@@ -96,6 +107,10 @@ class Driver:
             self.commit.shared = {name: value for name, value in entries if key_of(name) is None}
             self.checkpoint.save(self.commit)
         self.outputs.on_driver.after_commit()
+
+    @property
+    def doubts(self) -> list[str]:
+        return self.summary.doubts.messages() if self.summary.doubts else []
 
     def check_baseline(self) -> None:
         if self.commit.records.events:
@@ -118,7 +133,14 @@ class Driver:
         if make_input is None:
             return None, Summary()
         combiner = self.engine.combiner()
-        counting = Counting(self.spec, combiner, now, self._is_live, REJECTS in self.outputs)
+        counting = Counting(
+            self.spec,
+            combiner,
+            now,
+            self._is_live,
+            REJECTS in self.outputs,
+            self._options.limits_rejects,
+        )
         whole: set[str] = set()
         while True:
             counted = _cached(counting.of(make_input(whole)), stack)
@@ -139,7 +161,16 @@ class Driver:
             skipped = rows.of_kind(counted, rows.SKIPPED).select("value")
             made = rows.mapped(self.spec, skipped, lambda given, _: encoding.rows(messages(given)))
             self.outputs.send(REJECTS, rows.of_kind(made, REJECTS))
-        self.summary.add(Summary(records=summary.records, seen_fields=summary.seen_fields))
+        self.summary.add(
+            Summary(
+                records=summary.records,
+                seen_fields=summary.seen_fields,
+                doubts=summary.doubts,
+                reject_shares=summary.reject_shares,
+            )
+        )
+        for doubt in self.doubts if self._is_live else ():
+            self._warnings.add(doubt)
         self.commit.records += summary.records
 
     def _check_fit(self) -> None:
@@ -149,8 +180,8 @@ class Driver:
             return  # earlier runs did find events, and this one may have had few
         fields = Fields(self.spec)
         fields.saw(self.summary.seen_fields)
-        if records.events or records.rejected:
-            fields.check_all_seen()
+        for complaint in fields.complaints() if records.events or records.rejected else ():
+            raise BbstreamError(complaint)
         self.commit.records.check()
 
     def _shards_needed(self, due: Due, changed: set[int]) -> set[int] | None:
@@ -174,6 +205,7 @@ class Driver:
         changed: int,
         shards: set[int] | None,
         due: Due,
+        is_judged: bool,
         stack: ExitStack,
     ) -> None:
         commit, state = self.commit, self._state
@@ -187,7 +219,7 @@ class Driver:
         due = due._replace(outdated=due.changed)
         encoding, has_all = self.outputs.encoding, shards is None or not commit.segments
         work = Evaluation(
-            self.spec, self._options, encoding, commit.shared, due, bool(state), has_all
+            self.spec, self._options, encoding, commit.shared, due, bool(state), has_all, is_judged
         )
         evaluated = _cached(rows.mapped(self.spec, given.repartition(tasks, "shard"), work), stack)
         summary = rows.summary_of(evaluated)

@@ -6,11 +6,12 @@ from dataclasses import dataclass
 import polars as pl
 
 from bbstream.engine import MAX_KEYS, Due, Engine
+from bbstream.errors import GateClosed
 from bbstream.integrations.spark import rows
 from bbstream.integrations.spark.outputs import Encoding
 from bbstream.integrations.spark.rows import Made, Summary
 from bbstream.integrations.spark.state import entry_rows
-from bbstream.runtime.gates import GateClosed, Gates
+from bbstream.runtime.gates import Gates
 from bbstream.runtime.options import Options
 from bbstream.runtime.outputs import report_messages
 from bbstream.spec.model import Spec
@@ -27,6 +28,7 @@ class Evaluation:
     due: Due
     is_saved: bool
     has_all_keys: bool  # in which case all entries are saved, and not just the changes
+    judges_unreported: bool  # as a gate must when a run pauses
 
     def __call__(self, batches: Iterator[pl.DataFrame], summary: Summary) -> Made:
         if not (given := list(batches)):
@@ -47,7 +49,9 @@ class Evaluation:
             summary.entries = len(made := entry_rows(spec, entries))
             yield rows.ENTRY, made
         summary.new_keys = len(engine) - keys
+        if self.judges_unreported:
+            gates.pause(engine)
         try:
-            gates.decide(accepted=1)
+            gates.decide()
         except GateClosed as verdict:
             summary.verdict = verdict

@@ -34,19 +34,25 @@ def from_frame(frame: DataFrame, fields: Fields) -> Input:
         used = (column for field, column in metadata.items() if field in fields.columns)
         return Input(frame.select("topic", "partition", "offset", "value", *used), _read_messages)
     quoted = ((each, frame[f"`{each.name.replace('`', '``')}`"]) for each in frame.schema)
-    columns = [member for each, column in quoted for member in _members(each.name, column, each)]
+    columns = [
+        member for each, column in quoted for member in _members(each.name, column, each, fields)
+    ]
     places = fields.locate([name for name, _ in columns], "the DataFrame")
     return Input(
         frame.select([columns[at][1].alias(name) for name, at in places.items()]), _read_rows
     )
 
 
-def _members(name: str, column: Column, field: types.StructField) -> Iterator[tuple[str, Column]]:
+def _members(
+    name: str, column: Column, field: types.StructField, fields: Fields
+) -> Iterator[tuple[str, Column]]:
     # Arrow would pass on a variant as its bytes.
     yield name, column.cast("string") if field.dataType == types.VariantType() else column
     if isinstance(field.dataType, types.StructType):
         for member in field.dataType:
-            yield from _members(f"{name}.{member.name}", column[member.name], member)
+            yield from _members(f"{name}.{member.name}", column[member.name], member, fields)
+    elif isinstance(field.dataType, types.MapType):
+        yield from ((f"{name}.{key}", column[key]) for key in fields.inside(name))
 
 
 def _read_rows(

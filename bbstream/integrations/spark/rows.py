@@ -13,7 +13,7 @@ A shard is a hash of a key's `by` fields, so the arms of a comparison have the s
 import pickle
 from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 from zlib import crc32
 
 import orjson
@@ -25,14 +25,17 @@ from pyspark.sql.pandas.types import from_arrow_schema, to_arrow_schema
 
 from bbstream.engine import Combiner, Key, Observations
 from bbstream.errors import BbstreamError
+from bbstream.events.doubts import Doubts
 from bbstream.events.model import RejectedRecord
 from bbstream.runtime.records import RecordCounts
+from bbstream.runtime.rejects import RejectShares
 from bbstream.spec.conditions import Field
 from bbstream.spec.model import Spec
 
 SUM, ENTRY, SKIPPED, SUMMARY = "sum", "entry", "skipped", "summary"
 _KEYS_PER_TASK = 20_000
 
+_Addable = TypeVar("_Addable", Doubts, RejectShares)
 Made = Iterator[tuple[str, pl.DataFrame]]  # rows, with their kind
 
 
@@ -54,6 +57,8 @@ class Summary:
     observations: Observations = field(default_factory=Observations)
     shards: set[int] = field(default_factory=set)  # those with new sums
     seen_fields: set[Field] = field(default_factory=set)
+    doubts: Doubts | None = None
+    reject_shares: RejectShares | None = None
     warnings: dict[str, None] = field(default_factory=dict)
     lengths: dict[Part, int] = field(default_factory=dict)  # in lines or rows
     first_rejects: list[tuple[Part, RejectedRecord]] = field(default_factory=list)
@@ -69,6 +74,8 @@ class Summary:
         self.observations.add(other.observations)
         self.shards |= other.shards
         self.seen_fields |= other.seen_fields
+        self.doubts = _sum(self.doubts, other.doubts)
+        self.reject_shares = _sum(self.reject_shares, other.reject_shares)
         self.warnings |= other.warnings
         self.lengths |= other.lengths
         self.first_rejects += other.first_rejects
@@ -76,6 +83,12 @@ class Summary:
         self.new_keys += other.new_keys
         self.entries += other.entries
         self.verdict = self.verdict or other.verdict
+
+
+def _sum(total: _Addable | None, more: _Addable | None) -> _Addable | None:
+    if total and more:
+        total.add(more)
+    return total or more
 
 
 def shards_of(spec: Spec, keys: Iterable[Key]) -> pl.Series:
@@ -142,7 +155,7 @@ def _columns(spec: Spec) -> pl.Schema:
     shared = pl.Schema(
         {"kind": pl.String, "shard": pl.Int64, "name": pl.String, "value": pl.Binary}
     )
-    return pl.Schema({**shared, **Combiner(spec, 0, is_live=False).schema})
+    return pl.Schema({**shared, **Combiner(spec, 0, is_endless=False).schema})
 
 
 def _schema(spec: Spec) -> types.StructType:

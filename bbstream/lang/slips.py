@@ -1,0 +1,128 @@
+"""Warnings: what is allowed in a spec, but is hardly ever what its author means."""
+
+import math
+import re
+from collections.abc import Iterator, Sequence
+
+from lark import Token
+
+from bbstream.lang.conditions import CONNECTIVES
+from bbstream.lang.diagnostics import Mistake, quoted
+from bbstream.lang.syntax import Node, Parsed, first_token
+from bbstream.spec.conditions import COUNTS, Comparison, Condition, Field, In, Like, Predicate
+from bbstream.spec.conditions import predicates as predicates_of
+from bbstream.spec.model import Alert, Spec
+from bbstream.spec.possibility import bounds, outcomes
+
+_ALWAYS = {True: "always true", False: "never true"}
+# A pattern that gives away a string's author, then the message and the hint.
+_PATTERN_SLIPS = (
+    (r"^[^*]*%(?![0-9A-Fa-f]{2})[^*]*$", "`%` is no wildcard here", "write `*` for any text"),
+    (
+        r"^\^|\\[dws]|\.[*+]\$$",
+        "`like` takes no regular expression",
+        "its wildcards are `*` for any text and `?` for one character",
+    ),
+)
+_EXACT_SLIPS = ((r"^\*[^*/]|[^*]{2}\*$", "`*` is no wildcard here", "use `like`"),)
+_ORDER_SLIPS = (
+    (
+        r"^\d{1,2}([-/])\d{1,2}\1\d{2,4}\b|^\d\d\.\d\d\.\d{4}\b|^\d{1,2} [A-Za-z]{3,9} \d{4}"
+        r"|^[A-Za-z]{3,9} \d{1,2},? \d{4}",
+        "this is not compared as a date",
+        'write the year first, as in "2026-03-04"',
+    ),
+    (
+        r"^(?:\d+\.[1-9]\d*0|[vV]\d+(?:\.\d+)?)$",
+        "this is not compared as a version",
+        'give a version three parts, as in "1.10.0"; write a number with no quotes',
+    ),
+)
+
+
+def slips(parsed: Sequence[Parsed], spec: Spec) -> Iterator[Mistake]:
+    """For a spec that has no errors."""
+    alerts = iter(spec.alerts)
+    for statement in parsed:
+        children = statement.tree.children
+        match statement.kind:
+            case "where" | "success":
+                if not isinstance(condition := getattr(spec, statement.kind), Field):
+                    yield from condition_slips(children[0], condition)
+            case "alert":
+                alert = next(alerts)
+                found = list(condition_slips(children[1], alert.condition))
+                yield from found or _unheard_silence(first_token(children[1]), alert, spec)
+            case "counts" if children[0].lower() == "failures":
+                hint = "name the field that holds the successes; if this is meant, write it in ``"
+                yield Mistake(children[0], "this field is counted as the successes", hint)
+            case "alerts_to" if not spec.alerts:
+                hint = "add a line such as: alert degraded when P(rate < 99%) > 0.95"
+                yield Mistake(statement.words[0], "this spec has no alert to send", hint)
+
+
+def condition_slips(node: Node, condition: Condition) -> Iterator[Mistake]:
+    is_explained = False
+    for place, test in zip(_predicate_nodes(node), predicates_of(condition), strict=True):
+        yield from _string_slips(place, test)
+        if len(possible := outcomes(test)) == 1:
+            is_explained = True
+            yield _out_of_range(place, test, *possible)
+    if not is_explained and len(possible := outcomes(condition)) == 1:
+        (outcome,) = possible
+        wrong, right = ("or", "and") if outcome else ("and", "or")
+        hint = f"is an `{wrong}` meant to be `{right}`, or is a comparison the wrong way round?"
+        yield Mistake(first_token(node), f"this condition is {_ALWAYS[outcome]}", hint)
+
+
+def _predicate_nodes(node: Node) -> Iterator[Node]:
+    if node.data in CONNECTIVES:
+        for child in node.children:
+            yield from _predicate_nodes(child)
+    else:
+        yield node
+
+
+def _string_slips(node: Node, test: Predicate) -> Iterator[Mistake]:
+    last = node.children[-1]
+    if isinstance(test, Like):
+        yield from _matching(_PATTERN_SLIPS, last, test.pattern)
+    elif isinstance(test, Comparison):
+        is_exact = test.operator in ("==", "!=")
+        yield from _matching(_EXACT_SLIPS if is_exact else _ORDER_SLIPS, last, test.value)
+    elif isinstance(test, In):
+        for token, value in zip(last.children, test.values, strict=True):
+            yield from _matching(_EXACT_SLIPS, token, value)
+
+
+def _matching(
+    table: Sequence[tuple[str, str, str]], token: Token, value: object
+) -> Iterator[Mistake]:
+    for pattern, message, hint in table:
+        if isinstance(value, str) and len(value) < 500 and re.search(pattern, value):
+            yield Mistake(token, message, hint)
+
+
+def _out_of_range(node: Node, test: Predicate, outcome: bool) -> Mistake:
+    name, (low, high) = first_token(node), bounds(test.subject)
+    hint = f"{quoted(name)} is from {low:g} to {high:g}"
+    if math.isinf(low) or math.isinf(high):
+        side = f"above {high:g}" if math.isinf(low) else f"below {low:g}"
+        hint = f"{quoted(name)} is never {side}"
+    if not isinstance(test, Comparison):
+        return Mistake(name, "none of these values is possible", hint)
+    value = node.children[-1]
+    if not isinstance(test.value, str) and low < test.value / 100 < high < test.value:
+        hint += f"; did you mean {value}%?" if "%" not in value else ""
+    return Mistake(value, f"this comparison is {_ALWAYS[outcome]}", hint)
+
+
+def _unheard_silence(token: Token, alert: Alert, spec: Spec) -> Iterator[Mistake]:
+    if spec.counts or spec.halflife or True in outcomes(alert.condition, {COUNTS["n"]: (1, 2**60)}):
+        return
+    if spec.window is None and spec.key_fields:
+        hint = "a key has no report before its first event; to notice silence, add a `window`"
+        yield Mistake(token, "this alert can never fire", hint)
+    elif spec.window and alert.reports > 1:
+        hint = "a silent key has only one empty report; drop `for`, and make the window longer"
+        yield Mistake(token, "this alert can never fire", hint)

@@ -1,0 +1,62 @@
+"""`--max-rejected`. Failures are often the very records that can't be read."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+import orjson
+import polars as pl
+
+from bbstream.engine import Key
+from bbstream.events.model import Events, key_columns, keys_of
+from bbstream.spec.model import Spec
+
+_KEYS_NAMED = 5
+
+
+class RejectShares:
+    """Counts records by key. Those of several machines add up."""
+
+    def __init__(self, spec: Spec) -> None:
+        self._spec = spec
+        self.accepted: Counter[Key] = Counter()
+        self.rejected: Counter[Key] = Counter()
+
+    def see(self, events: Events) -> None:
+        columns = key_columns(self._spec)
+        rejected = events.rejected.filter(~pl.col("is_harmless"))
+        for tally, frame in ((self.accepted, events.accepted), (self.rejected, rejected)):
+            if not columns or columns[0] not in frame:
+                tally[(None,) * len(columns)] += frame.height
+            else:
+                sizes = frame.group_by(columns).len()
+                for key, size in zip(keys_of(sizes, columns), sizes["len"], strict=True):
+                    tally[key] += size
+
+    def add(self, other: "RejectShares") -> None:
+        self.accepted.update(other.accepted)
+        self.rejected.update(other.rejected)
+
+    def excess(self, limit: float) -> str | None:
+        """What to say if more than this share was rejected, overall or for some key."""
+        tallies = [("", self.rejected.total(), self.accepted.total())]
+        # A record that is too broken to show its key counts only towards the whole.
+        tallies += (
+            (f" for {name_keys(self._spec, [key])}", rejected, self.accepted[key])
+            for key, rejected in sorted(self.rejected.items(), key=str)
+            if None not in key or self.accepted[key]
+        )
+        for subject, rejected, accepted in tallies:
+            if rejected > 0 and (share := rejected / max(rejected, rejected + accepted)) > limit:
+                return (
+                    f"{rejected:,} of {rejected + accepted:,} records{subject} were rejected "
+                    f"({100 * share:.3g}%), more than the {100 * limit:g}% that --max-rejected "
+                    "allows. They may be the failures: make the spec read them, or raise the limit."
+                )
+        return None
+
+
+def name_keys(spec: Spec, keys: Sequence[Key]) -> str:
+    names = [field.name for field in spec.key_fields]
+    shown = (orjson.dumps(dict(zip(names, key, strict=True))) for key in keys[:_KEYS_NAMED])
+    more = f" and {len(keys) - _KEYS_NAMED} more" if len(keys) > _KEYS_NAMED else ""
+    return b", ".join(shown).decode() + more

@@ -116,10 +116,10 @@ def test_who_is_compared_with_whom():
     posterior = posterior_of(UNIFORM, rows, group=[7, 40, -1, 7, -1, 2, 2], baselines=(3, 4))
     nan = np.nan
     expected = {
-        "p_best": [0.5, 1, nan, 0.5, nan, 0.5, 0.5],
+        "p_best": [0.5, nan, nan, 0.5, nan, 0.5, 0.5],
         "p_beats_baseline": [0.5, nan, nan, nan, nan, nan, nan],
     }
     for name, values in expected.items():
         np.testing.assert_allclose(measure(name, posterior), values)
-    assert measure("expected_loss", posterior)[1] == 0
+    assert np.isnan(measure("expected_loss", posterior)[1])
     assert np.isnan(measure("lift", posterior)[1:]).all()

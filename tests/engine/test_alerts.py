@@ -78,5 +78,5 @@ def test_a_silent_arm_takes_no_part_in_the_comparison():
     driver.feed(Event(1, ("a",), 10), Event(0, ("b",), 70), Event(0, ("b",), 130))
     assert pick(driver.finish(), "key", "p_best")[1:3] == [
         ({"arm": "a"}, None),
-        ({"arm": "b"}, 1.0),
+        ({"arm": "b"}, None),  # it has nobody to beat
     ]

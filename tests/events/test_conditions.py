@@ -5,15 +5,20 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from bbstream.events.conditions import matches
+from bbstream.events.conditions import CompiledCondition
 from bbstream.events.values import number, numbers, outcome, outcomes
 from bbstream.lang import parse
 from bbstream.spec.conditions import Comparison, Count, Field, In
 
 
 def evaluate(condition, values):
-    frame = pl.DataFrame({"x": values}, {"x": pl.String})
-    return frame.select(matches(condition, lambda _: pl.col("x"))).to_series().to_list()
+    return truth_of(condition, pl.Series(values, dtype=pl.String))
+
+
+def truth_of(condition, column):
+    compiled = CompiledCondition(condition)
+    given = {subject: column for subject, _ in compiled.columns}
+    return compiled.evaluate(compiled.read(given)).to_list()
 
 
 @pytest.mark.parametrize(
@@ -49,10 +54,8 @@ def test_long_integers_compare_exactly(value, symbol):
 
 
 def test_counts_are_compared_as_numbers():
-    frame = pl.DataFrame({"n": [1, 20, None]})
     for condition in (Comparison(Count("n"), ">=", 20), In(Count("n"), (20, 30))):
-        truth = frame.select(matches(condition, lambda _: pl.col("n"))).to_series()
-        assert truth.to_list() == [False, True, None]
+        assert truth_of(condition, pl.Series([1, 20, None])) == [False, True, None]
 
 
 @given(st.lists(st.none() | st.text("01 .,e-nt", max_size=5) | st.sampled_from(["inf", "true"])))

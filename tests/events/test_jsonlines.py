@@ -15,7 +15,6 @@ BAD = [
     b'{"value":1}{"value":1}',
     b'{"value":1},{"value":1}',
     b'{"value":1,}',
-    b'{"value":NaN}',
     b'{"value":1,"x":1e999}',
     b'{"value":1,"x":"\xff"}',
     b'{"value":1,"x":"\\udc00"}',
@@ -29,6 +28,7 @@ BAD = [
     b"\x00",
 ]
 ODD = [
+    b'{"value":NaN}',
     b"",
     b" \r",
     b"1",

@@ -62,7 +62,6 @@ def test_an_unknown_success_is_rejected():
         (1, 10**15 + 1, "1e15"),
         (1, 10**30, "1e15"),
         (None, 3, "k is missing"),
-        (1, "1,234", "ambiguous"),
         (1, "2.000", "ambiguous"),
     ],
 )

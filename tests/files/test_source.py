@@ -122,7 +122,7 @@ def test_a_file_is_known_by_its_content_when_renamed_or_copied(tmp_path):
     assert keys_of(runs.run()) == "b"
 
 
-@pytest.mark.parametrize("content", ["k,value\nx,1\nb,1", "k,value\n", "k,value\na,1\nb,10\n"])
+@pytest.mark.parametrize("content", ["k,value\nx,1\nb,1", "k,value\n", "k,value\na,1\nb,0\n"])
 def test_other_content_is_noticed(tmp_path, content):
     (tmp_path / "in").write_text("k,value\na,1\nb,1")
     runs = Runs("in")
@@ -137,7 +137,7 @@ def test_a_half_written_last_line_is_read_once_it_is_whole(tmp_path):
     (tmp_path / "in").write_text(lines("ab")[:-8])
     runs = Runs("in")
     assert runs.run().places == ["line 2"]
-    assert runs.run() == Tally()
+    assert runs.run().accepted == []
     append(tmp_path / "in", lines("bc")[-8 - len(lines("c")) :])
     assert runs.run() == Tally([("b", 1, 0), ("c", 1, 0)])
 

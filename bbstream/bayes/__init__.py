@@ -5,8 +5,16 @@ the mode, the moments, the predictive and the evidence do without it.
 """
 
 from bbstream.bayes.compare import Arms
-from bbstream.bayes.measures import density, evaluate
+from bbstream.bayes.measures import density, evaluate, evaluate_change
 from bbstream.bayes.posterior import Posterior
 from bbstream.bayes.several import PosteriorSet, posteriors
 
-__all__ = ["Arms", "Posterior", "PosteriorSet", "density", "evaluate", "posteriors"]
+__all__ = [
+    "Arms",
+    "Posterior",
+    "PosteriorSet",
+    "density",
+    "evaluate",
+    "evaluate_change",
+    "posteriors",
+]

@@ -41,7 +41,7 @@ def regret(posterior: Posterior) -> Floats:
 
 
 def log_bayes_factor(posterior: Posterior, against: Prior) -> Floats:
-    rival = Posterior(against, *posterior.counts)
+    rival = Posterior(against, *posterior.counts, objective=posterior.objective)
     if rival.components == posterior.components:
         return np.zeros(len(posterior))
 

@@ -1,11 +1,21 @@
 """The function behind each measure. It takes a posterior, then the measure's arguments in order."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import scipy
+from numpy.typing import NDArray
 
-from bbstream.bayes import compare, evidence, moments, predictive, quantiles, regions
+from bbstream.bayes import (
+    change,
+    compare,
+    evidence,
+    moments,
+    objectives,
+    predictive,
+    quantiles,
+    regions,
+)
 from bbstream.bayes.arrays import Floats, chunks, log_total
 from bbstream.bayes.mixture import FAR, Mixture
 from bbstream.bayes.posterior import Posterior
@@ -16,7 +26,7 @@ from bbstream.spec.measures import Measure, Needs
 def evaluate(measure: Measure, posterior: Posterior | PosteriorSet) -> Floats:
     """One value a row, laid out by the measure's shape. NaN or infinity means null."""
     if isinstance(posterior, Posterior) and not len(posterior):
-        return evaluate(measure, Posterior(posterior.prior, np.ones(1), np.ones(1)))[:0]
+        return evaluate(measure, posterior.given(np.ones(1), np.ones(1)))[:0]
     function, arguments = _FUNCTIONS[measure.name], [value for _, value in measure.arguments]
     # Formulas run on whole arrays, and the rows where one does not apply are replaced afterwards.
     with np.errstate(all="ignore"):
@@ -26,6 +36,17 @@ def evaluate(measure: Measure, posterior: Posterior | PosteriorSet) -> Floats:
             return posterior.gathered([evaluate(measure, part) for _, part in posterior.parts])
         distinct, places = posterior.distinct
         return function(distinct, *arguments).take(places, axis=0)
+
+
+def evaluate_change(
+    posterior: Posterior | PosteriorSet, steps: Sequence[NDArray[np.int64]]
+) -> Floats:
+    """The one measure that needs more than a row's counts."""
+    if isinstance(posterior, PosteriorSet):
+        parts = ((part, [steps[row] for row in rows]) for rows, part in posterior.parts)
+        return posterior.gathered([evaluate_change(*part) for part in parts])
+    with np.errstate(all="ignore"):
+        return change.change(posterior, steps)
 
 
 def density(posterior: Posterior, rates: Floats) -> Floats:
@@ -80,4 +101,7 @@ _FUNCTIONS: dict[str, Callable[..., Floats]] = {
     "expected_loss": lambda posterior: posterior.contest[1],
     "p_beats_baseline": _against_baseline(compare.p_beats),
     "lift": _against_baseline(compare.lift, 3),
+    "burn": objectives.burn,
+    "P(burn)": objectives.burn_probability,
+    "budget_left": objectives.budget_left,
 }

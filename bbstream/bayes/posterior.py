@@ -29,9 +29,14 @@ class Posterior:
     successes: Floats
     failures: Floats
     arms: Arms | None = None
+    objective: float | None = None
 
     def __len__(self) -> int:
         return len(self.successes)
+
+    def given(self, successes: Floats, failures: Floats) -> "Posterior":
+        """The same prior with other counts."""
+        return Posterior(self.prior, successes, failures, objective=self.objective)
 
     @property
     def counts(self) -> tuple[Floats, Floats]:
@@ -45,11 +50,11 @@ class Posterior:
     def distinct(self) -> tuple["Posterior", Ints]:
         """The same without repeated counts, which small keys have many of, and each row's place."""
         pairs, places = np.unique(self.successes + 1j * self.failures, return_inverse=True)
-        return Posterior(self.prior, pairs.real.copy(), pairs.imag.copy()), places
+        return self.given(pairs.real.copy(), pairs.imag.copy()), places
 
     @cached_property
     def components(self) -> tuple[Component, ...]:
-        return resolve(self.prior)
+        return resolve(self.prior, self.objective)
 
     @cached_property
     def prior_columns(self) -> Floats:

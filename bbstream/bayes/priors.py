@@ -8,7 +8,7 @@ from typing import NamedTuple
 import scipy
 
 from bbstream.errors import UsageError
-from bbstream.spec.priors import Beta, BetaInterval, Prior
+from bbstream.spec.priors import Beta, BetaAtObjective, BetaInterval, Prior
 
 _SEARCHED_SHAPES = (1e-9, 1e18)
 
@@ -19,13 +19,20 @@ class Component(NamedTuple):
     beta: float
 
 
-@lru_cache(maxsize=64)
-def resolve(prior: Prior) -> tuple[Component, ...]:
-    betas = (part if isinstance(part, Beta) else _with_interval(part) for part in prior.components)
+@lru_cache(maxsize=1024)
+def resolve(prior: Prior, objective: float | None = None) -> tuple[Component, ...]:
+    betas = (_as_beta(part, objective) for part in prior.components)
     return tuple(
         Component(float(weight), float(beta.alpha), float(beta.beta))
         for weight, beta in zip(prior.weights, betas, strict=True)
     )
+
+
+def _as_beta(part: Beta | BetaInterval | BetaAtObjective, objective: float | None) -> Beta:
+    if isinstance(part, BetaAtObjective):
+        assert objective is not None
+        return part.at(objective)
+    return part if isinstance(part, Beta) else _with_interval(part)
 
 
 def _with_interval(interval: BetaInterval) -> Beta:

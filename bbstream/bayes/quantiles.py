@@ -5,14 +5,18 @@ import scipy
 
 from bbstream.bayes.arrays import Floats, Ints, chunks, total
 from bbstream.bayes.mixture import Mixture, beta_tails, rate_tails
+from bbstream.bayes.objectives import burn_probability
 from bbstream.bayes.posterior import Posterior
 from bbstream.bayes.roots import solve
+from bbstream.spec.measures import OBJECTIVE
 
 # Beyond these log odds a rate rounds to 0 or 1.
 _REPRESENTABLE = (-750.0, 750.0)
 
 
-def tail_probability(posterior: Posterior, side: str, threshold: float) -> Floats:
+def tail_probability(posterior: Posterior, side: str, threshold: float | str) -> Floats:
+    if threshold == OBJECTIVE:
+        return burn_probability(posterior, ">" if side == "<" else "<", 1)
     below, above = rate_tails(posterior.alpha, posterior.beta, np.array(float(threshold)))
     weight = posterior.weight
     return total(weight * (below if side == "<" else above)) / total(weight)

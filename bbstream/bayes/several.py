@@ -49,18 +49,18 @@ class PosteriorSet:
 
 
 def posteriors(
-    priors: Sequence[Prior],
+    priors: Sequence[tuple[Prior, float | None]],
     choice: Ints,
     successes: Floats,
     failures: Floats,
     arms: Arms | None = None,
 ) -> Posterior | PosteriorSet:
-    """`choice` gives each row's place in `priors`."""
+    """`choice` gives each row's place in `priors`, which has each with its objective."""
     if len(priors) == 1:
-        return Posterior(priors[0], successes, failures, arms)
+        return Posterior(priors[0][0], successes, failures, arms, priors[0][1])
     places = (np.flatnonzero(choice == place) for place in range(len(priors)))
     parts = [
-        (rows, Posterior(prior, successes[rows], failures[rows]))
-        for prior, rows in zip(priors, places, strict=True)
+        (rows, Posterior(prior, successes[rows], failures[rows], objective=objective))
+        for (prior, objective), rows in zip(priors, places, strict=True)
     ]
     return PosteriorSet(parts, arms)

@@ -14,7 +14,7 @@ from bbstream.errors import UsageError
 from bbstream.runtime.endpoints import address_of
 from bbstream.runtime.options import KafkaOptions
 from bbstream.runtime.signals import handling_signals
-from bbstream.spec.model import SECOND
+from bbstream.spec.durations import SECOND
 
 if TYPE_CHECKING:
     from bbstream.connectors.kafka import TopicSource

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 logger = logging.getLogger(__name__)
 
 
-@click.group("state", short_help="Show, export, import or reset saved counts.")
+@click.group("state", short_help="Show, export, import, forget or reset saved counts.")
 def command() -> None:
     """Work on a pipeline's saved state, on Kafka or in a --state folder.
 
@@ -33,6 +33,7 @@ def command() -> None:
       bbstream state show checkout.bbs
       bbstream state export checkout.bbs old.csv --to - --state backfill > counts.jsonl
       bbstream state import checkout.bbs --since 2026-03-01 < counts.jsonl
+      bbstream state forget checkout.bbs service=legacy
       bbstream state reset checkout.bbs
     """
 
@@ -103,6 +104,39 @@ def import_(saved: "SavedState", exported: BinaryIO) -> None:
     from bbstream.runtime.state import parse_export
 
     logger.info("Imported %d keys.", saved.seed(parse_export(exported)))
+
+
+def _with_key(action: Callable[..., None]) -> Callable[..., None]:
+    """Take each FIELD=VALUE out of the arguments. A path such as day=1/a.csv exists, and stays."""
+
+    @functools.wraps(action)
+    def split(arguments: tuple[str, ...], null: tuple[str, ...], **rest: Any) -> None:
+        from bbstream.events.values import composed
+
+        pairs = [each for each in arguments if "=" in each and not os.path.exists(each)]  # noqa: PTH110
+        key: dict[str, str | None] = dict.fromkeys(null)
+        for name, _, value in (composed(each).partition("=") for each in pairs):
+            if name in key:
+                raise click.UsageError(f"{name} is given twice. Forget one value at a time.")
+            key[name] = value
+        if not key:
+            raise click.UsageError("Name the keys to forget, as in service=legacy.")
+        action(arguments=tuple(each for each in arguments if each not in pairs), key=key, **rest)
+
+    return split
+
+
+@command.command()
+@click.option("--null", metavar="FIELD", multiple=True, help="The keys that lack this field.")
+@_with_key
+@_on_saved_state
+def forget(saved: "SavedState", key: dict[str, str | None]) -> None:
+    """Drop the keys that match each FIELD=VALUE after the spec, with their counts and alerts.
+
+    A copy on Kafka stops. The next run sends the end of any alert that was raised.
+    """
+    keys = saved.forget(key)
+    logger.info("Forgot %d key%s.", keys, "s" * (keys != 1))
 
 
 @command.command()

@@ -43,6 +43,10 @@ class Source(Protocol):
         """Kafka, a pipe or a followed file."""
 
     @property
+    def can_reopen(self) -> bool:
+        """Whether another source could go on from its `position`. A pipe's could not."""
+
+    @property
     def is_exhausted(self) -> bool:
         """True once `poll` will never return anything more."""
 

@@ -9,10 +9,12 @@ from bbstream.engine.counts import Key, KeyCounts
 from bbstream.engine.emit import Due
 from bbstream.engine.engine import MAX_KEYS, Engine
 from bbstream.engine.frames import Report, as_dicts, message_keys
+from bbstream.engine.priors import KeyPriors, key_posterior
 from bbstream.engine.saving import (
     HEADER,
     RESET_HINT,
     check_same_counting,
+    forgetting,
     key_of,
     reading_state,
     saved_spec,
@@ -27,12 +29,15 @@ __all__ = [
     "Engine",
     "Key",
     "KeyCounts",
+    "KeyPriors",
     "Observations",
     "Report",
     "ReportBatch",
     "as_dicts",
     "check_same_counting",
+    "forgetting",
     "key_of",
+    "key_posterior",
     "message_keys",
     "reading_state",
     "saved_spec",

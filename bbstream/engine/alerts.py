@@ -1,14 +1,19 @@
 """Each alert's state for each key. Only keys that are not `ok` take memory."""
 
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Collection, Iterable, Iterator
+from dataclasses import replace
+from itertools import islice
 from typing import NamedTuple
 
-from bbstream.engine.batch import ReportBatch, Transition
-from bbstream.engine.counts import Key, KeyCounts
+from bbstream.engine.batch import ReportBatch
+from bbstream.engine.counts import Key
 from bbstream.engine.protocols import Entry
+from bbstream.engine.transitions import Transition, in_order
 from bbstream.spec.model import Alert
 from bbstream.spec.revision import canonical
+
+_Place = tuple[str, Key]  # an alert's name, and a key
 
 
 class AlertStatus(NamedTuple):
@@ -18,84 +23,143 @@ class AlertStatus(NamedTuple):
 
 
 _OK = AlertStatus("ok", 0, 0)
+_NO_DATA = AlertStatus("no_data", 0, 0)
 
 
 class Alerts:
     """A `Stateful` part, which moves on with each report that is made."""
 
-    kinds: tuple[str, ...] = ("alert",)
+    kinds: tuple[str, ...] = ("alert", "ended")
 
     def __init__(self, alerts: tuple[Alert, ...]) -> None:
         self._alerts = alerts
         # An edit raises an alert's edition, which ends all its streaks without rewriting them.
         self.editions = {alert.name: 0 for alert in alerts}
         self.firing: Counter[str] = Counter()
-        self._statuses: dict[tuple[str, Key], AlertStatus] = {}
-        self._unsaved: set[tuple[str, Key]] = set()
+        self._statuses: dict[_Place, AlertStatus] = {}
+        self._ended: dict[_Place, Transition] = {}  # with no report, and not yet sent
+        self._unsaved: set[_Place] = set()
+        self._unsaved_ends: set[_Place] = set()
 
     @property
     def keys_per_alert(self) -> int:
         """How many keys are not `ok`, on average. They outlive their windows."""
         return len(self._statuses) // max(1, len(self._alerts))
 
+    @property
+    def has_ended(self) -> bool:
+        return bool(self._ended)
+
+    def keys(self) -> Iterator[Key]:
+        return (key for _, key in self._statuses)
+
     def edit(self, alerts: tuple[Alert, ...]) -> None:
         """An unchanged alert goes on. A changed one counts afresh, but its last state stands
         until its next report, so that whoever was told `firing` hears when that ends."""
-        unchanged = {canonical(alert) for alert in self._alerts}
+        unchanged = set(map(_meaning, self._alerts))
         for alert in alerts:
-            if canonical(alert) not in unchanged:
+            if _meaning(alert) not in unchanged:
                 self.editions[alert.name] = self.editions.get(alert.name, -1) + 1
-        self._alerts = alerts
         names = {alert.name for alert in alerts}
-        for place in [place for place in self._statuses if place[0] not in names]:
-            self._set(place, _OK)
+        removed = {alert.name: alert for alert in self._alerts if alert.name not in names}
+        for name, key in sorted((p for p in self._statuses if p[0] in removed), key=str):
+            self._hold(self._end(removed[name], key, "alert removed"))
+        self._alerts = alerts
 
     def forget(self, keys: Collection[Key]) -> None:
-        for place in ((alert.name, key) for alert in self._alerts for key in keys):
-            self._set(place, _OK)
+        for alert in self._alerts:
+            for key in keys:
+                self._hold(self._end(alert, key, "key forgotten by hand"))
+
+    def take_ended(self, most: int) -> list[Transition]:
+        places = list(islice(self._ended, most))
+        self._unsaved_ends.update(places)
+        return [self._ended.pop(place) for place in places]
 
     def review(self, batch: ReportBatch) -> None:
         """Fill in the batch's alert states and transitions."""
-        transitions = []
-        has_silence = any(_is_silence(counts) for counts in batch.counts) if self._alerts else False
-        for alert in self._alerts:
-            holds = batch.holds(alert.condition)
-            # An empty window's measures are just the prior's, so they can't keep an alert raised.
-            certain = batch.holds(alert.condition, hides_empty=True) if has_silence else holds
-            states = batch.alert_states[alert.name] = []
-            for row, counts in enumerate(batch.counts):
-                old = self._statuses.get((alert.name, counts.key), _OK)
-                if old is not _OK and _is_silence(counts) and not certain[row]:
-                    new = AlertStatus("no_data", 0, 0)
-                else:
-                    new = self._step(alert, old, counts.is_fresh) if holds[row] else _OK
-                if new != old:
-                    self._set((alert.name, counts.key), new)
-                    if (old.state == "firing") != (new.state == "firing"):
-                        transitions.append(Transition(row, alert.name, new.state, old.state))
-                states.append(new.state)
-        batch.transitions = sorted(transitions)
+        batch.transitions = in_order([t for a in self._alerts for t in self._review(a, batch)])
 
     def entries(self, keys: Collection[Key] | None = None) -> Iterator[Entry]:
         if keys is None:
-            return map(self._entry, self._statuses)
-        places = ((alert.name, key) for alert in self._alerts for key in keys)
-        return (self._entry(place) for place in places if place in self._statuses)
+            yield from map(self._entry, self._statuses)
+            yield from map(self._end_entry, self._ended)
+        else:
+            places = ((alert.name, key) for alert in self._alerts for key in keys)
+            yield from (self._entry(place) for place in places if place in self._statuses)
 
     def changes(self) -> Iterator[Entry]:
-        return map(self._entry, self._unsaved)
+        yield from map(self._entry, self._unsaved)
+        yield from map(self._end_entry, self._unsaved_ends)
 
     def mark_saved(self) -> None:
-        self._unsaved = set()
+        self._unsaved, self._unsaved_ends = set(), set()
 
     def restore(self, entries: Iterable[Entry]) -> None:
-        for (_, fields, name), status in entries:
-            self._set((name, tuple(fields)), AlertStatus(*status))
+        for (kind, fields, name), value in entries:
+            if kind == "alert":
+                self._set((name, tuple(fields)), AlertStatus(*value))
+            else:
+                previous, reason, *pairs = value
+                labels, annotations = (tuple(each.items()) for each in pairs)
+                key = tuple(fields)
+                self._hold(
+                    Transition(0, name, "ok", previous, key, None, labels, annotations, reason)
+                )
         self.mark_saved()
 
-    def _entry(self, place: tuple[str, Key]) -> Entry:
+    def _review(self, alert: Alert, batch: ReportBatch) -> Iterator[Transition]:
+        states = batch.alert_states[alert.name] = []
+        forgotten = deque(batch.forgotten)
+
+        def ends_before(row: int) -> Iterator[Transition]:
+            while forgotten and forgotten[0][0] <= row:
+                key, window = forgotten.popleft()[1]
+                if end := self._end(alert, key, "key forgotten"):
+                    yield end._replace(row=row, window=window)
+
+        for row, (counts, evidence) in enumerate(
+            zip(batch.counts, _evidence(alert, batch), strict=True)
+        ):
+            if forgotten:
+                yield from ends_before(row)
+            old = self._statuses.get((alert.name, counts.key), _OK)
+            new = self._next(alert, old, counts.is_fresh, *evidence)
+            if new != old:
+                self._set((alert.name, counts.key), new)
+                if (old.state == "firing") != (new.state == "firing"):
+                    yield _transition(alert, counts.key, new, old)._replace(
+                        row=row, window=counts.window
+                    )
+            states.append(new.state)
+        yield from ends_before(len(states))
+
+    def _next(
+        self,
+        alert: Alert,
+        old: AlertStatus,
+        is_fresh: bool,
+        holds: bool,
+        holds_on_events: bool,
+        reads_empty: bool,
+        may_end: bool,
+    ) -> AlertStatus:
+        if old is _OK:
+            return self._step(alert, old, is_fresh) if holds else _OK
+        if alert.until and old.state == "firing":
+            return _OK if may_end and not holds_on_events else old
+        if holds_on_events:
+            return self._step(alert, old, is_fresh)
+        return _NO_DATA if reads_empty else _OK
+
+    def _entry(self, place: _Place) -> Entry:
         (name, key), status = place, self._statuses.get(place)
         return ("alert", key, name), status and (status.state, status.streak, status.edition)
+
+    def _end_entry(self, place: _Place) -> Entry:
+        (name, key), end = place, self._ended.get(place)
+        value = end and (end.previous, end.reason, dict(end.labels), dict(end.annotations))
+        return ("ended", key, name), value
 
     def _step(self, alert: Alert, old: AlertStatus, is_fresh: bool) -> AlertStatus:
         edition = self.editions[alert.name]
@@ -103,7 +167,20 @@ class Alerts:
         streak = min(max(streak + is_fresh, 1), alert.reports)
         return AlertStatus("firing" if streak == alert.reports else "pending", streak, edition)
 
-    def _set(self, place: tuple[str, Key], status: AlertStatus) -> None:
+    def _end(self, alert: Alert, key: Key, reason: str) -> Transition | None:
+        """Drop the status. Anyone who may have been paged for it has to hear of that."""
+        old = self._statuses.get((alert.name, key), _OK)
+        if old is not _OK:
+            self._set((alert.name, key), _OK)
+        is_raised = old.state in ("firing", "no_data")
+        return _transition(alert, key, _OK, old)._replace(reason=reason) if is_raised else None
+
+    def _hold(self, end: Transition | None) -> None:
+        if end:
+            self._ended[end.alert, end.key] = end
+            self._unsaved_ends.add((end.alert, end.key))
+
+    def _set(self, place: _Place, status: AlertStatus) -> None:
         old = self._statuses.pop(place, _OK)
         if status is not _OK:
             self._statuses[place] = status
@@ -111,5 +188,26 @@ class Alerts:
         self._unsaved.add(place)
 
 
-def _is_silence(counts: KeyCounts) -> bool:
-    return counts.window is not None and counts.events == 0
+def _evidence(alert: Alert, batch: ReportBatch) -> Iterable[tuple[bool, bool, bool, bool]]:
+    """For each report: whether `when` holds, whether it does on events alone, whether it reads
+    something empty, and whether `until` holds on events alone."""
+    if not batch.counts:
+        return ()
+    holds, is_empty = batch.holds(alert.condition), batch.reads_empty(alert.condition)
+    # An empty window's measures are just the prior's, so they can't keep an alert raised.
+    certain = batch.holds(alert.condition, hides_empty=True) if any(is_empty) else holds
+    may_end = [False] * len(holds)
+    if alert.until:
+        ends = zip(batch.holds(alert.until), batch.reads_empty(alert.until), strict=True)
+        may_end = [is_true and not lacks_events for is_true, lacks_events in ends]
+    return zip(holds, certain, is_empty, may_end, strict=True)
+
+
+def _transition(alert: Alert, key: Key, new: AlertStatus, old: AlertStatus) -> Transition:
+    return Transition(
+        0, alert.name, new.state, old.state, key, None, alert.labels, alert.annotations
+    )
+
+
+def _meaning(alert: Alert) -> str:
+    return canonical(replace(alert, labels=(), annotations=()))

@@ -1,106 +1,127 @@
 """Reports that are made together. A measure is computed once for them all, whoever asks for it."""
 
-from functools import cached_property, lru_cache
-from itertools import chain
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from bbstream.bayes import Arms, Posterior, PosteriorSet, evaluate, posteriors
+from bbstream.bayes import Arms, Posterior, PosteriorSet, evaluate, evaluate_change
 from bbstream.engine import frames
-from bbstream.engine.counts import Group
+from bbstream.engine.counts import Forgotten, Group, Key, KeyCounts
+from bbstream.engine.priors import KeyPriors
 from bbstream.engine.steps import check_trials
+from bbstream.engine.transitions import Transition, alert_frames
 from bbstream.errors import BbstreamError
-from bbstream.events.conditions import CompiledCondition
-from bbstream.spec.columns import ALERT_COLUMNS, Column, report_columns
-from bbstream.spec.conditions import AlertState, Condition, Count, Field, Reading, Subject, subjects
-from bbstream.spec.measures import Measure
+from bbstream.events.conditions import holds
+from bbstream.spec.columns import Column, report_columns
+from bbstream.spec.conditions import (
+    AlertState,
+    Condition,
+    Count,
+    Field,
+    Reading,
+    Subject,
+    quantities,
+    subjects,
+)
+from bbstream.spec.measures import Measure, Needs
 from bbstream.spec.model import Spec
 
 MAX_ARMS = 1_000
 
 
-class Transition(NamedTuple):
-    """An alert's change to or from `firing`, in one of a batch's reports."""
+class _Counts(NamedTuple):
+    """Of the window or of one span, in each report."""
 
-    row: int
-    alert: str
-    state: str
-    previous: str
+    has_events: NDArray[np.bool_]
+    successes: NDArray[np.number[Any]]
+    failures: NDArray[np.number[Any]]
+
+    @property
+    def trials(self) -> NDArray[np.number[Any]]:
+        return self.successes + self.failures
 
 
 class ReportBatch:
-    """One report for each of `counts`. The engine's alerts fill in their states and transitions."""
+    """One report for each of `counts`, which may be none.
 
-    def __init__(self, spec: Spec, groups: list[Group]) -> None:
+    The engine's alerts fill in their states and transitions.
+    """
+
+    def __init__(self, spec: Spec, items: Iterable[Group | Forgotten]) -> None:
         self.spec = spec
-        self.counts = list(chain.from_iterable(groups))
+        self.counts: list[KeyCounts] = []
+        self.forgotten: list[tuple[int, Forgotten]] = []  # each with the row that follows it
         self.alert_states: dict[str, list[str]] = {}
         self.transitions: list[Transition] = []
-        self._sizes = [len(group) for group in groups]
+        self._sizes: list[int] = []
+        for item in items:
+            if isinstance(item, Forgotten):
+                self.forgotten.append((len(self.counts), item))
+            else:
+                self.counts += item
+                self._sizes.append(len(item))
         self._values: dict[Measure, NDArray[np.float64]] = {}
+        self._posteriors: dict[int | None, Posterior | PosteriorSet] = {}
+        self._by_span: dict[int | None, _Counts] = {}
         if spec.counts:  # sums from several places may pass the limit that each of them kept
-            check_trials(max(each.successes + each.failures for each in self.counts))
-        dtype = np.int64 if spec.halflife is None else np.float64
-        self._successes = np.array([each.successes for each in self.counts], dtype)
-        self._failures = np.array([each.failures for each in self.counts], dtype)
-
-    def __len__(self) -> int:
-        return len(self.counts)
+            check_trials(max((each.successes + each.failures for each in self.counts), default=0))
 
     @cached_property
     def frame(self) -> pl.DataFrame:
         """The reports as a table, whose rows written as JSON are the wire format."""
+        if not self.counts:
+            return pl.DataFrame()
         return pl.DataFrame({each.name: self._column(each) for each in report_columns(self.spec)})
 
-    @property
-    def alert_frame(self) -> pl.DataFrame:
-        """For each transition, its report and what changed."""
-        schema = dict.fromkeys(ALERT_COLUMNS, pl.String)
-        changes = pl.DataFrame([change[1:] for change in self.transitions], schema, orient="row")
-        rows = pl.Series([change.row for change in self.transitions], dtype=pl.UInt32)
-        return self.frame[rows].hstack(changes)
+    def alert_frames(self) -> Iterator[pl.DataFrame]:
+        return alert_frames(self.spec, self.frame, self.transitions)
 
     def holds(self, condition: Condition, *, hides_empty: bool = False) -> list[bool]:
         """Whether the condition is true in each report. Unknown is not true.
 
-        With `hides_empty`, the measures of a report with no events are unknown, not the prior's.
+        With `hides_empty`, the measures of an empty window or span are unknown, not the prior's.
         """
         given = {subject: self._subject(subject) for subject in dict.fromkeys(subjects(condition))}
-        if hides_empty:
-            is_empty = pl.Series([each.events == 0 for each in self.counts])
-            measured = (subject for subject in given if isinstance(subject, Reading))
-            given |= {subject: given[subject].set(is_empty, None) for subject in list(measured)}
-        compiled = _compiled(condition, repr(condition))
-        return compiled.evaluate(compiled.read(given)).fill_null(False).to_list()
+        for subject in given if hides_empty else ():
+            if isinstance(subject, Reading):
+                is_empty = pl.Series(self._counts(subject.measure.span).trials == 0)
+                given[subject] = given[subject].set(is_empty, None)
+        return holds(condition, given).to_list()
+
+    def reads_empty(self, condition: Condition) -> list[bool]:
+        """Whether, in each report, it names a count or measure of an empty window or span."""
+        is_empty = np.zeros(len(self.counts), bool)
+        for span in {each.span for each in quantities(condition)} if self.spec.window else ():
+            is_empty |= self._counts(span).trials == 0
+        return list(is_empty.tolist())
 
     def _column(self, column: Column) -> pl.Series:
-        spec, length = self.spec, len(self)
+        spec, length = self.spec, len(self.counts)
         match column.source or column.name:
             case Count() as count:
                 return self._subject(count)
             case Measure() as measure:
-                return frames.shaped(self._measure(measure), measure.definition.shape)
+                return frames.shaped(self._measure(measure), measure.definition.shape, spec)
             case "key":
-                return frames.struct([self._subject(field) for field in spec.key_fields], length)
+                return frames.keys(spec, self._keys)
             case "window" if spec.window:
                 return frames.bounds(spec.window, [each.window for each in self.counts])
             case "alerts":
                 states = [self._subject(AlertState(alert.name)) for alert in spec.alerts]
                 return frames.struct(states, length)
-        text = {"spec": spec.name, "revision": spec.revision}[column.name]
-        return pl.Series([text]).new_from_index(0, length)
+        return frames.repeated({"spec": spec.name, "revision": spec.revision}[column.name], length)
 
     def _subject(self, subject: Subject) -> pl.Series:
         match subject:
-            case Count(name):
-                named = {"successes": self._successes, "failures": self._failures}
-                return pl.Series(name, named.get(name, self._successes + self._failures))
+            case Count(name, span):
+                return pl.Series(name, getattr(self._counts(span), {"n": "trials"}.get(name, name)))
             case Field(name):
                 index = self.spec.key_fields.index(subject)
-                return pl.Series(name, [each.key[index] for each in self.counts], pl.String)
+                return pl.Series(name, [key[index] for key in self._keys], pl.String)
             case AlertState(name):
                 return pl.Series(name, self.alert_states[name], pl.String)
             case Reading(measure, part):
@@ -110,17 +131,52 @@ class ReportBatch:
     def _measure(self, measure: Measure) -> NDArray[np.float64]:
         """One row per report, NaN where the value is undefined or infinite."""
         if measure not in self._values:
-            values = evaluate(measure, self._posterior)
+            posterior = self._posterior(measure.span)
+            if measure.span and measure.definition.needs is Needs.STEPS:
+                values = evaluate_change(posterior, list(self._steps(measure.span)))
+            else:
+                values = evaluate(measure, posterior)
             self._values[measure] = np.where(np.isfinite(values), values + 0.0, np.nan)  # no -0.0
         return self._values[measure]
 
-    @cached_property
-    def _posterior(self) -> Posterior | PosteriorSet:
-        successes, failures = self._successes.astype(float), self._failures.astype(float)
-        choice = np.zeros(len(self), np.intp)
-        return posteriors([self.spec.prior], choice, successes, failures, self._arms())
+    def _steps(self, span: int) -> Iterator[NDArray[np.int64]]:
+        window = self.spec.window
+        for each in self.counts:
+            assert window
+            assert each.steps is not None
+            yield each.steps[each.steps[:, 0] >= window.step_of(window.end(each.window) - span)]
 
-    def _arms(self) -> Arms | None:
+    def _counts(self, span: int | None) -> _Counts:
+        if span not in self._by_span:
+            dtype = np.int64 if self.spec.halflife is None else np.float64
+            if span is None:
+                tallies = [each[1:4] for each in self.counts]
+            else:
+                place = self.spec.spans.index(span)
+                tallies = [each.spans[place] for each in self.counts]
+            events, successes, failures = (
+                np.array([tally[part] for tally in tallies], dtype) for part in range(3)
+            )
+            self._by_span[span] = _Counts(events > 0, successes, failures)
+        return self._by_span[span]
+
+    def _posterior(self, span: int | None) -> Posterior | PosteriorSet:
+        if span not in self._posteriors:
+            has_events, successes, failures = self._counts(span)
+            self._posteriors[span] = self._priors.posterior(
+                successes.astype(float), failures.astype(float), self._arms(has_events)
+            )
+        return self._posteriors[span]
+
+    @cached_property
+    def _keys(self) -> list[Key]:
+        return [each.key for each in self.counts]
+
+    @cached_property
+    def _priors(self) -> KeyPriors:
+        return KeyPriors(self.spec, self._keys)
+
+    def _arms(self, has_events: NDArray[np.bool_]) -> Arms | None:
         compare = self.spec.compare
         if compare is None:
             return None
@@ -130,15 +186,8 @@ class ReportBatch:
                 'List the ones to compare with `in ("A", "B")`, or use `by`.'
             )
         group = np.repeat(np.arange(len(self._sizes)), self._sizes)
+        is_baseline = np.array([key[-1] == compare.baseline for key in self._keys], bool)
         # An arm with no events in a window would win or lose on its prior alone.
-        has_events = np.array([each.events > 0 for each in self.counts], bool)
-        is_baseline = np.array([each.key[-1] == compare.baseline for each in self.counts], bool)
         return Arms(
             np.where(has_events, group, -1), is_baseline, max(2, len(set(compare.arms or ())))
         )
-
-
-@lru_cache(maxsize=256)
-def _compiled(condition: Condition, _text: str) -> CompiledCondition:
-    """The text keeps `== 1` apart from `== true`, which Python takes for equal."""
-    return CompiledCondition(condition)

@@ -6,7 +6,7 @@ import polars as pl
 
 from bbstream.engine.segments import Subtotals
 from bbstream.engine.steps import make_steps
-from bbstream.engine.watermark import EngineMetadata, Watermark
+from bbstream.engine.watermark import BEGINNING, EngineMetadata, Watermark
 from bbstream.events.model import Events, key_columns
 from bbstream.spec.model import Spec
 
@@ -18,12 +18,14 @@ class Observations:
     newest: dict[str, int] = field(default_factory=dict)  # event time, by partition
     trials: int = 0
     has_seen_baseline: bool = False
+    newest_event: int = BEGINNING
 
     def add(self, other: "Observations") -> None:
         for partition, time in other.newest.items():
             self.newest[partition] = max(time, self.newest.get(partition, time))
         self.trials += other.trials
         self.has_seen_baseline |= other.has_seen_baseline
+        self.newest_event = max(self.newest_event, other.newest_event)
 
 
 class Combiner:
@@ -50,7 +52,8 @@ class Combiner:
         """That of its sums."""
         spec = self._spec
         weight = pl.Int64 if spec.halflife is None else pl.Float64
-        times = ["enters", "leaves"] if spec.window else ["time"] if spec.halflife else []
+        times = ["enters", "leaves"] if spec.window else ["time"] if spec.is_timed else []
+        times += ["reached"] if spec.forget and not spec.window else []
         columns = dict.fromkeys(key_columns(spec), pl.String)
         numbers = dict.fromkeys([*times, "events"], pl.Int64)
         return pl.Schema({**columns, **numbers, "successes": weight, "failures": weight})
@@ -75,4 +78,6 @@ class Combiner:
         metadata = self._metadata
         times = metadata.watermark.newest.values()
         newest = {partition: max(times)} if times else {}
-        return Observations(newest, metadata.trials, metadata.has_seen_baseline)
+        return Observations(
+            newest, metadata.trials, metadata.has_seen_baseline, metadata.newest_event
+        )

@@ -2,7 +2,12 @@
 
 from typing import NamedTuple
 
+import numpy as np
+from numpy.typing import NDArray
+
 Key = tuple[str | None, ...]
+Tally = tuple[int, int, int]  # events, successes, failures
+NOTHING = (0, 0, 0)
 
 
 class KeyCounts(NamedTuple):
@@ -16,7 +21,20 @@ class KeyCounts(NamedTuple):
     window: int | None = None
     row: int | None = None  # under `emit every N events`, that of the event that set it off
     is_tail: bool = False  # the window ends after the step of the key's newest event
+    spans: tuple[Tally, ...] = ()  # one for each of `Spec.spans`
+    steps: NDArray[np.int64] | None = None  # for `change`: each step's number, successes, failures
+
+
+class Forgotten(NamedTuple):
+    """A key that has been dropped. It comes in order among the reports, to end its alerts."""
+
+    key: Key
+    window: int | None = None
 
 
 # Counts that are reported together: the arms of one comparison, or a key alone.
 Group = list[KeyCounts]
+
+
+def plus(left: Tally, right: Tally) -> Tally:
+    return left[0] + right[0], left[1] + right[1], left[2] + right[2]

@@ -3,19 +3,23 @@
 from typing import NamedTuple
 
 from bbstream.engine.watermark import BEGINNING, EngineMetadata
-from bbstream.spec.model import SECOND, EveryEvents, EveryInterval, Spec
+from bbstream.spec.durations import SECOND
+from bbstream.spec.model import EveryEvents, EveryInterval, Spec
+
+_SWEEPS = 10  # how often in each `forget after` a host must look at all of its keys
 
 
 class Due(NamedTuple):
     """Which reports are due. Each kind of aggregator heeds the fields that concern it."""
 
     watermark: int = BEGINNING  # the windows that it has closed
-    has_closed_windows: bool = False  # whether those are more than last time
+    concerns_quiet_keys: bool = False  # it has closed more, or come far enough for `forget`
     changed: bool = False  # the keys with events since their last report
     outdated: bool = False  # the keys that were last reported under another revision
     all_keys: bool = False
     all_windows: bool = False
     prior: bool = False  # for a spec with no key, even if no event came
+    newest_event: int = BEGINNING  # with `all_windows`: where the reports of spans end
 
 
 class EmitPolicy:
@@ -29,9 +33,7 @@ class EmitPolicy:
 
     def on_events(self) -> Due:
         before, self._watermark = self._watermark, self._metadata.watermark.time
-        window = self._spec.window
-        has_closed = window and window.first_open(before) != window.first_open(self._watermark)
-        return Due(self._watermark, bool(has_closed))
+        return Due(self._watermark, self._period(before) != self._period(self._watermark))
 
     def on_tick(self, now: int, has_due: bool) -> Due:
         """The timer waits while earlier reports are still going out."""
@@ -42,7 +44,7 @@ class EmitPolicy:
         # The last case is a shorter interval after an edit, or a clock that was set back.
         if has_expired or timer is None or timer > now + interval:
             self._metadata.next_emission = now + interval
-        return Due(changed=has_expired)
+        return self.on_events()._replace(changed=has_expired)
 
     def on_edit(self, spec: Spec) -> Due:
         self._spec = spec
@@ -57,7 +59,13 @@ class EmitPolicy:
 
     def on_finish(self) -> Due:
         furthest = self._metadata.watermark.furthest
-        return Due(furthest, True, changed=True, outdated=True, all_windows=True, prior=True)
+        due = Due(furthest, True, changed=True, outdated=True, all_windows=True, prior=True)
+        return due._replace(newest_event=self._metadata.newest_event)
+
+    def _period(self, watermark: int) -> int:
+        if window := self._spec.window:
+            return int(window.first_open(watermark))
+        return watermark * _SWEEPS // self._spec.forget if self._spec.forget else 0
 
     def _interval(self) -> int | None:
         if isinstance(self._spec.emit, EveryInterval):

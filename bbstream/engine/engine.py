@@ -34,16 +34,17 @@ from bbstream.engine import saving
 from bbstream.engine.alerts import Alerts
 from bbstream.engine.batch import ReportBatch
 from bbstream.engine.combiner import Combiner, Observations
-from bbstream.engine.counts import Group, Key
+from bbstream.engine.counts import Forgotten, Group, Key
 from bbstream.engine.emit import Due, EmitPolicy
 from bbstream.engine.frames import Report, as_dicts
-from bbstream.engine.protocols import Aggregator, Stateful
+from bbstream.engine.protocols import Aggregator, Stateful, Step
 from bbstream.engine.steps import check_trials, make_steps
 from bbstream.engine.totals import Totals
-from bbstream.engine.watermark import EngineMetadata
+from bbstream.engine.watermark import EngineMetadata, Watermark
 from bbstream.engine.windows import Windows
 from bbstream.errors import BbstreamError
 from bbstream.events.model import Events
+from bbstream.spec.measures import Needs
 from bbstream.spec.model import Spec
 
 MAX_KEYS = 1_000_000
@@ -68,16 +69,14 @@ class Engine:
         self._is_endless = is_live or will_resume
         self._max_keys = max_keys
         self._metadata = metadata or EngineMetadata()
-        self._steps = list(
-            make_steps(spec, self._metadata, is_endless=self._is_endless, moves_watermark=is_live)
-        )
+        self._steps = self._make_steps()
         # On live input, reports are due every second, so nothing is gained by putting sums off.
         self._aggregator: Aggregator = (
             Windows(spec, spec.window) if spec.window else Totals(spec, 0 if is_live else max_keys)
         )
         self._policy = EmitPolicy(spec, self._metadata, is_live=is_live)
         self._alerts = Alerts(spec.alerts)
-        self._parts: list[Stateful] = [self._aggregator, self._alerts]
+        self._parts: list[Stateful] = [self._aggregator, *self._aggregator.parts, self._alerts]
         self._parts += (step for step in self._steps if isinstance(step, Stateful))
         self._is_header_saved = False
 
@@ -95,6 +94,7 @@ class Engine:
         """The saved engine, going on at `now` under `spec`, which must count the same things."""
         old = saving.saved_spec(entries)
         saving.check_same_counting(old, spec)
+        saving.check_history(old, spec)
         with saving.reading_state():
             metadata = saving.read_metadata(entries)
             engine = cls(
@@ -114,7 +114,7 @@ class Engine:
         for step in self._steps:
             events = step.apply(events, now)
         if events.is_retraction:
-            self._alerts.forget(self._aggregator.retract(events.accepted))
+            self._aggregator.retract(events.accepted)
         else:
             self.merge(events.accepted)
         self.release(self._policy.on_events())
@@ -122,15 +122,20 @@ class Engine:
 
     def tick(self, now: int, caught_up: Mapping[str, bool]) -> Due:
         """Let wall time pass: idle partitions let windows close, and the timer may expire."""
-        if self._is_live and self.spec.window:
+        if self._is_live and self.spec.has_watermark:
             self._metadata.watermark.tick(now, caught_up)
         return self.release(self._policy.on_tick(now, self.has_due))
 
     def edit(self, spec: Spec) -> None:
         """Go on under a spec that counts the same things."""
-        self.spec, self._is_header_saved = spec, False
-        self._aggregator.edit(spec)
+        old, self.spec, self._is_header_saved = self.spec, spec, False
+        if old.has_watermark != spec.has_watermark:
+            self._metadata.watermark = Watermark()
+            self._steps = self._make_steps()
+        if spec.window:
+            self.release(self._policy.on_events())  # a restored aggregator doesn't know the time
         self._alerts.edit(spec.alerts)
+        self._aggregator.edit(spec, self._alerts.keys())
         self.release(self._policy.on_edit(spec))
 
     def pause(self, now: int) -> Due:
@@ -147,10 +152,14 @@ class Engine:
 
     @property
     def has_due(self) -> bool:
-        return self._aggregator.has_due
+        return self._alerts.has_ended or self._aggregator.has_due
 
     def take(self) -> ReportBatch | None:
         """The next reports that are due, if any. A batch has a bounded size."""
+        if ended := self._alerts.take_ended(_REPORTS_PER_BATCH):
+            batch = ReportBatch(self.spec, ())
+            batch.transitions = ended
+            return batch
         return self._batch(self._aggregator.take())
 
     def drain(self) -> Iterator[ReportBatch]:
@@ -249,6 +258,7 @@ class Engine:
         """`tick`, for input that was combined elsewhere. A partition with no news is caught up."""
         metadata, watermark = self._metadata, self._metadata.watermark
         metadata.has_seen_baseline |= seen.has_seen_baseline
+        metadata.newest_event = max(metadata.newest_event, seen.newest_event)
         metadata.trials += seen.trials
         check_trials(metadata.trials)
         for partition, time in seen.newest.items():
@@ -277,9 +287,15 @@ class Engine:
         self._aggregator.release(due)
         return due
 
-    def _batch(self, due: Iterator[Group]) -> ReportBatch | None:
+    def _make_steps(self) -> list[Step]:
+        spec, metadata, is_live = self.spec, self._metadata, self._is_live
+        return list(
+            make_steps(spec, metadata, is_endless=self._is_endless, moves_watermark=is_live)
+        )
+
+    def _batch(self, due: Iterator[Group | Forgotten]) -> ReportBatch | None:
         room = self._batch_size()
-        groups: list[Group] = []
+        groups: list[Group | Forgotten] = []
         for group in due:
             groups.append(group)
             room -= len(group)
@@ -295,7 +311,10 @@ class Engine:
         width = sum(
             value
             for item in self.spec.report
-            for name, value in item.measure.arguments
+            for name, value in dict(item.measure.arguments).items()
             if name == "M" and isinstance(value, int)
         )
+        for each in (*self.spec.quantities(), *self.spec.gated):
+            if self.spec.window and each.span and each.definition.needs is Needs.STEPS:
+                width += 2 * each.span // self.spec.window.step
         return min(_REPORTS_PER_BATCH, _NUMBERS_PER_BATCH // (width + 1) + 1)

@@ -1,5 +1,6 @@
 """Values as the columns of a table of reports, and that table as messages."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -7,9 +8,11 @@ import orjson
 import polars as pl
 from numpy.typing import NDArray
 
+from bbstream.engine.counts import Key
 from bbstream.events.objects import to_json_lines
+from bbstream.spec.durations import SECOND
 from bbstream.spec.measures import COMPONENT_PARTS, PARTS, Shape
-from bbstream.spec.model import SECOND, Window
+from bbstream.spec.model import Spec, Window
 
 Report = dict[str, Any]
 
@@ -34,6 +37,18 @@ def struct(members: list[pl.Series], length: int) -> pl.Series:
     return pl.DataFrame(members).to_struct()
 
 
+def repeated(text: str, length: int) -> pl.Series:
+    return pl.Series([text]).new_from_index(0, length)
+
+
+def keys(spec: Spec, keys: Sequence[Key]) -> pl.Series:
+    members = [
+        pl.Series(field.name, [key[place] for key in keys], pl.String)
+        for place, field in enumerate(spec.key_fields)
+    ]
+    return struct(members, len(keys))
+
+
 def bounds(window: Window, indices: list[int | None]) -> pl.Series:
     distinct, places = np.unique(np.array(indices, np.int64), return_inverse=True)
     members = [
@@ -50,11 +65,17 @@ def _timestamp(time: int) -> str:
     return f"{instant.astype('datetime64[ms]') if time % 1000 == 0 else instant}Z"
 
 
-def shaped(values: NDArray[np.float64], shape: Shape) -> pl.Series:
+def shaped(values: NDArray[np.float64], shape: Shape, spec: Spec) -> pl.Series:
     if shape is Shape.NUMBER:
         return pl.Series(values, nan_to_null=True)
     if shape is Shape.COMPONENTS:
         series = _named(values.reshape(-1, 3), COMPONENT_PARTS).reshape(values.shape[:2])
+        if any(len(each.value.weights) != len(spec.prior.weights) for each in spec.priors_for):
+            series = series.arr.to_list().list.filter(pl.element().struct["weight"].is_not_null())
+    elif shape is Shape.CHANGE and spec.window:
+        series = _named(values, PARTS[shape])
+        at = bounds(spec.window, np.nan_to_num(values[:, 1]).tolist()).struct["start"]
+        series = series.struct.unnest().with_columns(at=at).to_struct()
     elif shape is Shape.ESTIMATE:
         series = _named(values, PARTS[shape])
     elif shape is Shape.REGION:

@@ -5,7 +5,7 @@ from typing import Any, Protocol, runtime_checkable
 
 import polars as pl
 
-from bbstream.engine.counts import Group, Key
+from bbstream.engine.counts import Forgotten, Group, Key
 from bbstream.engine.emit import Due
 from bbstream.events.model import Events
 from bbstream.spec.model import Spec
@@ -43,6 +43,8 @@ class Step(Protocol):
 class Aggregator(Stateful, Protocol):
     """Holds the counts, and which of them are still to be reported."""
 
+    parts: tuple[Stateful, ...]  # others that are saved with it
+
     def __len__(self) -> int:
         """How many keys it holds."""
 
@@ -65,16 +67,17 @@ class Aggregator(Stateful, Protocol):
     def add(self, accepted: pl.DataFrame) -> None:
         """Count rows that have passed the steps. One with a column `events` is a sum."""
 
-    def retract(self, accepted: pl.DataFrame) -> Collection[Key]:
-        """Take back rows that were added. Return the keys that have nothing left, and are gone."""
+    def retract(self, accepted: pl.DataFrame) -> None:
+        """Take back rows that were added."""
 
-    def edit(self, spec: Spec) -> None: ...
+    def edit(self, spec: Spec, alerted: Iterable[Key]) -> None:
+        """`alerted` has the keys that alerts remember, for a new `forget` to reach."""
 
     def release(self, due: Due) -> None:
         """Queue the reports that the emit policy says are due."""
 
-    def take(self) -> Iterator[Group]:
-        """The queued reports, in order. What is left unread stays queued."""
+    def take(self) -> Iterator[Group | Forgotten]:
+        """The queued reports and forgotten keys, in order. What is left unread stays queued."""
 
     def recall(self) -> Iterator[Group]:
         """Each key's last report, if its counts have moved on from there."""

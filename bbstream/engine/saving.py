@@ -1,38 +1,47 @@
 """An engine's state as named JSON entries: the format that every store holds.
 
-    ["spec"]               the format's version; the spec's name, text and variables; editions
-    ["course"]             the watermark, and what else is not per key
-    ["total", KEY]         revision, events, successes, failures, newest time, events reported
-    ["pane", KEY, W]       events, successes and failures that enter (or leave) at window W
-    ["window", KEY]        the last window reported, and its counts
-    ["alert", KEY, NAME]   state, streak, edition
+    ["spec"]                    the format's version; the spec's name, text and variables; editions;
+                                the longest span that history is kept for
+    ["course"]                  the watermark, and what else is not per key
+    ["total", KEY]              revision, events, successes, failures, newest time, events reported
+    ["pane", KEY, W]            events, successes and failures that enter (or leave) at window W
+    ["window", KEY]             the last window reported, and its counts
+    ["history", KEY, WIDTH, P]  for each cell in page P: its place, events, successes and failures
+    ["arrival", KEY, W]         for each step that enters at window W: its number and its counts
+    ["idle", KEY]               a quiet key's first empty window
+    ["alert", KEY, NAME]        state, streak, edition
+    ["ended", KEY, NAME]        an end that is yet to be sent: state, reason, labels, annotations
 
+Format 1 lacks "history", "arrival", "idle" and "ended", and is otherwise read as it is.
 Entries of other kinds belong to whoever runs the engine.
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import lru_cache
 
 import orjson
 
+from bbstream.engine.alerts import Alerts
 from bbstream.engine.counts import Key
 from bbstream.engine.protocols import Entry, Stateful
 from bbstream.engine.watermark import BEGINNING, EngineMetadata, Watermark
 from bbstream.errors import BbstreamError, UsageError
 from bbstream.lang import SpecError, parse
+from bbstream.spec.conditions import Count
+from bbstream.spec.durations import format_duration
 from bbstream.spec.edits import classify_edit
 from bbstream.spec.model import Spec
 from bbstream.spec.statements import EditKind
 from bbstream.spec.variables import bind
 from bbstream.stored import from_stored, to_stored
 
-FORMAT = 1
+FORMAT = 2
 HEADER = '["spec"]'
 _METADATA = '["course"]'
-_METADATA_NAMES = "watermark next_emission aggregated_trials has_seen_baseline"
+_METADATA_NAMES = "watermark next_emission aggregated_trials has_seen_baseline newest_event"
 _WATERMARK_NAMES = "time newest caught_up_since looked_at reached"
 RESET_HINT = "To count again from the start, run `bbstream state reset` with the same arguments."
 
@@ -51,6 +60,16 @@ def fill(parts: Iterable[Stateful], entries: Mapping[str, bytes]) -> None:
         part.restore((orjson.loads(name), orjson.loads(entries[name])) for name in own)
 
 
+def forgetting(entries: Mapping[str, bytes], keys: Collection[Key]) -> dict[str, bytes | None]:
+    """The changes that drop these keys, and leave the ends of their alerts to be sent."""
+    alerts = Alerts(saved_spec(entries).alerts)
+    own = {name: value for name, value in entries.items() if key_of(name) in keys}
+    with reading_state():
+        fill([alerts], own)
+    alerts.forget(keys)
+    return {**dict.fromkeys(own), **dict(encoded(alerts.entries()))}
+
+
 def key_of(name: str) -> Key | None:
     """The key that an entry belongs to, if it belongs to one."""
     _, *rest = orjson.loads(name)
@@ -64,6 +83,7 @@ def header_entry(spec: Spec, editions: dict[str, int]) -> tuple[str, bytes]:
         "text": spec.text,
         "variables": dict(spec.variables),
         "editions": editions,
+        "history": max(spec.spans, default=0),
     }
     return HEADER, orjson.dumps(value)
 
@@ -76,12 +96,14 @@ def saved_spec(entries: Mapping[str, bytes]) -> Spec:
 @lru_cache(maxsize=8)  # a host with many engines restores the same header again and again
 def _spec_in(header: bytes) -> Spec:
     saved = orjson.loads(header)
-    if saved["format"] != FORMAT:
+    if saved["format"] not in range(1, FORMAT + 1):
         raise BbstreamError(
-            f"The saved state has format {saved['format']}, and this bbstream reads format "
+            f"The saved state has format {saved['format']}, and this bbstream reads up to "
             f"{FORMAT}. Upgrade bbstream. {RESET_HINT}"
         )
-    return bind(parse(saved["text"], name=saved["name"]), saved["variables"])
+    spec = bind(parse(saved["text"], name=saved["name"]), saved["variables"])
+    kept = saved.get("history", 0)
+    return replace(spec, gated=(Count("n", kept),)) if kept > spec.longest_span else spec
 
 
 def read_editions(entries: Mapping[str, bytes]) -> dict[str, int]:
@@ -94,7 +116,7 @@ def metadata_entry(metadata: EngineMetadata) -> tuple[str, bytes]:
 
 
 def read_metadata(entries: Mapping[str, bytes]) -> EngineMetadata:
-    saved = orjson.loads(entries[_METADATA])
+    saved = {"newest_event": BEGINNING} | orjson.loads(entries[_METADATA])
     watermark = from_stored(
         Watermark, _WATERMARK_NAMES, {"reached": BEGINNING} | saved["watermark"]
     )
@@ -106,6 +128,16 @@ def check_same_counting(old: Spec, new: Spec) -> None:
     edit = classify_edit(replace(old, name=new.name, source=new.source, to=new.to), new)
     if edit.kind is EditKind.RECOUNT:
         raise UsageError(f"The saved state is from another version of this spec: {edit}")
+
+
+def check_history(old: Spec, new: Spec) -> None:
+    """A gate must not take part of a span for all of it."""
+    if (longest := max(new.spans, default=0)) > max(*old.spans, new.longest_span, 0):
+        span = format_duration(longest)
+        raise UsageError(
+            f"The gate reads a span of {span}, and the saved state has kept less than that. "
+            f"Add `report n over {span}` to the spec, and let it fill. {RESET_HINT}"
+        )
 
 
 @contextmanager

@@ -3,7 +3,7 @@
 Python then runs once per key and report, never once per event.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import Any
 
@@ -35,12 +35,12 @@ def segments(
     if spec.emit == EveryEvents(1):
         summed = accepted.rename({"row": "due"})
     else:
-        summed = _sum(accepted, columns, spec.halflife)
+        summed = _sum(accepted, columns, spec)
         if isinstance(spec.emit, EveryEvents):
             before = pl.Series("before", map(events_so_far, keys_of(summed, columns)), pl.Int64)
             if (before % spec.emit.count + summed["events"] >= spec.emit.count).any():
                 marked = _mark_due(spec, accepted, summed.with_columns(before), spec.emit.count)
-                summed = _sum(marked, ["due", *columns], spec.halflife).sort("due", nulls_last=True)
+                summed = _sum(marked, ["due", *columns], spec).sort("due", nulls_last=True)
         elif summed.height > _MANY_KEYS:
             summed = summed.sort(columns)  # so new keys lie in memory much as they'll be reported
 
@@ -58,6 +58,31 @@ def segments(
     )
 
 
+def lives(
+    spec: Spec, accepted: pl.DataFrame, newest_of: Callable[[Key], int | None]
+) -> Iterator[tuple[Iterable[Key], pl.DataFrame]]:
+    """Cut a batch wherever a key comes back from being forgotten.
+
+    Each part comes with the keys to forget before it is counted.
+    """
+    columns = key_columns(spec)
+    if not isinstance(spec.emit, EveryEvents):
+        accepted = accepted.sort("reached", maintain_order=True)
+    rows = accepted.with_columns(all_keys=True)  # so that a spec with no key needs no other path
+    by = [*columns, "all_keys"]
+    keys = rows.select(by).unique()
+    keys = keys.with_columns(
+        before=pl.Series(map(newest_of, keys_of(keys, columns)), dtype=pl.Int64)
+    )
+    rows = rows.join(keys, on=by, nulls_equal=True, maintain_order="left")
+    newest = pl.max_horizontal(pl.col("time").cum_max().shift().over(by), "before")
+    rows = rows.with_columns(life=(pl.col("reached") - newest > spec.forget).fill_null(False))
+    rows = rows.with_columns(pl.col("life").cum_sum().over(by)).drop("before")
+    for (life,), part in sorted(rows.partition_by("life", as_dict=True).items()):
+        returning = part.select(by).unique(maintain_order=True)
+        yield (keys_of(returning, columns) if life else ()), part
+
+
 class Subtotals:
     """Batches summed by key and run of windows, for when no report can fall due between them.
 
@@ -66,7 +91,10 @@ class Subtotals:
 
     def __init__(self, spec: Spec) -> None:
         windows = ["enters", "leaves"] if spec.window else []
-        self._sum = partial(_sum, by=[*key_columns(spec), *windows], halflife=spec.halflife)
+        # No gap that is long enough for `forget` fits inside one slice of time.
+        self._slice = None if spec.window else spec.forget
+        by = [*key_columns(spec), *windows, *(["slice"] if self._slice else [])]
+        self._sum = partial(_sum, by=by, spec=spec)
         self._frames: list[pl.DataFrame] = []
 
     @property
@@ -77,12 +105,14 @@ class Subtotals:
     @property
     def fewest_keys(self) -> int:
         """A lower bound on the keys."""
-        return max(map(len, self._frames), default=0)
+        return 0 if self._slice else max(map(len, self._frames), default=0)
 
     def add(self, accepted: pl.DataFrame) -> None:
         # The keys are copied, or each would keep alive the whole block that it was cut from.
         own = pl.col(pl.String) + "", pl.col("events").cast(pl.Int64)
-        self._frames.append(self._sum(accepted).with_columns(own))
+        if self._slice:
+            accepted = accepted.with_columns(slice=pl.col("time") // self._slice)
+        self._frames.append(self._sum(accepted).drop("slice", strict=False).with_columns(own))
         if self.rows > 2 * self._frames[0].height + _LOOSE_ROWS or len(self._frames) > _MOST_FRAMES:
             self.add(self.take())
 
@@ -91,14 +121,14 @@ class Subtotals:
         return pl.concat(frames)
 
 
-def _sum(frame: pl.DataFrame, by: list[str], halflife: int | None) -> pl.DataFrame:
-    outcomes = pl.col("successes", "failures")
-    if halflife is None:
+def _sum(frame: pl.DataFrame, by: list[str], spec: Spec) -> pl.DataFrame:
+    outcomes, time = pl.col("successes", "failures"), pl.col("time")
+    if spec.halflife is None:
         sums = [outcomes.cast(pl.Int64).sum()]
     else:
-        time = pl.col("time")
-        weight = pl.lit(2.0).pow((time - time.max()) / halflife)
-        sums = [(outcomes * weight).sum(), time.max()]
+        sums = [(outcomes * pl.lit(2.0).pow((time - time.max()) / spec.halflife)).sum()]
+    if spec.is_timed and not spec.window:
+        sums += [time.max(), *([pl.col("reached").min()] if spec.forget else [])]
     return (frame.group_by(by).agg if by else frame.select)(event_count(frame), *sums)
 
 

@@ -9,7 +9,8 @@ from bbstream.engine.protocols import Step
 from bbstream.engine.watermark import EngineMetadata, Watermark
 from bbstream.errors import BbstreamError
 from bbstream.events.model import Events, key_columns
-from bbstream.spec.model import SECOND, Spec, Window
+from bbstream.spec.durations import SECOND
+from bbstream.spec.model import Spec, Window
 
 _MAX_AHEAD = 3600 * SECOND
 _MAX_TRIALS = 9 * 10**18  # so that every count fits 64 bits
@@ -26,8 +27,10 @@ def make_steps(
         yield RejectFuture()
     if spec.counts:
         yield LimitTrials(metadata)
+    if spec.has_watermark:
+        yield FollowTime(metadata.watermark, moves_watermark, is_in_order=spec.window is None)
     if spec.window:
-        yield AssignWindows(spec.window, metadata.watermark, moves_watermark)
+        yield AssignWindows(spec.window, metadata)
     if spec.compare and spec.compare.baseline is not None:
         yield FindBaseline(metadata, key_columns(spec)[-1], spec.compare.baseline)
 
@@ -62,26 +65,21 @@ class LimitTrials:
 
 
 @dataclass
-class AssignWindows:
-    """Adds `enters`, an event's first window that is still open, and `leaves`, the one after its
-    last. An event with no open window is late."""
+class FollowTime:
+    """Moves time on, and adds `reached`: the pipeline's time as of each event."""
 
-    window: Window
     watermark: Watermark
     moves_watermark: bool  # record by record; if not, nothing closes while events are read
+    is_in_order: bool  # whether such events will be taken in the order of their own times
 
     def apply(self, events: Events, now: int) -> Events:
-        time, window = events.accepted["time"], self.window
-        first_open = window.first_open(self._watermarks(events, now))
-        enters = pl.max_horizontal(window.first_holding(time), first_open)
-        accepted = events.accepted.with_columns(enters=enters, leaves=window.step_of(time) + 1)
-        is_late = accepted["enters"] >= accepted["leaves"]
-        return _rejecting(
-            replace(events, accepted=accepted), is_late, "is late: its windows have closed"
-        )
+        reached = self._watermarks(events, now)
+        if self.is_in_order and not self.moves_watermark:
+            reached = events.accepted["time"]
+        return replace(events, accepted=events.accepted.with_columns(reached=reached))
 
     def _watermarks(self, events: Events, now: int) -> pl.Series:
-        """Move time on by a batch, and return the watermark as of each accepted event."""
+        """The watermark as of each accepted event."""
         timed, count = events.accepted.select("row", "time"), events.accepted.height
         if events.filtered.height:
             filtered = events.filtered.select("row", "time").drop_nulls()
@@ -95,6 +93,27 @@ class AssignWindows:
         order = rows.argsort(kind="stable")
         marks[order] = self.watermark.follow(rows[order], times[order], events.partitions, now)
         return pl.Series(marks[:count])
+
+
+@dataclass
+class AssignWindows:
+    """Adds `enters`, an event's first window that is still open, and `leaves`, the one after its
+    last. An event with no open window is late."""
+
+    window: Window
+    metadata: EngineMetadata
+
+    def apply(self, events: Events, now: int) -> Events:
+        time, window = events.accepted["time"], self.window
+        if len(time):
+            self.metadata.newest_event = max(self.metadata.newest_event, int(time.to_numpy().max()))
+        first_open = window.first_open(events.accepted["reached"])
+        enters = pl.max_horizontal(window.first_holding(time), first_open)
+        accepted = events.accepted.with_columns(enters=enters, leaves=window.step_of(time) + 1)
+        is_late = accepted["enters"] >= accepted["leaves"]
+        return _rejecting(
+            replace(events, accepted=accepted), is_late, "is late: its windows have closed"
+        )
 
 
 @dataclass

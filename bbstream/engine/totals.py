@@ -5,11 +5,13 @@ Counts and reports wait in three places:
 - `_deferred` has batches that are summed in Polars but not yet added to their keys. Whatever reads
   a key calls `_flush` first.
 - `_pending_reports` has the counts at which `emit every N events` fell due in mid-batch. No saved
-  state could give them again, so they go out first, and nothing is saved until they have.
+  state could give them again, so they go out first, and nothing is saved until they have. Keys
+  that were forgotten wait among them.
 - `_queued` has keys to report with the counts that they have when their turn comes. A key's entry
   shows that it is still to be reported, so this queue is not saved.
 """
 
+import heapq
 from bisect import insort
 from collections import deque
 from collections.abc import Collection, Iterable, Iterator
@@ -17,10 +19,10 @@ from dataclasses import dataclass, replace
 
 import polars as pl
 
-from bbstream.engine.counts import Group, Key, KeyCounts
+from bbstream.engine.counts import Forgotten, Group, Key, KeyCounts
 from bbstream.engine.emit import Due
-from bbstream.engine.protocols import Entry
-from bbstream.engine.segments import Subtotals, segments
+from bbstream.engine.protocols import Entry, Stateful
+from bbstream.engine.segments import Subtotals, lives, segments
 from bbstream.engine.watermark import BEGINNING
 from bbstream.spec.model import EveryEvents, Spec
 
@@ -34,12 +36,13 @@ class _Total:
     events: int = 0
     successes: float = 0
     failures: float = 0
-    newest: int = 0
+    newest: int | None = 0  # None from when `forget` is added until the time is known
     reported: int = 0  # `events` at the last report
 
     def add_fading(self, successes: float, failures: float, time: int, halflife: int) -> None:
-        newest = max(self.newest, time) if self.events else time
-        old = 2 ** ((self.newest - newest) / halflife) if self.events else 0.0
+        before = self.newest if self.events and self.newest is not None else time
+        newest = max(before, time)
+        old = 2 ** ((before - newest) / halflife) if self.events else 0.0
         new = 2 ** ((time - newest) / halflife)
         self.successes = self.successes * old + successes * new
         self.failures = self.failures * old + failures * new
@@ -50,6 +53,7 @@ class Totals:
     """An `Aggregator`. Sums are deferred only while they can't take it past `max_keys` keys."""
 
     kinds: tuple[str, ...] = ("total",)
+    parts: tuple[Stateful, ...] = ()
     horizon = BEGINNING
 
     def __init__(self, spec: Spec, max_keys: int) -> None:
@@ -60,9 +64,11 @@ class Totals:
         self._unreported: set[_Total] = set()
         self._unsaved: set[_Total] = set()
         self._dropped: set[Key] = set()  # since the last save
-        self._pending_reports: deque[Group] = deque()
+        self._pending_reports: deque[Group | Forgotten] = deque()
         self._queued: deque[_Total] = deque()
         self._deferred = Subtotals(spec)
+        # For `forget`: a heap of the totals, each under a time that is at most its newest event's.
+        self._by_age: list[tuple[int, int, _Total]] = []
 
     def __len__(self) -> int:
         """A lower bound while counts are deferred."""
@@ -74,7 +80,8 @@ class Totals:
 
     @property
     def can_save(self) -> bool:
-        return not self._pending_reports
+        # Whether a key was ever idle can't be told from part of a file that is out of order.
+        return not (self._pending_reports or (self.spec.forget and self._deferred.rows))
 
     @property
     def unsaved(self) -> int:
@@ -87,12 +94,11 @@ class Totals:
             self._apply(accepted)
         else:
             self._deferred.add(accepted)
-            if self._deferred.rows > min(room, _MOST_DEFERRED):
+            if self._deferred.rows > min(room, _MOST_DEFERRED) and not self.spec.forget:
                 self._flush()
 
-    def retract(self, accepted: pl.DataFrame) -> Collection[Key]:
+    def retract(self, accepted: pl.DataFrame) -> None:
         self._flush()
-        gone = []
         for key, events, successes, failures, time, _ in segments(
             replace(self.spec, emit=None), accepted, self._events_of
         ):
@@ -101,17 +107,28 @@ class Totals:
                 total.successes, total.failures = max(total.successes, 0), max(total.failures, 0)
                 total.reported = min(total.reported, total.events)
                 if total.events <= 0:
-                    gone.append(self._drop(total))
-        return gone
+                    self._forget(total)
 
-    def edit(self, spec: Spec) -> None:
+    def edit(self, spec: Spec, alerted: Iterable[Key]) -> None:
         self._flush()
-        self.spec = spec
+        old, self.spec, self._deferred = self.spec, spec, Subtotals(spec)
+        if spec.is_timed and not old.is_timed:
+            for total in self._totals.values():
+                total.newest = None
+            self._unsaved.update(self._totals.values())
+        if bool(spec.forget) != bool(old.forget):
+            self._by_age = []
+            for total in self._totals.values():
+                self._watch(total)
 
     def release(self, due: Due) -> None:
-        if not (due.changed or due.outdated or due.all_keys):
+        has_reports = due.changed or due.outdated or due.all_keys
+        if has_reports:
+            self._flush()
+        if self.spec.forget and due.watermark > BEGINNING:
+            self._forget_idle(due.watermark, self.spec.forget)
+        if not has_reports:
             return
-        self._flush()
         if due.prior and not self.spec.key_fields and not self._totals:
             self._insert(_Total((), revision=""))
         if due.all_keys:
@@ -125,7 +142,7 @@ class Totals:
             owed = {arms[0] for total in owed if (arms := self._arms.get(total.key[:-1]))}
         self._queued = deque(sorted(owed, key=_in_order))
 
-    def take(self) -> Iterator[Group]:
+    def take(self) -> Iterator[Group | Forgotten]:
         while self._pending_reports:
             yield self._pending_reports.popleft()
         while self._queued:
@@ -160,6 +177,7 @@ class Totals:
             total = self._insert(
                 _Total(key, revision, events, successes, failures, newest, reported)
             )
+            self._watch(total)
             if events > reported:
                 self._unreported.add(total)
 
@@ -168,6 +186,15 @@ class Totals:
             self._apply(self._deferred.take())
 
     def _apply(self, accepted: pl.DataFrame) -> None:
+        if not self.spec.forget:
+            self._sum(accepted)
+            return
+        for returning, rows in lives(self.spec, accepted, self._newest_of):
+            for key in returning:
+                self._forget(self._totals[key])
+            self._sum(rows)
+
+    def _sum(self, accepted: pl.DataFrame) -> None:
         waiting: tuple[_Total, int] | None = None
         for key, events, successes, failures, time, due in segments(
             self.spec, accepted, self._events_of
@@ -187,13 +214,40 @@ class Totals:
         if (halflife := self.spec.halflife) is None:
             total.successes += successes
             total.failures += failures
+            if self.spec.forget:
+                is_dated = total.events and total.newest is not None
+                total.newest = max(time, total.newest or 0) if is_dated else time
         else:
             total.add_fading(successes, failures, time, halflife)
+        if self.spec.forget and not total.events:
+            self._watch(total)
         total.events += events
         self._unreported.add(total)
         self._unsaved.add(total)
 
-    def _drop(self, total: _Total) -> Key:
+    def _watch(self, total: _Total) -> None:
+        if self.spec.forget:
+            time = BEGINNING if total.newest is None else total.newest
+            heapq.heappush(self._by_age, (time, id(total), total))
+
+    def _forget_idle(self, time: int, after: int) -> None:
+        idle = set()
+        while self._by_age and time - self._by_age[0][0] > after:
+            self._flush()
+            total = heapq.heappop(self._by_age)[2]
+            if self._totals.get(total.key) is not total or not total.events:
+                continue
+            if total.newest is None:
+                total.newest = time
+                self._unsaved.add(total)
+            if time - total.newest > after:
+                idle.add(total)
+            else:
+                self._watch(total)
+        for total in sorted(idle, key=_in_order):
+            self._forget(total)
+
+    def _forget(self, total: _Total) -> None:
         key = total.key
         del self._totals[key]
         if self.spec.compare:
@@ -203,7 +257,11 @@ class Totals:
         self._unreported.discard(total)
         self._unsaved.discard(total)
         self._dropped.add(key)
-        return key
+        self._pending_reports.append(Forgotten(key))
+
+    def _newest_of(self, key: Key) -> int | None:
+        total = self._totals.get(key)
+        return total.newest if total and total.events else None
 
     def _events_of(self, key: Key) -> int:
         return self._totals[key].events if key in self._totals else 0
@@ -229,7 +287,7 @@ class Totals:
             self._unreported.discard(arm)
             self._unsaved.add(arm)
         if self.spec.halflife and len(arms) > 1:
-            return _faded_together(group, [arm.newest for arm in arms], self.spec.halflife)
+            return _faded_together(group, [arm.newest or 0 for arm in arms], self.spec.halflife)
         return group
 
 

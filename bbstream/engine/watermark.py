@@ -7,7 +7,7 @@ from itertools import pairwise
 import numpy as np
 from numpy.typing import NDArray
 
-from bbstream.spec.model import SECOND
+from bbstream.spec.durations import SECOND
 
 BEGINNING = -(2**61)
 IDLE_AFTER = 60 * SECOND
@@ -87,3 +87,4 @@ class EngineMetadata:
     next_emission: int | None = None  # the emit policy's timer, on the wall clock
     trials: int = 0  # under `counts`, all that were ever added
     has_seen_baseline: bool = False
+    newest_event: int = BEGINNING  # the time of the newest one that a window counted

@@ -7,21 +7,21 @@ window costs one addition per key, and a late event simply enters at the first w
 """
 
 import heapq
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Collection, Iterable, Iterator
-from itertools import groupby
+from itertools import chain, groupby
 
 import polars as pl
 
-from bbstream.engine.counts import Group, Key, KeyCounts
+from bbstream.engine.counts import NOTHING, Forgotten, Group, Key, KeyCounts, Tally, plus
 from bbstream.engine.emit import Due
-from bbstream.engine.protocols import Entry
+from bbstream.engine.idle import IdleKeys
+from bbstream.engine.protocols import Entry, Stateful
 from bbstream.engine.segments import event_count
+from bbstream.engine.spans import Spans
 from bbstream.events.model import key_columns, keys_of
 from bbstream.spec.model import Spec, Window
 
-_Counts = tuple[int, int, int]  # events, successes, failures
-_NOTHING = (0, 0, 0)
 _NEVER = -(2**62)
 
 
@@ -33,13 +33,16 @@ class Windows:
     def __init__(self, spec: Spec, window: Window) -> None:
         self.spec = spec
         self._window = window
-        self._panes: dict[int, dict[Key, _Counts]] = {}
+        self._panes: dict[int, dict[Key, Tally]] = {}
         self._pane_heap: list[int] = []
-        # The window that each key last reported, and its counts there.
-        self._latest: dict[Key, tuple[int, _Counts]] = {}
-        # Each key's last pane, after which it is forgotten.
+        # Each key's last reported window and its counts there, while that or a span has events.
+        self._latest: dict[Key, tuple[int, Tally]] = {}
+        # Every key that has a pane or is in `_latest`, with its last pane.
         self._last_pane: dict[Key, int] = {}
         self._arms: dict[Key, set[Key]] = {}
+        self._spans = Spans(spec, window)
+        self._idle = IdleKeys()
+        self.parts: tuple[Stateful, ...] = (self._spans.history, self._spans.arrivals, self._idle)
         self._unsaved: set[tuple[int | None, Key]] = set()
         self._closed_before = _NEVER
         self._time = _NEVER
@@ -52,7 +55,7 @@ class Windows:
 
     @property
     def has_due(self) -> bool:
-        return bool(self._queued) or self._next_window() is not None
+        return bool(self._queued or self._expired()) or self._next_window() is not None
 
     @property
     def can_save(self) -> bool:
@@ -60,11 +63,15 @@ class Windows:
 
     @property
     def unsaved(self) -> int:
-        return len(self._unsaved)
+        return len(self._unsaved) + self._spans.history.unsaved
 
     @property
     def horizon(self) -> int:
-        return self._window.end(max(self._panes)) + self._window.grace if self._panes else _NEVER
+        if not self._panes:
+            return _NEVER
+        # With spans, the input ends on its last window that has an event, and not on an empty one.
+        last = max(self._panes) - bool(self.spec.longest_span)
+        return int(self._window.end(last) + self._window.grace)
 
     def add(self, accepted: pl.DataFrame) -> None:
         columns = key_columns(self.spec)
@@ -72,28 +79,56 @@ class Windows:
             event_count(accepted), pl.col("successes", "failures").cast(pl.Int64).sum()
         )
         counts = summed.select("enters", "leaves", "events", "successes", "failures").iter_rows()
+        needs_arrivals = self._spans.needs_arrivals
         for key, (enters, leaves, events, successes, failures) in zip(
             keys_of(summed, columns), counts, strict=True
         ):
             self._add(enters, key, (events, successes, failures))
             self._add(leaves, key, (-events, -successes, -failures))
+            if needs_arrivals:
+                self._spans.arrivals.add(key, enters, leaves - 1, (events, successes, failures))
 
-    def retract(self, accepted: pl.DataFrame) -> Collection[Key]:
+    def retract(self, accepted: pl.DataFrame) -> None:
         self.add(accepted.with_columns(-pl.col("successes", "failures"), events=-1))
-        return ()  # a key goes when its last pane does
 
-    def edit(self, spec: Spec) -> None:
-        self.spec = spec
+    def edit(self, spec: Spec, alerted: Iterable[Key]) -> None:
+        had_arrivals, was_forgetting = self._spans.needs_arrivals, self._is_forgetting
+        self.spec, history = spec, self._spans.history
+        self._spans.edit(spec)
+        if self._spans.needs_arrivals and not had_arrivals:
+            self._adopt_panes()
+        if not self._spans.outlast_reports:
+            for key in [key for key in history if not (self._spans and key in self._latest)]:
+                history.drop(key)
+        if not self._is_forgetting:
+            for key in list(self._idle):
+                self._idle.drop(key)
+        elif not was_forgetting:
+            for key in chain(self._latest, history, alerted):
+                if not self._latest.get(key, (0, NOTHING))[1][0]:
+                    end = history.end(key)
+                    self._idle.add(key, self._closed_before if end is None else end)
+            self._idle.sort()
 
     def release(self, due: Due) -> None:
         self._time = max(self._time, due.watermark)
-        watermark = max(due.watermark, self.horizon) if due.all_windows else due.watermark
-        self._closed_before = max(self._closed_before, self._window.first_open(watermark))
+        first_open = self._window.first_open(due.watermark)
+        if due.all_windows:
+            if self.spec.longest_span:
+                first_open = self._window.step_of(due.newest_event) + 1
+            first_open = max(first_open, self._window.first_open(self.horizon))
+        self._closed_before = max(self._closed_before, first_open)
 
-    def take(self) -> Iterator[Group]:
-        while self._queued or self._queue_next_window():
-            if group := self._report(self._queued.popleft()):
-                yield group
+    def take(self) -> Iterator[Group | Forgotten]:
+        while True:
+            if expired := self._expired():
+                self._forget(expired.key)
+                yield expired
+            elif self._queued:
+                if group := self._report(self._queued.popleft()):
+                    yield group
+            elif not self._queue_next_window():
+                return
 
     def recall(self) -> Iterator[Group]:
         for keys in _grouped(self._latest, self.spec.compare is not None):
@@ -120,6 +155,7 @@ class Windows:
                 self._add(pane[0], tuple(fields), value)
             else:
                 self._latest[tuple(fields)] = (value[0], tuple(value[1]))
+                self._hold(tuple(fields), _NEVER)
         self.mark_saved()
 
     def _entry(self, pane: int | None, key: Key) -> Entry:
@@ -127,24 +163,38 @@ class Windows:
             return ("window", key), self._latest.get(key)
         return ("pane", key, pane), self._panes.get(pane, {}).get(key)
 
-    def _add(self, pane: int, key: Key, counts: _Counts) -> None:
+    def _add(self, pane: int, key: Key, counts: Tally) -> None:
         if pane not in self._panes:
             heapq.heappush(self._pane_heap, pane)
         keys = self._panes.setdefault(pane, {})
-        keys[key] = _plus(keys.get(key, _NOTHING), counts)
+        keys[key] = plus(keys.get(key, NOTHING), counts)
+        self._hold(key, pane)
+        self._unsaved.add((pane, key))
+
+    def _hold(self, key: Key, pane: int) -> None:
         if self.spec.compare:
             self._arms.setdefault(key[:-1], set()).add(key)
         self._last_pane[key] = max(self._last_pane.get(key, pane), pane)
-        self._unsaved.add((pane, key))
+
+    def _adopt_panes(self) -> None:
+        panes: dict[Key, dict[int, Tally]] = defaultdict(dict)
+        for pane, keys in self._panes.items():
+            for key, counts in keys.items():
+                panes[key][pane] = counts
+        for key, own in panes.items():
+            next_window = self._latest[key][0] + 1 if key in self._latest else min(own)
+            self._spans.adopt(key, own, self._closed_before, next_window)
 
     def _next_window(self) -> int | None:
-        """The earliest closed window that has something to report. Empty stretches are skipped."""
+        """The earliest closed window that has something to do. Empty stretches are skipped."""
         if self._closing + 1 >= self._closed_before:
             return None
         if self._latest and self._closing != _NEVER:
             return self._closing + 1
-        after_latest = (window + 1 for window, _ in self._latest.values())
-        earliest = min((*after_latest, *self._pane_heap[:1]), default=self._closed_before)
+        candidates = [window + 1 for window, _ in self._latest.values()]
+        if not candidates and (expiry := self._expiry()):
+            candidates = [max(self._window.first_holding(expiry[1] - 1), self._closing + 1)]
+        earliest = min((*candidates, *self._pane_heap[:1]), default=self._closed_before)
         return earliest if earliest < self._closed_before else None
 
     def _queue_next_window(self) -> bool:
@@ -154,51 +204,88 @@ class Windows:
         # After a restart, some keys may have reported this window already.
         keys = {key for key, (reported, _) in self._latest.items() if reported < window}
         keys.update(self._panes.get(window, ()))
+        for key in self._panes.get(window, ()) if self._is_forgetting else ():
+            self._idle.drop(key)
         self._closing = window
         self._queued.extend(_grouped(keys, self.spec.compare is not None))
         return True
 
     def _report(self, keys: list[Key]) -> Group:
-        window = self._closing
-        end = self._window.end(window)
-        reports_silence = bool(self.spec.alerts) and end <= self._time
+        window, spec, spans = self._closing, self.spec, self._spans
+        has_spans, is_forgetting = bool(spans), self._is_forgetting
+        reports_silence = spec.longest_span or (
+            spec.alerts and self._window.end(window) <= self._time
+        )
         group = []
         for key in keys:
-            before = self._latest.pop(key, (0, _NOTHING))[1]
-            counts = _plus(before, self._free_pane(window, key))
+            before = self._latest.pop(key, None)
+            tally = plus(before[1] if before else NOTHING, self._free_pane(window, key))
             self._unsaved.add((None, key))
-            if counts[0]:
-                self._latest[key] = (window, counts)
-            if counts[0] or (reports_silence and before[0]):
-                group.append(self._counts(key, window, counts, is_fresh=True))
+            if has_spans:
+                spans.close(key, window, tally)
+            counts = self._counts(key, window, tally, is_fresh=True)
+            has_events = tally[0] or (has_spans and spans.hold_events(counts.spans))
+            if has_events or (reports_silence and before):
+                group.append(counts)
+            if is_forgetting and not tally[0] and before and before[1][0]:
+                self._idle.add(key, window)
+            if has_events:
+                self._latest[key] = (window, tally)
+            else:
+                self._let_go(key, keeps_history=spans.outlast_reports)
         return group
 
-    def _counts(self, key: Key, window: int, counts: _Counts, *, is_fresh: bool) -> KeyCounts:
+    def _counts(self, key: Key, window: int, tally: Tally, *, is_fresh: bool) -> KeyCounts:
         newest_step_ends = self._window.start(self._last_pane.get(key, window))
         is_tail = window > self._window.first_holding(newest_step_ends - 1)
-        return KeyCounts(key, *counts, is_fresh, window, None, is_tail)
+        if not self._spans:
+            return KeyCounts(key, *tally, is_fresh, window, None, is_tail)
+        spans, steps = self._spans.counts(key, window), self._spans.steps(key, window)
+        return KeyCounts(key, *tally, is_fresh, window, None, is_tail, spans, steps)
 
-    def _free_pane(self, pane: int, key: Key) -> _Counts:
+    def _free_pane(self, pane: int, key: Key) -> Tally:
         if key not in self._panes.get(pane, ()):
-            return _NOTHING
+            return NOTHING
         counts = self._panes[pane].pop(key)
         if not self._panes[pane]:
             del self._panes[heapq.heappop(self._pane_heap)]
-        if self._last_pane[key] == pane:
-            self._drop(key)
         self._unsaved.add((pane, key))
         return counts
 
-    def _drop(self, key: Key) -> None:
+    def _let_go(self, key: Key, *, keeps_history: bool = False) -> None:
+        """Drop what has closed. Events in windows that are still open stay."""
+        if not keeps_history:
+            self._spans.history.drop(key)
+        if key not in self._last_pane or key in self._panes.get(self._last_pane[key], ()):
+            return
         del self._last_pane[key]
         if self.spec.compare:
             self._arms[key[:-1]].remove(key)
             if not self._arms[key[:-1]]:
                 del self._arms[key[:-1]]
 
+    @property
+    def _is_forgetting(self) -> bool:
+        """With no span and no alert, nothing outlives a key's windows anyway."""
+        return bool(self.spec.forget and (self._spans or self.spec.alerts))
 
-def _plus(left: _Counts, right: _Counts) -> _Counts:
-    return left[0] + right[0], left[1] + right[1], left[2] + right[2]
+    def _expiry(self) -> tuple[Key, int] | None:
+        """The key that has been quiet longest, and when its newest step will be too old."""
+        if self.spec.forget and (oldest := self._idle.oldest()):
+            return oldest[0], self._window.start(oldest[1]) + self.spec.forget
+        return None
+
+    def _expired(self) -> Forgotten | None:
+        expiry = self._expiry()
+        if expiry and expiry[1] <= min(self._window.end(self._closing), self._time):
+            return Forgotten(expiry[0], self._closing)
+        return None
+
+    def _forget(self, key: Key) -> None:
+        self._idle.drop(key)
+        if self._latest.pop(key, None):
+            self._unsaved.add((None, key))
+        self._let_go(key)
 
 
 def _grouped(keys: Iterable[Key], has_arms: bool) -> list[list[Key]]:

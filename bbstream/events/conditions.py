@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Mapping
+from functools import lru_cache
 from typing import Any
 
 import polars as pl
@@ -98,6 +99,18 @@ class CompiledCondition:
         if _fits_float(value):
             return compare(column, float(value))
         return _compare_long(self._column(subject), column, compare, int(value))
+
+
+def holds(condition: Condition, given: Mapping[Subject, pl.Series]) -> pl.Series:
+    """Whether it is true in each row. Unknown is not true."""
+    compiled = _compiled(condition, repr(condition))
+    return compiled.evaluate(compiled.read(given)).fill_null(False)
+
+
+@lru_cache(maxsize=1024)
+def _compiled(condition: Condition, _text: str) -> CompiledCondition:
+    """The text keeps `== 1` apart from `== true`, which Python takes for equal."""
+    return CompiledCondition(condition)
 
 
 def glob_regex(pattern: str) -> str:

@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from bbstream.engine import KeyCounts, ReportBatch
-from bbstream.lang.literals import format_duration
-from bbstream.lang.printer import format_condition
-from bbstream.spec.conditions import Condition, Count, Field, Reading, subjects
+from bbstream.lang.printer import format_condition, format_value
+from bbstream.spec.conditions import Condition, Count, Field, Reading, quantities, subjects
+from bbstream.spec.durations import format_duration
 from bbstream.spec.measures import Needs
 from bbstream.spec.model import Alert, Spec
 
@@ -21,10 +22,18 @@ _NARROWING = 64
 def describe_alert(spec: Spec, alert: Alert) -> Iterator[str]:
     streak = f", in {alert.reports:,} reports in a row" if alert.reports > 1 else ""
     yield f"Fires when {format_condition(alert.condition, spec.report)}{streak}."
+    if alert.until:
+        until = format_condition(alert.until, spec.report)
+        yield f"It then keeps firing, through silence too, until {until}."
+    for name, pairs in (("labels", alert.labels), ("annotations", alert.annotations)):
+        if pairs:
+            yield f"Its {name} are {', '.join(f'{k}={format_value(v)}' for k, v in pairs)}."
     if other := _other_influence(alert.condition):
         yield f"That depends on {other}, so no number of events settles it. A `test` can."
     else:
-        yield from _thresholds(spec, alert)
+        yield from _thresholds(replace(spec, priors_for=(), objectives_for=()), alert)
+        if spec.priors_for or spec.objectives_for:
+            yield "Those figures are for a key with no prior or objective of its own."
     window = spec.window
     if window and 1 < alert.reports <= (overlap := math.ceil(window.size / window.step)):
         yield (
@@ -41,6 +50,8 @@ def _other_influence(condition: Condition) -> str | None:
         needs = subject.measure.definition.needs if isinstance(subject, Reading) else None
         if needs in (Needs.ARMS, Needs.BASELINE):
             return "the other arms"
+        if needs is Needs.STEPS:
+            return "when the events come"
     return None
 
 
@@ -62,7 +73,9 @@ def _silence(spec: Spec, alert: Alert) -> Iterator[str]:
     yield "It is met when there are no events."
     if spec.window is None:
         yield "Warning: without a `window`, counts never return to 0, so silence goes unnoticed."
-    elif alert.reports > 1:
+    elif alert.reports > 1 and not any(
+        (each.span or spec.window.size) < spec.longest_span for each in quantities(alert.condition)
+    ):
         yield (
             "Warning: this can't fire. Only a key's first empty window is reported, so the "
             "condition never holds twice in a row. Drop `for`, or use a longer window."
@@ -94,5 +107,6 @@ def _holds(
 ) -> list[bool]:
     key = (None,) * len(spec.key_fields)
     counts = ((n, 0) if of_successes else (0, n) for n in lengths)
-    groups = [[KeyCounts(key, ones + zeros, ones, zeros, True)] for ones, zeros in counts]
+    tallies = ((ones + zeros, ones, zeros) for ones, zeros in counts)
+    groups = [[KeyCounts(key, *each, True, spans=(each,) * len(spec.spans))] for each in tallies]
     return ReportBatch(spec, groups).holds(condition)

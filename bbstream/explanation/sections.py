@@ -8,15 +8,15 @@ import numpy as np
 
 from bbstream.bayes import Posterior, evaluate
 from bbstream.explanation.alerts import describe_alert
-from bbstream.lang.literals import format_duration
 from bbstream.lang.measures import format_measure
 from bbstream.lang.printer import format_condition, format_field, format_value
 from bbstream.lang.priors import format_prior
 from bbstream.spec.addresses import Address
 from bbstream.spec.conditions import Field
+from bbstream.spec.durations import format_duration
 from bbstream.spec.measures import Measure
 from bbstream.spec.model import AtEnd, EveryEvents, EveryInterval, Spec
-from bbstream.spec.priors import Prior
+from bbstream.spec.priors import BetaAtObjective, Prior
 
 _WIDTH = 100
 _RANGE = Measure("interval", (("level", 0.9),))
@@ -24,8 +24,9 @@ _RANGE = Measure("interval", (("level", 0.9),))
 
 def explain(spec: Spec) -> str:
     sections = {
-        "What is counted": [*_events(spec), *_keys(spec), *_memory(spec)],
-        "What the prior believes": _prior(spec.prior),
+        "What is counted": [*_events(spec), *_keys(spec), *_memory(spec), *_forgetting(spec)],
+        **({"What is aimed at": _objectives(spec)} if spec.objective else {}),
+        "What the prior believes": _priors(spec),
         "What is reported": [_cadence(spec), *_fields(spec)],
         **{f"Alert {alert.name}": describe_alert(spec, alert) for alert in spec.alerts},
     }
@@ -76,17 +77,50 @@ def _memory(spec: Spec) -> Iterator[str]:
     if window := spec.window:
         size, step, grace = map(format_duration, (window.size, window.step, window.grace))
         yield f"Each estimate covers a window of {size}, and a new window starts every {step}."
+        if window.offset:
+            yield f"Windows are counted from {format_duration(window.offset)} after the epoch."
+        if spec.spans:
+            spans = ", ".join(map(format_duration, spec.spans))
+            yield f"With `over`, it covers a span that ends with the window: {spans}."
         yield f"On live input, a window waits {grace} for late events."
     elif spec.halflife:
         yield f"An event's weight halves every {format_duration(spec.halflife)}."
     else:
         yield "All events weigh the same, however old."
-        return
-    yield f"An event's time is its {format_field(spec.time.field) if spec.time else '$time'}."
+    if spec.is_timed:
+        yield f"An event's time is its {format_field(spec.time.field) if spec.time else '$time'}."
 
 
-def _prior(prior: Prior) -> Iterator[str]:
-    before = Posterior(prior, np.zeros(1), np.zeros(1))
+def _forgetting(spec: Spec) -> Iterator[str]:
+    if spec.forget:
+        yield f"A key is forgotten, with its alerts, after {format_duration(spec.forget)} of quiet."
+
+
+def _objectives(spec: Spec) -> Iterator[str]:
+    def aim(objective: float) -> str:
+        return f"{100 * objective:.12g}%, which allows 1 failure in {_rounded(1 / (1 - objective))}"
+
+    for each in spec.objectives_for:
+        yield f"Where {format_condition(each.condition)}: {aim(each.value)} events."
+    if spec.objective:
+        yield f"{'For other keys: ' * bool(spec.objectives_for)}{aim(spec.objective)} events."
+    yield "A burn rate of 1 spends exactly that, and one of 10 spends it 10 times as fast."
+
+
+def _priors(spec: Spec) -> Iterator[str]:
+    for each in spec.priors_for:
+        yield f"Where {format_condition(each.condition)}:"
+        yield from _prior(each.value, spec.objective)
+    if spec.priors_for:
+        yield "For other keys:"
+    yield from _prior(spec.prior, spec.objective)
+    priors = (spec.prior, *(each.value for each in spec.priors_for))
+    if spec.objectives_for and any(BetaAtObjective in map(type, p.components) for p in priors):
+        yield "For a key with an objective of its own, `mean=objective` moves with it."
+
+
+def _prior(prior: Prior, objective: float | None) -> Iterator[str]:
+    before = Posterior(prior, np.zeros(1), np.zeros(1), objective=objective)
     mean, worth = (evaluate(Measure(name), before)[0] for name in ("mean", "ess"))
     low, high = map(_percent, evaluate(_RANGE, before)[0])
     yield format_prior(prior)
@@ -112,6 +146,8 @@ def _cadence(spec: Spec) -> str:
             when = f"every {format_duration(duration)}, for the keys that changed"
         case AtEnd():
             when = "when the input ends"
+        case None if spec.longest_span:
+            when = "at each step, for the keys that have an event in any span"
         case None if spec.window:
             when = "as each window closes"
         case None:

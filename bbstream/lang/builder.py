@@ -1,23 +1,29 @@
 """Statements to a Spec: first the settings, then the reports, alerts and tests that use them."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
+from typing import Any, TypeVar
 
 from lark import Token, Tree
 
 from bbstream.lang import literals
-from bbstream.lang.conditions import alert_subject, read_condition
+from bbstream.lang.alerts import read_alert
+from bbstream.lang.conditions import key_field, read_condition
 from bbstream.lang.diagnostics import Mistake, Mistakes, closest, quoted
-from bbstream.lang.measures import read_measure
-from bbstream.lang.settings import SETTINGS
+from bbstream.lang.measures import field_name, read_quantity
+from bbstream.lang.priors import read_prior
+from bbstream.lang.settings import SETTINGS, read_objective
 from bbstream.lang.slips import slips
 from bbstream.lang.spec_tests import read_tests
 from bbstream.lang.syntax import Parsed, Statement, first_token, parse_words
 from bbstream.lang.syntax_errors import EXAMPLES
 from bbstream.spec import limits
 from bbstream.spec.columns import RESERVED_NAMES
-from bbstream.spec.model import Alert, EveryEvents, EveryInterval, Reported, Spec
+from bbstream.spec.conditions import COUNTS
+from bbstream.spec.model import Alert, Override, Reported, Spec
+
+T = TypeVar("T")
 
 _REQUIRED = {"prior": "prior uniform", "report": "report mean, interval"}
 _CONFLICTS = {
@@ -61,20 +67,54 @@ def _of_kind(parsed: Sequence[Parsed], kind: str) -> list[Parsed]:
 
 
 def _settings(parsed: Sequence[Parsed], mistakes: Mistakes) -> Spec:
-    spec = Spec()
+    """A prior may name the objectives, so it is read last."""
     places: dict[str, Token] = {}
-    for statement in (statement for statement in parsed if statement.kind in SETTINGS):
+    spec = Spec(**_read_once(parsed, SETTINGS, places, mistakes))
+    objectives = _overrides(_of_kind(parsed, "objectives_for"), read_objective, spec, mistakes)
+    spec = replace(spec, objectives_for=objectives)
+    read = partial(read_prior, spec=spec)
+    spec = replace(
+        spec,
+        **_read_once(parsed, {"prior": read}, places, mistakes),
+        priors_for=_overrides(_of_kind(parsed, "priors_for"), read, spec, mistakes),
+    )
+    for mistake in (*_conflicts(places), *_inconsistencies(spec, places)):
+        mistakes.add(mistake)
+    for statement in _of_kind(parsed, "objectives_for")[:1] if "objective" not in places else ():
+        hint = "add a line such as: objective 99.9%"
+        message = "the other keys have no objective"
+        mistakes.add(Mistake(statement.words[0], message, hint, missing=["objective"]))
+    return spec
+
+
+def _read_once(
+    parsed: Sequence[Parsed],
+    readers: Mapping[str, Callable[..., Any]],
+    places: dict[str, Token],
+    mistakes: Mistakes,
+) -> dict[str, Any]:
+    values = {}
+    for statement in (statement for statement in parsed if statement.kind in readers):
         with mistakes.caught(defines=statement.words):
             keyword = statement.words[0]
             first = places.setdefault(statement.kind, keyword)
             if first is not keyword:
                 hint = f"the first is on line {first.line}; merge them or remove one"
                 raise Mistake(keyword, f"a spec has only one {quoted(keyword.lower())}", hint)
-            value = SETTINGS[statement.kind](*statement.tree.children)
-            spec = replace(spec, **{statement.kind: value})
-    for mistake in (*_conflicts(places), *_inconsistencies(spec, places)):
-        mistakes.add(mistake)
-    return spec
+            values[statement.kind] = readers[statement.kind](*statement.tree.children)
+    return values
+
+
+def _overrides(
+    statements: Sequence[Parsed], read: Callable[[Any], T], spec: Spec, mistakes: Mistakes
+) -> tuple[Override[T], ...]:
+    overrides: list[Override[T]] = []
+    for statement in statements:
+        keyword, (value, node) = statement.words[0], statement.tree.children
+        with mistakes.caught():
+            _check_room(keyword, len(overrides), limits.OVERRIDES, f"of `{keyword.lower()} … for`")
+            overrides.append(Override(read(value), read_condition(node, partial(key_field, spec))))
+    return tuple(overrides)
 
 
 def _conflicts(places: dict[str, Token]) -> Iterator[Mistake]:
@@ -91,7 +131,7 @@ def _inconsistencies(spec: Spec, places: dict[str, Token]) -> Iterator[Mistake]:
     if spec.source is None:
         return
     if spec.is_timed and spec.time is None and spec.source.traits.is_path:
-        keyword = places["window" if spec.window else "halflife"]
+        keyword = places["window" if spec.window else "halflife" if spec.halflife else "forget"]
         message = f"`{keyword.lower()}` needs each event's time, and a file has none of its own"
         yield Mistake(keyword, message, "name the field that holds it: time ts", missing=["time"])
     for output in ("to", "alerts_to", "rejects_to"):
@@ -108,8 +148,11 @@ def _report(statements: Sequence[Parsed], spec: Spec, mistakes: Mistakes) -> tup
         subject, alias = node.children
         token = alias or first_token(subject)
         with mistakes.caught(defines=[token]):
-            measure = read_measure(subject, spec)
-            name = literals.name(alias) if alias else measure.name
+            measure = read_quantity(subject, spec)
+            if measure in COUNTS.values():
+                message = f"`{measure.name}` is not a measure"
+                raise Mistake(first_token(subject), message, "every report has it already")
+            name = literals.name(alias) if alias else field_name(measure)
             if name in RESERVED_NAMES:
                 hint = "choose another name after `as`"
                 raise Mistake(token, f"reports have a field {quoted(name)} of their own", hint)
@@ -123,23 +166,15 @@ def _report(statements: Sequence[Parsed], spec: Spec, mistakes: Mistakes) -> tup
 
 def _alerts(statements: Sequence[Parsed], spec: Spec, mistakes: Mistakes) -> tuple[Alert, ...]:
     alerts: dict[str, Alert] = {}
-    for token, node, streak in (statement.tree.children for statement in statements):
+    for statement in statements:
+        token = statement.tree.children[0]
         with mistakes.caught(defines=[token]):
             name = literals.name(token)
             if name in alerts:
                 raise Mistake(token, f"two alerts are named {quoted(name)}", "rename one")
             _check_room(token, len(alerts), limits.ALERTS, "alerts")
-            condition = read_condition(node, partial(alert_subject, spec))
-            alerts[name] = Alert(name, condition, _streak(streak, spec) if streak else 1)
+            alerts[name] = read_alert(statement.tree, spec)
     return tuple(alerts.values())
-
-
-def _streak(token: Token, spec: Spec) -> int:
-    if spec.window is None and not isinstance(spec.emit, EveryEvents | EveryInterval):
-        message = "`for` counts reports, so the spec must say when they go out"
-        hint = "add a `window`, or a line such as: emit every 1m"
-        raise Mistake(token, message, hint, missing=("window", "emit"))
-    return literals.whole_number(token, "the number of reports")
 
 
 def _check_room(token: Token, taken: int, most: int, what: str) -> None:

@@ -7,7 +7,7 @@ from lark import Token
 
 from bbstream.lang import literals
 from bbstream.lang.diagnostics import Mistake, either, quoted, suggest
-from bbstream.lang.measures import read_measure, suggest_measure
+from bbstream.lang.measures import over, read_quantity, split_span, suggest_measure
 from bbstream.lang.syntax import Node, first_token, too_deep
 from bbstream.spec import limits
 from bbstream.spec.conditions import (
@@ -54,19 +54,32 @@ def event_field(node: Node) -> Field:
     return literals.field(token)
 
 
+def key_field(spec: Spec, node: Node) -> Field:
+    token, *rest = node.children
+    keys, name = _keys(spec), literals.name(token)
+    field = None if rest else keys.get(name.lower() if token.type == "METADATA" else name)
+    if field is None:
+        names = [field.name for field in spec.key_fields]
+        hint = suggest(name, names) if names else "this spec has no `by` or `compare`"
+        raise Mistake(token, f"{quoted(name)} is not a key field", hint, missing=[name])
+    return field
+
+
 def alert_subject(spec: Spec, node: Node) -> Subject:
     """Report fields come first, then measures, then key fields, which `key.` always reaches."""
-    token, *rest = node.children
-    name = literals.name(token)
+    (token, *rest), span = split_span(node)
+    name, keys = literals.name(token), _keys(spec)
     reported = {} if rest else {field.name: field.measure for field in spec.report}
-    keys = {f"{prefix}{field.name}": field for prefix in ("", "key.") for field in spec.key_fields}
     base, _, part = (name, "", "") if name in reported else name.partition(".")
     if name.lower() in COUNTS and not rest and name not in reported:
-        return COUNTS[name.lower()]
+        return _reading(token, read_quantity(node, spec, name), "")
+    is_key = span is None and _reads_only_as_key(name, keys)
     if measure := reported.get(base) or reported.get(base.lower()):
-        return _reading(token, measure, part)
-    if rest or (base.lower() in MEASURES and not _reads_only_as_key(name, keys)):
-        return _reading(token, read_measure(node, spec, base), part)
+        return _reading(token, over(measure, span, spec), part)
+    if rest or (base.lower() in MEASURES and not is_key):
+        return _reading(token, read_quantity(node, spec, base), part)
+    if name in keys and span:
+        raise Mistake(span, f"the key field {quoted(name)} has no span", "remove the `over`")
     if name in keys:
         return keys[name]
     hint = suggest_measure(base if part in ("low", "high") else name, [*COUNTS, *reported, *keys])
@@ -97,17 +110,22 @@ def check_alert_state(token: Token) -> None:
         raise Mistake(token, f"an alert is never {token}", hint)
 
 
+def _keys(spec: Spec) -> dict[str, Field]:
+    return {f"{prefix}{field.name}": field for prefix in ("", "key.") for field in spec.key_fields}
+
+
 def _reads_only_as_key(name: str, keys: dict[str, Field]) -> bool:
-    """Whether a key field such as `p` or `map.id` merely starts like a measure."""
-    return name in keys and (name.lower() == "p" or name.lower() not in MEASURES)
+    """Whether a key field such as `p`, `map.id` or `burn` merely looks like a measure."""
+    measure = MEASURES.get(name.lower())
+    return name in keys and (name.lower() == "p" or measure is None or measure.yields_to_key)
 
 
-def _reading(token: Token, measure: Measure, part: str) -> Reading:
+def _reading(token: Token, measure: Count | Measure, part: str) -> Count | Reading:
     shape = measure.definition.shape
-    parts = PARTS.get(shape, ())
+    parts = [name for name in PARTS.get(shape, ()) if name != "at"]  # a time is no number
     base = literals.name(token).removesuffix(f".{part}")
-    if part.lower() in parts:
-        return Reading(measure, parts.index(part.lower()))
+    if part.lower() in parts and isinstance(measure, Measure):
+        return Reading(measure, PARTS[shape].index(part.lower()))
     if parts:
         hint = f"use {either(f'`{base}.{name}`' for name in parts)}"
         raise Mistake(token, f"{quoted(token)} is not a single number", hint)
@@ -116,7 +134,7 @@ def _reading(token: Token, measure: Measure, part: str) -> Reading:
         raise Mistake(token, f"{quoted(base)} is a list, not a number", hint)
     if part:
         raise Mistake(token, f"{quoted(base)} has no parts", f"write {quoted(base)} alone")
-    return Reading(measure)
+    return measure if isinstance(measure, Count) else Reading(measure)
 
 
 def _predicate(node: Node, subject: Subject) -> Condition:

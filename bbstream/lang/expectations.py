@@ -10,9 +10,9 @@ from lark import Token
 from bbstream.lang import literals
 from bbstream.lang.conditions import alert_name, check_alert_state
 from bbstream.lang.diagnostics import Mistake, quoted, suggest
-from bbstream.lang.measures import format_measure, read_measure
+from bbstream.lang.measures import format_measure, read_quantity
 from bbstream.lang.syntax import Node, first_token, nesting_change
-from bbstream.spec.conditions import COUNTS, Operator
+from bbstream.spec.conditions import COUNTS, Count, Operator
 from bbstream.spec.measures import MEASURES, PARTS, Measure, Shape
 from bbstream.spec.model import Spec
 from bbstream.spec.spec_tests import Check, Expected, Near
@@ -24,6 +24,7 @@ _INSIDE = {
     Shape.NUMBER: ("", "it is a single number"),
     Shape.INTERVAL: (r"\.(low|high)|\[([01])\]", "its parts are .low and .high"),
     Shape.ESTIMATE: (r"\.(median|low|high)", "its parts are .median, .low and .high"),
+    Shape.CHANGE: (r"\.(p|at|before|after)", "its parts are .p, .at, .before and .after"),
     Shape.DISTRIBUTION: (_INDEX, "its parts are [0], [1] and so on"),
     Shape.REGION: (rf"{_INDEX}(?:\.(low|high)|\[([01])\])?", "its parts are like [0].low"),
     Shape.COMPONENTS: (rf"{_INDEX}(?:\.(weight|alpha|beta))?", "its parts are like [0].weight"),
@@ -69,7 +70,7 @@ def _whole_fields(spec: Spec) -> dict[str, ReportPath]:
     }
 
 
-def _reported(node: Node, base: str, spec: Spec) -> tuple[str, Measure]:
+def _reported(node: Node, base: str, spec: Spec) -> tuple[str, Count | Measure]:
     token, *arguments = node.children
     for field in spec.report:
         if not arguments and field.name in (base, base.lower()):
@@ -77,7 +78,7 @@ def _reported(node: Node, base: str, spec: Spec) -> tuple[str, Measure]:
     if not arguments and base.lower() not in MEASURES:
         hint = suggest(literals.name(token), _whole_fields(spec))
         raise Mistake(token, f"reports have no field {quoted(token)}", hint, missing=[base])
-    measure = read_measure(node, spec, base)
+    measure = read_quantity(node, spec, base)
     for field in spec.report:
         if field.measure == measure:
             return field.name, field.measure

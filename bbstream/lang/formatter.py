@@ -4,7 +4,7 @@ Only the space between tokens and their letter case change, so comments and mean
 """
 
 from collections.abc import Iterator, Sequence
-from itertools import groupby
+from itertools import groupby, pairwise
 from typing import NamedTuple
 
 from lark import Token
@@ -19,7 +19,7 @@ from bbstream.lang.syntax import (
     parse_words,
     split_statements,
 )
-from bbstream.lang.syntax_errors import CONTINUES
+from bbstream.lang.syntax_errors import ALERT_CLAUSES, CONTINUES
 
 _WIDTH = 100
 _INDENT = "  "
@@ -56,12 +56,23 @@ def _append(lines: list[str], pieces: Sequence[_Piece], indent: str, last_line: 
     for is_comment, group in groupby(pieces, lambda piece: piece.token.type == "COMMENT"):
         run = list(group)
         if not is_comment:
-            lines += _wrap(run, indent, deeper)
+            for clause in _clauses(run):
+                lines += _wrap(clause, _INDENT if _starts_clause(clause[0]) else indent, deeper)
         else:
             if run[0].token.line == last_line:
                 lines[-1] += "  " + run[0].token.rstrip()
             lines += [indent + p.token.rstrip() for p in run if p.token.line != last_line]
         indent, last_line = deeper, run[-1].token.line or 0
+
+
+def _starts_clause(piece: _Piece) -> bool:
+    return piece.token.type in ALERT_CLAUSES
+
+
+def _clauses(pieces: Sequence[_Piece]) -> Iterator[Sequence[_Piece]]:
+    """Each of an alert's later clauses has a line of its own."""
+    starts = [place for place, piece in enumerate(pieces) if not place or _starts_clause(piece)]
+    return (pieces[start:end] for start, end in pairwise([*starts, len(pieces)]))
 
 
 def _wrap(pieces: Sequence[_Piece], indent: str, deeper: str) -> list[str]:
@@ -117,8 +128,8 @@ def _spellings(node: Node) -> Iterator[tuple[int, str]]:
     match node.data, node.children:
         case "reported", [subject, _] if subject.data == "subject":
             yield id(subject.children[0]), subject.children[0].lower()
-        case "tail", [name, rate, *_]:
-            yield from ((id(name), "P"), (id(rate), "rate"))
+        case "tail", [name, quantity, *_]:
+            yield from ((id(name), "P"), (id(quantity), quantity.lower()))
         case "distribution" | "argument" | "shape", [name, *_] if name.type == "WORD":
             yield id(name), _CAPITALISED.get(name.lower(), name.lower())
         case "check", [_, sign, _]:

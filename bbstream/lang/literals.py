@@ -9,10 +9,9 @@ from lark import Token
 from bbstream.lang.diagnostics import Mistake, quoted, suggest
 from bbstream.spec import limits
 from bbstream.spec.conditions import Field, Value
-from bbstream.spec.model import SECOND
+from bbstream.spec.durations import UNITS, format_duration
 from bbstream.spec.variables import VARIABLE
 
-UNITS = {"d": 86_400 * SECOND, "h": 3600 * SECOND, "m": 60 * SECOND, "s": SECOND, "ms": 1000}
 _METADATA = ("$key", "$time", "$topic")
 
 
@@ -66,11 +65,6 @@ def duration(token: Token, *, may_be_zero: bool = False) -> int:
     if total % shortest:
         raise Mistake(token, f"{token} is not a whole number of milliseconds", "round it")
     return int(total)
-
-
-def format_duration(microseconds: int) -> str:
-    unit = next(unit for unit, length in UNITS.items() if microseconds % length == 0)
-    return f"{microseconds // UNITS[unit]}{unit}" if microseconds else "0s"
 
 
 def string(token: Token) -> str:

@@ -1,21 +1,34 @@
 """Measures and their parameters, checked against the table."""
 
 from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
 
 from lark import Token
 
 from bbstream.lang import literals
-from bbstream.lang.diagnostics import Mistake, quoted, suggest
-from bbstream.lang.priors import format_prior, read_prior
+from bbstream.lang.diagnostics import Mistake, either, quoted, suggest
+from bbstream.lang.priors import format_prior, need_objective, read_prior
 from bbstream.lang.syntax import Node, first_token
 from bbstream.spec import limits
-from bbstream.spec.conditions import COUNTS
-from bbstream.spec.measures import MEASURES, Argument, Measure, Needs, Parameter, ParameterKind
+from bbstream.spec.conditions import COUNTS, Count
+from bbstream.spec.durations import format_duration
+from bbstream.spec.measures import (
+    MEASURES,
+    OBJECTIVE,
+    TAILS,
+    Argument,
+    Measure,
+    Needs,
+    Parameter,
+    ParameterKind,
+)
 from bbstream.spec.model import Spec
 from bbstream.spec.priors import Prior
 
 _ESTIMATORS = ("map", "mle")
 _TAIL = "write P(rate < 99%) or P(rate > 99%)"
+_TAIL_WORDS = {measure: word for word, measure in TAILS.items()}
 _SAMPLES = {
     ParameterKind.PRIOR: "uniform",
     ParameterKind.ESTIMATOR: "mle",
@@ -33,29 +46,83 @@ _SYNONYMS = {
     "var": "variance",
     "ci": "interval",
     "percentile": "quantile",
+    "burn_rate": "burn",
+    "budget": "budget_left",
+    "error_budget": "budget_left",
 }
 
 
-def read_measure(node: Node, spec: Spec, name: str | None = None) -> Measure:
+def split_span(node: Node) -> tuple[list[Any], Token | None]:
+    """A subject's children before any `over`, and the duration after it."""
+    *before, last = node.children
+    if getattr(last, "data", None) == "span":
+        return before, last.children[0]
+    return node.children, None
+
+
+def read_quantity(node: Node, spec: Spec, name: str | None = None) -> Count | Measure:
     """`name` stands in for the node's own where that goes on, as `interval.low` does."""
-    token, *rest = node.children
-    measure = _tail(*node.children) if node.data == "tail" else _named(token, name or token, rest)
+    children, span = split_span(node)
+    token, *rest = children
+    name = (name or token).lower()
+    if name in COUNTS and not rest:
+        return over(COUNTS[name], span, spec)
+    measure = _tail(spec, *children) if node.data == "tail" else _named(token, name, rest, spec)
     _check_needs(token, measure, spec)
-    return measure
+    if measure.definition.needs is Needs.STEPS and span is None:
+        raise Mistake(token, f"`{measure.name}` needs a span", f"for example: {token} over 6h")
+    return over(measure, span, spec)
 
 
-def format_measure(measure: Measure) -> str:
-    if measure.name == "p":
-        (_, side), (_, threshold) = measure.arguments
-        return f"P(rate {side} {threshold})"
-    arguments = [f"{name}={_format_argument(value)}" for name, value in measure.arguments]
-    return " ".join([measure.name, *arguments])
+def over(quantity: Count | Measure, token: Token | None, spec: Spec) -> Count | Measure:
+    if token is None:
+        return quantity
+    steps, window = read_steps(token, spec, "`over`"), spec.window
+    assert window
+    step = format_duration(window.step)
+    if window.size % window.step:
+        message = f"`over` needs a window that is a whole number of its steps of {step}"
+        raise Mistake(token, message, "change the window's size, or its `every`")
+    if quantity.definition.needs is Needs.STEPS and steps > limits.STEPS_PER_CHANGE:
+        longest = format_duration(limits.STEPS_PER_CHANGE * window.step)
+        message = f"`{quantity.name}` spans at most {limits.STEPS_PER_CHANGE:,} steps"
+        raise Mistake(token, message, f"with steps of {step}, that is {longest}")
+    return replace(quantity, span=steps * window.step)
+
+
+def read_steps(token: Token, spec: Spec, what: str) -> int:
+    """A duration, in steps of the window."""
+    if spec.window is None:
+        hint = "add a line such as: window 1m"
+        raise Mistake(token, f"{what} needs a `window`", hint, missing=["window"])
+    step = spec.window.step
+    steps, rest = divmod(literals.duration(token), step)
+    if rest:
+        message = f"{token} is not a whole number of the window's steps of {format_duration(step)}"
+        nearest = (f"`{format_duration(each * step)}`" for each in (steps, steps + 1) if each)
+        raise Mistake(token, message, f"did you mean {either(nearest)}?")
+    return steps
+
+
+def field_name(quantity: Count | Measure) -> str:
+    """What a report calls it, without `as`."""
+    name = "p" if quantity.name in _TAIL_WORDS else quantity.name
+    return f"{name}_{format_duration(quantity.span)}" if quantity.span else name
+
+
+def format_measure(measure: Count | Measure) -> str:
+    span = f" over {format_duration(measure.span)}" if measure.span else ""
+    if measure.name in _TAIL_WORDS:
+        side, threshold = dict(measure.arguments).values()
+        return f"P({_TAIL_WORDS[measure.name]} {side} {threshold}){span}"
+    arguments = [f"{name}={_format_argument(v)}" for name, v in dict(measure.arguments).items()]
+    return " ".join([measure.name, *arguments]) + span
 
 
 def suggest_measure(word: str, others: Sequence[str] = ()) -> str:
     if word.lower() in _SYNONYMS:
         return f"did you mean `{_SYNONYMS[word.lower()]}`?"
-    names = [*others, *(name for name in MEASURES if name != "p")]
+    names = [*others, *(name for name in MEASURES if name not in _TAIL_WORDS)]
     return suggest(word, names, f"choose from {', '.join(names)} and P(rate < x)")
 
 
@@ -65,27 +132,35 @@ def _format_argument(value: Argument) -> str:
     return format_prior(value) if len(value.components) == 1 else f"({format_prior(value)})"
 
 
-def _tail(name: Token, rate: Token, operator: Token, threshold: Token) -> Measure:
+def _tail(spec: Spec, name: Token, word: Token, operator: Token, threshold: Token) -> Measure:
     if name.lower() != "p":
         raise Mistake(name, f"{quoted(name)} takes no condition", _TAIL)
-    if rate.lower() != "rate":
-        raise Mistake(rate, f"expected `rate`, but found {quoted(rate)}", _TAIL)
+    if word.lower() not in TAILS:
+        raise Mistake(word, f"expected `rate` or `burn`, but found {quoted(word)}", _TAIL)
     if operator[0] not in "<>":
         raise Mistake(operator, "a rate is never exactly one value", _TAIL)
-    limit = float(literals.proportion(threshold, "a rate", ends=True))
-    return Measure("p", (("side", operator[0]), ("threshold", limit)))
+    limit: Argument
+    if word.lower() == "burn":
+        if threshold.type != "NUMBER" or (limit := float(literals.number(threshold))) < 0:
+            hint = "1 is the pace that the objective allows; for example: P(burn > 14.4)"
+            raise Mistake(threshold, f"a burn rate can't be {threshold}", hint)
+    elif threshold.type == "OBJECTIVE":
+        need_objective(threshold, spec)
+        limit = OBJECTIVE
+    else:
+        limit = float(literals.proportion(threshold, "a rate", ends=True))
+    return Measure(TAILS[word.lower()], (("side", operator[0]), ("threshold", limit)))
 
 
-def _named(token: Token, name: str, arguments: Sequence[Node]) -> Measure:
-    name = name.lower()
+def _named(token: Token, name: str, arguments: Sequence[Node], spec: Spec) -> Measure:
     if name == "p":
         raise Mistake(token, "P needs a threshold", _TAIL)
     if name in COUNTS:
-        raise Mistake(token, f"`{name}` is not a measure", "every report has it already")
+        raise Mistake(token, f"`{name}` takes no parameters", f"write `{name}` alone")
     if name not in MEASURES:
         raise Mistake(token, f"unknown measure {quoted(token)}", suggest_measure(name))
     parameters = MEASURES[name].parameters
-    given = _given(name, parameters, arguments)
+    given = _given(name, parameters, arguments, spec)
     values = []
     for parameter in parameters:
         value = given.get(parameter.name, parameter.default)
@@ -97,7 +172,7 @@ def _named(token: Token, name: str, arguments: Sequence[Node]) -> Measure:
 
 
 def _given(
-    measure: str, parameters: Sequence[Parameter], arguments: Sequence[Node]
+    measure: str, parameters: Sequence[Parameter], arguments: Sequence[Node], spec: Spec
 ) -> dict[str, Argument]:
     by_name = {parameter.name.lower(): parameter for parameter in parameters}
     given: dict[str, Argument] = {}
@@ -108,11 +183,11 @@ def _given(
             raise Mistake(name, f"`{measure}` has no parameter {quoted(name)}", hint)
         if parameter.name in given:
             raise Mistake(name, f"{quoted(name)} is given twice", "remove one")
-        given[parameter.name] = _argument(parameter, value)
+        given[parameter.name] = _argument(parameter, value, spec)
     return given
 
 
-def _argument(parameter: Parameter, value: Node | Token) -> Argument:
+def _argument(parameter: Parameter, value: Node | Token, spec: Spec) -> Argument:
     what = f"`{parameter.name}`"
     match parameter.kind, value:
         case ParameterKind.TRIALS, Token():
@@ -124,7 +199,7 @@ def _argument(parameter: Parameter, value: Node | Token) -> Argument:
         case ParameterKind.DIFFERENCE, Token():
             return float(literals.proportion(first_token(value), what, low=-1, ends=True))
         case ParameterKind.PRIOR, _ if not isinstance(value, Token):
-            return read_prior(value)
+            return read_prior(value, spec)
         case ParameterKind.ESTIMATOR, _ if first_token(value).lower() in _ESTIMATORS:
             return first_token(value).lower()
     token = first_token(value)
@@ -137,6 +212,8 @@ def _sample(parameter: Parameter) -> str:
 
 def _check_needs(token: Token, measure: Measure, spec: Spec) -> None:
     needs = measure.definition.needs
+    if needs is Needs.OBJECTIVE:
+        need_objective(token, spec)
     if needs is Needs.NO_DECAY and spec.halflife is not None:
         hint = "its guarantee needs whole counts; use `interval`, or a `window`"
         raise Mistake(token, f"`{measure.name}` can't be used with `decay`", hint)

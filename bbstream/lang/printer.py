@@ -69,8 +69,8 @@ def _subject(subject: Subject, report: Sequence[Reported]) -> str:
     match subject:
         case Field():
             return format_field(subject)
-        case Count(name):
-            return name
+        case Count():
+            return format_measure(subject)
         case AlertState(name):
             return _name(f"alerts.{name}")
     return _reading(subject, report)

@@ -9,7 +9,10 @@ from bbstream.lang.diagnostics import Mistake, quoted, suggest
 from bbstream.lang.syntax import Node, first_token
 from bbstream.lang.syntax_errors import DECIMAL_COMMA
 from bbstream.spec import limits
-from bbstream.spec.priors import Beta, BetaInterval, Prior
+from bbstream.spec.model import Spec
+from bbstream.spec.priors import Beta, BetaAtObjective, BetaInterval, Prior, error_budget
+
+_Component = Beta | BetaInterval | BetaAtObjective
 
 _NAMED = {"uniform": Beta(1.0, 1.0), "jeffreys": Beta(0.5, 0.5)}
 _PARAMETERS = ("mean", "strength", "low", "high", "level")
@@ -18,16 +21,24 @@ _DEFAULT_LEVEL = 0.9
 _WEIGHT_TOLERANCE = Fraction(1, 10**6)
 
 
-def read_prior(node: Node) -> Prior:
+def read_prior(node: Node, spec: Spec) -> Prior:
+    """Of the spec, only the objectives need have been read."""
     if node.data == "distribution":
-        return Prior((1.0,), (_distribution(node),))
+        return Prior((1.0,), (_distribution(node, spec),))
     if len(node.children) > limits.COMPONENTS:
         extra = first_token(node.children[limits.COMPONENTS])
         message = f"a mixture has at most {limits.COMPONENTS} components"
         raise Mistake(extra, message, "merge those that are alike")
     weights, distributions = zip(*(part.children for part in node.children), strict=True)
-    components = tuple(map(_distribution, distributions))
+    components = tuple(_distribution(each, spec) for each in distributions)
     return Prior(_weights(weights), components)
+
+
+def need_objective(token: Token, spec: Spec) -> float:
+    if spec.objective is None:
+        message, hint = "this needs the spec's `objective`", "add a line such as: objective 99.9%"
+        raise Mistake(token, message, hint, missing=["objective"])
+    return spec.objective
 
 
 def format_prior(prior: Prior) -> str:
@@ -54,10 +65,10 @@ def _weights(tokens: tuple[Token, ...]) -> tuple[float, ...]:
     return tuple(float(weight / divisor) for weight in weights)
 
 
-def _distribution(node: Node) -> Beta | BetaInterval:
+def _distribution(node: Node, spec: Spec) -> _Component:
     name, *shapes = node.children
     if name.lower() == "beta":
-        return _beta(name, [shape.children for shape in shapes])
+        return _beta(name, [shape.children for shape in shapes], spec)
     if name.lower() == "mix":
         raise Mistake(name, "a mixture can't stand here", "list all components in one `mix`")
     if name.lower() not in _NAMED:
@@ -68,7 +79,7 @@ def _distribution(node: Node) -> Beta | BetaInterval:
     return _NAMED[name.lower()]
 
 
-def _beta(name: Token, shapes: list[list[Token]]) -> Beta | BetaInterval:
+def _beta(name: Token, shapes: list[list[Token]], spec: Spec) -> _Component:
     plain = [shape[0] for shape in shapes if len(shape) == 1]
     if len(plain) == len(shapes) == 2:
         return Beta(*(_shape(token, literals.number(token)) for token in plain))
@@ -77,7 +88,7 @@ def _beta(name: Token, shapes: list[list[Token]]) -> Beta | BetaInterval:
         raise Mistake(plain[-1], message, f"{DECIMAL_COMMA}; {_FORMS}")
     given = {} if plain else _parameters(shapes)
     if given.keys() == {"mean", "strength"}:
-        return _from_mean(given["mean"], given["strength"])
+        return _from_mean(given["mean"], given["strength"], spec)
     if given.keys() - {"level"} == {"low", "high"}:
         return _from_interval(given["low"], given["high"], given.get("level"))
     raise Mistake(name, "these parameters don't make a Beta", _FORMS)
@@ -91,16 +102,26 @@ def _parameters(shapes: list[list[Token]]) -> dict[str, Token]:
             raise Mistake(name, f"Beta has no parameter {quoted(name)}", hint)
         if name.lower() in given:
             raise Mistake(name, f"{quoted(name)} is given twice", "remove one")
+        if value.type == "OBJECTIVE" and name.lower() != "mean":
+            raise Mistake(value, "only the mean can be `objective`", "write a number")
         given[name.lower()] = value
     return given
 
 
-def _from_mean(mean: Token, strength: Token) -> Beta:
-    share, events = literals.proportion(mean, "the mean"), literals.number(strength)
+def _from_mean(mean: Token, strength: Token, spec: Spec) -> Beta | BetaAtObjective:
+    events = literals.number(strength)
     if events <= 0:
         hint = "the strength is how many events the prior is worth"
         raise Mistake(strength, f"the strength must be above 0, not {strength}", hint)
-    return Beta(_shape(strength, share * events), _shape(strength, (1 - share) * events))
+
+    def at(share: Fraction) -> Beta:
+        return Beta(_shape(strength, share * events), _shape(strength, (1 - share) * events))
+
+    if mean.type != "OBJECTIVE":
+        return at(literals.proportion(mean, "the mean"))
+    for objective in (need_objective(mean, spec), *(each.value for each in spec.objectives_for)):
+        at(1 - error_budget(objective))  # refuses shapes that are out of range
+    return BetaAtObjective(float(events))
 
 
 def _from_interval(low: Token, high: Token, level: Token | None) -> BetaInterval:
@@ -122,7 +143,9 @@ def _shape(token: Token, value: Fraction) -> float:
     return float(value)
 
 
-def _format_component(component: Beta | BetaInterval) -> str:
+def _format_component(component: _Component) -> str:
+    if isinstance(component, BetaAtObjective):
+        return f"Beta(mean=objective, strength={_format_number(component.strength)})"
     if isinstance(component, Beta):
         return f"Beta({_format_number(component.alpha)}, {_format_number(component.beta)})"
     return f"Beta(low={component.low}, high={component.high}, level={component.level})"

@@ -1,4 +1,7 @@
-"""The statements that appear at most once. Each is named after the field of Spec that it sets."""
+"""The statements that appear at most once, and depend on no other.
+
+Each is named after the field of Spec that it sets.
+"""
 
 import re
 from collections.abc import Callable
@@ -9,13 +12,12 @@ from lark import Token
 from bbstream.lang import literals
 from bbstream.lang.conditions import event_field, read_condition
 from bbstream.lang.diagnostics import Mistake, quoted
-from bbstream.lang.priors import read_prior
 from bbstream.lang.syntax import Node
 from bbstream.spec import limits
 from bbstream.spec.addresses import ADDRESS_KINDS, Address
 from bbstream.spec.conditions import Condition, Field
+from bbstream.spec.durations import SECOND
 from bbstream.spec.model import (
-    SECOND,
     AtEnd,
     Compare,
     Counts,
@@ -95,11 +97,12 @@ def _time(field: Token, pattern: Token | None) -> Time:
     return Time(literals.field(field), text)
 
 
-def _window(size: Token, step: Token | None, grace: Token | None) -> Window:
+def _window(size: Token, step: Token | None, offset: Token | None, grace: Token | None) -> Window:
     window = Window(
         literals.duration(size),
         literals.duration(step or size),
         literals.duration(grace, may_be_zero=True) if grace else _DEFAULT_GRACE,
+        literals.duration(offset, may_be_zero=True) if offset else 0,
     )
     if step and window.step > window.size:
         message = f"a step of {step} would skip events between windows of {size}"
@@ -108,6 +111,10 @@ def _window(size: Token, step: Token | None, grace: Token | None) -> Window:
         message = f"a window spans at most {limits.STEPS_PER_WINDOW:,} steps"
         raise Mistake(step, message, "use a longer step")
     return window
+
+
+def read_objective(token: Token) -> float:
+    return float(literals.proportion(token, "an objective"))
 
 
 def _emit(node: Node) -> Emit:
@@ -141,6 +148,7 @@ SETTINGS: dict[str, Callable[..., Any]] = {
     "time": _time,
     "window": _window,
     "halflife": literals.duration,
-    "prior": read_prior,
+    "objective": read_objective,
+    "forget": literals.duration,
     "emit": _emit,
 }

@@ -9,11 +9,25 @@ from lark import Token
 from bbstream.lang.conditions import CONNECTIVES
 from bbstream.lang.diagnostics import Mistake, quoted
 from bbstream.lang.syntax import Node, Parsed, first_token
-from bbstream.spec.conditions import COUNTS, Comparison, Condition, Field, In, Like, Predicate
+from bbstream.spec.conditions import (
+    And,
+    Comparison,
+    Condition,
+    Count,
+    Field,
+    In,
+    Like,
+    Not,
+    Predicate,
+    Subject,
+    subjects,
+)
 from bbstream.spec.conditions import predicates as predicates_of
+from bbstream.spec.durations import format_duration
 from bbstream.spec.model import Alert, Spec
-from bbstream.spec.possibility import bounds, outcomes
+from bbstream.spec.possibility import Bounds, bounds, outcomes
 
+_LOOK_BACK = 20  # comparing every pair of 200 lines would slow down each start
 _ALWAYS = {True: "always true", False: "never true"}
 # A pattern that gives away a string's author, then the message and the hint.
 _PATTERN_SLIPS = (
@@ -43,6 +57,7 @@ _ORDER_SLIPS = (
 def slips(parsed: Sequence[Parsed], spec: Spec) -> Iterator[Mistake]:
     """For a spec that has no errors."""
     alerts = iter(spec.alerts)
+    overrides: dict[str, list[Condition]] = {"priors_for": [], "objectives_for": []}
     for statement in parsed:
         children = statement.tree.children
         match statement.kind:
@@ -53,6 +68,16 @@ def slips(parsed: Sequence[Parsed], spec: Spec) -> Iterator[Mistake]:
                 alert = next(alerts)
                 found = list(condition_slips(children[1], alert.condition))
                 yield from found or _unheard_silence(first_token(children[1]), alert, spec)
+                if alert.until:
+                    yield from condition_slips(children[3], alert.until)
+            case "priors_for" | "objectives_for":
+                earlier = overrides[statement.kind]
+                condition = getattr(spec, statement.kind)[len(earlier)].condition
+                found = list(condition_slips(children[1], condition))
+                yield from found or _shadowed(first_token(children[1]), condition, earlier)
+                earlier.append(condition)
+            case "forget":
+                yield from _forgets_early(children[0], spec)
             case "counts" if children[0].lower() == "failures":
                 hint = "name the field that holds the successes; if this is meant, write it in ``"
                 yield Mistake(children[0], "this field is counted as the successes", hint)
@@ -117,12 +142,41 @@ def _out_of_range(node: Node, test: Predicate, outcome: bool) -> Mistake:
     return Mistake(value, f"this comparison is {_ALWAYS[outcome]}", hint)
 
 
+def _shadowed(token: Token, condition: Condition, earlier: list[Condition]) -> Iterator[Mistake]:
+    if any(True not in outcomes(And((condition, Not(each)))) for each in earlier[-_LOOK_BACK:]):
+        hint = "the first match wins, so put the narrower condition first"
+        yield Mistake(token, "an earlier line takes all of these keys", hint)
+
+
+def _forgets_early(token: Token, spec: Spec) -> Iterator[Mistake]:
+    assert spec.forget
+    if spec.forget < spec.longest_span:
+        longest = format_duration(spec.longest_span)
+        message = f"a quiet key is forgotten while its span of {longest} still holds events"
+        yield Mistake(token, message, f"write: forget after {longest}")
+    elif spec.window and spec.alerts and spec.forget <= spec.window.size:
+        message = "a key is forgotten, and its alerts end, as soon as its window is empty"
+        yield Mistake(token, message, "make it longer than the window")
+
+
 def _unheard_silence(token: Token, alert: Alert, spec: Spec) -> Iterator[Mistake]:
-    if spec.counts or spec.halflife or True in outcomes(alert.condition, {COUNTS["n"]: (1, 2**60)}):
+    def needs_empty(span: int) -> bool:
+        """Whether the alert can hold only when there is no event in a span of this length."""
+        size = spec.window.size if spec.window else 0
+        trials = (s for s in subjects(alert.condition) if isinstance(s, Count) and s.name == "n")
+        some: dict[Subject, Bounds] = {n: (1, 2**60) for n in trials if (n.span or size) >= span}
+        return True not in outcomes(alert.condition, some)
+
+    if spec.counts or spec.halflife or not needs_empty(0):
         return
-    if spec.window is None and spec.key_fields:
-        hint = "a key has no report before its first event; to notice silence, add a `window`"
-        yield Mistake(token, "this alert can never fire", hint)
-    elif spec.window and alert.reports > 1:
+    hint = None
+    if spec.window is None:
+        if spec.key_fields:
+            hint = "a key has no report before its first event; to notice silence, add a `window`"
+    elif alert.reports > 1 and needs_empty(max(spec.longest_span, spec.window.size)):
         hint = "a silent key has only one empty report; drop `for`, and make the window longer"
+        hint = hint.replace("window", "span") if spec.longest_span else hint
+    elif spec.forget and spec.forget >= spec.longest_span > 0 and needs_empty(spec.forget):
+        hint = "the key is forgotten first; make `forget after` longer than the span"
+    if hint:
         yield Mistake(token, "this alert can never fire", hint)

@@ -20,6 +20,7 @@ from bbstream.spec.spec_tests import (
     GivenInput,
     JsonEvent,
     Outcome,
+    Repeat,
     Replay,
     Scope,
     SpecTest,
@@ -28,6 +29,7 @@ from bbstream.spec.spec_tests import (
 
 _STEPS = ("given", "expect", "replay")
 _DEFAULT_TOLERANCE = 1e-6
+_MOST_REPEATS = 100_000
 _SUCCESS = re.compile(r"1(\.0)?|true|yes|y|t", re.I)
 _FAILURE = re.compile(r"0(\.0)?|false|no|n|f", re.I)
 
@@ -92,9 +94,10 @@ def _step(statement: Parsed, spec: Spec, mistakes: Mistakes) -> SpecTestStep:
     heading, *nodes = statement.tree.children
     scope = _scope(heading, spec) if heading else Scope()
     if statement.kind == "given":
+        *nodes, cadence = nodes
         inputs = tuple(_input(node) for node in nodes)
         _check_scope(statement.words[0], scope, inputs, spec)
-        return Given(scope, inputs, statement.line)
+        return Given(scope, inputs, cadence and _repeat(cadence, inputs), statement.line)
     if scope.time is not None and spec.window is None:
         hint = "without windows, put the `expect` after the events that it should see"
         raise Mistake(heading.children[-1], "`expect at` picks a window", hint, missing=["window"])
@@ -114,6 +117,21 @@ def _check_scope(keyword: Token, scope: Scope, inputs: Sequence[GivenInput], spe
     if Outcome in kinds and spec.compare and spec.compare.field.name not in dict(scope.key):
         hint = f'name it, as in: given for {spec.compare.field.name} "A": 20 successes'
         raise Mistake(keyword, "these outcomes belong to no arm", hint)
+
+
+def _repeat(node: Node, inputs: Sequence[GivenInput]) -> Repeat:
+    every, length = node.children
+    if any(isinstance(item, EventFile) for item in inputs):
+        raise Mistake(every, "`every` can't repeat a file", "its events hold their own times")
+    interval = literals.duration(every)
+    times, rest = divmod(literals.duration(length), interval)
+    if rest:
+        hint = "for example: given 99 successes, 1 failure every 1m for 1h"
+        raise Mistake(length, f"{length} is not a whole number of {every}", hint)
+    if times > _MOST_REPEATS:
+        message = f"a `given` repeats at most {_MOST_REPEATS:,} times"
+        raise Mistake(length, message, "give more events, less often")
+    return Repeat(interval, times)
 
 
 def _scope(node: Node, spec: Spec) -> Scope:

@@ -11,7 +11,7 @@ from lark import Token, UnexpectedToken
 
 from bbstream.lang.diagnostics import Mistake
 from bbstream.lang.lalr import start_parsing
-from bbstream.lang.syntax_errors import CONTINUES, RESERVED, unexpected
+from bbstream.lang.syntax_errors import ALERT_CLAUSES, CONTINUES, RESERVED, unexpected
 from bbstream.spec import limits
 
 _OPENERS = {")": "(", "]": "[", "}": "{"}
@@ -60,12 +60,14 @@ def tokenize(text: str) -> list[Token]:
 def split_statements(text: str) -> Iterator[Statement]:
     tokens = tokenize(text)
     closers = _match_brackets(tokens)
+    before_clauses = _before_alert_clauses(tokens)
     current: list[Token] = []
     last = ""  # the type of the statement's latest token that is no comment
     open_until = -1
     for index, token in enumerate(tokens):
         inside = index <= open_until
-        if token == "\n" and (inside or last in CONTINUES):
+        is_in_alert = index in before_clauses and bool(current) and current[0].type == "ALERT"
+        if token == "\n" and (inside or last in CONTINUES or is_in_alert):
             continue
         if current and not inside and token.type in ("BREAK", "RBRACE"):
             yield Statement(current)
@@ -81,6 +83,16 @@ def split_statements(text: str) -> Iterator[Statement]:
             open_until = max(open_until, closers.get(index, -1))
     if current:
         yield Statement(current)
+
+
+def _before_alert_clauses(tokens: Sequence[Token]) -> set[int]:
+    """The line ends and comments whose next word is one that continues an alert."""
+    found: set[int] = set()
+    for index, token in reversed(list(enumerate(tokens[:-1]))):
+        leads_on = index + 1 in found or tokens[index + 1].type in ALERT_CLAUSES
+        if leads_on and (token == "\n" or token.type == "COMMENT"):
+            found.add(index)
+    return found
 
 
 def _match_brackets(tokens: Sequence[Token]) -> dict[int, int]:

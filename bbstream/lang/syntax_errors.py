@@ -10,10 +10,15 @@ from bbstream.lang.diagnostics import Mistake, closest, either, quoted, suggest
 from bbstream.spec.model import STATEMENTS
 
 CONTINUES = {"COMMA", "PLUS", "AND", "OR"}
+ALERT_CLAUSES = ("UNTIL", "LABELS", "ANNOTATIONS")
 RESERVED = {"AND", "OR", "NOT", "IN"}
 
 EXAMPLES = {
-    **{info.keyword.split()[0]: info.example for info in STATEMENTS.values()},
+    **{
+        info.keyword.split()[0]: info.example
+        for info in STATEMENTS.values()
+        if "…" not in info.keyword
+    },
     "test": 'test "a title" {',
     "given": "given 20 successes, 10 failures",
     "expect": 'expect for service "pay": mean = 0.665, n > 20',
@@ -71,8 +76,8 @@ def unexpected(words: Sequence[Token], index: int, accepted: set[str]) -> Mistak
     if index == 0 and "PRIOR" in accepted:
         return Mistake(token, f"{quoted(token)} is not a statement", _statement_hint(token))
     message = f"expected {_describe(accepted)}, but found {quoted(token)}"
-    hint = _slip(words, index, accepted) or _word_slip(words, index, accepted) or _example(words)
-    return Mistake(token, message, hint)
+    hint = _misplaced(words, index) or _slip(words, index, accepted)
+    return Mistake(token, message, hint or _word_slip(words, index, accepted) or _example(words))
 
 
 def _has_decimal_comma(words: Sequence[Token]) -> bool:
@@ -103,6 +108,8 @@ def _stray(token: Token) -> Mistake:
 def _statement_hint(token: Token) -> str:
     if token.type in CONTINUES:
         return f"to continue a statement, put {quoted(token)} at the end of the line before"
+    if token.type in ALERT_CLAUSES:
+        return f"{quoted(token)} continues an `alert`, so put it on the line after one"
     return suggest(token, EXAMPLES, f"a statement starts with {either(EXAMPLES)}")
 
 
@@ -132,6 +139,17 @@ def _slip(words: Sequence[Token], index: int, accepted: set[str]) -> str | None:
         return "write `is null` or `is not null`"
     if token.type in RESERVED and "BACKTICKED" in accepted:
         return f"if {token} is a field, put it in backticks: `{token}`"
+    return None
+
+
+def _misplaced(words: Sequence[Token], index: int) -> str | None:
+    token, previous = words[index], words[index - 1]
+    if token.lower() == "objective" and previous.type == "OPERATOR":
+        return "`objective` stands only in P(rate < objective) and Beta(mean=objective, …)"
+    if words[0].type == "ALERT" and token.upper() in ("FOR", *ALERT_CLAUSES):
+        return "an alert's parts come in the order: when, for, until, labels, annotations"
+    if words[0].type == "WINDOW" and token.lower() in ("every", "offset"):
+        return "a window's parts come in the order: every, offset, grace"
     return None
 
 

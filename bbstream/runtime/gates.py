@@ -1,6 +1,8 @@
 """`--require`, `--fail-on-alert` and `--abort-when`. With no evidence, they fail."""
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from itertools import chain
 from typing import NamedTuple
 
 from bbstream.engine import Engine, Key, KeyCounts, ReportBatch
@@ -8,7 +10,7 @@ from bbstream.errors import Aborted, BbstreamError, GateClosed, UsageError
 from bbstream.lang import parse_requirement
 from bbstream.runtime.options import Options
 from bbstream.runtime.rejects import RejectShares, name_keys
-from bbstream.spec.conditions import Condition
+from bbstream.spec.conditions import Condition, quantities
 from bbstream.spec.model import Spec
 
 _DEFAULT_MAX_REJECTED = 0.01
@@ -55,11 +57,13 @@ class Gates:
                 ("--abort-when", options.abort_when),
             )
         )
-        self._spec = spec
+        gated = (quantities(each) for each in (self._requirement, self._abort) if each)
+        # The engine must run this one, which has the spans that only the gates read.
+        self.spec = replace(spec, gated=tuple(chain.from_iterable(gated)))
 
     def restore(self, engine: Engine) -> None:
         """Saved keys are judged too, even if this run brings no event of theirs."""
-        if self._spec.window is None:
+        if self.spec.window is None:
             self._fired.update(name for name, keys in engine.firing.items() if keys)
         if self._options.has_gate:
             for batch in engine.recall():
@@ -72,7 +76,7 @@ class Gates:
                 self.observe(batch)
 
     def observe(self, batch: ReportBatch) -> None:
-        if not self._options.has_gate:
+        if not (self._options.has_gate and batch.counts):
             return
         for counts, tripped in zip(batch.counts, self._tripped(batch), strict=True):
             if counts.is_tail:
@@ -111,11 +115,11 @@ class Gates:
     def _tripped(self, batch: ReportBatch) -> list[set[str]]:
         """For each report, the alerts that fire in it, and whether it calls for an abort."""
         tripped: list[set[str]] = [set() for _ in batch.counts]
-        for alert in self._spec.alerts if self._options.fail_on_alert else ():
+        for alert in self.spec.alerts if self._options.fail_on_alert else ():
             states = batch.alert_states[alert.name]
             if "firing" in states:
                 for row, holds in enumerate(batch.holds(alert.condition, hides_empty=True)):
-                    if holds and states[row] == "firing":
+                    if (holds or alert.until) and states[row] == "firing":
                         tripped[row].add(alert.name)
         if self._abort is not None:
             for row, holds in enumerate(batch.holds(self._abort, hides_empty=True)):
@@ -126,7 +130,7 @@ class Gates:
     def _trip(self, key: Key, tripped: set[str]) -> None:
         self._fired |= tripped - {_ABORT}
         if _ABORT in tripped and not self.aborted:
-            subject = f" for {name_keys(self._spec, [key])}" if key else ""
+            subject = f" for {name_keys(self.spec, [key])}" if key else ""
             self.aborted = Aborted(f"--abort-when '{self._options.abort_when}' is true{subject}.")
 
     def _judged(self, batch: ReportBatch, condition: Condition) -> Iterator[tuple[KeyCounts, bool]]:
@@ -136,7 +140,7 @@ class Gates:
     def _judge(self, counts: KeyCounts, holds: bool) -> None:
         has_events = counts.successes + counts.failures > 0
         self._has_new_events |= has_events and counts.is_fresh
-        last, window = self._last.get(counts.key), self._spec.window
+        last, window = self._last.get(counts.key), self.spec.window
         # A key whose only events came late has nothing but a tail, and must still be judged.
         if window and (not counts.events or (counts.is_tail and last)):
             return
@@ -146,27 +150,27 @@ class Gates:
         self._last[counts.key] = _Judgement(holds, has_events, counts.window, held_before)
 
     def _is_baseline(self, key: Key) -> bool:
-        compare = self._spec.compare
+        compare = self.spec.compare
         return bool(compare and compare.baseline is not None and key[-1] == compare.baseline)
 
     def _objection(self) -> str | None:
         has_news = self._has_accepted and self._has_new_events
         if not (has_news and any(last.has_events for last in self._last.values())):
             return "there were no events to judge"
-        compare = self._spec.compare
+        compare = self.spec.compare
         if compare and compare.arms:
             unseen = set(compare.arms) - {compare.baseline} - {key[-1] for key in self._last}
             if unseen:
                 return f"there were no events for {', '.join(sorted(unseen))}"
-        place = "the window that ends with the newest event" if self._spec.window else None
+        place = "the window that ends with the newest event" if self.spec.window else None
         failing = [key for key, last in self._last.items() if not last.holds]
         if not failing:
             failing = [key for key, last in self._last.items() if not last.held_before]
             place = "the window before the last"
         if not failing:
             return None
-        if not self._spec.key_fields:
+        if not self.spec.key_fields:
             return f"it is not true in {place or 'the last report'}"
-        return f"it is not true for {name_keys(self._spec, failing)}" + (
+        return f"it is not true for {name_keys(self.spec, failing)}" + (
             f", in {place}" if place else ""
         )

@@ -52,10 +52,11 @@ class AlertLog:
 
     def note(self, batch: ReportBatch) -> None:
         names = [field.name for field in batch.spec.key_fields]
-        for row, alert, state, _ in batch.transitions[: self._bucket.take(len(batch.transitions))]:
-            key = dict(zip(names, batch.counts[row].key, strict=True))
+        for change in batch.transitions[: self._bucket.take(len(batch.transitions))]:
+            key = dict(zip(names, change.key, strict=True))
             subject = f" for {orjson.dumps(key).decode()}" if key else ""
-            logger.info("Alert %s%s is now %s.", alert, subject, state)
+            reason = f" ({change.reason})" if change.reason else ""
+            logger.info("Alert %s%s is now %s%s.", change.alert, subject, change.state, reason)
 
 
 def keyed(frame: pl.DataFrame) -> Messages:
@@ -64,9 +65,9 @@ def keyed(frame: pl.DataFrame) -> Messages:
 
 
 def report_messages(batch: ReportBatch) -> Routed:
-    yield REPORTS, keyed(batch.frame)
-    if batch.transitions:
-        yield ALERTS, keyed(batch.alert_frame)
+    if batch.counts:
+        yield REPORTS, keyed(batch.frame)
+    yield from ((ALERTS, keyed(frame)) for frame in batch.alert_frames())
 
 
 def reject_messages(spec_name: str, rejects: Iterable[RejectedRecord]) -> Routed:

@@ -7,9 +7,10 @@ from contextlib import ExitStack, closing
 from functools import partial
 
 from bbstream.clock import SYSTEM_CLOCK, Clock
-from bbstream.connectors.protocols import CommitLost
-from bbstream.engine import MAX_KEYS, Engine
+from bbstream.connectors.protocols import CommitLost, Position, Source
+from bbstream.engine import MAX_KEYS, Engine, saved_spec
 from bbstream.errors import BbstreamError, UsageError
+from bbstream.events.fields import NO_TIME
 from bbstream.events.reader import EventReader
 from bbstream.runtime.checkpoint import Checkpoint, check_same_pipeline
 from bbstream.runtime.commits import Uncommitted
@@ -25,7 +26,9 @@ from bbstream.runtime.records import RecordCounts, RejectLog
 from bbstream.runtime.rejects import RejectShares
 from bbstream.runtime.status import Status
 from bbstream.runtime.watcher import SpecWatcher
-from bbstream.spec.model import SECOND, EveryEvents, Spec
+from bbstream.spec.durations import SECOND
+from bbstream.spec.edits import history_caveat
+from bbstream.spec.model import EveryEvents, Spec
 
 logger = logging.getLogger(__name__)
 
@@ -98,8 +101,7 @@ class Pipeline:
                 self._end()
                 return False
             if self.work.source.is_live and self.watcher.poll(self._check_edit):
-                self.work.engine.edit(self.watcher.spec)
-                self.work.has_news = True
+                self._edit()
             if not self.work.engine.has_due:
                 self._read(timeout)
             self._report()
@@ -122,13 +124,13 @@ class Pipeline:
         entries = self._store.acquire() if self._store else {}
         self._check_fit(entries)
         saved = Checkpoint.read(entries) if entries else Checkpoint.start(self.endpoints.source)
-        source = self._connections.source(self.endpoints.source, self.reader, saved.position)
-        self._opened.enter_context(closing(source))
+        source = self._open_source(saved.position)
         engine = self._engine(entries, source.is_live)
         if self._earlier_records is None:
             self._earlier_records = saved.records
             if entries:
                 log_resuming(len(engine), self.options)
+                log_history(saved_spec(entries), engine.spec)
                 self.gates.restore(engine)
         outputs = self._outputs(saved, source.is_live)
         self.work = Uncommitted(engine, source, outputs, saved, self._store, self.status)
@@ -141,7 +143,7 @@ class Pipeline:
             check_same_pipeline(self.watcher.spec, self.endpoints.source, is_overridden, entries)
 
     def _engine(self, entries: Mapping[str, bytes], is_live: bool) -> Engine:
-        spec, max_keys = self.watcher.spec, self.options.max_keys or MAX_KEYS
+        spec, max_keys = self.gates.spec, self.options.max_keys or MAX_KEYS
         make = (
             partial(Engine.restore, spec, entries, self._clock.now())
             if entries
@@ -166,7 +168,31 @@ class Pipeline:
     def _check_edit(self, spec: Spec) -> None:
         """Raise `UsageError` if the command line names something that the new spec lacks."""
         Order.parse(spec, self.options.sort, self.options.top)
+        if spec.is_timed != self.watcher.spec.is_timed:
+            if not self.work.source.can_reopen:
+                raise UsageError(
+                    "A pipe can't start or stop reading times part way. Restart the run."
+                )
+            if spec.is_timed and not (spec.time or self.endpoints.source.topics):
+                raise UsageError(NO_TIME)
         self.gates.edit(spec)
+
+    def _edit(self) -> None:
+        work, spec = self.work, self.gates.spec
+        log_history(work.engine.spec, spec)
+        if spec.is_timed != work.engine.spec.is_timed:  # which only `forget` can change
+            position = work.source.position()
+            self._source.close()
+            self.reader = EventReader(spec)
+            self._fit_log = FitLog(self.reader, self._clock)
+            work.source = self._open_source(position)
+        work.engine.edit(spec)
+        work.has_news = True
+
+    def _open_source(self, position: Position | None) -> Source:
+        source = self._connections.source(self.endpoints.source, self.reader, position)
+        self._source = self._opened.enter_context(ExitStack())
+        return self._source.enter_context(closing(source))
 
     def _read(self, timeout: float) -> None:
         work, status = self.work, self.status
@@ -189,7 +215,7 @@ class Pipeline:
 
     def _report(self) -> None:
         engine, outputs = self.work.engine, self.work.outputs
-        if batch := engine.take():
+        if (batch := engine.take()) is not None:
             self.gates.observe(batch)
             outputs.send(report_messages(batch))
             self._alert_log.note(batch)
@@ -238,6 +264,11 @@ class Pipeline:
 def log_resuming(keys: int, options: Options) -> None:
     ignored = " --since is only for a first run." if options.since is not None else ""
     logger.info("Resuming from saved state, with %d keys.%s", keys, ignored)
+
+
+def log_history(old: Spec, new: Spec) -> None:
+    if caveat := history_caveat(old, new):
+        logger.warning("%s", caveat)
 
 
 def _poll_limit(spec: Spec) -> int:

@@ -8,15 +8,17 @@ from itertools import islice
 import orjson
 
 from bbstream.connectors.protocols import Change, CommitLost, Store
-from bbstream.engine import HEADER, Due, Engine, saved_spec
+from bbstream.engine import HEADER, Due, Engine, Key, forgetting, key_of, saved_spec
 from bbstream.errors import BbstreamError, UsageError
 from bbstream.events.objects import to_json_lines
+from bbstream.lang.measures import field_name
 from bbstream.runtime import checkpoint
 from bbstream.runtime.checkpoint import Checkpoint
 from bbstream.runtime.connections import Connections
 from bbstream.runtime.endpoints import resolve
 from bbstream.runtime.options import Options
-from bbstream.spec.model import Spec
+from bbstream.spec.conditions import COUNTS
+from bbstream.spec.model import Reported, Spec
 
 _CHANGES_PER_COMMIT = 20_000
 
@@ -47,6 +49,30 @@ class SavedState:
             names = sorted(store.acquire(), key=lambda name: name != HEADER)
             _commit(store, ((name, None) for name in names))
         return len(names)
+
+    def forget(self, wanted: Mapping[str, str | None]) -> int:
+        """Drop the keys that have these values, and return how many there were."""
+        names = [field.name for field in saved_spec(self.read()).key_fields]
+        for name in wanted.keys() - names:
+            known = f"The key's fields are {', '.join(names)}." if names else "It has no keys."
+            raise UsageError(f"`{name}` is not a key field of this pipeline. {known}")
+        places = [(names.index(name), value) for name, value in wanted.items()]
+
+        def matching(entries: Mapping[str, bytes]) -> set[Key]:
+            keys = filter(None, map(key_of, entries))
+            return {key for key in keys if all(key[place] == value for place, value in places)}
+
+        # Taking the state stops a running copy, which a mistyped key shouldn't do.
+        if not matching(self.read()):
+            raise BbstreamError("No saved key has those values. `bbstream state show` lists them.")
+        with closing(self._store) as store:
+            entries = store.acquire()
+            keys = matching(entries)
+            try:
+                store.commit(forgetting(entries, keys).items())
+            except CommitLost as error:
+                raise BbstreamError(f"A commit failed: {error}. Try again.") from error
+        return len(keys)
 
     def seed(self, entries: Mapping[str, bytes]) -> int:
         """Start from exported counts, and return how many keys they have."""
@@ -84,9 +110,12 @@ def show_lines(entries: Mapping[str, bytes]) -> Iterator[bytes]:
     engine = Engine.restore(spec, entries)
     about = {"spec": spec.name, "revision": spec.revision, "keys": len(engine)}
     yield orjson.dumps(about | saved.records.by_name() | {"position": saved.position}) + b"\n"
-    engine.edit(replace(spec, report=(), alerts=()))
+    spans = (replace(each, span=spec.longest_span) for each in COUNTS.values() if spec.longest_span)
+    report = tuple(Reported(field_name(count), count) for count in spans)
+    engine.edit(replace(spec, report=report, alerts=()))
     for batch in engine.peek().drain():
-        yield to_json_lines(batch.frame.drop("spec", "revision"))
+        if batch.counts:
+            yield to_json_lines(batch.frame.drop("spec", "revision"))
 
 
 def export_lines(entries: Mapping[str, bytes]) -> Iterator[bytes]:

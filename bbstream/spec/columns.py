@@ -41,8 +41,8 @@ def report_columns(spec: Spec) -> Iterator[Column]:
     count = {"type": "integer" if spec.halflife is None else "number", "minimum": 0}
     yield from (Column(name, count, source) for name, source in COUNTS.items())
     for item in spec.report:
-        parts = PARTS.get(item.measure.definition.shape, ())
-        yield Column(item.name, _measure(item.measure), item.measure, parts)
+        schema = count if isinstance(item.measure, Count) else _measure(item.measure)
+        yield Column(item.name, schema, item.measure, PARTS.get(item.measure.definition.shape, ()))
     if spec.alerts:
         states = {"enum": list(ALERT_STATES)}
         yield Column("alerts", _object({alert.name: states for alert in spec.alerts}))
@@ -68,7 +68,7 @@ def _measure(measure: Measure) -> Schema:
         Shape.DISTRIBUTION: _array(_NUMBER, trials + 1 if isinstance(trials, int) else None),
         Shape.COMPONENTS: _array(_object(dict.fromkeys(COMPONENT_PARTS, _NUMBER))),
         Shape.REGION: _array(_array(_NUMBER, 2)),
-    }.get(shape) or _object(dict.fromkeys(PARTS[shape], _NUMBER))
+    }.get(shape) or _object({part: _TIME if part == "at" else _NUMBER for part in PARTS[shape]})
     return {"description": measure.definition.summary, **schema, "type": [schema["type"], "null"]}
 
 

@@ -1,12 +1,13 @@
 """Conditions over events and over reports. They are three-valued, as in SQL."""
 
+import math
 import operator
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import chain
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
-from bbstream.spec.measures import Measure
+from bbstream.spec.measures import Definition, Measure
 
 # A whole number is always an int, so that a long ID stays exact.
 Value = bool | int | float | str
@@ -34,7 +35,13 @@ class Field:
 
 @dataclass(frozen=True)
 class Count:
+    """Over a span it can be reported, so it has a measure's attributes."""
+
     name: Literal["n", "successes", "failures"]
+    span: int | None = None  # after `over`
+
+    arguments: ClassVar[tuple[()]] = ()
+    definition: ClassVar = Definition("the count in the span", bounds=(0, math.inf))
 
 
 COUNTS: dict[str, Count] = {
@@ -113,3 +120,10 @@ def predicates(condition: Condition) -> Iterator[Predicate]:
 
 def subjects(condition: Condition) -> Iterator[Subject]:
     return (predicate.subject for predicate in predicates(condition))
+
+
+def quantities(condition: Condition) -> Iterator[Count | Measure]:
+    """The counts and measures that a condition over reports reads."""
+    for subject in subjects(condition):
+        if isinstance(subject, Count | Reading):
+            yield subject.measure if isinstance(subject, Reading) else subject

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from bbstream.spec.durations import format_duration
 from bbstream.spec.model import STATEMENTS, Spec
 from bbstream.spec.revision import stated_parts
 from bbstream.spec.statements import EditKind
@@ -21,6 +22,7 @@ _CONSEQUENCES = {
 class Edit:
     kind: EditKind
     statements: tuple[str, ...] = ()
+    caveat: str | None = None
 
     @property
     def keeps_counts(self) -> bool:
@@ -30,7 +32,8 @@ class Edit:
         if self.kind is EditKind.NONE:
             return "Nothing that a pipeline depends on has changed."
         changed = ", ".join(f"`{statement}`" for statement in self.statements)
-        return f"{changed} changed. {_CONSEQUENCES[self.kind]}"
+        caveat = f" {self.caveat}" if self.caveat and self.keeps_counts else ""
+        return f"{changed} changed. {_CONSEQUENCES[self.kind]}{caveat}"
 
 
 def classify_edit(old: Spec, new: Spec) -> Edit:
@@ -40,4 +43,16 @@ def classify_edit(old: Spec, new: Spec) -> Edit:
         info for info in STATEMENTS.values() if before.get(info.keyword) != after.get(info.keyword)
     ]
     kind = max((info.edit for info in changed), key=list(EditKind).index, default=EditKind.NONE)
-    return Edit(kind, tuple(info.keyword for info in changed if info.edit is kind))
+    statements = tuple(info.keyword for info in changed if info.edit is kind)
+    return Edit(kind, statements, history_caveat(old, new))
+
+
+def history_caveat(old: Spec, new: Spec) -> str | None:
+    """A pipeline keeps only as much history as its longest span needs."""
+    if new.longest_span <= old.longest_span:
+        return None
+    kept = format_duration(old.longest_span) if old.longest_span else "only the open windows"
+    return (
+        f"The span of {format_duration(new.longest_span)} reaches past the history that was kept "
+        f"({kept}), so it fills as time passes."
+    )

@@ -1,6 +1,6 @@
 """The most that a spec may ask for."""
 
-from bbstream.spec.model import SECOND
+from bbstream.spec.durations import SECOND
 
 SIZE = 256 * 1024  # bytes
 NESTING = 32
@@ -11,7 +11,9 @@ SHAPES = (1e-6, 1e15)
 TRIALS = 1_000
 MEASURES = 100
 ALERTS = 100
+OVERRIDES = 200  # of `prior … for`, and of `objective … for`
 KEY_FIELDS = 16
 COUNT = 10**15
 DURATIONS = (SECOND // 1000, 3650 * 86_400 * SECOND)
 STEPS_PER_WINDOW = 10_000
+STEPS_PER_CHANGE = 1_440

@@ -8,6 +8,8 @@ from bbstream.spec.priors import Prior
 
 Argument = int | float | str | Prior
 
+OBJECTIVE = "objective"  # as a threshold, it stands for the key's own
+
 
 @dataclass(frozen=True)
 class Measure:
@@ -15,6 +17,7 @@ class Measure:
 
     name: str
     arguments: tuple[tuple[str, Argument], ...] = ()
+    span: int | None = None  # after `over`
 
     @property
     def definition(self) -> "Definition":
@@ -30,10 +33,15 @@ class Shape(Enum):
     COMPONENTS = auto()  # [{"weight", "alpha", "beta"}, …]
     REGION = auto()  # [[low, high], …]
     ESTIMATE = auto()  # {"median", "low", "high"}
+    CHANGE = auto()  # {"p", "at", "before", "after"}, where `at` is a time
 
 
-# The numbers inside a value that a condition can name, in the order they are stored.
-PARTS = {Shape.INTERVAL: ("low", "high"), Shape.ESTIMATE: ("median", "low", "high")}
+# The named parts of a value, in the order they are stored.
+PARTS = {
+    Shape.INTERVAL: ("low", "high"),
+    Shape.ESTIMATE: ("median", "low", "high"),
+    Shape.CHANGE: ("p", "at", "before", "after"),
+}
 COMPONENT_PARTS = ("weight", "alpha", "beta")
 
 
@@ -45,6 +53,7 @@ class ParameterKind(Enum):
     RATE = auto()  # from 0 to 1
     DIFFERENCE = auto()  # from -1 to 1
     ESTIMATOR = auto()  # "map" or "mle"
+    MULTIPLE = auto()  # 0 or more
     SIDE = auto()  # "<" or ">"
     PRIOR = auto()
 
@@ -54,6 +63,8 @@ class Needs(Enum):
     ARMS = auto()
     BASELINE = auto()
     NO_DECAY = auto()
+    OBJECTIVE = auto()
+    STEPS = auto()  # a span, step by step
 
 
 @dataclass(frozen=True)
@@ -70,6 +81,8 @@ class Definition:
     parameters: tuple[Parameter, ...] = ()
     needs: Needs = Needs.NOTHING
     bounds: tuple[float, float] = (0, 1)  # of each number in it
+    # A released spec may have a key field of this name, and must keep its meaning.
+    yields_to_key: bool = False
 
 
 _LOG = (-math.inf, 0)
@@ -143,4 +156,33 @@ MEASURES = {
         Needs.BASELINE,
         bounds=(-1, math.inf),
     ),
+    "burn": Definition(
+        "how many times faster than the objective allows the error budget is being spent",
+        needs=Needs.OBJECTIVE,
+        bounds=(0, math.inf),
+        yields_to_key=True,
+    ),
+    "P(burn)": Definition(
+        "the probability that the burn rate is on that side of a threshold",
+        parameters=(
+            Parameter("side", ParameterKind.SIDE),
+            Parameter("threshold", ParameterKind.MULTIPLE),
+        ),
+        needs=Needs.OBJECTIVE,
+    ),
+    "budget_left": Definition(
+        "the share of the allowed failures that is unspent",
+        needs=Needs.OBJECTIVE,
+        bounds=(-math.inf, 1),
+        yields_to_key=True,
+    ),
+    "change": Definition(
+        "whether the rate changed within the span, when, and from what to what",
+        Shape.CHANGE,
+        needs=Needs.STEPS,
+        yields_to_key=True,
+    ),
 }
+
+# The measures that are written as P(… < x), by the word in the brackets.
+TAILS = {"rate": "p", "burn": "P(burn)"}

@@ -1,17 +1,19 @@
 """A whole spec. Durations are whole microseconds."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field, fields
+from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 from bbstream.spec.addresses import Address
-from bbstream.spec.conditions import Condition, Field
+from bbstream.spec.conditions import Condition, Count, Field, quantities
 from bbstream.spec.measures import Measure
 from bbstream.spec.priors import Prior
 from bbstream.spec.spec_tests import SpecTest
 from bbstream.spec.statements import EditKind, StatementInfo, statement
 
-SECOND = 1_000_000
+T = TypeVar("T")
 
 _LIVE, _RESTART, _RECOUNT = EditKind.LIVE, EditKind.RESTART, EditKind.RECOUNT
 
@@ -37,7 +39,7 @@ class Time:
 
 @dataclass(frozen=True)
 class Window:
-    """Window w is [w * step, w * step + size). It closes `grace` after its end.
+    """Window w starts w steps after `offset`. It closes `grace` after its end.
 
     Each method takes one number, or a column of them.
     """
@@ -45,16 +47,17 @@ class Window:
     size: int
     step: int
     grace: int
+    offset: int = 0
 
     def start(self, window: Any) -> Any:
-        return window * self.step
+        return window * self.step + self.offset
 
     def end(self, window: Any) -> Any:
         return self.start(window) + self.size
 
     def step_of(self, time: Any) -> Any:
         """The last window that holds the time."""
-        return time // self.step
+        return (time - self.offset) // self.step
 
     def first_holding(self, time: Any) -> Any:
         return self.step_of(time - self.size) + 1
@@ -66,7 +69,15 @@ class Window:
 @dataclass(frozen=True)
 class Reported:
     name: str
-    measure: Measure
+    measure: Measure | Count
+
+
+@dataclass(frozen=True)
+class Override(Generic[T]):
+    """A setting for the keys that match."""
+
+    value: T
+    condition: Condition
 
 
 @dataclass(frozen=True)
@@ -74,6 +85,9 @@ class Alert:
     name: str
     condition: Condition
     reports: int = 1
+    until: Condition | None = None
+    labels: tuple[tuple[str, str], ...] = ()  # in the order of their names
+    annotations: tuple[tuple[str, str], ...] = ()
 
 
 @dataclass(frozen=True)
@@ -121,6 +135,11 @@ class Spec:
     prior: Prior = statement(
         "prior", _LIVE, "mix 0.5 Beta(20, 20) + 0.5 Beta(30, 10)", Prior((), ())
     )
+    priors_for: tuple[Override[Prior], ...] = statement("prior … for", _LIVE, "", (), is_bound=True)
+    objective: float | None = statement("objective", _LIVE, "99.9%")
+    objectives_for: tuple[Override[float], ...] = statement(
+        "objective … for", _LIVE, "", (), is_bound=True
+    )
     report: tuple[Reported, ...] = statement(
         "report",
         _LIVE,
@@ -137,8 +156,11 @@ class Spec:
         is_unordered=True,
     )
     emit: Emit | None = statement("emit", _LIVE, "every 100 events")
+    forget: int | None = statement("forget", _LIVE, "after 30d")
 
     revision: str = ""
+    # What a gate reads. The engine keeps its spans too, but makes no more reports for them.
+    gated: tuple[Count | Measure, ...] = field(default=(), compare=False, repr=False)
     # Likely slips, each with its place and a hint.
     warnings: tuple[str, ...] = field(default=(), compare=False, repr=False)
     tests: tuple[SpecTest, ...] = field(default=(), compare=False, repr=False)
@@ -155,7 +177,29 @@ class Spec:
 
     @property
     def is_timed(self) -> bool:
-        return self.window is not None or self.halflife is not None
+        """Whether each event needs a time."""
+        return self.has_watermark or self.halflife is not None
+
+    @property
+    def has_watermark(self) -> bool:
+        return self.window is not None or self.forget is not None
+
+    def quantities(self) -> Iterator[Count | Measure]:
+        """The counts and measures that its reports and alerts read."""
+        yield from (item.measure for item in self.report)
+        for alert in self.alerts:
+            for condition in filter(None, (alert.condition, alert.until)):
+                yield from quantities(condition)
+
+    @cached_property
+    def longest_span(self) -> int:
+        """0 if it has none."""
+        return max((each.span or 0 for each in self.quantities()), default=0)
+
+    @cached_property
+    def spans(self) -> tuple[int, ...]:
+        """Its own and a gate's, shortest first."""
+        return tuple(sorted({each.span for each in (*self.quantities(), *self.gated) if each.span}))
 
 
 # By the name of the field that each one sets.

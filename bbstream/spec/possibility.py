@@ -34,7 +34,7 @@ _OTHER_TEXT = "\0"  # which no spec can hold
 def bounds(subject: Subject) -> Bounds:
     if isinstance(subject, Reading):
         return subject.measure.definition.bounds
-    return (0 if isinstance(subject, Count) else -math.inf, math.inf)
+    return subject.definition.bounds if isinstance(subject, Count) else (-math.inf, math.inf)
 
 
 def outcomes(condition: Condition, given: Mapping[Subject, Bounds] | None = None) -> set[bool]:

@@ -1,6 +1,7 @@
 """Priors as the user stated them. Turning an interval into shapes is `bayes`'s job."""
 
 from dataclasses import dataclass
+from fractions import Fraction
 
 
 @dataclass(frozen=True)
@@ -19,8 +20,24 @@ class BetaInterval:
 
 
 @dataclass(frozen=True)
+class BetaAtObjective:
+    """`Beta(mean=objective, strength=…)`."""
+
+    strength: float
+
+    def at(self, objective: float) -> Beta:
+        budget, strength = error_budget(objective), Fraction(repr(self.strength))
+        return Beta(float((1 - budget) * strength), float(budget * strength))
+
+
+@dataclass(frozen=True)
 class Prior:
     """A mixture whose weights sum to 1. A single Beta is a mixture of one."""
 
     weights: tuple[float, ...]
-    components: tuple[Beta | BetaInterval, ...]
+    components: tuple[Beta | BetaInterval | BetaAtObjective, ...]
+
+
+def error_budget(objective: float) -> Fraction:
+    """1 - objective, from the digits as written. In floats, 1 - 0.9999999 is off by 5e-10."""
+    return 1 - Fraction(repr(objective))

@@ -17,9 +17,9 @@ from bbstream.spec.model import STATEMENTS, Spec
 # type ends in "?", which leaves it out while it has its default.
 _WORDS: dict[type, str] = {
     Address: "Address kind names",
-    Measure: "Measure name arguments",
+    Measure: "Measure name arguments span?",
     conditions.Field: "Field name is_metadata",
-    conditions.Count: "Count name",
+    conditions.Count: "Count name span?",
     conditions.Reading: "Reading measure part",
     conditions.Comparison: "Comparison subject operator value",
     conditions.In: "In subject values",
@@ -31,14 +31,16 @@ _WORDS: dict[type, str] = {
     model.Counts: "Counts successes trials",
     model.Compare: "Compare field arms baseline",
     model.Time: "Time field format",
-    model.Window: "Window size step grace",
+    model.Window: "Window size step grace offset?",
     model.Reported: "Reported name measure",
-    model.Alert: "Alert name condition reports",
+    model.Alert: "Alert name condition reports until? labels? annotations?",
+    model.Override: "Override value condition",
     model.EveryEvents: "EveryEvents count",
     model.EveryInterval: "EveryInterval duration",
     model.AtEnd: "AtEnd",
     priors.Beta: "Beta alpha beta",
     priors.BetaInterval: "BetaInterval low high level",
+    priors.BetaAtObjective: "BetaAtObjective strength",
     priors.Prior: "Prior weights components",
 }
 

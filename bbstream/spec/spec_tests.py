@@ -36,9 +36,18 @@ GivenInput = Outcome | JsonEvent | EventFile
 
 
 @dataclass(frozen=True)
+class Repeat:
+    """`every 1m for 1h`."""
+
+    interval: int
+    times: int
+
+
+@dataclass(frozen=True)
 class Given:
     scope: Scope
     inputs: tuple[GivenInput, ...]
+    repeat: Repeat | None
     line: int = field(compare=False)
 
 

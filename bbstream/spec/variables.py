@@ -53,7 +53,8 @@ def _expanded(part: Any, environ: Mapping[str, str], used: dict[str, str]) -> An
         case Field():
             return part
         case Alert():
-            return replace(part, condition=_expanded(part.condition, environ, used))
+            names = ("condition", "until", "labels", "annotations")
+            return replace(part, **{n: _expanded(getattr(part, n), environ, used) for n in names})
     if is_dataclass(part) and not isinstance(part, type):
         values = {field.name: getattr(part, field.name) for field in fields(part)}
         return replace(part, **{name: _expanded(v, environ, used) for name, v in values.items()})

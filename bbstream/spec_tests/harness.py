@@ -19,7 +19,7 @@ from bbstream.events.fields import TIME, time_field
 from bbstream.events.model import Events, key_columns
 from bbstream.events.reader import EventReader
 from bbstream.spec.model import EveryEvents, EveryInterval, Spec
-from bbstream.spec.spec_tests import EventFile, Given, GivenInput, JsonEvent, Outcome, Scope
+from bbstream.spec.spec_tests import EventFile, Given, GivenInput, JsonEvent, Outcome, Repeat, Scope
 from bbstream.spec.variables import expand, field_text
 
 _MOST_COPIES_ONE_BY_ONE = 100_000
@@ -33,8 +33,9 @@ class Harness:
         self._spec = spec
         self._engine = Engine(spec)
         self._reader = EventReader(spec)
-        self._untimed_reader = EventReader(replace(spec, window=None, halflife=None))
+        self._untimed_reader = EventReader(replace(spec, window=None, halflife=None, forget=None))
         self._sent: list[Report] = []
+        self._reports: list[Report] | None = None
         self._newest_time = 0
         self._clock = 0
         self._trials = 0
@@ -43,9 +44,14 @@ class Harness:
         """The latest reason of each kind for which an event was not counted."""
 
     def give(self, given: Given) -> None:
+        self._reports = None
+        repeat, start = given.repeat, given.scope.time
+        start = self._newest_time if start is None else start
         for item in given.inputs:
-            for events in self._batches(item, given.scope):
+            for events in self._batches(item, given.scope, repeat, start):
                 self._feed(events, given.line)
+        if repeat:
+            self._newest_time = max(self._newest_time, start + repeat.times * repeat.interval)
         if isinstance(self._spec.emit, EveryInterval):
             self._clock += self._spec.emit.duration
             self._engine.tick(self._clock, {})
@@ -53,9 +59,11 @@ class Harness:
 
     def reports(self) -> list[Report]:
         """All that `run` would have written, had the input ended here."""
-        fork = self._engine.fork()
-        fork.finish()
-        return self._sent + fork.drain_dicts()
+        if self._reports is None:
+            fork = self._engine.fork()
+            fork.finish()
+            self._reports = self._sent + fork.drain_dicts()
+        return self._reports
 
     def _feed(self, events: Events, line: int) -> None:
         self._engine.feed(events, self._clock)
@@ -68,14 +76,19 @@ class Harness:
             reason = events.rejected["reason"][0]
             self.skipped["rejected"] = f"line {line}: an event was rejected: {reason}"
 
-    def _batches(self, item: GivenInput, scope: Scope) -> Iterator[Events]:
+    def _batches(
+        self, item: GivenInput, scope: Scope, repeat: Repeat | None, start: int
+    ) -> Iterator[Events]:
         if isinstance(item, EventFile):
             yield from self._file(expand(item.path, os.environ))
         elif item.copies:
+            scope = replace(scope, time=start) if repeat else scope
             read = (
                 self._outcome(item, scope) if isinstance(item, Outcome) else self._json(item, scope)
             )
-            yield replace(read, accepted=self._repeated(read.accepted, item.copies))
+            yield replace(
+                read, accepted=self._repeated(_spread(read.accepted, repeat), item.copies)
+            )
 
     def _file(self, path: str) -> Iterator[Events]:
         pattern = Path(glob.escape(str(self._spec.folder.absolute()))) / path
@@ -108,21 +121,29 @@ class Harness:
         return replace(events, accepted=accepted, filtered=filtered)
 
     def _repeated(self, event: pl.DataFrame, copies: int) -> pl.DataFrame:
-        """One row that stands for them all, unless reports fall due between them."""
+        """Each row stands for all its copies, unless reports fall due between them."""
         if event.is_empty():
             return event
         if isinstance(self._spec.emit, EveryEvents):
-            if copies > _MOST_COPIES_ONE_BY_ONE:
+            if event.height * copies > _MOST_COPIES_ONE_BY_ONE:
                 raise BbstreamError(
                     "this test depends on each report that `emit` releases, so it can give "
                     f"at most {_MOST_COPIES_ONE_BY_ONE:,} events at a time"
                 )
-            return event[[0] * copies].with_columns(row=pl.int_range(copies))
-        self._trials += (event["successes"][0] + event["failures"][0]) * copies
+            rows = pl.int_range(event.height * copies, eager=True)
+            return event[rows // copies].with_columns(row=rows)
+        self._trials += (event["successes"][0] + event["failures"][0]) * event.height * copies
         if self._trials > _MOST_TRIALS:
             raise BbstreamError(f"these events add up to more than {_MOST_TRIALS:.0e} trials")
         totals = pl.col("successes", "failures").cast(pl.Int64) * copies
         return event.with_columns(totals, events=pl.lit(copies, pl.Int64))
+
+
+def _spread(event: pl.DataFrame, repeat: Repeat | None) -> pl.DataFrame:
+    if repeat is None or event.is_empty():
+        return event
+    rows = pl.int_range(repeat.times)
+    return event[[0] * repeat.times].with_columns(pl.col("time") + rows * repeat.interval, row=rows)
 
 
 def bound_key(scope: Scope) -> dict[str, str | None]:

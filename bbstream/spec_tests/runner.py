@@ -43,8 +43,8 @@ def run_test(spec: Spec, test: SpecTest, *, update: bool = False) -> list[Failur
 
 
 def _cheapest(spec: Spec, test: SpecTest) -> Spec:
-    """Drop `emit every N events` if the test sees only the last report, and has no `for`."""
-    has_streaks = any(alert.reports > 1 for alert in spec.alerts)
+    """Drop `emit every N events` if only the last report is seen, and no alert has a memory."""
+    has_streaks = any(alert.reports > 1 or alert.until for alert in spec.alerts)
     has_replay = any(isinstance(step, Replay) for step in test.steps)
     if isinstance(spec.emit, EveryEvents) and not (has_streaks or has_replay):
         return replace(spec, emit=None)

@@ -8,7 +8,7 @@ import polars as pl
 from bbstream import parse
 from bbstream.engine import Engine, as_dicts
 from bbstream.events.model import Events, key_columns
-from bbstream.spec.model import SECOND
+from bbstream.spec.durations import SECOND
 
 LATER = 10**9  # seconds: a wall clock far past every event
 
@@ -66,15 +66,15 @@ class Driver:
 
     def drain(self):
         new = []
-        while chunk := self.take():
-            new += chunk
+        while self.engine.has_due:
+            new += self.take()
         return new
 
     def take(self):
         chunk = self.engine.take()
         if chunk is None:
             return []
-        self.alerts += as_dicts(chunk.alert_frame)
+        self.alerts += [each for frame in chunk.alert_frames() for each in as_dicts(frame)]
         new = as_dicts(chunk.frame)
         self.reports += new
         return new

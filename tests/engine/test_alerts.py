@@ -1,3 +1,5 @@
+import pytest
+
 from tests.engine.driver import Driver, Event, pick
 
 LOW = "prior uniform; report mean; emit every event\nalert low when mean < 0.4 for 2 reports"
@@ -79,4 +81,73 @@ def test_a_silent_arm_takes_no_part_in_the_comparison():
     assert pick(driver.finish(), "key", "p_best")[1:3] == [
         ({"arm": "a"}, None),
         ({"arm": "b"}, None),  # it has nobody to beat
+    ]
+
+
+def minutes(alert, *outcomes, key="a"):
+    """One string of outcomes a minute, and the driver after they have all been reported."""
+    driver = Driver(
+        f"by k; time t; window 1m grace 0s; prior uniform; report mean\n{alert}", live=True
+    )
+    for minute, text in enumerate(outcomes):
+        driver.feed(*(Event(int(outcome), (key,), 60 * minute) for outcome in text))
+        driver.restart()
+    driver.feed(Event(None, (key,), 60 * len(outcomes)))
+    return driver
+
+
+@pytest.mark.parametrize(
+    ("alert", "outcomes", "expected"),
+    [
+        ("mle < 0.5 until mle > 0.8", ["0", "", "", "01", "1"], "firing firing firing ok"),
+        # The prior alone would meet `until`.
+        ("mle < 0.5 until mean > 0.4", ["0", "", "1"], "firing firing ok"),
+        ("failures > 0 until successes > 0", ["0", "01", "1"], "firing firing ok"),
+        ("mle < 0.5 for 2m until mle > 0.8", ["0", "01", "0", "0"], "pending ok pending firing"),
+        ("mle over 3m < 0.5 for 3m", ["0", "", "", ""], "pending pending firing no_data"),
+        ("mle over 3m < 0.5 and mean < 0.9", ["0", "", "1"], "firing no_data ok"),
+        ("mle over 3m < 0.5 or mean < 0.1", ["0", "", "1"], "firing firing ok"),
+        ("n == 0 and n over 9m > 0 for 2m", ["1", "", "", "1"], "ok pending firing ok"),
+    ],
+)
+def test_spans_for_and_until(alert, outcomes, expected):
+    reports = minutes(f"alert a when {alert}", *outcomes).reports
+    assert [report["alerts"]["a"] for report in reports] == expected.split()
+
+
+def test_labels_go_into_messages_and_editing_them_keeps_the_streak():
+    alerts = 'alert b when n > 0; alert a when mle < 0.5 for 2m labels team="%s" annotations x="y"'
+    driver = minutes(alerts % "old", "0")
+    driver.edit(driver.spec.text.replace("old", "new"))
+    driver.feed(Event(0, ("a",), 60), Event(None, ("a",), 120))
+    plain, labelled = driver.alerts
+    assert "labels" not in plain
+    assert pick([labelled], "state", "labels", "annotations") == [
+        ("firing", {"team": "new"}, {"x": "y"})
+    ]
+
+
+@pytest.mark.parametrize(("outcomes", "previous"), [(["0"], "firing"), (["0", ""], "no_data")])
+def test_a_renamed_alert_ends_once_with_its_own_labels(outcomes, previous):
+    driver = minutes('alert a when mle < 0.5 labels team="x"', *outcomes)
+    driver.alerts.clear()
+    driver.restart(driver.spec.text.replace("alert a", "alert b").replace('"x"', '"y"'))
+    driver.restart()  # before the end has been sent
+    driver.drain()
+    driver.restart()
+    driver.drain()
+    assert pick(driver.alerts, "alert", "key", "state", "previous", "reason", "labels") == [
+        ("a", {"k": "a"}, "ok", previous, "alert removed", {"team": "x"})
+    ]
+
+
+def test_a_forgotten_keys_end_comes_before_its_next_page():
+    spec = "by k; time t; window 1m; forget after 5m; prior uniform; report mean"
+    driver = Driver(f"{spec}; alert a when mle < 0.5 until mle > 0.5")
+    driver.feed(Event(0, ("a",), 0), Event(0, ("a",), 3600))
+    driver.finish()
+    assert [(each["state"], each["window"]["end"][11:16]) for each in driver.alerts] == [
+        ("firing", "00:01"),
+        ("ok", "00:06"),
+        ("firing", "01:01"),
     ]

@@ -139,7 +139,7 @@ def test_a_half_written_last_line_is_read_once_it_is_whole(tmp_path):
     assert runs.run().places == ["line 2"]
     assert runs.run().accepted == []
     append(tmp_path / "in", lines("bc")[-8 - len(lines("c")) :])
-    assert runs.run() == Tally([("b", 1, 0), ("c", 1, 0)])
+    assert runs.run().accepted == [("b", 1, 0), ("c", 1, 0)]
 
 
 def test_a_rotation_while_stopped_loses_nothing(tmp_path):

@@ -20,9 +20,9 @@ from bbstream.spec.conditions import (
     Or,
     Reading,
 )
+from bbstream.spec.durations import SECOND
 from bbstream.spec.measures import MEASURES, Measure
 from bbstream.spec.model import (
-    SECOND,
     Alert,
     AtEnd,
     Compare,

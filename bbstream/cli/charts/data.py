@@ -8,9 +8,9 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from bbstream.bayes import Posterior
+from bbstream.bayes import Arms, Posterior, PosteriorSet
 from bbstream.bayes.arrays import Floats
-from bbstream.engine import Key, KeyCounts
+from bbstream.engine import Key, KeyCounts, KeyPriors, key_posterior
 from bbstream.events.model import Events, key_columns
 from bbstream.runtime.offline import count_events
 from bbstream.spec.model import Spec, Window
@@ -42,9 +42,16 @@ class PlotData:
             is_few = len(self.latest) <= MAX_LINES
             self.histories = {key: tracker.history(key) for key in keys} if is_few else {}
 
-    def posterior(self, reports: Sequence[KeyCounts]) -> Posterior:
+    def posterior(self, report: KeyCounts) -> Posterior:
+        counts = np.array([[report.successes], [report.failures]], float)
+        return key_posterior(self.spec, report.key, counts[0], counts[1])
+
+    def posteriors(
+        self, reports: Sequence[KeyCounts], arms: Arms | None = None
+    ) -> Posterior | PosteriorSet:
         counts = np.array([(report.successes, report.failures) for report in reports], float)
-        return Posterior(self.spec.prior, *counts.T)
+        priors = KeyPriors(self.spec, [report.key for report in reports])
+        return priors.posterior(counts[:, 0], counts[:, 1], arms)
 
 
 class _Growing:
@@ -115,7 +122,7 @@ def _by_window(
         if report.window is not None and report.successes + report.failures:
             recent[report.key].append(report)
             if len(recent) <= MAX_LINES:
-                end = report.window * window.step + window.size
+                end = window.end(report.window)
                 rows[report.key].append((end, report.successes, report.failures))
     # The windows after that one reach past the key's events, and only hold fewer of them.
     ends = {key: len(row) - len(recent[key]) + 1 for key, row in rows.items()}

@@ -18,8 +18,8 @@ _TOO_UNLIKE = 7
 
 def update(data: PlotData, axes: Axes) -> None:
     """Prior, likelihood and posterior. A narrow posterior fills the panel, beside an overview."""
-    posterior = data.posterior(data.latest)
-    prior = Posterior(data.spec.prior, np.zeros(1), np.zeros(1))
+    posterior = data.posterior(data.latest[0])
+    prior = posterior.given(np.zeros(1), np.zeros(1))
     likelihood = Posterior(_UNIFORM, *posterior.counts)  # scaled to an area of 1
     whole, close = _span(prior, likelihood, posterior), _span(posterior)
     is_zoomed = np.ptp(whole) > _TOO_UNLIKE * np.ptp(close)
@@ -50,7 +50,7 @@ def _overview(axes: Axes, prior: Posterior, span: Floats, place: float) -> None:
 
 
 def overlay(data: PlotData, group: list[KeyCounts], axes: Axes) -> None:
-    posteriors = [data.posterior([report]) for report in group]
+    posteriors = [data.posterior(report) for report in group]
     span = _span(*posteriors)
     curves = [_curve(posterior, span) for posterior in posteriors]
     peaks = np.array([_peak(curve) for curve in curves])
@@ -75,7 +75,7 @@ def _captions(data: PlotData, group: list[KeyCounts]) -> list[str]:
     if (compare := data.spec.compare) is None:
         return [f"{label(m.key)}: {count}" for m, count in zip(group, counts, strict=True)]
     arms = Arms(np.zeros(len(group), int), np.zeros(len(group), bool))
-    chances = compute("p_best", Posterior(data.spec.prior, *data.posterior(group).counts, arms))
+    chances = compute("p_best", data.posteriors(group, arms))
     return [
         f"{label(arm.key[-1:])}{' (baseline)' * (arm.key[-1] == compare.baseline)}: {count}, "
         f"P(best) {chance:.1%}"

@@ -4,7 +4,6 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import EngFormatter, MaxNLocator, NullFormatter
 
-from bbstream.bayes import Posterior
 from bbstream.cli.charts.data import MAX_LINES, PlotData
 from bbstream.cli.charts.measures import compute, horizon_of, level_of
 from bbstream.cli.charts.style import (
@@ -16,6 +15,7 @@ from bbstream.cli.charts.style import (
     percent,
     show_rates,
 )
+from bbstream.engine import key_posterior
 
 MAX_RANKED = 40
 _MAX_BARS = 40
@@ -23,7 +23,7 @@ _MAX_BARS = 40
 
 def next_events(data: PlotData, axes: Axes) -> None:
     """The predictive beside the plug-in, which pretends that the most probable rate is certain."""
-    posterior, trials = data.posterior(data.latest), horizon_of(data.spec)
+    posterior, trials = data.posterior(data.latest[0]), horizon_of(data.spec)
     series = {"predictive": compute("predictive", posterior, M=trials)[0]}
     if not np.isnan(plugin := compute("plugin", posterior, M=trials, at="map")[0]).any():
         series["plug-in at the mode"] = plugin
@@ -46,8 +46,8 @@ def next_events(data: PlotData, axes: Axes) -> None:
 def over_time(data: PlotData, axes: Axes) -> None:
     spec, level = data.spec, level_of(data.spec)
     for key, (places, *counts) in data.histories.items():
-        posterior, shade = Posterior(spec.prior, counts[0], counts[1]), colour(key, data.latest)
-        x = places.astype("datetime64[us]") if spec.is_timed else places
+        posterior, shade = key_posterior(spec, key, *counts), colour(key, data.latest)
+        x = places.astype("datetime64[us]") if spec.window or spec.halflife else places
         low, high = compute("interval", posterior, level=level).T
         marker = "." if len(x) <= 60 else ""
         axes.plot(x, compute("mean", posterior), color=shade, marker=marker, linewidth=1.3)
@@ -55,7 +55,7 @@ def over_time(data: PlotData, axes: Axes) -> None:
     if len(data.histories) > 1:
         names = [label(key) for key in data.histories]
         axes.legend(axes.lines, names, loc="upper left", bbox_to_anchor=(1, 1))
-    if spec.is_timed:
+    if spec.window or spec.halflife:
         axes.set_xlabel("end of window (UTC)" if spec.window else "time (UTC)")
     else:
         _show_events(axes)
@@ -78,10 +78,10 @@ def _show_events(axes: Axes) -> None:
 def ranking(data: PlotData, axes: Axes) -> None:
     """Keys by their mean, highest first. Of too many, those at the two ends."""
     keys, level, half = len(data.latest), level_of(data.spec), MAX_RANKED // 2
-    order = np.argsort(-compute("mean", data.posterior(data.latest)), kind="stable")
+    order = np.argsort(-compute("mean", data.posteriors(data.latest)), kind="stable")
     hidden = max(keys - MAX_RANKED, 0)
     reports = [data.latest[row] for row in np.delete(order, slice(half, half + hidden))]
-    posterior = data.posterior(reports)
+    posterior = data.posteriors(reports)
     y = np.arange(len(reports)) + (hidden > 0) * (np.arange(len(reports)) >= half)
     shades = [colour(m.key, data.latest) if keys <= MAX_LINES else COLOURS[0] for m in reports]
     low, high = compute("interval", posterior, level=level).T

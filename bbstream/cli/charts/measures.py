@@ -1,12 +1,12 @@
 """The measures that pictures show, with the spec's own settings where it reports them."""
 
-from bbstream.bayes import Posterior, evaluate
+from bbstream.bayes import Posterior, PosteriorSet, evaluate
 from bbstream.bayes.arrays import Floats
 from bbstream.spec.measures import Argument, Measure
 from bbstream.spec.model import Spec
 
 
-def compute(name: str, posterior: Posterior, **arguments: Argument) -> Floats:
+def compute(name: str, posterior: Posterior | PosteriorSet, **arguments: Argument) -> Floats:
     return evaluate(Measure(name, tuple(arguments.items())), posterior)
 
 

@@ -4,13 +4,14 @@ import math
 from typing import Any
 
 import numpy as np
-import polars as pl
 from numpy.typing import NDArray
 from rich.text import Text
 
-from bbstream.bayes import Posterior, evaluate
+from bbstream.bayes import evaluate
+from bbstream.engine import KeyPriors, Report
+from bbstream.spec.conditions import Count
 from bbstream.spec.measures import Measure, Shape
-from bbstream.spec.priors import Prior
+from bbstream.spec.model import Spec
 
 _BARS = " ▁▂▃▄▅▆▇█"
 _SKETCH_WIDTH = 20
@@ -28,7 +29,11 @@ def number(value: float | None) -> str:
     return f"{value:#.4g}" if value not in (0, 1) else f"{value:.0f}"
 
 
-def measure_cell(value: Any, measure: Measure) -> str:
+def moment(timestamp: str) -> str:
+    return timestamp.replace("T", " ").removesuffix("Z")
+
+
+def measure_cell(value: Any, measure: Count | Measure) -> str:
     shape = measure.definition.shape
     if value is None or shape is Shape.NUMBER:
         return number(value)
@@ -39,6 +44,9 @@ def measure_cell(value: Any, measure: Measure) -> str:
     if shape is Shape.ESTIMATE:
         median, low, high = ("-" if v is None else f"{v:+.1%}" for v in value.values())
         return f"{median} [{low}, {high}]"
+    if shape is Shape.CHANGE:
+        before, after, p = (number(value[part]) for part in ("before", "after", "p"))
+        return f"{before} to {after} at {moment(value['at'])}, p {p}"
     if shape is Shape.COMPONENTS:
         parts = (f"{c['weight']:.3g} Beta({c['alpha']:g}, {c['beta']:g})" for c in value)
         return " + ".join(parts).removeprefix("1 ")
@@ -58,10 +66,11 @@ def alert_cell(states: dict[str, str]) -> Text:
     return Text(", ").join(marks) if marks else Text("ok", "green")
 
 
-def density_sketches(prior: Prior, reports: pl.DataFrame) -> tuple[str, list[str]]:
+def density_sketches(spec: Spec, reports: list[Report]) -> tuple[str, list[str]]:
     """A title that gives the axis, and each report's density on it. All share the one axis."""
-    successes, failures = reports.select("successes", "failures").cast(pl.Float64)
-    posterior = Posterior(prior, successes.to_numpy(), failures.to_numpy())
+    counts = np.array([(report["successes"], report["failures"]) for report in reports], float)
+    keys = [tuple(report["key"].values()) for report in reports]
+    posterior = KeyPriors(spec, keys).posterior(counts[:, 0], counts[:, 1])
     ends = evaluate(Measure("interval", (("level", 0.998),)), posterior)
     edges = np.linspace(ends.min(), ends.max(), _SKETCH_WIDTH + 1)
     # The mass in each cell, since a density sampled at points would miss a narrow peak.

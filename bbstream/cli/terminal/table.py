@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import polars as pl
 from rich.text import Text
 
-from bbstream.cli.terminal.cells import alert_cell, density_sketches, measure_cell, number
+from bbstream.cli.terminal.cells import alert_cell, density_sketches, measure_cell, moment, number
 from bbstream.engine import as_dicts
 from bbstream.spec.model import Spec
 from bbstream.text import printable
@@ -39,7 +39,7 @@ class Table:
             for field in spec.key_fields
         ]
         if spec.window:
-            ends = [Text(r["window"]["end"].replace("T", " ").removesuffix("Z")) for r in reports]
+            ends = [Text(moment(r["window"]["end"])) for r in reports]
             self._labels.insert(0, _TableColumn("until (UTC)", ends))
         self._values = [
             *(
@@ -53,7 +53,7 @@ class Table:
         for item in spec.report:
             cells = [Text(measure_cell(r[item.name], item.measure)) for r in reports]
             self._values.append(_TableColumn(printable(item.name), cells, True))
-        title, sketches = density_sketches(spec.prior, frame)
+        title, sketches = density_sketches(spec, reports)
         self._sketch = _TableColumn(title, [Text(sketch, "cyan") for sketch in sketches])
 
     def lines(self, width: int) -> list[Text]:

@@ -38,7 +38,8 @@ def open_files(
 
 class _FileSource:
     def __init__(self, feed: Feed, follow: bool) -> None:
-        self.is_live = follow or any(each.cursor is None for each in feed.inputs)
+        self.can_reopen = all(each.cursor is not None for each in feed.inputs)
+        self.is_live = follow or not self.can_reopen
         self.is_exhausted = False
         self._feed = feed
         self._follow = follow

@@ -34,7 +34,7 @@ class BatchDecoder(Protocol[T_co]):
 class TopicSource(Generic[T]):
     """Starts at `position`, else at `since` (epoch microseconds), else at the earliest offsets."""
 
-    is_live = True
+    is_live = can_reopen = True
 
     def __init__(
         self,

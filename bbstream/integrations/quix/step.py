@@ -118,7 +118,10 @@ class _KeyCounter:
         for batch in engine.drain():
             self._alert_log.note(batch)
             causes = [last[self._group(c.key)] if c.row is None else c.row for c in batch.counts]
-            causes += [causes[change.row] for change in batch.transitions]
+            causes += [
+                last[self._group(change.key)] if change.reason else causes[change.row]
+                for change in batch.transitions
+            ]
             yield from zip(causes, _items(report_messages(batch)), strict=True)
         self._save(engine, states)
 
@@ -165,6 +168,11 @@ def _check(spec: Spec, endpoints: Endpoints) -> None:
             "A Quix Streams step runs only when a message comes, so a quiet key would never be "
             "reported under `window`, `emit every DURATION` or `emit at end`. Use `decay` and "
             "`emit every N events`, or `bbstream run`."
+        )
+    if spec.forget:
+        raise UsageError(
+            "A Quix Streams step runs only when a key has a message, so it can't `forget` a quiet "
+            "one. Use `bbstream run`."
         )
     if any(not each.topics and each is not STANDARD for each in endpoints.outputs.values()):
         raise UsageError("A Quix Streams step writes no files. Name Kafka topics as the outputs.")

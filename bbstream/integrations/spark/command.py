@@ -26,7 +26,8 @@ from bbstream.runtime.pipeline import log_resuming
 from bbstream.runtime.ranking import Order
 from bbstream.runtime.rejects import RejectShares
 from bbstream.runtime.signals import handling_signals
-from bbstream.spec.model import SECOND, Spec
+from bbstream.spec.durations import SECOND
+from bbstream.spec.model import Spec
 
 logger = logging.getLogger(__name__)
 _POLL_SECONDS = 0.2

@@ -26,7 +26,9 @@ from bbstream.integrations.spark.outputs import SparkOutputs
 from bbstream.integrations.spark.rows import Summary
 from bbstream.integrations.spark.state import KeyedState
 from bbstream.runtime.endpoints import ALERTS, REJECTS, REPORTS
+from bbstream.runtime.gates import Gates
 from bbstream.runtime.options import Options
+from bbstream.runtime.pipeline import log_history
 from bbstream.runtime.records import RejectLog
 from bbstream.spec.edits import classify_edit
 from bbstream.spec.model import EveryEvents, EveryInterval, Spec
@@ -67,8 +69,9 @@ class Driver:
         self._state = checkpoint and KeyedState(spark, spec, checkpoint.counts)
         self._reject_log = RejectLog(strict=options.strict)
         self._warnings = Warnings()
-        self.commit.shared = self.commit.shared or Engine(spec).snapshot()
+        self.commit.shared = self.commit.shared or Engine(Gates(spec, options).spec).snapshot()
         self._check_edit(spec)
+        self.spec = Gates(self.spec, options).spec
         # It holds no counts. It keeps the time and the alerts' editions.
         self.engine = Engine.restore(
             self.spec,
@@ -93,7 +96,7 @@ class Driver:
                     self._warnings.add(doubt)
                 self._check_fit()
                 last = self.engine.pause(now) if end == "pause" else self.engine.finish()
-                due = last._replace(has_closed_windows=True)
+                due = last._replace(concerns_quiet_keys=True)
             shards = self._shards_needed(due, summary.shards)
             is_judged = end == "pause" and self._options.has_gate
             if is_judged:
@@ -126,6 +129,7 @@ class Driver:
                 f"{changed} changed, so the saved counts no longer apply. Undo the edit. "
                 + START_AFRESH
             )
+        log_history(old, spec)
 
     def _count(
         self, make_input: InputMaker | None, now: int, stack: ExitStack
@@ -192,9 +196,11 @@ class Driver:
             self._unreported = set()
         elif self._unreported is not None and not self.spec.window:
             self._unreported |= changed
-        has_closed_windows = self.spec.window and due.has_closed_windows
+        concerns_quiet_keys = self.spec.has_watermark and due.concerns_quiet_keys
         may_add_prior = due.prior and not self.spec.by
-        if self.commit.segments and (has_closed_windows or may_add_prior or not self._has_read_all):
+        if self.commit.segments and (
+            concerns_quiet_keys or may_add_prior or not self._has_read_all
+        ):
             needed = None
         self._has_read_all = True
         return needed

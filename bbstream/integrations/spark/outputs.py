@@ -5,12 +5,13 @@ from collections.abc import Callable, Mapping
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from functools import partial
-from itertools import groupby
+from itertools import count, groupby
+from operator import itemgetter
 
 import polars as pl
 from pyspark.sql import DataFrame
 
-from bbstream.connectors.protocols import Messages, Sink
+from bbstream.connectors.protocols import Sink
 from bbstream.engine import message_keys
 from bbstream.events.objects import to_json_lines
 from bbstream.integrations.spark.kafka import topic_writer
@@ -23,6 +24,9 @@ from bbstream.runtime.outputs import Outputs, Routed, keyed
 from bbstream.spec.model import Spec
 
 Writer = Callable[[DataFrame], None]
+
+# A key's messages are all made in one task. Numbering them keeps their order through a shuffle.
+_serials = count()
 
 
 @dataclass(frozen=True)
@@ -37,8 +41,10 @@ class Encoding:
             if output in self.as_json:
                 lines = to_json_lines(messages.frame).splitlines()
                 yield output, pl.DataFrame({"name": messages.keys(), "value": lines})
+            elif output == REJECTS and output in self.for_driver:
+                yield output, pl.DataFrame({"shard": [0], "value": [pickle.dumps(messages)]})
             elif output in self.for_driver:
-                yield output, _by_window(messages)
+                yield output, _by_window(messages.frame)
 
 
 class SparkOutputs:
@@ -85,14 +91,17 @@ class SparkOutputs:
             return
         in_order = rows.repartitionByRange(tasks, "shard").sortWithinPartitions("shard")
         for _, window in groupby(in_order.toLocalIterator(), lambda row: row.shard):
-            frame = pl.concat(pickle.loads(row.value).frame for row in window)
-            sink.write(keyed(frame[message_keys(frame).arg_sort()]))
+            parts = sorted((pickle.loads(row.value) for row in window), key=itemgetter(0))
+            for _, alike in groupby((frame for _, frame in parts), lambda frame: frame.schema):
+                frame = pl.concat(alike)
+                sink.write(keyed(frame.sort(pl.lit(message_keys(frame)), maintain_order=True)))
 
 
-def _by_window(messages: Messages) -> pl.DataFrame:
-    if "window" not in messages.frame:
-        return pl.DataFrame({"shard": [0], "value": [pickle.dumps(messages)]})
-    windows = messages.frame.partition_by("window")
-    starts = pl.Series([each["window"][0]["start"] for each in windows])
-    times = starts.str.to_datetime("%+").dt.epoch("us")
-    return pl.DataFrame({"shard": times, "value": [pickle.dumps(keyed(each)) for each in windows]})
+def _by_window(frame: pl.DataFrame) -> pl.DataFrame:
+    parts, times = [frame], pl.Series([0])
+    if "window" in frame:
+        parts = frame.partition_by("window")
+        starts = pl.Series([each["window"][0]["start"] for each in parts])
+        times = starts.str.to_datetime("%+").dt.epoch("us")
+    values = [pickle.dumps((next(_serials), each)) for each in parts]
+    return pl.DataFrame({"shard": times, "value": values})

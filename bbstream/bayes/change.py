@@ -1,0 +1,64 @@
+"""Whether a rate changed once within a run of steps, and where.
+
+The Bayes factor for one change at an unknown place is from Smith, "A Bayesian approach to inference
+about a change-point in a sequence of random variables" (Biometrika 62, 1975).
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+import scipy
+from numpy.typing import NDArray
+
+from bbstream.bayes.arrays import Floats
+from bbstream.bayes.evidence import regret
+from bbstream.bayes.moments import mean
+from bbstream.bayes.posterior import Posterior
+from bbstream.bayes.saddle import cross_difference, deviance
+
+_TIE = 1e-11  # cuts that are equal but for rounding
+
+
+def change(posterior: Posterior, steps: Sequence[NDArray[np.int64]]) -> Floats:
+    """For each row: p, the first step after the best cut, and the means before and after it.
+
+    `steps` has a table for each row, with the number, successes and failures of each step that is
+    not empty.
+    """
+    values = np.full((len(steps), 4), np.nan)
+    rows = [row for row, table in enumerate(steps) if len(table) > 1]
+    if not rows:
+        return values
+    sums = [steps[row][:, 1:].cumsum(axis=0) for row in rows]
+    sizes = [len(each) - 1 for each in sums]
+    starts, owner = np.cumsum([0, *sizes[:-1]]), np.repeat(np.arange(len(rows)), sizes)
+    before, totals = np.concatenate([each[:-1] for each in sums]), np.array([s[-1] for s in sums])
+    left, right, whole = (
+        posterior.given(*counts.T.astype(float))
+        for counts in (before, totals[owner] - before, totals)
+    )
+    log_factors = regret(whole)[owner] - regret(left) - regret(right) + _contrast(left, right)
+    largest = np.maximum.reduceat(log_factors, starts)
+    average = np.add.reduceat(np.exp(log_factors - largest[owner]), starts) / sizes
+    tied = np.flatnonzero(log_factors >= (largest - _TIE * (1 + abs(largest)))[owner])
+    best = tied[np.searchsorted(tied, starts)]
+    at = np.concatenate([steps[row][1:, 0] for row in rows])[best]
+    means = (mean(side.given(side.successes[best], side.failures[best])) for side in (left, right))
+    values[rows] = np.column_stack([scipy.special.expit(largest + np.log(average)), at, *means])
+    return values
+
+
+def _contrast(left: Posterior, right: Posterior) -> Floats:
+    """The log of the highest likelihood with two rates over that with one.
+
+    As deviances, because the difference of the logs themselves would cancel at large counts.
+    """
+    trials = left.trials + right.trials
+    rate = (left.successes + right.successes) / trials
+    rest = (left.failures + right.failures) / trials
+    excess = cross_difference(left.successes, right.failures, left.failures, right.successes)
+    counts = np.array([*left.counts, *right.counts])
+    expected = np.array([side.trials * share for side in (left, right) for share in (rate, rest)])
+    terms = deviance(counts, expected, np.array([excess, -excess, -excess, excess]) / trials)
+    added: Floats = np.where(expected > 0, terms, 0).sum(axis=0)
+    return added

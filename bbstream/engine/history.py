@@ -1,0 +1,170 @@
+"""Each key's counts in the steps that have closed, for spans.
+
+- Cells hold running sums, so a span is one subtraction, however long it is.
+- Only steps with events have a cell.
+- A long span starts on a multiple of 60 or 1,440 steps, so old cells are merged to those widths.
+- Cells are saved in pages of 60, so a commit rewrites one page a key and not its whole history.
+"""
+
+from array import array
+from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bbstream.engine.counts import Key, Tally
+from bbstream.engine.protocols import Entry
+
+_WIDTHS = (1, 60, 1_440)  # of each tier's cells, in steps
+_REACHES = (1_440, 86_400)  # the longest span that starts on one of that tier's cells
+_PAGE = 60  # cells
+
+
+def span_start(end: int, steps: int) -> int:
+    """The first step of a span that ends before the step `end`."""
+    return _floor(end - steps, _WIDTHS[bisect_left(_REACHES, steps)])
+
+
+class _Tier:
+    """Cells in order. `sums` has the three counts before each cell, and after the last."""
+
+    __slots__ = ("steps", "sums")
+
+    def __init__(self) -> None:
+        self.steps = array("q")
+        self.sums = array("q", (0, 0, 0))
+
+    def add(self, step: int, tally: Tally) -> None:
+        steps, sums = self.steps, self.sums
+        place = bisect_left(steps, step)
+        if place == len(steps) or steps[place] != step:
+            steps.insert(place, step)
+            sums[3 * place : 3 * place] = sums[3 * place : 3 * place + 3]
+        for index in range(3 * place + 3, len(sums)):  # one cell's, unless the event was late
+            sums[index] += tally[index % 3]
+
+    def cells(self, start: int, end: int) -> NDArray[np.int64]:
+        """The step and the counts of each cell from `start` up to `end`."""
+        first, last = bisect_left(self.steps, start), bisect_left(self.steps, end)
+        sums = np.frombuffer(self.sums[3 * first : 3 * last + 3], np.int64).reshape(-1, 3)
+        cells = np.empty((last - first, 4), np.int64)
+        cells[:, 0], cells[:, 1:] = self.steps[first:last], sums[1:] - sums[:-1]
+        return cells
+
+    def extend(self, cells: NDArray[np.int64]) -> None:
+        self.steps.frombytes(cells[:, 0].tobytes())
+        self.sums.frombytes((cells[:, 1:].cumsum(axis=0) + self.sums[-3:]).tobytes())
+
+    def drop_before(self, step: int) -> None:
+        count = bisect_left(self.steps, step)
+        del self.steps[:count], self.sums[: 3 * count]
+
+
+class History:
+    """A `Stateful` part of `Windows`."""
+
+    kinds: tuple[str, ...] = ("history",)
+
+    def __init__(self) -> None:
+        self._tiers: dict[Key, list[_Tier]] = {}  # finest and newest first
+        self._unsaved: set[tuple[Key, int, int]] = set()  # key, tier, page
+
+    def __iter__(self) -> Iterator[Key]:
+        return iter(self._tiers)
+
+    def add(self, key: Key, step: int, tally: Tally, level: int = 0) -> None:
+        width = _WIDTHS[level]
+        self._tier(key, level).add(_floor(step, width), tally)
+        self._unsaved.add((key, level, step // (width * _PAGE)))
+
+    def age(self, key: Key, end: int, longest: int) -> None:
+        """Merge what no span that ends at `end` or later can split, and drop what none holds."""
+        needed = span_start(end, longest)
+        for level, tier in enumerate(self._tiers.get(key, ())):
+            kept = _floor(needed, _PAGE)
+            if level < len(_REACHES):
+                kept = max(kept, _floor(end - _REACHES[level], _WIDTHS[level + 1]))
+            if tier.steps and tier.steps[0] < kept:
+                for step, events, successes, failures in tier.cells(tier.steps[0], kept).tolist():
+                    self._unsaved.add((key, level, step // (_WIDTHS[level] * _PAGE)))
+                    if step >= needed:
+                        self.add(key, step, (events, successes, failures), level + 1)
+                tier.drop_before(kept)
+
+    def since(self, key: Key, start: int) -> Tally:
+        events = successes = failures = 0
+        for tier in self._tiers.get(key, ()):
+            sums, place = tier.sums, 3 * bisect_left(tier.steps, start)
+            events += sums[-3] - sums[place]
+            successes += sums[-2] - sums[place + 1]
+            failures += sums[-1] - sums[place + 2]
+            if place:
+                break
+        return events, successes, failures
+
+    def steps(self, key: Key, start: int, end: int) -> NDArray[np.int64]:
+        """The number, successes and failures of each recent step that has a trial."""
+        cells = self._tiers.get(key, [_Tier()])[0].cells(start, end)
+        return cells[cells[:, 2] + cells[:, 3] > 0][:, (0, 2, 3)]
+
+    def end(self, key: Key) -> int | None:
+        """The step after the key's newest cell."""
+        tiers = zip(self._tiers.get(key, ()), _WIDTHS, strict=False)
+        return next((tier.steps[-1] + width for tier, width in tiers if tier.steps), None)
+
+    def drop(self, key: Key) -> None:
+        if key in self._tiers:
+            self._unsaved.update(self._pages(key))
+            del self._tiers[key]
+
+    @property
+    def unsaved(self) -> int:
+        return len(self._unsaved)
+
+    def entries(self, keys: Collection[Key] | None = None) -> Iterator[Entry]:
+        for key in self._tiers if keys is None else keys:
+            yield from (self._entry(*page) for page in self._pages(key))
+
+    def changes(self) -> Iterator[Entry]:
+        return (self._entry(*page) for page in self._unsaved)
+
+    def mark_saved(self) -> None:
+        self._unsaved = set()
+
+    def restore(self, entries: Iterable[Entry]) -> None:
+        pages: dict[tuple[Key, int], dict[int, NDArray[np.int64]]] = defaultdict(dict)
+        for (_, fields, width, page), numbers in entries:
+            cells = np.array(numbers, np.int64).reshape(-1, 4)
+            cells[:, 0] = (cells[:, 0] + page * _PAGE) * width
+            pages[tuple(fields), _WIDTHS.index(width)][page] = cells
+        while pages:
+            (key, level), own = pages.popitem()
+            self._tier(key, level).extend(np.concatenate([own[page] for page in sorted(own)]))
+
+    def _tier(self, key: Key, level: int) -> _Tier:
+        tiers = self._tiers.setdefault(key, [])
+        while len(tiers) <= level:
+            tiers.append(_Tier())
+        return tiers[level]
+
+    def _pages(self, key: Key) -> Iterator[tuple[Key, int, int]]:
+        for level, tier in enumerate(self._tiers.get(key, ())):
+            length, place = _WIDTHS[level] * _PAGE, 0
+            while place < len(tier.steps):
+                page = tier.steps[place] // length
+                yield key, level, page
+                place = bisect_left(tier.steps, (page + 1) * length)
+
+    def _entry(self, key: Key, level: int, page: int) -> Entry:
+        width, numbers = _WIDTHS[level], None
+        if level < len(tiers := self._tiers.get(key, ())):
+            cells = tiers[level].cells(page * _PAGE * width, (page + 1) * _PAGE * width)
+            cells[:, 0] = cells[:, 0] // width % _PAGE
+            numbers = cells.ravel().tolist() or None
+        return ("history", key, width, page), numbers
+
+
+def _floor(step: int, width: int) -> int:
+    return step - step % width

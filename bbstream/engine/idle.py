@@ -1,0 +1,50 @@
+"""The keys whose windows are empty, which `forget` drops in time."""
+
+from collections import OrderedDict
+from collections.abc import Collection, Iterable, Iterator
+
+from bbstream.engine.counts import Key
+from bbstream.engine.protocols import Entry
+
+
+class IdleKeys:
+    """Each quiet key's first empty window, the oldest first. It is `Stateful`."""
+
+    kinds: tuple[str, ...] = ("idle",)
+
+    def __init__(self) -> None:
+        self._since: OrderedDict[Key, int] = OrderedDict()
+        self._unsaved: set[Key] = set()
+
+    def __iter__(self) -> Iterator[Key]:
+        return iter(self._since)
+
+    def oldest(self) -> tuple[Key, int] | None:
+        return next(iter(self._since.items()), None)
+
+    def add(self, key: Key, window: int) -> None:
+        """Windows must come in order, or else `sort` must follow."""
+        if key not in self._since:
+            self._since[key] = window
+            self._unsaved.add(key)
+
+    def sort(self) -> None:
+        self._since = OrderedDict(sorted(self._since.items(), key=lambda x: (x[1], str(x[0]))))
+
+    def drop(self, key: Key) -> None:
+        if self._since.pop(key, None) is not None:
+            self._unsaved.add(key)
+
+    def entries(self, keys: Collection[Key] | None = None) -> Iterator[Entry]:
+        chosen = self._since if keys is None else (key for key in keys if key in self._since)
+        return ((("idle", key), self._since[key]) for key in chosen)
+
+    def changes(self) -> Iterator[Entry]:
+        return ((("idle", key), self._since.get(key)) for key in self._unsaved)
+
+    def mark_saved(self) -> None:
+        self._unsaved = set()
+
+    def restore(self, entries: Iterable[Entry]) -> None:
+        self._since.update((tuple(fields), window) for (_, fields), window in entries)
+        self.sort()

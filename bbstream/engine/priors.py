@@ -1,0 +1,54 @@
+"""Which prior and which objective each key has."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from bbstream.bayes import Arms, Posterior, PosteriorSet, posteriors
+from bbstream.bayes.arrays import Floats, Ints
+from bbstream.engine.counts import Key
+from bbstream.events.conditions import holds
+from bbstream.spec.conditions import Subject
+from bbstream.spec.model import Override, Spec
+
+
+class KeyPriors:
+    """The first `… for` that a key matches wins, and the plain statement serves the rest."""
+
+    def __init__(self, spec: Spec, keys: Sequence[Key]) -> None:
+        self._priors = [(spec.prior, spec.objective)]
+        self._choice = np.zeros(len(keys), np.intp)
+        if keys and (spec.priors_for or spec.objectives_for):
+            self._choose(spec, keys)
+
+    def posterior(
+        self, successes: Floats, failures: Floats, arms: Arms | None = None
+    ) -> Posterior | PosteriorSet:
+        """The counts have one row for each key."""
+        return posteriors(self._priors, self._choice, successes, failures, arms)
+
+    def _choose(self, spec: Spec, keys: Sequence[Key]) -> None:
+        fields: dict[Subject, pl.Series] = {
+            field: pl.Series([key[place] for key in keys], dtype=pl.String)
+            for place, field in enumerate(spec.key_fields)
+        }
+
+        def first_match(overrides: Sequence[Override[Any]]) -> Ints:
+            matches = [holds(each.condition, fields).to_numpy() for each in overrides]
+            return np.asarray(np.argmax([*matches, np.ones(len(keys), bool)], axis=0))
+
+        priors = [*(each.value for each in spec.priors_for), spec.prior]
+        objectives = [*(each.value for each in spec.objectives_for), spec.objective]
+        pairs = first_match(spec.priors_for) * len(objectives) + first_match(spec.objectives_for)
+        used, self._choice = np.unique(pairs, return_inverse=True)
+        places = (divmod(pair, len(objectives)) for pair in used.tolist())
+        self._priors = [(priors[prior], objectives[objective]) for prior, objective in places]
+
+
+def key_posterior(spec: Spec, key: Key, successes: Floats, failures: Floats) -> Posterior:
+    """One key's posterior at each of several counts."""
+    prior = KeyPriors(spec, [key]).posterior(np.zeros(1), np.zeros(1))
+    assert isinstance(prior, Posterior)
+    return prior.given(successes, failures)

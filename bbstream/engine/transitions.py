@@ -1,0 +1,74 @@
+"""Changes in an alert's state, and their messages."""
+
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+from typing import NamedTuple
+
+import polars as pl
+
+from bbstream.engine import frames
+from bbstream.engine.counts import Key
+from bbstream.spec.columns import ALERT_COLUMNS
+from bbstream.spec.model import Spec
+
+Pairs = tuple[tuple[str, str], ...]
+
+
+class Transition(NamedTuple):
+    """An alert's change to or from `firing`, in one of a batch's reports.
+
+    One with a `reason` is an end that no report caused. It comes before the report at `row`.
+    """
+
+    row: int
+    alert: str
+    state: str
+    previous: str
+    key: Key
+    window: int | None
+    labels: Pairs
+    annotations: Pairs
+    reason: str | None = None
+
+
+def in_order(transitions: Sequence[Transition]) -> list[Transition]:
+    """By row. If their messages differ in form, by window and alert, which makes fewer tables."""
+    ordered = sorted(transitions, key=lambda each: (each.row, each.reason is None, each.alert))
+    if len(set(map(_form, ordered))) > 1:
+        ordered.sort(key=lambda each: (each.window or 0, each.alert))
+    return ordered
+
+
+def alert_frames(
+    spec: Spec, reports: pl.DataFrame, transitions: Sequence[Transition]
+) -> Iterator[pl.DataFrame]:
+    """A message for each transition, in order. Those in one table have the same members."""
+    for _, alike in groupby(transitions, _form):
+        run = list(alike)
+        first, length = run[0], len(run)
+        changes = pl.DataFrame([each[1:4] for each in run], ALERT_COLUMNS, orient="row")
+        if first.reason is None:
+            frame = reports[pl.Series([each.row for each in run])].hstack(changes)
+        else:
+            frame = _heading(spec, run).hstack(changes).with_columns(reason=pl.lit(first.reason))
+        for name, pairs in (("labels", first.labels), ("annotations", first.annotations)):
+            if pairs:
+                members = [frames.repeated(text, length).alias(label) for label, text in pairs]
+                frame = frame.with_columns(frames.struct(members, length).alias(name))
+        yield frame
+
+
+def _form(change: Transition) -> tuple[object, ...]:
+    return change.labels, change.annotations, change.reason
+
+
+def _heading(spec: Spec, run: Sequence[Transition]) -> pl.DataFrame:
+    """A report's first columns, for an alert that ends with no report."""
+    columns = {
+        "spec": frames.repeated(spec.name, len(run)),
+        "revision": frames.repeated(spec.revision, len(run)),
+        "key": frames.keys(spec, [each.key for each in run]),
+    }
+    if spec.window and run[0].window is not None:
+        columns["window"] = frames.bounds(spec.window, [each.window for each in run])
+    return pl.DataFrame(columns)

@@ -1,19 +1,20 @@
 """Runs bbstream and its peers in turn on seeded data, checks that their counts agree, and prints
 medians and ratios.
 
-    python -m benchmarks [files] [keys] [kafka] [latency] [quix] [--events N] [--repeats N]
+    python -m benchmarks [files] [keys] [spans] [kafka] [latency] [quix] [--events N] [--repeats N]
 """
 
 import argparse
 import tempfile
 from pathlib import Path
 
-from benchmarks import files, kafka, keys, latency, quix
+from benchmarks import files, kafka, keys, latency, quix, spans
 from benchmarks.timing import Bench
 
 SUITES = {
     "files": files.run,
     "keys": keys.run,
+    "spans": spans.run,
     "kafka": kafka.run,
     "latency": latency.run,
     "quix": quix.run,

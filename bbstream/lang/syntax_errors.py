@@ -108,7 +108,7 @@ def _stray(token: Token) -> Mistake:
 def _statement_hint(token: Token) -> str:
     if token.type in CONTINUES:
         return f"to continue a statement, put {quoted(token)} at the end of the line before"
-    if token.type in ALERT_CLAUSES:
+    if token.upper() in ALERT_CLAUSES:
         return f"{quoted(token)} continues an `alert`, so put it on the line after one"
     return suggest(token, EXAMPLES, f"a statement starts with {either(EXAMPLES)}")
 

@@ -52,7 +52,7 @@ def posterior_of(prior, rows, group=None, baselines=(0,)):
     successes, failures = np.array(rows, float).reshape(-1, 2).T
     group = np.zeros(len(rows), int) if group is None else np.array(group, int)
     arms = Arms(group, np.isin(np.arange(len(rows)), baselines))
-    return Posterior(prior_of(prior), successes, failures, arms)
+    return Posterior(prior_of(prior), successes, failures, arms, objective=0.9)
 
 
 def measure(name, posterior, **given):

@@ -10,6 +10,7 @@ from tests.bayes.support import JEFFREYS, TWO_COINS, UNIFORM, measure, posterior
 pytestmark = pytest.mark.filterwarnings("error")
 
 ARGUMENTS = {"against": prior_of(UNIFORM), "p": 0.1, "side": ">", "threshold": 0.6, "M": 12}
+NAMES = [name for name, each in MEASURES.items() if each.needs is not Needs.STEPS]
 PRIORS = [JEFFREYS, TWO_COINS, [(1 / 9, 1 + k * k, 40 - 4 * k) for k in range(9)]]
 ROWS = [(0, 0), (3, 1e-30), (20, 10), (20, 10), (6e5, 4e5), (0, 1e7), (0.25, 1), (300, 700)]
 SHAPES = {
@@ -27,7 +28,7 @@ def in_pairs(name, prior, rows):
     return measure(name, posterior_of(prior, rows, places // 2, places[::2]), **ARGUMENTS)
 
 
-@pytest.mark.parametrize("name", MEASURES)
+@pytest.mark.parametrize("name", NAMES)
 @pytest.mark.parametrize("count", [0, 2])
 def test_shape(name, count):
     values = in_pairs(name, TWO_COINS, [(20, 10)] * count)
@@ -35,7 +36,7 @@ def test_shape(name, count):
     assert values.shape == (count, *SHAPES[MEASURES[name].shape])
 
 
-@pytest.mark.parametrize("name", MEASURES)
+@pytest.mark.parametrize("name", NAMES)
 @pytest.mark.parametrize("prior", PRIORS)
 def test_not_one_bit_depends_on_the_other_rows(name, prior, monkeypatch):
     together = in_pairs(name, prior, ROWS)
@@ -46,7 +47,7 @@ def test_not_one_bit_depends_on_the_other_rows(name, prior, monkeypatch):
         np.testing.assert_array_equal(apart, without_padding)
 
 
-@pytest.mark.parametrize("name", MEASURES)
+@pytest.mark.parametrize("name", NAMES)
 @pytest.mark.parametrize(
     "prior", [[(1, 1e-6, 1e-6)], [(1, 1e15, 1e-6)], [(0.5, 1e-6, 1e15), (0.5, 1e9, 1e9)]]
 )
@@ -61,12 +62,12 @@ def with_priors(name, priors, choice, rows):
     places, parameters = np.arange(len(rows)), MEASURES[name].parameters
     arguments = tuple((each.name, ARGUMENTS.get(each.name, each.default)) for each in parameters)
     arms, counts = Arms(places // 2, places % 2 == 0), np.array(rows, float).T
-    chosen = posteriors(list(map(prior_of, priors)), np.array(choice), *counts, arms)
+    chosen = posteriors([(prior_of(each), 0.9) for each in priors], np.array(choice), *counts, arms)
     return evaluate(Measure(name, arguments), chosen)
 
 
 @pytest.mark.parametrize(
-    "name", [n for n, d in MEASURES.items() if d.needs not in (Needs.ARMS, Needs.BASELINE)]
+    "name", [name for name in NAMES if MEASURES[name].needs not in (Needs.ARMS, Needs.BASELINE)]
 )
 def test_rows_with_the_same_counts_answer_to_their_own_priors(name):
     together = with_priors(name, [*PRIORS, UNIFORM], [2, 0, 1, 0], [(20, 10)] * 4)

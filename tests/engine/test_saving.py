@@ -47,7 +47,7 @@ def test_an_edit_to_what_is_counted_is_refused():
 @pytest.mark.parametrize(
     ("name", "value", "words"),
     [
-        ('["spec"]', b'{"format":2}', "format 2"),
+        ('["spec"]', b'{"format":3}', "format 3"),
         ('["spec"]', b"\xff", "can't be read"),
         ('["total",["0"]]', b"[1,2,3,4,5,6,7,8]", "can't be read"),
         ('["total",["0"]]', b'["r"]', "can't be read"),

@@ -10,7 +10,12 @@ from bbstream.cli import main
 from bbstream.spec.measures import MEASURES
 
 BASE = "prior uniform; report mean; "
-SPELLINGS = {"p": "P(rate < 0.5)", "quantile": "quantile p=5%"}
+SPELLINGS = {
+    "P(burn)": "P(burn > 2) over 5m",
+    "change": "change over 5m",
+    "p": "P(rate < 0.5)",
+    "quantile": "quantile p=5%",
+}
 SPELLINGS["log_bayes_factor"] = "log_bayes_factor against=uniform"
 EVERY_MEASURE = ", ".join(SPELLINGS.get(name, name) for name in MEASURES)
 
@@ -75,7 +80,7 @@ def test_warnings(statements, warning):
 @pytest.mark.parametrize(
     "statements",
     [
-        f"window 1m; alert silent when n == 0; report {EVERY_MEASURE}",
+        f"window 1m; objective 99%; alert silent when n == 0; report n over 5m, {EVERY_MEASURE}",
         "decay halflife 1m; report predictive M=3",
     ],
 )

@@ -209,9 +209,9 @@ def test_the_reference_lists_every_measure_as_the_table_does():
     page = (Path(__file__).parents[2] / "docs/language.md").read_text("utf-8")
     section = page.split("\n## Measures")[1].split("\n## ")[0]
     rows = re.findall(r"^\| `([^`]+)` \| (.+?) \|", section, re.M)
-    listed = {}
+    listed, needed = {}, 'prior uniform; compare arm baseline "a"; objective 99%; window 1m'
     for usage, summary in rows:
-        spec = parse(f'prior uniform; compare arm baseline "a"; report {usage}')
+        spec = parse(f"{needed}; report {usage}")
         measure = spec.report[0].measure
         listed[measure.name] = summary
         defaults = [parameter.default for parameter in measure.definition.parameters]

@@ -26,7 +26,6 @@ from bbstream.integrations.spark.outputs import SparkOutputs
 from bbstream.integrations.spark.rows import Summary
 from bbstream.integrations.spark.state import KeyedState
 from bbstream.runtime.endpoints import ALERTS, REJECTS, REPORTS
-from bbstream.runtime.gates import Gates
 from bbstream.runtime.options import Options
 from bbstream.runtime.pipeline import log_history
 from bbstream.runtime.records import RejectLog
@@ -69,9 +68,8 @@ class Driver:
         self._state = checkpoint and KeyedState(spark, spec, checkpoint.counts)
         self._reject_log = RejectLog(strict=options.strict)
         self._warnings = Warnings()
-        self.commit.shared = self.commit.shared or Engine(Gates(spec, options).spec).snapshot()
+        self.commit.shared = self.commit.shared or Engine(spec).snapshot()
         self._check_edit(spec)
-        self.spec = Gates(self.spec, options).spec
         # It holds no counts. It keeps the time and the alerts' editions.
         self.engine = Engine.restore(
             self.spec,

@@ -33,12 +33,11 @@ class Evaluation:
     def __call__(self, batches: Iterator[pl.DataFrame], summary: Summary) -> Made:
         if not (given := list(batches)):
             return
-        gates = Gates(self.spec, self.options)
-        frame, spec = pl.concat(given), gates.spec
+        frame, spec = pl.concat(given), self.spec
         saved = dict(frame.filter(kind=rows.ENTRY).select("name", "value").iter_rows())
         limit = self.options.max_keys or MAX_KEYS
         engine = Engine.restore(spec, {**self.shared, **saved}, max_keys=limit)
-        keys = len(engine)
+        gates, keys = Gates(spec, self.options), len(engine)
         gates.restore(engine)
         engine.merge(frame.filter(kind=rows.SUM))
         engine.release(self.due)

@@ -30,7 +30,7 @@ lint: .venv/has-dev .venv/has-spark
 broker: .venv/has-dev  ## Apache Kafka on localhost:9092, until Ctrl-C
 	$(BIN)/python -m tools.broker
 
-soak: .venv/has-dev  ## 100 kill -9 under load, with no gap and no repeat
+soak: .venv/has-dev  ## 1,000 faults on three brokers, with no gap and no repeat
 	$(BIN)/python -m tools.soak
 
 bench: .venv/has-dev .venv/has-bench  ## bbstream beside its peers

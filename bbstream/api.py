@@ -53,7 +53,7 @@ class Evaluator:
         table. An empty one just lets time pass.
         """
         batch, now = self._reader.read_objects(events), wall_clock()
-        self._engine.tick(now, {"": batch.accepted.is_empty() and batch.filtered.is_empty()})
+        self._engine.tick(now, {"": True}, has_events=True)
         batch = self._engine.feed(batch, now)
         self.rejects = [Reject(*row) for row in batch.rejected.select("row", "reason").iter_rows()]
         self._accepted += batch.accepted.height

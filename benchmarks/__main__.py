@@ -1,14 +1,14 @@
 """Runs bbstream and its peers in turn on seeded data, checks that their counts agree, and prints
 medians and ratios.
 
-    python -m benchmarks [files] [keys] [spans] [kafka] [latency] [quix] [--events N] [--repeats N]
+    python -m benchmarks [SUITE]... [--events N] [--repeats N]
 """
 
 import argparse
 import tempfile
 from pathlib import Path
 
-from benchmarks import files, kafka, keys, latency, quix, spans
+from benchmarks import files, kafka, keys, latency, quix, recovery, spans
 from benchmarks.timing import Bench
 
 SUITES = {
@@ -17,6 +17,7 @@ SUITES = {
     "spans": spans.run,
     "kafka": kafka.run,
     "latency": latency.run,
+    "recovery": recovery.run,
     "quix": quix.run,
 }
 

@@ -95,7 +95,7 @@ def _median_wait(found: dict[int, list[int]], since: int, runs: int) -> str:
 
 def healthy(runs: int) -> None:
     runs //= 5
-    for title, burstiness in (("independent errors", 0), ("bursty errors", 0.1)):
+    for title, burstiness in (("bursty errors", 0.1), ("independent errors", 0)):
         opened, _ = simulate(
             _spec("page", "ticket", "silent"), [_HEALTHY] * 30 * _DAY, runs, burstiness
         )

@@ -5,8 +5,9 @@ from functools import partial
 
 from benchmarks import data
 from benchmarks.timing import SPEC, Bench, Cost, bbstream, check, peer, row, unique
-from benchmarks.topics import create, fill, values
+from benchmarks.topics import create, fill
 from tools.broker import Broker
+from tools.load import values
 
 
 def run(bench: Bench) -> None:

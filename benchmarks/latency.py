@@ -14,8 +14,9 @@ from confluent_kafka import Producer
 
 from benchmarks import data
 from benchmarks.timing import SPEC, Bench, bbstream, peer, row, unique
-from benchmarks.topics import create, reader
+from benchmarks.topics import create
 from tools.broker import Broker
+from tools.load import reader
 
 _RATE, _SECONDS, _WARM_UP_SECONDS = 1_000, 15, 5
 

@@ -1,9 +1,7 @@
-"""Filling topics and reading them back, with the quickest client."""
-
-from collections.abc import Iterator
+"""Filling topics, with the quickest client."""
 
 import polars as pl
-from confluent_kafka import OFFSET_BEGINNING, Consumer, Producer, TopicPartition
+from confluent_kafka import Producer
 from confluent_kafka.admin import AdminClient, NewTopic
 
 from benchmarks.data import json_lines
@@ -22,20 +20,3 @@ def fill(brokers: str, topic: str, events: pl.DataFrame) -> None:
         for key, value in zip(part["service"].to_list(), json_lines(part).to_list(), strict=True):
             producer.produce(topic, value, key)
         producer.flush()
-
-
-def reader(brokers: str, topic: str, **settings: object) -> Consumer:
-    """A read-committed consumer of a topic with one partition."""
-    consumer = Consumer({"bootstrap.servers": brokers, "group.id": "bench", **settings})
-    consumer.assign([TopicPartition(topic, 0, OFFSET_BEGINNING)])
-    return consumer
-
-
-def values(brokers: str, topic: str) -> Iterator[bytes]:
-    consumer = reader(brokers, topic, **{"enable.partition.eof": True})
-    while True:
-        for message in consumer.consume(10_000, 0.2):
-            if message.error():
-                consumer.close()
-                return
-            yield message.value()

@@ -4,11 +4,14 @@
   <groupId>bbstream</groupId>
   <artifactId>broker</artifactId>
   <version>1</version>
+  <properties>
+    <kafka.version>4.4.0</kafka.version>
+  </properties>
   <dependencies>
     <dependency>
       <groupId>org.apache.kafka</groupId>
       <artifactId>kafka_2.13</artifactId>
-      <version>4.4.0</version>
+      <version>${kafka.version}</version>
     </dependency>
     <dependency>
       <groupId>org.slf4j</groupId>

@@ -47,7 +47,7 @@ def _host_and_port(text: str) -> tuple[str, int]:
     host, _, port = text.rpartition(":")
     if not (port.isdecimal() and 0 < int(port) < 65536):
         raise UsageError("write HOST:PORT, such as 127.0.0.1:9100")
-    return host or "127.0.0.1", int(port)
+    return host.strip("[]") or "127.0.0.1", int(port)
 
 
 to_option = click.option(
@@ -64,6 +64,20 @@ since_option = click.option(
     metavar="WHEN",
     callback=_typed(_instant),
     help="Where a first read of Kafka starts: now, 10m (ago) or a timestamp.  [default: earliest]",
+)
+alerts_since_option = click.option(
+    "--alerts-since",
+    metavar="WHEN",
+    callback=_typed(_instant),
+    help="Send no alert change from before this time, as in a recount.",
+)
+data_loss_option = click.option(
+    "--on-data-loss",
+    "skips_lost",
+    type=click.Choice(["fail", "skip"], case_sensitive=False),
+    default="fail",
+    callback=lambda _context, _parameter, choice: choice == "skip",
+    help="If Kafka no longer has the next events, stop or go on past them.  [default: fail]",
 )
 until_end_option = click.option(
     "--until-end", is_flag=True, help="Stop at what was the topic's end at start-up."
@@ -98,13 +112,13 @@ def kafka_options(command: Callable[..., None]) -> Callable[..., None]:
         "--kafka-config",
         metavar="FILE",
         type=click.Path(dir_okay=False, path_type=Path),
-        help="A Kafka client's properties file, for TLS and SASL.",
+        help="A Kafka client's properties file, for TLS, SASL and tuning.",
     )
     @click.option(
         "--kafka-client",
         type=click.Choice(["auto", "kafka-python", "confluent"]),
         default="auto",
-        help="The library that reads Kafka. auto takes confluent where it is installed.",
+        help="The library that reads and writes Kafka. auto takes confluent where it is installed.",
     )
     @click.option(
         "--schema-registry",

@@ -37,6 +37,8 @@ logger = logging.getLogger(__name__)
 @click.option("--top", metavar="N", type=click.IntRange(min=1), help="Only the first N keys.")
 @click.option("--follow", is_flag=True, help="Keep reading files as they grow or rotate.")
 @shared.since_option
+@shared.alerts_since_option
+@shared.data_loss_option
 @shared.until_end_option
 @shared.for_option
 @shared.state_option

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 logger = logging.getLogger(__name__)
 
 
-@click.group("state", short_help="Show, export, import, forget or reset saved counts.")
+@click.group("state", short_help="Show, move, migrate or drop saved counts.")
 def command() -> None:
     """Work on a pipeline's saved state, on Kafka or in a --state folder.
 
@@ -104,6 +104,17 @@ def import_(saved: "SavedState", exported: BinaryIO) -> None:
     from bbstream.runtime.state import parse_export
 
     logger.info("Imported %d keys.", saved.seed(parse_export(exported)))
+
+
+@command.command()
+@shared.since_option
+@_on_saved_state
+def migrate(saved: "SavedState") -> None:
+    """Keep the counts across an edit to `from`, `where` or `success`. A copy on Kafka stops.
+
+    Events so far stay counted by the old rule. A new topic is read from --since.
+    """
+    logger.info("Kept the counts of %d keys.", saved.migrate())
 
 
 def _with_key(action: Callable[..., None]) -> Callable[..., None]:

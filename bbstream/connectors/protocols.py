@@ -27,8 +27,7 @@ class Stopped(Exception):
 
 @dataclass(frozen=True)
 class Progress:
-    # By partition: true only if the input is reachable, nothing waits to be read, and the last
-    # poll returned nothing from it.
+    # By partition: true only if the input is reachable, and nothing waits to be read.
     caught_up: Mapping[str, bool]
     reachable: bool = True
     lag: int | None = None  # records not yet read, on Kafka
@@ -76,6 +75,8 @@ class Messages:
 
 class Sink:
     """Where one output goes. Only `write` has to be defined."""
+
+    max_bytes: int | None = None  # of one message, if it has a limit
 
     def write(self, messages: Messages) -> None:
         """Hand the messages on at once, or hold them for the next commit."""

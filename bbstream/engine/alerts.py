@@ -7,7 +7,8 @@ from itertools import islice
 from typing import NamedTuple
 
 from bbstream.engine.batch import ReportBatch
-from bbstream.engine.counts import Key
+from bbstream.engine.counts import Forgotten, Key, KeyCounts
+from bbstream.engine.mute import Mute
 from bbstream.engine.protocols import Entry
 from bbstream.engine.transitions import Transition, in_order
 from bbstream.spec.model import Alert
@@ -20,6 +21,7 @@ class AlertStatus(NamedTuple):
     state: str
     streak: int  # reports in a row in which the condition held
     edition: int
+    is_unsent: bool = False  # it began to fire while muted
 
 
 _OK = AlertStatus("ok", 0, 0)
@@ -35,6 +37,7 @@ class Alerts:
         self._alerts = alerts
         # An edit raises an alert's edition, which ends all its streaks without rewriting them.
         self.editions = {alert.name: 0 for alert in alerts}
+        self.mute: Mute | None = None
         self.firing: Counter[str] = Counter()
         self._statuses: dict[_Place, AlertStatus] = {}
         self._ended: dict[_Place, Transition] = {}  # with no report, and not yet sent
@@ -114,9 +117,9 @@ class Alerts:
 
         def ends_before(row: int) -> Iterator[Transition]:
             while forgotten and forgotten[0][0] <= row:
-                key, window = forgotten.popleft()[1]
-                if end := self._end(alert, key, "key forgotten"):
-                    yield end._replace(row=row, window=window)
+                _, each = forgotten.popleft()
+                if (end := self._end(alert, each.key, "key forgotten")) and not self._is_old(each):
+                    yield end._replace(row=row, window=each.window)
 
         for row, (counts, evidence) in enumerate(
             zip(batch.counts, _evidence(alert, batch), strict=True)
@@ -124,15 +127,31 @@ class Alerts:
             if forgotten:
                 yield from ends_before(row)
             old = self._statuses.get((alert.name, counts.key), _OK)
+            if old is _OK and not evidence[0]:  # as nearly all are
+                states.append("ok")
+                continue
             new = self._next(alert, old, counts.is_fresh, *evidence)
-            if new != old:
-                self._set((alert.name, counts.key), new)
-                if (old.state == "firing") != (new.state == "firing"):
-                    yield _transition(alert, counts.key, new, old)._replace(
-                        row=row, window=counts.window
-                    )
+            if (new != old or old.is_unsent) and (change := self._move(alert, counts, old, new)):
+                yield change._replace(row=row, window=counts.window)
             states.append(new.state)
         yield from ends_before(len(states))
+
+    def _move(
+        self, alert: Alert, counts: KeyCounts, old: AlertStatus, new: AlertStatus
+    ) -> Transition | None:
+        is_firing, is_news = new.state == "firing", not self._is_old(counts)
+        has_turned = is_firing != (old.state == "firing")
+        is_owed = is_firing and (has_turned or old.is_unsent)
+        if new is not _OK:
+            new = new._replace(is_unsent=is_owed and not is_news)
+        if new != old:
+            self._set((alert.name, counts.key), new)
+        if is_news and (has_turned or is_owed):
+            return _transition(alert, counts.key, new, old if has_turned else _OK)
+        return None
+
+    def _is_old(self, report: KeyCounts | Forgotten) -> bool:
+        return self.mute is not None and self.mute.is_old(report)
 
     def _next(
         self,
@@ -154,7 +173,7 @@ class Alerts:
 
     def _entry(self, place: _Place) -> Entry:
         (name, key), status = place, self._statuses.get(place)
-        return ("alert", key, name), status and (status.state, status.streak, status.edition)
+        return ("alert", key, name), status and status[: 3 + status.is_unsent]
 
     def _end_entry(self, place: _Place) -> Entry:
         (name, key), end = place, self._ended.get(place)

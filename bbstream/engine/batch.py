@@ -12,9 +12,8 @@ from bbstream.bayes import Arms, Posterior, PosteriorSet, evaluate, evaluate_cha
 from bbstream.engine import frames
 from bbstream.engine.counts import Forgotten, Group, Key, KeyCounts
 from bbstream.engine.priors import KeyPriors
-from bbstream.engine.steps import check_trials
+from bbstream.engine.steps import check_arm_count, check_trials
 from bbstream.engine.transitions import Transition, alert_frames
-from bbstream.errors import BbstreamError
 from bbstream.events.conditions import holds
 from bbstream.spec.columns import Column, report_columns
 from bbstream.spec.conditions import (
@@ -29,8 +28,6 @@ from bbstream.spec.conditions import (
 )
 from bbstream.spec.measures import Measure, Needs
 from bbstream.spec.model import Spec
-
-MAX_ARMS = 1_000
 
 
 class _Counts(NamedTuple):
@@ -180,11 +177,7 @@ class ReportBatch:
         compare = self.spec.compare
         if compare is None:
             return None
-        if max(self._sizes, default=0) > MAX_ARMS:
-            raise BbstreamError(
-                f"`compare {compare.field.name}` has more than {MAX_ARMS:,} arms. "
-                'List the ones to compare with `in ("A", "B")`, or use `by`.'
-            )
+        check_arm_count(compare, max(self._sizes, default=0))
         group = np.repeat(np.arange(len(self._sizes)), self._sizes)
         is_baseline = np.array([key[-1] == compare.baseline for key in self._keys], bool)
         # An arm with no events in a window would win or lose on its prior alone.

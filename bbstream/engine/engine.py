@@ -37,6 +37,7 @@ from bbstream.engine.combiner import Combiner, Observations
 from bbstream.engine.counts import Forgotten, Group, Key
 from bbstream.engine.emit import Due, EmitPolicy
 from bbstream.engine.frames import Report, as_dicts
+from bbstream.engine.mute import Mute
 from bbstream.engine.protocols import Aggregator, Stateful, Step
 from bbstream.engine.steps import check_trials, make_steps
 from bbstream.engine.totals import Totals
@@ -78,7 +79,7 @@ class Engine:
         self._alerts = Alerts(spec.alerts)
         self._parts: list[Stateful] = [self._aggregator, *self._aggregator.parts, self._alerts]
         self._parts += (step for step in self._steps if isinstance(step, Stateful))
-        self._is_header_saved = False
+        self._is_header_saved = self._is_mid_tick = False
 
     @classmethod
     def restore(
@@ -90,10 +91,11 @@ class Engine:
         is_live: bool = False,
         will_resume: bool = False,
         max_keys: int = MAX_KEYS,
+        is_migration: bool = False,
     ) -> Self:
         """The saved engine, going on at `now` under `spec`, which must count the same things."""
         old = saving.saved_spec(entries)
-        saving.check_same_counting(old, spec)
+        saving.check_same_counting(old, spec, is_migration=is_migration)
         saving.check_history(old, spec)
         with saving.reading_state():
             metadata = saving.read_metadata(entries)
@@ -113,6 +115,11 @@ class Engine:
         """Count a batch. Return it with its late and future-dated events moved to `rejected`."""
         for step in self._steps:
             events = step.apply(events, now)
+        if self._is_mid_tick:
+            self._is_mid_tick = False
+            self._metadata.watermark.advance(now)
+        if self._alerts.mute:
+            self._alerts.mute.see(events)
         if events.is_retraction:
             self._aggregator.retract(events.accepted)
         else:
@@ -120,10 +127,16 @@ class Engine:
         self.release(self._policy.on_events())
         return events
 
-    def tick(self, now: int, caught_up: Mapping[str, bool]) -> Due:
-        """Let wall time pass: idle partitions let windows close, and the timer may expire."""
+    def tick(self, now: int, caught_up: Mapping[str, bool], *, has_events: bool = False) -> Due:
+        """Let wall time pass: idle partitions let windows close, and the timer may expire.
+
+        If the poll `has_events`, windows wait for `feed`, as those may end some idleness.
+        """
         if self._is_live and self.spec.has_watermark:
-            self._metadata.watermark.tick(now, caught_up)
+            self._metadata.watermark.observe(now, caught_up)
+            self._is_mid_tick = has_events
+            if not has_events:
+                self._metadata.watermark.advance(now)
         return self.release(self._policy.on_tick(now, self.has_due))
 
     def edit(self, spec: Spec) -> None:
@@ -137,6 +150,10 @@ class Engine:
         self._alerts.edit(spec.alerts)
         self._aggregator.edit(spec, self._alerts.keys())
         self.release(self._policy.on_edit(spec))
+
+    def mute_alerts(self, before: int | None) -> None:
+        """Send no change from before that time. What still fires afterwards is sent then."""
+        self._alerts.mute = None if before is None else Mute(before, self.spec.window)
 
     def pause(self, now: int) -> Due:
         """The input has ended for now. Open windows and partial `every N` counts wait for more."""
@@ -178,6 +195,15 @@ class Engine:
     def firing(self) -> dict[str, int]:
         """For each alert, how many keys it is firing for."""
         return {alert.name: self._alerts.firing[alert.name] for alert in self.spec.alerts}
+
+    @property
+    def watermark(self) -> int:
+        return self._metadata.watermark.time
+
+    @property
+    def lagging_partition(self) -> str | None:
+        """The one that keeps open the windows that others have passed."""
+        return self._metadata.watermark.lagging
 
     @property
     def missing_baseline(self) -> str | None:
@@ -262,6 +288,7 @@ class Engine:
         metadata.trials += seen.trials
         check_trials(metadata.trials)
         for partition, time in seen.newest.items():
+            watermark.caught_up_since.pop(partition, None)
             watermark.note(min(time, now) if self._is_live else time, partition)
         return self.tick(now, {name: name not in seen.newest for name in watermark.newest})
 

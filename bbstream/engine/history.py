@@ -10,6 +10,7 @@ from array import array
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
+from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -27,6 +28,21 @@ def span_start(end: int, steps: int) -> int:
     return _floor(end - steps, _WIDTHS[bisect_left(_REACHES, steps)])
 
 
+class Horizon(NamedTuple):
+    """How far back history matters to spans that end at some step, or later."""
+
+    needed: int  # the first step that any holds
+    frontiers: list[int]  # the first that each tier keeps
+
+    @classmethod
+    def at(cls, end: int, longest: int) -> Self:
+        needed = span_start(end, longest)
+        merged = (
+            _floor(end - reach, width) for reach, width in zip(_REACHES, _WIDTHS[1:], strict=True)
+        )
+        return cls(needed, [max(_floor(needed, _PAGE), each) for each in (*merged, needed)])
+
+
 class _Tier:
     """Cells in order. `sums` has the three counts before each cell, and after the last."""
 
@@ -42,8 +58,10 @@ class _Tier:
         if place == len(steps) or steps[place] != step:
             steps.insert(place, step)
             sums[3 * place : 3 * place] = sums[3 * place : 3 * place + 3]
-        for index in range(3 * place + 3, len(sums)):  # one cell's, unless the event was late
-            sums[index] += tally[index % 3]
+        for index in range(3 * place + 3, len(sums), 3):  # one cell, unless the event was late
+            sums[index] += tally[0]
+            sums[index + 1] += tally[1]
+            sums[index + 2] += tally[2]
 
     def cells(self, start: int, end: int) -> NDArray[np.int64]:
         """The step and the counts of each cell from `start` up to `end`."""
@@ -79,13 +97,11 @@ class History:
         self._tier(key, level).add(_floor(step, width), tally)
         self._unsaved.add((key, level, step // (width * _PAGE)))
 
-    def age(self, key: Key, end: int, longest: int) -> None:
-        """Merge what no span that ends at `end` or later can split, and drop what none holds."""
-        needed = span_start(end, longest)
+    def age(self, key: Key, horizon: Horizon) -> None:
+        """Merge what no span can split any more, and drop what none holds."""
+        needed, frontiers = horizon
         for level, tier in enumerate(self._tiers.get(key, ())):
-            kept = _floor(needed, _PAGE)
-            if level < len(_REACHES):
-                kept = max(kept, _floor(end - _REACHES[level], _WIDTHS[level + 1]))
+            kept = frontiers[level]
             if tier.steps and tier.steps[0] < kept:
                 for step, events, successes, failures in tier.cells(tier.steps[0], kept).tolist():
                     self._unsaved.add((key, level, step // (_WIDTHS[level] * _PAGE)))
@@ -93,16 +109,23 @@ class History:
                         self.add(key, step, (events, successes, failures), level + 1)
                 tier.drop_before(kept)
 
-    def since(self, key: Key, start: int) -> Tally:
-        events = successes = failures = 0
-        for tier in self._tiers.get(key, ()):
-            sums, place = tier.sums, 3 * bisect_left(tier.steps, start)
-            events += sums[-3] - sums[place]
-            successes += sums[-2] - sums[place + 1]
-            failures += sums[-1] - sums[place + 2]
-            if place:
-                break
-        return events, successes, failures
+    def since(self, key: Key, starts: Iterable[int]) -> tuple[Tally, ...]:
+        """The counts from each of these steps on. They go from the latest to the earliest."""
+        tiers = iter(self._tiers.get(key) or [_Tier()])
+        tier, found = next(tiers), []
+        events, successes, failures = tier.sums[-3:]
+        for start in starts:
+            place = 3 * bisect_left(tier.steps, start)
+            while not place and (older := next(tiers, None)):
+                events += older.sums[-3] - tier.sums[0]
+                successes += older.sums[-2] - tier.sums[1]
+                failures += older.sums[-1] - tier.sums[2]
+                tier, place = older, 3 * bisect_left(older.steps, start)
+            sums = tier.sums
+            found.append(
+                (events - sums[place], successes - sums[place + 1], failures - sums[place + 2])
+            )
+        return tuple(found)
 
     def steps(self, key: Key, start: int, end: int) -> NDArray[np.int64]:
         """The number, successes and failures of each recent step that has a trial."""

@@ -9,7 +9,7 @@
     ["history", KEY, WIDTH, P]  for each cell in page P: its place, events, successes and failures
     ["arrival", KEY, W]         for each step that enters at window W: its number and its counts
     ["idle", KEY]               a quiet key's first empty window
-    ["alert", KEY, NAME]        state, streak, edition
+    ["alert", KEY, NAME]        state, streak, edition, and true if its start is yet to be sent
     ["ended", KEY, NAME]        an end that is yet to be sent: state, reason, labels, annotations
 
 Format 1 lacks "history", "arrival", "idle" and "ended", and is otherwise read as it is.
@@ -42,7 +42,7 @@ FORMAT = 2
 HEADER = '["spec"]'
 _METADATA = '["course"]'
 _METADATA_NAMES = "watermark next_emission aggregated_trials has_seen_baseline newest_event"
-_WATERMARK_NAMES = "time newest caught_up_since looked_at reached"
+_WATERMARK_NAMES = "time newest caught_up_since looked_at reached behind_since"
 RESET_HINT = "To count again from the start, run `bbstream state reset` with the same arguments."
 
 
@@ -118,13 +118,15 @@ def metadata_entry(metadata: EngineMetadata) -> tuple[str, bytes]:
 def read_metadata(entries: Mapping[str, bytes]) -> EngineMetadata:
     saved = {"newest_event": BEGINNING} | orjson.loads(entries[_METADATA])
     watermark = from_stored(
-        Watermark, _WATERMARK_NAMES, {"reached": BEGINNING} | saved["watermark"]
+        Watermark, _WATERMARK_NAMES, {"reached": BEGINNING, "behind_since": {}} | saved["watermark"]
     )
     return from_stored(EngineMetadata, _METADATA_NAMES, saved | {"watermark": watermark})
 
 
-def check_same_counting(old: Spec, new: Spec) -> None:
+def check_same_counting(old: Spec, new: Spec, *, is_migration: bool = False) -> None:
     """Names and addresses are for the runtime to judge: it knows which were overridden."""
+    if is_migration:
+        old = replace(old, where=new.where, success=new.success)
     edit = classify_edit(replace(old, name=new.name, source=new.source, to=new.to), new)
     if edit.kind is EditKind.RECOUNT:
         raise UsageError(f"The saved state is from another version of this spec: {edit}")
@@ -146,5 +148,6 @@ def reading_state() -> Iterator[None]:
         yield
     except (KeyError, IndexError, TypeError, ValueError, SpecError) as error:
         raise BbstreamError(
-            f"The saved state can't be read: it is damaged or incomplete ({error!r}). {RESET_HINT}"
+            f"The saved state can't be read: it is damaged or incomplete ({error!r}). "
+            f"To keep the counts, reset it and import an earlier export. {RESET_HINT}"
         ) from error

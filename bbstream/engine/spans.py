@@ -1,12 +1,13 @@
 """The counts of each span, as windows close."""
 
 from collections.abc import Collection, Iterable, Iterator, Mapping
+from functools import lru_cache
 
 import numpy as np
 from numpy.typing import NDArray
 
 from bbstream.engine.counts import NOTHING, Key, Tally, plus
-from bbstream.engine.history import History, span_start
+from bbstream.engine.history import History, Horizon, span_start
 from bbstream.engine.protocols import Entry
 from bbstream.spec.measures import Needs
 from bbstream.spec.model import Spec, Window
@@ -36,6 +37,7 @@ class Spans:
 
     def edit(self, spec: Spec) -> None:
         self._lengths = [span // self._step for span in spec.spans]
+        self._bounds = lru_cache(maxsize=1)(self._bounds_at)  # all keys close a window together
         self._own = spec.longest_span // self._step
         quantities = (*spec.quantities(), *spec.gated)
         stepwise = (each.span or 0 for each in quantities if each.definition.needs is Needs.STEPS)
@@ -49,11 +51,10 @@ class Spans:
         for step, counts in steps.items():
             if counts[0]:
                 self.history.add(key, step, counts)
-        self.history.age(key, window + self._width, self._lengths[-1])
+        self.history.age(key, self._bounds(window)[1])
 
     def counts(self, key: Key, window: int) -> tuple[Tally, ...]:
-        end, since = window + self._width, self.history.since
-        return tuple([since(key, span_start(end, length)) for length in self._lengths])
+        return self.history.since(key, self._bounds(window)[0])
 
     def steps(self, key: Key, window: int) -> NDArray[np.int64] | None:
         end = window + self._width
@@ -78,6 +79,10 @@ class Spans:
             if tally[0]:
                 steps[step] = tally
                 self.arrivals.add(key, max(step - self._width + 1, next_window), step, tally)
+
+    def _bounds_at(self, window: int) -> tuple[list[int], Horizon]:
+        end = window + self._width
+        return [span_start(end, each) for each in self._lengths], Horizon.at(end, self._lengths[-1])
 
 
 class Arrivals:

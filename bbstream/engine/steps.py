@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
+import numpy as np
 import polars as pl
 
 from bbstream.engine.protocols import Step
@@ -10,9 +11,10 @@ from bbstream.engine.watermark import EngineMetadata, Watermark
 from bbstream.errors import BbstreamError
 from bbstream.events.model import Events, key_columns
 from bbstream.spec.durations import SECOND
-from bbstream.spec.model import Spec, Window
+from bbstream.spec.model import Compare, Spec, Window
 
 _MAX_AHEAD = 3600 * SECOND
+_MAX_ARMS = 1_000
 _MAX_TRIALS = 9 * 10**18  # so that every count fits 64 bits
 
 
@@ -31,6 +33,8 @@ def make_steps(
         yield FollowTime(metadata.watermark, moves_watermark, is_in_order=spec.window is None)
     if spec.window:
         yield AssignWindows(spec.window, metadata)
+    if spec.compare and not (spec.compare.arms or spec.has_watermark):
+        yield LimitArms(spec.compare, key_columns(spec))
     if spec.compare and spec.compare.baseline is not None:
         yield FindBaseline(metadata, key_columns(spec)[-1], spec.compare.baseline)
 
@@ -38,6 +42,31 @@ def make_steps(
 def check_trials(trials: float) -> None:
     if trials > _MAX_TRIALS:
         raise BbstreamError("The counts add up to more than 9e18 trials, the limit.")
+
+
+def check_arm_count(compare: Compare, arms: int) -> None:
+    if arms > _MAX_ARMS:
+        raise BbstreamError(
+            f"`compare {compare.field.name}` has more than {_MAX_ARMS:,} arms. "
+            'List the ones to compare with `in ("A", "B")`, or use `by`.'
+        )
+
+
+@dataclass
+class LimitArms:
+    """Each report checks this too, but half a million may come before the one that fails."""
+
+    compare: Compare
+    columns: list[str]
+
+    def apply(self, events: Events, now: int) -> Events:
+        *by, arm = self.columns
+        if events.accepted[arm].n_unique() > _MAX_ARMS:
+            arms = pl.col(arm).n_unique()
+            check_arm_count(
+                self.compare, events.accepted.select((arms.over(by) if by else arms).max()).item()
+            )
+        return events
 
 
 class RejectFuture:
@@ -85,6 +114,8 @@ class FollowTime:
             filtered = events.filtered.select("row", "time").drop_nulls()
             timed = pl.concat([timed, filtered], how="vertical_relaxed")
         times = timed["time"].to_numpy()
+        if events.stamps is not None:  # or one stray time would close a backlog's windows
+            times = np.minimum(times, events.stamps[timed["row"].to_numpy()])
         if not self.moves_watermark:
             if timed.height:
                 self.watermark.note(int(times.max()))
@@ -128,15 +159,5 @@ class FindBaseline:
 
 
 def _rejecting(events: Events, is_bad: pl.Series, complaint: str) -> Events:
-    if not is_bad.any():
-        return events
     time = pl.from_epoch("time", "us").dt.to_string("%Y-%m-%dT%H:%M:%S%.fZ")
-    reason = pl.lit("time ") + time + f" {complaint}"
-    rejected = events.accepted.filter(is_bad).select(
-        "row", "^key_.*$", reason=reason, is_harmless=False
-    )
-    return replace(
-        events,
-        accepted=events.accepted.filter(~is_bad),
-        rejected=pl.concat([events.rejected, rejected], how="diagonal_relaxed").sort("row"),
-    )
+    return events.rejecting(is_bad, pl.lit("time ") + time + f" {complaint}")

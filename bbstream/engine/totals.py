@@ -1,9 +1,11 @@
 """Counts over all history, or fading with `decay`.
 
-Counts and reports wait in three places:
+Counts and reports wait in four places:
 
 - `_deferred` has batches that are summed in Polars but not yet added to their keys. Whatever reads
   a key calls `_flush` first.
+- `_counting` has the rest of a batch under `emit every N events`. It is counted as its reports are
+  taken, since each may hold many arms.
 - `_pending_reports` has the counts at which `emit every N events` fell due in mid-batch. No saved
   state could give them again, so they go out first, and nothing is saved until they have. Keys
   that were forgotten wait among them.
@@ -12,6 +14,7 @@ Counts and reports wait in three places:
 """
 
 import heapq
+import math
 from bisect import insort
 from collections import deque
 from collections.abc import Collection, Iterable, Iterator
@@ -67,6 +70,7 @@ class Totals:
         self._pending_reports: deque[Group | Forgotten] = deque()
         self._queued: deque[_Total] = deque()
         self._deferred = Subtotals(spec)
+        self._counting: Iterator[None] | None = None
         # For `forget`: a heap of the totals, each under a time that is at most its newest event's.
         self._by_age: list[tuple[int, int, _Total]] = []
 
@@ -76,12 +80,13 @@ class Totals:
 
     @property
     def has_due(self) -> bool:
-        return bool(self._pending_reports or self._queued)
+        return bool(self._pending_reports or self._counting or self._queued)
 
     @property
     def can_save(self) -> bool:
         # Whether a key was ever idle can't be told from part of a file that is out of order.
-        return not (self._pending_reports or (self.spec.forget and self._deferred.rows))
+        is_unsettled = self.spec.forget and self._deferred.rows
+        return not (self._pending_reports or self._counting or is_unsettled)
 
     @property
     def unsaved(self) -> int:
@@ -91,7 +96,8 @@ class Totals:
         room = self._max_keys - len(self)
         if isinstance(self.spec.emit, EveryEvents) or self.has_due or room <= 0:
             self._flush()
-            self._apply(accepted)
+            self._counting = self._apply(accepted)
+            self._count_until(1 if self.spec.compare else math.inf)
         else:
             self._deferred.add(accepted)
             if self._deferred.rows > min(room, _MOST_DEFERRED) and not self.spec.forget:
@@ -144,7 +150,9 @@ class Totals:
 
     def take(self) -> Iterator[Group | Forgotten]:
         while self._pending_reports:
-            yield self._pending_reports.popleft()
+            report = self._pending_reports.popleft()
+            self._count_until(1)
+            yield report
         while self._queued:
             if group := self._report(self._queued.popleft()):
                 yield group
@@ -182,19 +190,27 @@ class Totals:
                 self._unreported.add(total)
 
     def _flush(self) -> None:
+        self._count_until(math.inf)
         if self._deferred.rows:
-            self._apply(self._deferred.take())
+            self._counting = self._apply(self._deferred.take())
+            self._count_until(math.inf)
 
-    def _apply(self, accepted: pl.DataFrame) -> None:
+    def _count_until(self, pending: float) -> None:
+        while self._counting and len(self._pending_reports) < pending:
+            if next(self._counting, True):
+                self._counting = None
+
+    def _apply(self, accepted: pl.DataFrame) -> Iterator[None]:
+        """Pauses after each report that falls due."""
         if not self.spec.forget:
-            self._sum(accepted)
+            yield from self._sum(accepted)
             return
         for returning, rows in lives(self.spec, accepted, self._newest_of):
             for key in returning:
                 self._forget(self._totals[key])
-            self._sum(rows)
+            yield from self._sum(rows)
 
-    def _sum(self, accepted: pl.DataFrame) -> None:
+    def _sum(self, accepted: pl.DataFrame) -> Iterator[None]:
         waiting: tuple[_Total, int] | None = None
         for key, events, successes, failures, time, due in segments(
             self.spec, accepted, self._events_of
@@ -202,6 +218,7 @@ class Totals:
             # Several arms' segments can end at one report, which has to wait for them all.
             if waiting and waiting[1] != due:
                 self._pending_reports.append(self._report(*waiting))
+                yield
             total = self._totals.get(key) or self._insert(_Total(key, self.spec.revision))
             self._count(total, events, successes, failures, time)
             waiting = None if due is None else (total, due)

@@ -11,6 +11,7 @@ from bbstream.spec.durations import SECOND
 
 BEGINNING = -(2**61)
 IDLE_AFTER = 60 * SECOND
+_BLIP = 5 * SECOND  # a partition that is behind for less is just taking a heartbeat
 
 
 @dataclass
@@ -22,10 +23,18 @@ class Watermark:
     caught_up_since: dict[str, int] = field(default_factory=dict)
     ticked_at: int = BEGINNING  # wall time up to which idleness has been accounted for
     reached: int = BEGINNING  # the newest time as of the last tick, even of a partition now gone
+    behind_since: dict[str, int] = field(default_factory=dict)  # of those that are not caught up
 
     @property
     def furthest(self) -> int:
         return max((self.time, self.reached, *self.newest.values()))
+
+    @property
+    def lagging(self) -> str | None:
+        """The active partition that holds time back from where others have come."""
+        active = self._active(self.ticked_at)
+        slowest = min(active, key=active.__getitem__, default=None)
+        return slowest if slowest is not None and active[slowest] < self.furthest else None
 
     def note(self, time: int, partition: str = "") -> None:
         """Remember a partition's newest time, and close nothing."""
@@ -41,26 +50,39 @@ class Watermark:
         """Advance record by record, and return the watermark as of each."""
         marks = np.empty_like(times)
         starts = np.searchsorted(rows, [first_row for _, first_row in runs]).tolist()
-        for (partition, _), (start, end) in zip(runs, pairwise([*starts, len(rows)]), strict=True):
-            if start == end:
-                continue
-            self.caught_up_since.pop(partition, None)
+        bounds = zip(runs, pairwise([*starts, len(rows)]), strict=True)
+        spans = [(partition, start, end) for (partition, _), (start, end) in bounds if start < end]
+        for partition, start, end in spans:
+            # Records that are late, and no newer than their partition's last, don't wake it.
+            newest = times[start:end].max()
+            if newest >= self.time or newest > self.newest.get(partition, BEGINNING):
+                self.caught_up_since.pop(partition, None)
+        for partition, start, end in spans:
             own = np.maximum.accumulate(np.minimum(times[start:end], now))
             own = np.maximum(own, self.newest.pop(partition, BEGINNING))
-            others = min(self._active(now), default=now)
+            others = min(self._active(now).values(), default=now)
             marks[start:end] = np.maximum(np.minimum(own, others), self.time)
             self.newest[partition], self.time = int(own[-1]), int(marks[end - 1])
         return marks
 
-    def tick(self, now: int, caught_up: Mapping[str, bool]) -> None:
+    def observe(self, now: int, caught_up: Mapping[str, bool]) -> None:
         self.reached = self.furthest
         # A partition that is gone, such as an imported backfill's, must not hold time back.
         self.newest = {name: self.newest.get(name, BEGINNING) for name in caught_up}
+        behind = (name for name in caught_up if not caught_up[name])
+        last_look = max(self.ticked_at, now - _BLIP)  # it may have been behind ever since
+        self.behind_since = {name: self.behind_since.get(name, last_look) for name in behind}
         self.caught_up_since = {
-            name: self.caught_up_since.get(name, now) for name in caught_up if caught_up[name]
+            name: self.caught_up_since.get(name, now)
+            for name in caught_up
+            if caught_up[name]
+            or (name in self.caught_up_since and now - self.behind_since[name] < _BLIP)
         }
+
+    def advance(self, now: int) -> None:
+        """Leave idle partitions out. While all are idle, time moves with the clock."""
         if active := self._active(now):
-            self.time = max(self.time, min(active))
+            self.time = max(self.time, min(active.values()))
         elif self.newest and self.furthest > BEGINNING:
             all_idle_at = max(self.caught_up_since.values()) + IDLE_AFTER
             elapsed = max(0, now - max(all_idle_at, self.ticked_at))
@@ -71,12 +93,12 @@ class Watermark:
         """Time spent stopped is not idle time: nobody saw whether the input was reachable."""
         self.ticked_at = now
 
-    def _active(self, now: int) -> list[int]:
-        return [
-            time
+    def _active(self, now: int) -> dict[str, int]:
+        return {
+            name: time
             for name, time in self.newest.items()
-            if now - self.caught_up_since.get(name, now) < IDLE_AFTER
-        ]
+            if name in self.behind_since or now - self.caught_up_since.get(name, now) < IDLE_AFTER
+        }
 
 
 @dataclass

@@ -121,7 +121,7 @@ class Windows:
 
     def take(self) -> Iterator[Group | Forgotten]:
         while True:
-            if expired := self._expired():
+            if self.spec.forget and (expired := self._expired()):
                 self._forget(expired.key)
                 yield expired
             elif self._queued:

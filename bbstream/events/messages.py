@@ -1,16 +1,19 @@
 """Kafka messages: bare values, JSON, and the Schema Registry's wire format."""
 
 from bisect import bisect_right
+from codecs import BOM_UTF8
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import reduce
+from operator import add
 
 import numpy as np
 import orjson
 import polars as pl
 
 from bbstream.events.fields import KEY, TIME, TOPIC
-from bbstream.events.model import Events, Origin
+from bbstream.events.model import NO_STAMP, Events, Origin, key_columns
 from bbstream.events.reader import EventReader
 from bbstream.events.records import Lines
 from bbstream.events.registry import Registry, RegistryUnavailable, Undecodable, is_framed
@@ -18,6 +21,16 @@ from bbstream.events.values import bytes_text
 
 __all__ = ["MessageDecoder", "RawMessages", "RegistryUnavailable", "key_text", "unframed"]
 
+_MAX_KEY_BYTES = 32 * 1024  # escaped, and in a message's key as well as its value, it fits 1 MB
+_EARLIEST_STAMP_MS = 10**12  # the year 2001. An earlier timestamp is in seconds, or was never set
+_HOUR = 3600 * 10**6
+_STAMPS_BEHIND = (
+    "Events are dated over an hour after their Kafka timestamps. Time moves by the earlier of the "
+    "two, so windows close late. Check the time's zone, and the producer's clock."
+)
+_BINARY_INTEGER = (
+    "a binary integer, as Java's LongSerializer or IntegerSerializer writes: send it as text"
+)
 _NO_REGISTRY = "Avro, Protobuf or JSON Schema in the Schema Registry format: set --schema-registry"
 
 
@@ -42,11 +55,14 @@ class RawMessages:
 class MessageDecoder:
     """Reads messages as lines of JSON, and adds Kafka's metadata as fields."""
 
-    def __init__(self, reader: EventReader, registry: Registry | None = None) -> None:
+    def __init__(
+        self, reader: EventReader, registry: Registry | None = None, *, needs_stamps: bool = False
+    ) -> None:
         self._reader = reader
         self._registry = registry
         self.needs_keys = KEY in reader.fields.columns
-        self.needs_times = TIME in reader.fields.columns
+        self._needs_stamps = needs_stamps or reader.spec.has_watermark
+        self.needs_times = self._needs_stamps or TIME in reader.fields.columns
         reader.fields.saw([KEY, TIME, TOPIC])
 
     def decode(self, messages: RawMessages) -> Events:
@@ -68,17 +84,40 @@ class MessageDecoder:
             replace(records, frame=frame, rejected=rejected, is_ascii=is_ascii), messages.origins
         )
         partitions = tuple((f"{topic}/{number}", row) for topic, number, row in messages.runs)
-        return replace(events, tombstones=tombstones, partitions=partitions)
+        events = replace(events, tombstones=tombstones, partitions=partitions)
+        return self._stamped(self._without_long_keys(events), messages)
+
+    def _without_long_keys(self, events: Events) -> Events:
+        """A report or an entry of state that Kafka refused would stop the run at every start."""
+        if not (columns := key_columns(self._reader.spec)):
+            return events
+        sizes = [events.accepted[name].str.len_bytes().fill_null(0) for name in columns]
+        reason = pl.lit(f"its key fields are longer than {_MAX_KEY_BYTES // 1024} KiB, the limit")
+        return events.rejecting(reduce(add, sizes) > _MAX_KEY_BYTES, reason, keeps_keys=False)
+
+    def _stamped(self, events: Events, messages: RawMessages) -> Events:
+        if not self._needs_stamps or messages.times is None:
+            return events
+        milliseconds = np.array(messages.times, np.int64)
+        is_plausible = (milliseconds >= _EARLIEST_STAMP_MS) & (milliseconds < NO_STAMP // 1000)
+        stamps = np.where(is_plausible, milliseconds * 1000, NO_STAMP)
+        if self._reader.spec.has_watermark and events.accepted.height > 1:
+            rows, times = (column.to_numpy() for column in events.accepted.select("row", "time"))
+            if (times - stamps[rows]).min() > _HOUR:
+                self._reader.warnings.add(_STAMPS_BEHIND)
+        return replace(events, stamps=stamps)
 
     def _as_lines(self, values: list[bytes | None], rejected: dict[int, str]) -> Lines:
         texts = [value or b"" for value in values]
         lines = Lines.join(texts)
-        if len(lines) == len(texts) and b"\0" not in lines.data:
+        if len(lines) == len(texts) and b"\0" not in lines.data and BOM_UTF8 not in lines.data:
             return lines
         for row, text in enumerate(texts):
             try:
                 # Like a newline, a tab is white space between JSON tokens and invalid in a string.
-                texts[row] = unframed(text, self._registry).replace(b"\n", b"\t")
+                texts[row] = (
+                    unframed(text, self._registry).removeprefix(BOM_UTF8).replace(b"\n", b"\t")
+                )
             except Undecodable as error:
                 texts[row], rejected[row] = b"", str(error)
         return Lines.join(texts)
@@ -100,6 +139,8 @@ class MessageDecoder:
 
 def unframed(value: bytes, registry: Registry | None) -> bytes:
     """JSON for a value in the registry's format, or `Undecodable`. Any other stays as it is."""
+    if len(value) in (4, 8) and value.startswith(bytes(len(value) - 1)):
+        raise Undecodable(_BINARY_INTEGER)
     if not is_framed(value):
         return value
     if registry is None:
@@ -121,7 +162,7 @@ def key_text(key: bytes | None, registry: Registry | None) -> str | None:
 def _times(messages: RawMessages) -> pl.Series:
     milliseconds = np.array(messages.times, np.int64)
     times = milliseconds.astype("datetime64[ms]")
-    times[milliseconds < 0] = np.datetime64("NaT")
+    times[(milliseconds < 0) | (milliseconds >= NO_STAMP // 1000)] = np.datetime64("NaT")
     return pl.Series(times)
 
 

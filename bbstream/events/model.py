@@ -1,14 +1,17 @@
 """What reading a batch of records yields. Each record lands in exactly one of four places."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import repeat
 from typing import NamedTuple
 
+import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from bbstream.spec.model import Spec
 
+NO_STAMP = 2**62  # later than any time, so that it bounds none
 NONE_ACCEPTED = "No event was accepted, and some were rejected"
 
 
@@ -50,6 +53,20 @@ class Events:
     partitions: tuple[tuple[str, int], ...] = (("", 0),)
     # These were counted from a half-written line, and are to be taken back.
     is_retraction: bool = False
+    # By row, each message's own Kafka timestamp in microseconds, or `NO_STAMP`.
+    stamps: NDArray[np.int64] | None = None
+
+    def rejecting(self, is_bad: pl.Series, reason: pl.Expr, *, keeps_keys: bool = True) -> "Events":
+        """Move some accepted rows to `rejected`."""
+        if not is_bad.any():
+            return self
+        kept = ("row", "^key_.*$") if keeps_keys else ("row",)
+        rejected = self.accepted.filter(is_bad).select(*kept, reason=reason, is_harmless=False)
+        return replace(
+            self,
+            accepted=self.accepted.filter(~is_bad),
+            rejected=pl.concat([self.rejected, rejected], how="diagonal_relaxed").sort("row"),
+        )
 
     def rejects(self, most: int | None = None) -> list[RejectedRecord]:
         rows, reasons = (

@@ -46,7 +46,7 @@ class EventReader:
         self.warnings = Warnings()
         self.doubts = Doubts.about(spec)
         self.json = JsonDecoder(self.fields, self.warnings)
-        self._spec = spec
+        self.spec = spec
         time_format = spec.time.format if spec.time else None
         self._times = TimeParser(time_format, self.warnings)
         self.counters = CounterWatch(key_columns(spec))
@@ -68,11 +68,11 @@ class EventReader:
         is_filtered = self._filter(batch)
         keys = {name: batch.text[field] for name, field in self._keys}
         counts = self._counts(batch)
-        if self._spec.compare:
-            check_arms(self._spec.compare, batch)
+        if self.spec.compare:
+            check_arms(self.spec.compare, batch)
         time = self._time(batch)
         accepted = _rows(batch.is_pending, row=batch.rows, **keys, **counts, **time)
-        if self._spec.counts:
+        if self.spec.counts:
             self.counters.see(accepted)
         filtered = _rows(is_filtered, row=batch.rows, **time)
         return Events(accepted, filtered, _rejected_frame(records, batch, keys), origins)
@@ -149,20 +149,14 @@ class EventReader:
                 batch.nested[field] = column.is_not_null()
             elif rows := records.nested.get(column.name):
                 batch.nested[field] = batch.rows.is_in(rows)
-        if (field := time_field(self._spec)) in columns and (
-            self._spec.time or self._spec.is_timed
-        ):
+        if (field := time_field(self.spec)) in columns and (self.spec.time or self.spec.is_timed):
             batch.times[field] = self._times.parse(columns[field])
         return batch
 
     def _note(self, frame: pl.DataFrame) -> None:
         if frame.height:
             self._had_events = True
-            if (
-                self._spec.is_timed
-                and time_field(self._spec) == TIME
-                and TIME in self.fields.unseen
-            ):
+            if self.spec.is_timed and time_field(self.spec) == TIME and TIME in self.fields.unseen:
                 raise UsageError(NO_TIME)
 
     def _filter(self, batch: CheckedRecords) -> Mask:
@@ -173,8 +167,8 @@ class EventReader:
         return is_filtered
 
     def _counts(self, batch: CheckedRecords) -> dict[str, pl.Series]:
-        if self._spec.counts:
-            successes, trials = read_counts(self._spec.counts, batch)
+        if self.spec.counts:
+            successes, trials = read_counts(self.spec.counts, batch)
             return {"successes": successes, "failures": trials - successes}
         is_success = self._successes(batch)
         if self.doubts.status:
@@ -182,9 +176,9 @@ class EventReader:
         return {"successes": is_success.cast(pl.Int64), "failures": (~is_success).cast(pl.Int64)}
 
     def _time(self, batch: CheckedRecords) -> dict[str, pl.Series]:
-        if not self._spec.is_timed:
+        if not self.spec.is_timed:
             return {}
-        field = time_field(self._spec)
+        field = time_field(self.spec)
         return {"time": batch.require(batch.times[field], self._times.explain, field)}
 
 

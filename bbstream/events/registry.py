@@ -65,11 +65,11 @@ class Registry:
     def to_json(self, framed: bytes) -> bytes:
         header = framed[:_HEADER_BYTES]
         if header not in self._decoders:
-            self._decoders[header] = self._decoder(int.from_bytes(header))
+            self._decoders[header] = self._decoder(int.from_bytes(header[1:], signed=True))
         return self._decoders[header](framed[_HEADER_BYTES:])
 
     def _decoder(self, schema_id: int) -> PayloadDecoder:
-        schema = self._ask(self._client.get_schema, schema_id)
+        schema = self._ask(self._client.get_schema, schema_id) if schema_id > 0 else None
         if schema is None:
             return partial(_refuse, f"the Schema Registry has no schema {schema_id}")
         if schema.schema_type == "JSON":

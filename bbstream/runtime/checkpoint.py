@@ -44,21 +44,25 @@ class Checkpoint:
         return NAME, orjson.dumps({**places, "ledger": self.records.by_name()})
 
 
+def check_same_name(old: Spec, new: Spec) -> None:
+    if old.name != new.name:
+        raise UsageError(
+            f"The saved state belongs to the pipeline `{old.name}`, not `{new.name}`. "
+            f"Pass another --state, or put `name {old.name}` in the spec."
+        )
+
+
 def check_same_pipeline(
     spec: Spec, source: Address, is_source_overridden: bool, entries: Mapping[str, bytes]
 ) -> None:
     """Files on the command line may differ from run to run, and add to the counts."""
     old, topics = saved_spec(entries), Checkpoint.read(entries).topics
-    if old.name != spec.name:
-        raise UsageError(
-            f"The saved state belongs to the pipeline `{old.name}`, not `{spec.name}`. "
-            f"Pass another --state, or put `name {old.name}` in the spec."
-        )
+    check_same_name(old, spec)
     has_edited_from = not is_source_overridden and old.source not in (None, spec.source)
     if topics != Checkpoint.start(source).topics or (has_edited_from and not topics):
         before = f"kafka:{', kafka:'.join(topics)}" if topics else "other files"
         raise UsageError(
             f"The saved counts came from {before}, and `from` has changed. "
-            f"Undo the change to go on. {RESET_HINT}"
+            f"Undo the change, or run `bbstream state migrate` to keep the counts. {RESET_HINT}"
         )
     check_same_counting(old, spec)

@@ -8,7 +8,7 @@ from bbstream.connectors.files import open_files
 from bbstream.connectors.files.store import FolderStore
 from bbstream.connectors.protocols import Position, Sink, Source, Store
 from bbstream.events.reader import EventReader
-from bbstream.runtime.endpoints import REPORTS, Endpoints
+from bbstream.runtime.endpoints import Endpoints
 from bbstream.runtime.options import Options
 from bbstream.spec.addresses import Address
 
@@ -37,13 +37,15 @@ class Connections:
         from bbstream.events.registry import open_registry
 
         url = options.kafka.schema_registry or self.cluster.schema_registry_url
+        registry = open_registry(url) if url else None
         return TopicSource(
             self.cluster,
             address.names,
-            MessageDecoder(reader, open_registry(url) if url else None),
+            MessageDecoder(reader, registry, needs_stamps=options.alerts_since is not None),
             position=position,
             since=options.since,
             until_end=options.until_end,
+            skips_lost=options.skips_lost,
         )
 
     def store(self, name: str, endpoints: Endpoints) -> Store | None:
@@ -51,7 +53,9 @@ class Connections:
         if endpoints.keeps_state_on_kafka:
             from bbstream.connectors.kafka import TopicStore
 
-            self._topic_store = TopicStore(self.cluster, name, endpoints.outputs[REPORTS].names[0])
+            # The reports' comes first.
+            topics = (topic for address in endpoints.outputs.values() for topic in address.topics)
+            self._topic_store = TopicStore(self.cluster, name, *topics)
             return self._topic_store
         return FolderStore(self._options.state) if self._options.state else None
 

@@ -1,5 +1,6 @@
 """Serves /metrics, /healthz and /readyz."""
 
+import socket
 import threading
 from collections import Counter
 from collections.abc import Iterator
@@ -41,6 +42,13 @@ class _PipelineCollector(Collector):
         if status.progress.lag is not None:
             lag = {"": status.progress.lag}
             yield self._family(GaugeMetricFamily, "lag", "Records not yet read.", lag)
+        if spec.has_watermark:
+            partition, seconds = status.stall or ("", 0)
+            help_text = "How long one partition has kept every window open, or 0."
+            stalled = {partition: round(seconds)}
+            yield self._family(
+                GaugeMetricFamily, "stalled_seconds", help_text, stalled, "partition"
+            )
         firing = {alert.name: status.firing.get(alert.name, 0) for alert in spec.alerts}
         yield self._family(GaugeMetricFamily, "alerts_firing", "Keys firing.", firing, "alert")
         reloads = {name: self._watcher.reloads[name] for name in ("applied", "refused", "broken")}
@@ -97,6 +105,8 @@ def serving(address: tuple[str, int], status: Status, watcher: SpecWatcher) -> I
             """Probes come every few seconds, and are not news."""
 
     class Server(ThreadingHTTPServer):
+        address_family = socket.AF_INET6 if ":" in address[0] else socket.AF_INET
+
         def handle_error(self, request: Any, client_address: Any) -> None:
             """A scraper that hangs up early is not the pipeline's problem."""
 

@@ -32,6 +32,8 @@ class Options:
     format: Literal["json", "table", "csv"] | None = None
     follow: bool = False
     since: int | None = None  # microseconds since the epoch
+    alerts_since: int | None = None
+    skips_lost: bool = False
     until_end: bool = False
     duration: int | None = None  # microseconds
     state: Path | None = None

@@ -17,6 +17,9 @@ from bbstream.runtime.records import TokenBucket
 
 logger = logging.getLogger(__name__)
 
+KAFKA_MAX_BYTES = 1_000_000  # for a host that can't ask the topic
+_OVERHEAD = 400  # bytes: a reject's names, and Kafka's framing
+
 # Messages, each batch of them with the name of its output.
 Routed = Iterator[tuple[str, Messages]]
 
@@ -70,19 +73,34 @@ def report_messages(batch: ReportBatch) -> Routed:
     yield from ((ALERTS, keyed(frame)) for frame in batch.alert_frames())
 
 
-def reject_messages(spec_name: str, rejects: Iterable[RejectedRecord]) -> Routed:
+def reject_messages(
+    spec_name: str, rejects: Iterable[RejectedRecord], max_bytes: int | None = None
+) -> Routed:
+    """Where a message would be larger than `max_bytes`, it quotes only the record's start."""
     rows: dict[str, list[tuple[str, ...]]] = {"raw": [], "raw_base64": []}
     for origin, reason in rejects:
-        try:
-            field, raw = "raw", origin.raw.decode()
-        except UnicodeDecodeError:
-            field, raw = "raw_base64", base64.b64encode(origin.raw).decode()
-        rows[field].append((spec_name, origin.source, origin.position, reason, raw))
+        about = spec_name, origin.source, origin.position
+        field, raw = _quoted(origin.raw)
+        if max_bytes:
+            room = max(0, max_bytes - _OVERHEAD - 2 * len(orjson.dumps([*about, reason])))
+            if (size := len(orjson.dumps(raw))) > room:
+                raw = raw[: len(raw) * room // size // 4 * 4]  # base64 comes in fours
+                while raw and len(orjson.dumps(raw)) > room:
+                    raw = raw[: len(raw) // 8 * 4]
+                reason += f" (only the start of its {len(origin.raw):,} bytes is quoted)"
+        rows[field].append((*about, reason, raw))
     for field, found in rows.items():
         if found:
             names = ["spec", "source", "position", "reason", field]
             frame = pl.DataFrame(found, names, orient="row")
             yield REJECTS, Messages(frame, partial(_reject_keys, frame))
+
+
+def _quoted(raw: bytes) -> tuple[str, str]:
+    try:
+        return "raw", raw.decode()
+    except UnicodeDecodeError:
+        return "raw_base64", base64.b64encode(raw).decode()
 
 
 def _reject_keys(frame: pl.DataFrame) -> pl.Series:

@@ -24,6 +24,7 @@ from bbstream.runtime.outputs import AlertLog, Outputs, reject_messages, report_
 from bbstream.runtime.ranking import Order
 from bbstream.runtime.records import RecordCounts, RejectLog
 from bbstream.runtime.rejects import RejectShares
+from bbstream.runtime.stalls import StallLog
 from bbstream.runtime.status import Status
 from bbstream.runtime.watcher import SpecWatcher
 from bbstream.spec.durations import SECOND
@@ -73,9 +74,13 @@ class Pipeline:
         self._store = self._connections.store(watcher.spec.name, self.endpoints)
         self._reject_log = RejectLog(clock, strict=options.strict)
         self._alert_log = AlertLog(clock)
+        self._stall_log = StallLog(clock)
         self._deadline = math.inf  # of --for, on the monotonic clock
         self._earlier_records: RecordCounts | None = None  # those of earlier runs
         self._opened = ExitStack()
+        has_times = watcher.spec.is_timed or self.endpoints.source.topics
+        if options.alerts_since is not None and not has_times:
+            raise UsageError("--alerts-since needs event times: Kafka input, or a `window`.")
         if self._is_ranked and self._store and options.format != "table":
             raise UsageError("--sort and --top hold reports back, which saved state can't allow.")
 
@@ -90,6 +95,12 @@ class Pipeline:
             self._connections.source(self.endpoints.source, self.reader, None).close()
             self._check_fit(self._store.follow())
         self._load()
+        if self.watcher.spec.window:
+            for topic in self.endpoints.outputs[REPORTS].topics:
+                if "compact" in (self._connections.cluster.config(topic, "cleanup.policy") or ""):
+                    logger.warning(
+                        "%s is compacted, so it keeps only each key's last window.", topic
+                    )
         self._deadline = self._clock.monotonic() + (self.options.duration or math.inf) / SECOND
 
     def step(self, timeout: float = 0.05) -> bool:
@@ -107,6 +118,7 @@ class Pipeline:
             self._report()
             if self.work.source.is_live:
                 records = self.work.checkpoint.records
+                self.status.stall = self._stall_log.look(self.work.engine, self.status.progress)
                 self.status.misfits = self._fit_log.look(self.work.engine, records)
         except CommitLost as error:
             self.status.is_ready = False
@@ -149,7 +161,9 @@ class Pipeline:
             if entries
             else partial(Engine, spec)
         )
-        return make(is_live=is_live, will_resume=self.keeps_state, max_keys=max_keys)
+        engine = make(is_live=is_live, will_resume=self.keeps_state, max_keys=max_keys)
+        engine.mute_alerts(before=self.options.alerts_since)
+        return engine
 
     def _outputs(self, saved: Checkpoint, is_live: bool) -> Outputs:
         # State on Kafka may resume on another machine, where a file's length means nothing.
@@ -198,7 +212,7 @@ class Pipeline:
         work, status = self.work, self.status
         events = work.source.poll(timeout, _poll_limit(work.engine.spec))
         now, status.progress = self._clock.now(), work.source.progress()
-        work.engine.tick(now, status.progress.caught_up)
+        work.engine.tick(now, status.progress.caught_up, has_events=events is not None)
         if events is None:
             return
         events = work.engine.feed(events, now)
@@ -208,8 +222,9 @@ class Pipeline:
             return
         status.records += RecordCounts.of(events)
         self._reject_log.note(events.rejected.height, events.rejects)
-        if REJECTS in work.outputs.sinks:
-            work.outputs.send(reject_messages(work.engine.spec.name, events.rejects()))
+        if sink := work.outputs.sinks.get(REJECTS):
+            name = work.engine.spec.name
+            work.outputs.send(reject_messages(name, events.rejects(), sink.max_bytes))
         if self.options.limits_rejects:
             self.reject_shares.see(events)
 

@@ -68,11 +68,35 @@ class SavedState:
         with closing(self._store) as store:
             entries = store.acquire()
             keys = matching(entries)
-            try:
-                store.commit(forgetting(entries, keys).items())
-            except CommitLost as error:
-                raise BbstreamError(f"A commit failed: {error}. Try again.") from error
+            _commit_whole(store, forgetting(entries, keys).items())
         return len(keys)
+
+    def migrate(self) -> int:
+        """Keep the counts under a new `from`, `where` or `success`. Return how many keys."""
+        self._migrated(self.read())  # first, since taking the state stops a running copy
+        with closing(self._store) as store:
+            engine, start = self._migrated(store.acquire())
+            _commit_whole(store, (start.entry(), *engine.changes()))
+        return len(engine)
+
+    def _migrated(self, entries: Mapping[str, bytes]) -> tuple[Engine, Checkpoint]:
+        checkpoint.check_same_name(saved_spec(entries), self._spec)
+        engine = Engine.restore(self._spec, entries, is_migration=True)
+        saved, topics = Checkpoint.read(entries), sorted(self._endpoints.source.topics)
+        if topics == saved.topics:
+            return engine, saved
+        if (added := sorted({*topics} - {*saved.topics})) and self._options.since is None:
+            raise UsageError(
+                f"Pass --since with the time from which to read {', '.join(added)}, "
+                "so that no event is counted twice."
+            )
+        position = saved.position or {}
+        places = position.get("topics") or {
+            t: {"since": position.get("since")} for t in saved.topics
+        }
+        kept = {name: places.get(name, {"since": self._options.since}) for name in topics}
+        moved = {"kind": "kafka", "topics": kept} if topics else None
+        return engine, replace(saved, topics=topics, position=moved)
 
     def seed(self, entries: Mapping[str, bytes]) -> int:
         """Start from exported counts, and return how many keys they have."""
@@ -135,6 +159,13 @@ def parse_export(lines: Iterable[bytes]) -> dict[str, bytes]:
     except (TypeError, ValueError):
         pass
     raise BbstreamError("That is not a whole file from `bbstream state export`.")
+
+
+def _commit_whole(store: Store, changes: Iterable[Change]) -> None:
+    try:
+        store.commit(changes)
+    except CommitLost as error:
+        raise BbstreamError(f"A commit failed: {error}. Try again.") from error
 
 
 def _commit(store: Store, changes: Iterable[Change]) -> None:

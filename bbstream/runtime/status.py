@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from bbstream.clock import SYSTEM_CLOCK, Clock
 from bbstream.connectors.protocols import Progress
 from bbstream.runtime.records import RecordCounts
+from bbstream.runtime.stalls import Stall
 
 _STUCK_SECONDS = 5
 
@@ -21,6 +22,7 @@ class Status:
     keys: int = 0
     firing: dict[str, int] = field(default_factory=dict)
     misfits: int = 0  # signs that the spec doesn't fit the input
+    stall: Stall | None = None
     commits: int = 0
     commit_seconds: float = 0.0
     commit_began: float = math.inf  # on the monotonic clock, while one is under way

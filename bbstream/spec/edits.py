@@ -7,12 +7,13 @@ from bbstream.spec.model import STATEMENTS, Spec
 from bbstream.spec.revision import stated_parts
 from bbstream.spec.statements import EditKind
 
+_MIGRATABLE = {"from", "where", "success"}  # the counts keep their shape
 _CONSEQUENCES = {
     EditKind.LIVE: "A running pipeline takes this up at once and keeps its counts.",
     EditKind.RESTART: "The counts are kept, but a running pipeline must be restarted.",
     EditKind.RECOUNT: (
         "That changes what is counted, so the saved counts no longer apply. "
-        "Undo the edit, or run `bbstream state reset` once to count again."
+        "Undo the edit, {}or run `bbstream state reset` once to count again."
     ),
     EditKind.NEW_PIPELINE: "That makes another pipeline, which starts with no counts.",
 }
@@ -33,7 +34,9 @@ class Edit:
             return "Nothing that a pipeline depends on has changed."
         changed = ", ".join(f"`{statement}`" for statement in self.statements)
         caveat = f" {self.caveat}" if self.caveat and self.keeps_counts else ""
-        return f"{changed} changed. {_CONSEQUENCES[self.kind]}{caveat}"
+        keep = "run `bbstream state migrate` to keep the counts anyway, "
+        consequence = _CONSEQUENCES[self.kind].format(keep * (set(self.statements) <= _MIGRATABLE))
+        return f"{changed} changed. {consequence}{caveat}"
 
 
 def classify_edit(old: Spec, new: Spec) -> Edit:

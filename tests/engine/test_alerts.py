@@ -1,6 +1,7 @@
 import pytest
 
-from tests.engine.driver import Driver, Event, pick
+from bbstream import BbstreamError
+from tests.engine.driver import Driver, Event, batch, pick
 
 LOW = "prior uniform; report mean; emit every event\nalert low when mean < 0.4 for 2 reports"
 BAD, GOOD = Event(0), Event(1)
@@ -151,3 +152,28 @@ def test_a_forgotten_keys_end_comes_before_its_next_page():
         ("ok", "00:06"),
         ("firing", "01:01"),
     ]
+
+
+def test_muted_alerts_send_no_old_incident_but_do_send_one_that_goes_on():
+    driver = Driver("by k; time t; window 1m; prior uniform; report mean; alert a when mle < 0.5")
+    driver.engine.mute_alerts(before=200 * 10**6)
+    outcomes = {"over": "01111", "ends": "00011", "open": "10000"}
+    driver.feed(
+        *(Event(int(o), (k,), 60 * m) for k, text in outcomes.items() for m, o in enumerate(text))
+    )
+    driver.finish()
+    changes = [
+        (each["key"]["k"], each["state"], each["window"]["end"][15]) for each in driver.alerts
+    ]
+    assert changes == [("ends", "ok", "4"), ("open", "firing", "4")]
+
+
+def test_reports_of_many_arms_are_made_as_they_are_taken_and_an_id_is_refused_at_once():
+    driver = Driver("compare k; prior uniform; report mean; emit every event")
+    driver.engine.feed(batch(driver.spec, [Event(1, (str(n % 100),)) for n in range(50_000)]), 0)
+    assert len(driver.engine) < 5
+    assert len(driver.take()) < 10_100
+    with pytest.raises(BbstreamError, match="more than 1,000 arms"):
+        Driver(driver.spec.text).engine.feed(
+            batch(driver.spec, [Event(1, (str(n),)) for n in range(2000)]), 0
+        )

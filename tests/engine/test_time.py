@@ -1,5 +1,9 @@
 import pytest
 
+from bbstream.clock import Clock
+from bbstream.connectors.protocols import Progress
+from bbstream.runtime.stalls import StallLog
+from bbstream.spec.durations import SECOND
 from tests.engine.driver import LATER, Driver, Event, pick
 
 MINUTES = "time t; window 1m grace 10s; prior uniform; report mean"
@@ -136,3 +140,30 @@ def test_time_goes_on_from_a_file_that_ended_before_a_quiet_pipe():
     driver.feed(at(5, "file"), at(80, "file"), now=1000)
     assert driver.tick(1000, pipe=True) == []
     assert pick(driver.tick(1060, pipe=True), "n") == [1]
+
+
+@pytest.mark.parametrize("heartbeat", [None, -5000])
+def test_a_partition_with_only_heartbeats_goes_idle(heartbeat):
+    """They have no time, or one that is long past, and each makes it behind for a moment."""
+    driver = Driver("time t; window 10s grace 0s; prior uniform; report mean", live=True)
+    driver.tick(0, busy=True, quiet=True)
+    driver.feed(Event(1, (), 0, "quiet"), Event(1, (), 0, "busy"), now=0)
+    for now in range(1, 100):
+        driver.engine.tick(now * SECOND, {"busy": True, "quiet": now % 20 != 0}, has_events=True)
+        beats = [Event(None, (), heartbeat, "quiet")] * (heartbeat is not None and now % 20 == 0)
+        driver.feed(*beats, Event(1, (), now, "busy"), now=now)
+        assert driver.engine.lagging_partition == ("quiet" if now <= 60 or now == 80 else None)
+    assert len(driver.reports) == 9
+
+
+def test_a_stalled_watermark_is_logged_with_its_partition(caplog):
+    driver = Driver("time t; window 10s; prior uniform; report mean", live=True)
+    progress, seconds = Progress({"a/0": True, "a/1": False}), [0]
+    log = StallLog(Clock(lambda: 0, lambda: seconds[0]))
+    for now in range(0, 200, 10):
+        seconds[0] = now
+        driver.tick(seconds[0], **progress.caught_up)
+        driver.feed(Event(1, (), seconds[0], "a/0"), now=seconds[0])
+        stall = log.look(driver.engine, progress)
+    assert stall == ("a/1", 190)
+    assert caplog.text.count("a/1 holds time back") == 1

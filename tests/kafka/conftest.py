@@ -23,8 +23,8 @@ def keep():
 
 
 @pytest.fixture
-def cluster(brokers, keep):
-    return keep(Cluster(brokers, client="kafka-python"))
+def cluster(brokers, client, keep):
+    return keep(Cluster(brokers, client=client))
 
 
 @pytest.fixture(scope="session")

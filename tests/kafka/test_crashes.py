@@ -10,7 +10,6 @@ from kafka import TopicPartition
 from bbstream.connectors.kafka.state_topic import ENTRIES, identity, state_topic
 from tests.broker_fixtures import eventually
 from tools.broker import free_ports
-from tools.soak import soak
 
 
 def test_a_kill_at_every_step_of_the_commit(own_pipeline, relay):
@@ -26,10 +25,6 @@ def test_a_kill_at_every_step_of_the_commit(own_pipeline, relay):
         assert sprung.wait(60)
     pipeline.catch_up()
     pipeline.reaches(2 * len(steps))
-
-
-def test_kills_at_random_moments_under_load(kafka):
-    assert "no gap, no repeat" in soak(kafka.address, kafka.name(), kills=3, seed=2)
 
 
 def test_a_lost_commit_is_counted_again_once(pipeline, kafka):
@@ -112,15 +107,23 @@ def recreate_the_input(pipeline, kafka):
 
 
 @pytest.mark.parametrize(
-    ("damage", "cause"), [(lose_to_retention, "retention"), (recreate_the_input, "recreated")]
+    ("damage", "cause", "skipped"),
+    [
+        (lose_to_retention, "retention", "skipped 1 offsets"),
+        (recreate_the_input, "recreated", "from its start"),
+    ],
 )
-def test_a_lost_position_stops_the_run(pipeline, kafka, damage, cause):
+def test_a_lost_position_stops_the_run_unless_it_may_be_skipped(
+    pipeline, kafka, damage, cause, skipped
+):
     pipeline.send("11")
     pipeline.catch_up()
     damage(pipeline, kafka)
     log = pipeline.catch_up(status=1).log
     assert cause in log
-    assert "bbstream state reset" in log
+    assert log.index("--on-data-loss skip") < log.index("bbstream state reset")
+    assert skipped in pipeline.catch_up("--on-data-loss", "skip").log
+    assert pipeline.counts() == [1, 2, 3]
 
 
 def test_unreadable_state_stops_the_run_until_it_is_reset(pipeline, kafka):

@@ -57,3 +57,35 @@ def test_a_backfill_from_files_seeds_the_pipeline(pipeline, start, tmp_path):
     shown = pipeline.state("show").lines[-1]
     assert (shown["successes"], shown["failures"]) == (10, 3)
     assert pipeline.counts()[-1] == 13
+
+
+def test_migrate_keeps_the_counts_across_an_edit_to_where_and_from(pipeline, kafka):
+    pipeline.send([{"value": 1, "region": "us"}])
+    pipeline.catch_up()
+    added = kafka.topic()
+    kafka.produce(
+        added, ['{"value": 1, "region": "eu"}'], timestamp_ms=int(time.time() - 7200) * 1000
+    )
+    kafka.produce(added, ['{"value": 0, "region": "eu"}'])
+    pipeline.send([{"value": 1, "region": "us"}, {"value": 1, "region": "eu"}])
+    ends = f'from kafka "{pipeline.input}", "{added}"; to kafka "{pipeline.output}"'
+    pipeline.path.write_text(f"{ends}; by region; {EVERY_EVENT}")
+    assert "`by` changed" in pipeline.state("migrate", "--since", "1h", status=2).log
+    pipeline.path.write_text(f'{ends}; where region == "eu"; {EVERY_EVENT}')
+    refusal = pipeline.catch_up(status=2).log
+    assert refusal.index("state migrate") < refusal.index("state reset")
+    assert "--since" in pipeline.state("migrate", status=2).log
+    pipeline.state("migrate", "--since", "1h")
+    pipeline.catch_up()
+    assert (pipeline.counts()[-1], pipeline.reports()[-1]["successes"]) == (3, 2)
+
+
+def test_a_recount_sends_only_the_incident_that_is_still_open(pipeline, kafka):
+    pages, now = kafka.topic(), int(time.time())
+    pipeline.write(f'{EVERY_EVENT}; alerts to kafka "{pages}"; alert a when mle < 0.5')
+    pipeline.send("01100", timestamp_ms=(now - 7200) * 1000)
+    pipeline.catch_up("--alerts-since", "1h")
+    assert pipeline.reports(pages) == []
+    pipeline.send("0")
+    pipeline.catch_up("--alerts-since", "1h")
+    assert [(page["state"], page["n"]) for page in pipeline.reports(pages)] == [("firing", 6)]

@@ -1,5 +1,7 @@
 import re
+import shutil
 import subprocess
+import time
 
 import pytest
 from kafka.admin import ACL, ACLOperation, ACLPermissionType, ResourcePattern, ResourceType
@@ -94,9 +96,78 @@ def test_reads_and_commits_over_a_secure_listener(login, client, connect, own_ka
     cluster = connect(*LOGINS[login], client)
     assert "not used" not in caplog.text
     assert first_value(cluster, topic, keep) == b"a"
-    if client == "kafka-python":  # the only one that writes
-        (store := keep(TopicStore(cluster, "p", topic))).acquire()
-        store.commit([("a", b"1")])
+    (store := keep(TopicStore(cluster, "p", topic))).acquire()
+    store.commit([("a", b"1")])
+
+
+@pytest.fixture
+def issuer(broker):
+    if broker.issuer is None:
+        pytest.skip("Kafka 2.8 can't check a signed token.")
+    yield broker.issuer
+    broker.issuer.lifetime = 3600
+
+
+OAUTH = ["security.protocol=SASL_PLAINTEXT", "sasl.mechanism=OAUTHBEARER"]
+OAUTH_SPELLINGS = {
+    "confluent": "sasl.oauthbearer.token.endpoint.url=URL|sasl.login.callback.handler.class=a.B|"
+    "sasl.jaas.config=a.B required clientId='app' clientSecret='SECRET' scope='read' "
+    "extension_logicalCluster='lkc';",
+    "strimzi": 'sasl.jaas.config=a.B required oauth.client.id="app" oauth.client.secret="SECRET" '
+    'oauth.scope="read" oauth.token.endpoint.uri="URL";',
+    "librdkafka": "sasl.oauthbearer.method=oidc|sasl.oauthbearer.client.id=app|"
+    "sasl.oauthbearer.client.secret=SECRET|sasl.oauthbearer.scope=read|"
+    "sasl.oauthbearer.extensions=logicalCluster=lkc|sasl.oauthbearer.token.endpoint.url=URL",
+}
+
+
+def oauth(spelling, issuer, secret=PASSWORD):
+    text = OAUTH_SPELLINGS[spelling].replace("URL", issuer.url).replace("SECRET", secret)
+    return OAUTH + text.split("|")
+
+
+@pytest.mark.parametrize("spelling", OAUTH_SPELLINGS)
+def test_oauth(spelling, client, connect, issuer, own_kafka, keep, caplog):
+    topic, before = own_kafka.topic(), len(issuer.requests)
+    own_kafka.produce(topic, "a")
+    cluster = connect("SASL", oauth(spelling, issuer), client)
+    assert first_value(cluster, topic, keep) == b"a"
+    assert "not used" not in caplog.text
+    assert issuer.requests[before:] == [{"grant_type": ["client_credentials"], "scope": ["read"]}]
+
+
+def test_reading_and_committing_outlast_a_token(client, connect, issuer, own_kafka, keep):
+    topic, issuer.lifetime = own_kafka.topic(), 4
+    cluster = connect("SASL", oauth("confluent", issuer), client)
+    source, store = (
+        keep(TopicSource(cluster, [topic], Undecoded)),
+        keep(TopicStore(cluster, "p", topic)),
+    )
+    store.acquire()
+    store.commit([("a", b"1")])
+    expiry = cluster.settings.sasl.current()[1]
+    eventually(lambda: source.poll(0.1, 1) or time.time() > expiry + 1)
+    own_kafka.produce(topic, "a")
+    assert eventually(lambda: source.poll(0.1, 1)).values == [b"a"]
+    store.commit([("a", b"2")])
+    eventually(lambda: store.follow() == {"a": b"2"})
+
+
+def test_the_issuers_refusal_is_told_without_the_secret(connect, issuer, keep):
+    with pytest.raises(BbstreamError, match=r"HTTP 401, invalid_client.*id, secret") as caught:
+        first_value(connect("SASL", oauth("strimzi", issuer, "hunter2")), "t", keep)
+    assert "hunter2" not in str(caught.value)
+
+
+@pytest.mark.parametrize("trusted", ["{0}/broker.crt", "{0}/authorities"])
+def test_trust_in_only_the_brokers_certificate_or_in_a_folder(
+    trusted, broker, connect, own_kafka, keep
+):
+    (broker.folder / "authorities").mkdir(exist_ok=True)
+    shutil.copy(broker.folder / "ca.crt", broker.folder / "authorities")
+    own_kafka.produce(topic := own_kafka.topic(), "a")
+    cluster = connect("TLS", [TLS[0], f"ssl.ca.location={trusted}"], "auto")
+    assert first_value(cluster, topic, keep) == b"a"
 
 
 def test_a_failure_to_connect_names_its_cause(broker, start, tmp_path):

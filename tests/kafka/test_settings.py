@@ -1,4 +1,7 @@
+import base64
+
 import pytest
+from kafka import KafkaConsumer, KafkaProducer
 
 from bbstream.connectors.kafka.settings import Sasl, read_settings
 from bbstream.errors import UsageError
@@ -31,9 +34,14 @@ def test_the_flag_wins_over_the_file_and_the_file_over_the_default(read):
         "sasl.jaas.config=a.PlainLoginModule required username=me password='p\"w; x';",
         r'sasl.jaas.config=a.PlainLoginModule required username="me" password="p\\"w; x";',
         "sasl.jaas.config=${JAAS}",
+        "config.providers=env\nsasl.username=me\nsasl.password=${env:SECRET}",
+        "sasl.username=${file:secrets:user}\nsasl.password=${dir:.:password}",
     ],
 )
-def test_a_login_in_any_spelling(read, login, monkeypatch):
+def test_a_login_in_any_spelling(read, login, monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "secrets").write_text("user=me")
+    (tmp_path / "password").write_text('p"w; x')
     monkeypatch.setenv("SECRET", 'p"w; x')
     monkeypatch.setenv("JAAS", "a.PlainLoginModule required username='me' password='p\"w; x';")
     settings = read(SASL + login)
@@ -42,8 +50,8 @@ def test_a_login_in_any_spelling(read, login, monkeypatch):
 
 
 def test_unused_settings_are_named_without_their_values(read, caplog):
-    read("acks=1\nsasl.password=hunter2\ngroup.id=${UNSET}\nHunter3")
-    assert "not used: acks, sasl.password, group.id, a stray line." in caplog.text
+    read("acks=all\nlinger=1\nsasl.password=hunter2\ngroup.id=${UNSET}\nHunter3")
+    assert "not used: a stray line, sasl.password, group.id." in caplog.text
     assert "unter" not in caplog.text
 
 
@@ -61,6 +69,14 @@ def test_the_registry_s_login_joins_its_address(read):
         (SASL, "needs sasl.username"),
         (SASL + "sasl.password=${NOT_SET_ANYWHERE}", "NOT_SET_ANYWHERE is not set"),
         ("security.protocol=SSL\nssl.ca.pem=nonsense", "holds no certificate"),
+        ("acks=1", "acks can't be set"),
+        ("isolation.level=read_uncommitted", "isolation.level can't be set"),
+        ("transactional.id=mine", "transactional.id can't be set"),
+        ("max.in.flight=9", "max.in.flight.requests.per.connection must be"),
+        ("linger.ms=soon", "linger.ms must be a whole number"),
+        ("client.id=${vault:a:b}", "vault"),
+        (SASL + "sasl.jaas.config=a.B required username=a password=b tokenauth=true;", "tokenauth"),
+        (SASL.replace("=PLAIN", "=OAUTHBEARER"), "token.endpoint.url"),
         ("bootstrap.servers=a:port", "HOST:PORT"),
         (r"ssl.ca.location=C:\users", "backslash"),
     ],
@@ -77,3 +93,30 @@ def test_a_store_that_cannot_be_read(read, tmp_path, content, cause):
     (tmp_path / "store").write_bytes(content)
     with pytest.raises(UsageError, match=cause):
         read(f"security.protocol=SSL\nssl.truststore.location={tmp_path}/store")
+
+
+@pytest.mark.parametrize(("written", "meant"), [(r"a\nb\users", r"a\nb\users"), (r"a\\b", r"a\b")])
+def test_a_backslash_in_a_password(read, written, meant):
+    assert read(f"{SASL}sasl.password={written}\nsasl.username=me").sasl.password == meant
+
+
+def test_tuning_reaches_each_client_in_its_own_spelling(read):
+    settings = read("message.max.bytes=1046528\nconnections.max.idle.ms=180000\nlinger.ms=7")
+    producer = settings.for_kafka_python(KafkaProducer, linger_ms=100)
+    assert (producer["max_request_size"], producer["linger_ms"]) == (1046528, 7)
+    assert "linger_ms" not in (consumer := settings.for_kafka_python(KafkaConsumer))
+    assert consumer["connections_max_idle_ms"] == 180000
+    assert settings.for_librdkafka({})["message.max.bytes"] == 1046528
+
+
+def test_msk_iam_signs_for_the_brokers_region(read, monkeypatch):
+    for name in ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"):
+        monkeypatch.setenv(name, "made-up")
+    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+    brokers = "b-1.demo.c2.kafka.eu-west-1.amazonaws.com:9098"
+    settings = read("security.protocol=SASL_SSL\nsasl.mechanism=AWS_MSK_IAM", brokers)
+    signed = base64.urlsafe_b64decode(settings.sasl.token() + "==").decode()
+    assert signed.startswith(
+        "https://kafka.eu-west-1.amazonaws.com/?Action=kafka-cluster%3AConnect"
+    )
+    assert settings.for_librdkafka({})["sasl.mechanism"] == "OAUTHBEARER"

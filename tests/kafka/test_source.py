@@ -6,6 +6,7 @@ from unittest.mock import Mock
 
 import pytest
 from kafka import TopicPartition
+from kafka.errors import RetriableError
 
 from bbstream.connectors.kafka import Cluster, TopicSource
 from bbstream.errors import BbstreamError
@@ -180,6 +181,28 @@ def test_events_lost_to_retention_stop_a_running_source(own_kafka, relay, open_s
     relay.come_up()
     with pytest.raises(BbstreamError, match=r"offset 0.*retention.*state reset"):
         drain(source, until=len)
+
+
+def test_a_running_source_may_skip_lost_events(own_kafka, relay, open_source, caplog):
+    topic = own_kafka.topic()
+    source = open_source(topic, until_end=False, address=relay.address, skips_lost=True)
+    relay.go_down()
+    own_kafka.produce(topic, "abc")
+    own_kafka.admin.delete_records({TopicPartition(topic, 0): 2})
+    relay.come_up()
+    assert drain(source, until=len) == [b"c"]
+    assert "skipped 2 offsets" in caplog.text
+
+
+def test_a_topic_that_was_there_is_not_at_once_believed_gone(kafka, cluster, monkeypatch):
+    topic = kafka.topic()
+    assert cluster.retry(lambda: cluster.topics([topic]), "look")
+    kafka.admin.delete_topics([topic])
+    eventually(lambda: topic not in kafka.admin.list_topics())
+    with pytest.raises(RetriableError):
+        cluster.topics([topic])
+    monkeypatch.setattr("bbstream.connectors.kafka.cluster._MISSING_SECONDS", 0)
+    assert cluster.topics([topic]) == {}
 
 
 def test_a_recreated_topic_stops_a_running_source_and_a_restart(kafka, open_source):

@@ -1,12 +1,15 @@
 import json
 import re
+import threading
+from contextlib import suppress
 
 import polars as pl
 import pytest
 from kafka import TopicPartition
+from kafka.errors import RetriableError
 
 from bbstream.connectors.kafka import Cluster, TopicSink, TopicStore
-from bbstream.connectors.kafka.producer import Producer
+from bbstream.connectors.kafka.producer import PythonProducer
 from bbstream.connectors.kafka.state_topic import ENTRIES, identity, state_topic
 from bbstream.connectors.protocols import CommitLost, Messages, Stopped
 from bbstream.errors import BbstreamError
@@ -93,11 +96,9 @@ def test_a_timed_out_transaction_is_not_taken_for_a_takeover(kafka, cluster, out
 
 
 @pytest.mark.parametrize("fault", ["hang-up", "timeout"])
-def test_a_fault_at_any_step_commits_all_or_nothing(fault, own_kafka, relay, keep):
+def test_a_fault_at_any_step_commits_all_or_nothing(fault, client, own_kafka, relay, keep):
     output = own_kafka.name()
-    store = owned(
-        keep, TopicStore(keep(Cluster(relay.address, client="kafka-python")), "p", output)
-    )
+    store = owned(keep, TopicStore(keep(Cluster(relay.address, client=client)), "p", output))
     sink, committed = store.sink(output), []
     action = (lambda: time_out_transactions(own_kafka, output)) if fault == "timeout" else bool
     steps = [(a, r) for a in ("AddPartitionsToTxn", "Produce", "EndTxn") for r in (False, True)]
@@ -116,8 +117,8 @@ def test_a_fault_at_any_step_commits_all_or_nothing(fault, own_kafka, relay, kee
     assert eventually(lambda: seen(own_kafka, output) == committed)
 
 
-def test_a_stop_ends_a_commit_that_the_broker_does_not_answer(own_kafka, relay, keep):
-    cluster = keep(Cluster(relay.address, stopping=lambda: True))
+def test_a_stop_ends_a_commit_that_the_broker_does_not_answer(client, own_kafka, relay, keep):
+    cluster = keep(Cluster(relay.address, client=client, stopping=lambda: True))
     store = owned(keep, TopicStore(cluster, "p", own_kafka.name()))
     relay.trap("EndTxn", reaches_broker=False, action=relay.go_down)
     with pytest.raises(Stopped):
@@ -141,7 +142,8 @@ def test_a_state_topic_that_would_expire_is_refused(kafka, cluster, output):
         TopicStore(cluster, "p", output).acquire()
 
 
-def test_deleting_the_state_topic_stops_the_owner(kafka, cluster, output, keep):
+def test_deleting_the_state_topic_stops_the_owner(kafka, cluster, output, keep, monkeypatch):
+    monkeypatch.setattr("bbstream.connectors.kafka.cluster._MISSING_SECONDS", 1)
     store = owned(keep, TopicStore(cluster, "p", output))
     kafka.admin.delete_topics([state_topic("p", output)])
     with pytest.raises(BbstreamError, match="deleted"):
@@ -154,7 +156,7 @@ def test_entries_survive_compaction(broker, own_kafka, relay, keep):
     topic = own_kafka.topic(2, state_topic("p", output), {"cleanup.policy": "compact", **eager})
     cluster = keep(Cluster(relay.address, client="kafka-python"))
     # A producer whose only trace is an abort marker, which compaction empties but keeps.
-    stranger = Producer(cluster, transactional_id=output)
+    stranger = PythonProducer(cluster, transactional_id=output)
     stranger.init_transactions()
     stranger.begin_transaction()
     sprung = relay.trap("Produce", reaches_broker=False, action=stranger.discard)
@@ -179,17 +181,57 @@ def test_lag_tools_see_the_position(kafka, cluster, output, keep):
     topic, group = kafka.topic(2), identity("p", output)
     store = owned(keep, TopicStore(cluster, "p", output))
     store.commit([("a", b"")], {"kind": "kafka", "topics": {topic: {"offsets": [3, 4]}}})
-    shown = eventually(lambda: kafka.admin.list_group_offsets(group)[group])
+
+    def committed():
+        with suppress(RetriableError):  # a new cluster's coordinator takes a while to load
+            return kafka.admin.list_group_offsets(group)[group]
+
+    shown = eventually(committed)
     assert {each: mark.offset for each, mark in shown.items()} == {
         TopicPartition(topic, 0): 3,
         TopicPartition(topic, 1): 4,
     }
 
 
-def test_a_plain_sink_creates_its_topic_and_outlasts_a_hang_up(own_kafka, relay, keep):
+def test_a_plain_sink_creates_its_topic_and_outlasts_a_hang_up(client, own_kafka, relay, keep):
     topic = own_kafka.name()
-    sink = keep(TopicSink(keep(Cluster(relay.address)), topic))
+    sink = keep(TopicSink(keep(Cluster(relay.address, client=client)), topic))
     sprung = relay.trap("Produce", reaches_broker=False)
     sink.write(messages(1, 2))
     assert sprung.is_set()
     assert seen(own_kafka, topic) == [1, 2]
+
+
+def test_a_commit_goes_on_when_the_broker_comes_back(client, own_kafka, relay, keep):
+    output = own_kafka.name()
+    store = owned(keep, TopicStore(keep(Cluster(relay.address, client=client)), "p", output))
+    store.sink(output).write(messages(1))
+    relay.go_down()
+    threading.Timer(1.5, relay.come_up).start()
+    store.commit([("a", b"1")])  # a dropped request would end in CommitLost
+    assert eventually(lambda: seen(own_kafka, output)) == [1]
+
+
+def test_both_clients_send_a_key_to_the_same_partition(kafka, keep):
+    topic, keys = kafka.topic(5), [f"key {number}" for number in range(20)]
+    for client in ("kafka-python", "confluent"):
+        sink = keep(TopicSink(keep(Cluster(kafka.address, client=client)), topic))
+        sink.write(Messages(pl.DataFrame({"n": keys}), lambda: pl.Series(keys)))
+    assert len({(message.key, message.partition) for message in kafka.consume(topic)}) == 20
+
+
+def test_a_topic_is_created_without_the_settings_that_a_cluster_refuses(cluster, output):
+    cluster.ensure_topic(output, is_compacted=True, **{"segment.bytes": "1"})
+    assert cluster.config(output, "cleanup.policy") == "compact"
+
+
+def test_the_transaction_timeout_can_be_set_and_a_refusal_is_final(client, kafka, tmp_path, keep):
+    def acquire(milliseconds):
+        (path := tmp_path / "properties").write_text(f"transaction.timeout.ms={milliseconds}")
+        return keep(
+            TopicStore(keep(Cluster(kafka.address, path, client)), "p", kafka.name())
+        ).acquire()
+
+    assert acquire(30_000) == {}
+    with pytest.raises(BbstreamError, match=r"transaction\.max\.timeout\.ms"):
+        acquire(1_000_000)

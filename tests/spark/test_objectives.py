@@ -37,7 +37,7 @@ def test_totals_that_forget(tmp_path):
 def test_spans_and_their_alerts_through_a_restart_and_an_edit(tmp_path):
     paths, found = [write(tmp_path / f"{minute}.csv", minute) for minute in (0, 60)], {}
     for engine in ("local", "spark"):
-        pages, reports = tmp_path / f"{engine}.pages", []
+        pages, reports = tmp_path / "pages", []
         spec = f'{SPANS}; alerts to file "{pages}"'
         for path, text in zip(paths, (spec, spec.replace("alert b", "alert c")), strict=True):
             outcome = run(text, path, "--state", tmp_path / engine, engine=engine)

@@ -13,7 +13,8 @@ from kafka.admin import ConfigResource
 
 from bbstream.connectors.kafka.background import GRACE_SECONDS, call
 from bbstream.connectors.kafka.faults import failure_to_connect, logged_causes, raise_if_permanent
-from bbstream.connectors.kafka.settings import read_settings
+from bbstream.connectors.kafka.oauth import Tokens
+from bbstream.connectors.kafka.settings import MAX_MESSAGE_BYTES, read_settings
 from bbstream.connectors.protocols import Stopped
 from bbstream.errors import BbstreamError, UsageError
 
@@ -24,10 +25,11 @@ Client = Literal["auto", "kafka-python", "confluent"]
 Offsets = dict[TopicPartition, int]
 
 EARLIEST, LATEST = -2, -1
-# Room for a reject that quotes the largest message that a topic takes by default.
-MAX_MESSAGE_BYTES = 8 * 2**20
 _CONNECT_SECONDS = 5
 _ANSWER_SECONDS = 60
+_MISSING_SECONDS = 15
+_USUAL_MESSAGE_BYTES = 1_000_000
+_OPTIONAL_CONFIGS = {"max.message.bytes": str(MAX_MESSAGE_BYTES)}
 
 
 class Topic(NamedTuple):
@@ -50,7 +52,16 @@ class Cluster:
         self.uses_confluent = client != "kafka-python" and bool(find_spec("confluent_kafka"))
         if client == "confluent" and not self.uses_confluent:
             raise UsageError("The confluent client is an extra: pip install 'bbstream[fast]'")
+        if self.uses_confluent and self.settings.tls and self.settings.tls.trusts_no_root:
+            if client == "confluent":
+                raise UsageError(
+                    "The trust store has no root certificate, which librdkafka needs. "
+                    "Add the root, or pass --kafka-client kafka-python."
+                )
+            logger.info("Using kafka-python, as librdkafka needs a root in the trust store.")
+            self.uses_confluent = False
         self.stopping = stopping
+        self._missing_since: dict[str, float | None] = {}  # for each topic that has been seen
         self._admin: Any = None
 
     def retry(self, action: Callable[[], T], doing: str) -> T:
@@ -68,15 +79,23 @@ class Cluster:
             time.sleep(0.2)
         raise Stopped
 
-    def ensure_topic(self, name: str, partitions: int = -1, **configs: str) -> Topic:
+    def ensure_topic(
+        self, name: str, partitions: int = -1, *, is_compacted: bool = False, **optional: str
+    ) -> Topic:
         """Create the topic if it is missing. By default it has the cluster's usual size."""
-        configs["max.message.bytes"] = str(MAX_MESSAGE_BYTES)
-        request = {name: {"num_partitions": partitions, "configs": configs}}
+        required = {"cleanup.policy": "compact"} if is_compacted else {}
+
+        def create(configs: dict[str, str]) -> Any:
+            request = {name: {"num_partitions": partitions, "configs": configs}}
+            return self._admin.create_topics(request, raise_errors=False)["topics"][0]
 
         def find_or_create() -> Topic:
             if topic := self.topics([name]).get(name):
                 return topic
-            (answer,) = self._admin.create_topics(request, raise_errors=False)["topics"]
+            answer = create(_OPTIONAL_CONFIGS | optional | required)
+            refusals = errors.InvalidConfigurationError, errors.PolicyViolationError
+            if errors.for_code(answer["error_code"]) in refusals:
+                answer = create(required)  # as managed clusters fix many settings
             if answer["error_code"]:
                 raise errors.for_code(answer["error_code"])(answer["error_message"])
             logger.info("Created the topic %s.", name)
@@ -84,6 +103,21 @@ class Cluster:
             return find_or_create()
 
         return self.retry(find_or_create, f"create the topic {name}")
+
+    def config(self, topic: str, name: str) -> str | None:
+        """None if we may not see it."""
+
+        def ask() -> str | None:
+            resource = ConfigResource("topic", topic)
+            found = self._admin.describe_configs([resource], config_filter="all")
+            value: str | None = found["topic"][topic].get(name, {}).get("value")
+            return value
+
+        return self.retry(ask, f"describe {topic}")
+
+    def max_message_bytes(self, topic: str) -> int:
+        own = int(self.config(topic, "max.message.bytes") or _USUAL_MESSAGE_BYTES)
+        return min(own, self.settings.number("max.request.size"))
 
     def close(self) -> None:
         if self._admin:
@@ -99,7 +133,8 @@ class Cluster:
             if error is errors.NoError:
                 partitions = [TopicPartition(name, i) for i in range(len(topic["partitions"]))]
                 found[name] = Topic(topic.get("topic_id") and str(topic["topic_id"]), partitions)
-            elif error is not errors.UnknownTopicOrPartitionError:
+                self._missing_since[name] = None
+            elif error is not errors.UnknownTopicOrPartitionError or self._may_return(name):
                 raise error(name)
         return found
 
@@ -114,11 +149,12 @@ class Cluster:
         found = self._admin.list_partition_offsets(dict.fromkeys(partitions, when), isolation)
         return {partition: answer.offset for partition, answer in found.items()}
 
-    def cleanup_policy(self, topic: str) -> str | None:
-        """None if we may not see it."""
-        found = self._admin.describe_configs([ConfigResource("topic", topic)], config_filter="all")
-        policy: str | None = found["topic"][topic].get("cleanup.policy", {}).get("value")
-        return policy
+    def _may_return(self, topic: str) -> bool:
+        """A broker that is starting says that it has no topics, so that must last to be true."""
+        if topic not in self._missing_since:
+            return False
+        since = self._missing_since[topic] = self._missing_since[topic] or time.monotonic()
+        return time.monotonic() - since < _MISSING_SECONDS
 
     def _first_contact(self) -> Any:
         with logged_causes() as causes:
@@ -128,9 +164,10 @@ class Cluster:
                 raise failure_to_connect(self.settings, causes or [error]) from None
 
     def _connect(self) -> Any:
-        admin = KafkaAdminClient(
-            **self.settings.for_kafka_python(), bootstrap_timeout_ms=_CONNECT_SECONDS * 1000
-        )
+        if isinstance(self.settings.sasl, Tokens):
+            self.settings.sasl.current()  # so that a refusal is told as the issuer's
+        options = self.settings.for_kafka_python(KafkaAdminClient)
+        admin = KafkaAdminClient(**options, bootstrap_timeout_ms=_CONNECT_SECONDS * 1000)
         # Only now are the addresses used that the brokers give for themselves.
         for _ in range(10 * _CONNECT_SECONDS):
             try:

@@ -1,16 +1,21 @@
-"""The reader of the extra `fast`, on librdkafka."""
+"""The reader and the producer of the extra `fast`, on librdkafka."""
 
 # ruff: noqa: SLF001 (the names of librdkafka's own errors start with _, and are public)
 
 import logging
-from collections.abc import Iterable
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from itertools import groupby
+from typing import Any
 
 import confluent_kafka
 from confluent_kafka import KafkaError, Message
-from kafka import TopicPartition
+from kafka import TopicPartition, errors
 
 from bbstream.connectors.kafka.cluster import Cluster, Offsets
+from bbstream.connectors.kafka.faults import raise_if_permanent
+from bbstream.connectors.kafka.producer import ProduceBatch
 from bbstream.connectors.kafka.reader import Getters, OutOfRange, PartitionRun
 from bbstream.errors import BbstreamError
 
@@ -22,12 +27,15 @@ _PASSING_ERRORS = {
     KafkaError._TRANSPORT,
     KafkaError._ALL_BROKERS_DOWN,
     KafkaError._TIMED_OUT,
+    KafkaError._RESOLVE,
     KafkaError._UNKNOWN_PARTITION,
     KafkaError._UNKNOWN_TOPIC,
     KafkaError.UNKNOWN_TOPIC_OR_PART,
     KafkaError.UNKNOWN_TOPIC_ID,
 }
+_OWN_ERRORS = {KafkaError._INVALID_ARG: errors.KafkaConfigurationError}
 _MOST_AT_ONCE = 1_000_000
+_TURN_SECONDS = 1.0
 
 
 class ConfluentReader:
@@ -53,9 +61,8 @@ class ConfluentReader:
             "fetch.error.backoff.ms": 100,
             # By default a full queue stops fetching for a whole second.
             "fetch.queue.backoff.ms": 5,
-            "logger": _client_log,
         }
-        self._consumer = confluent_kafka.Consumer(cluster.settings.for_librdkafka() | options)
+        self._consumer = _made(confluent_kafka.Consumer, cluster, options, {})
         self._ends_met: Offsets = {}
         self._topics: set[str] = set()
 
@@ -101,4 +108,104 @@ class ConfluentReader:
             raise OutOfRange(partition)
         # A notice with no topic is about the group, which we don't use.
         elif notice.topic() and error.code() not in _PASSING_ERRORS:
-            raise BbstreamError(f"Reading {partition.topic} from Kafka failed: {error.str()}")
+            cause = _translated(error)
+            raise_if_permanent(cause, f"let us read {partition.topic}")
+            if not isinstance(cause, errors.RetriableError):
+                raise BbstreamError(f"Reading {partition.topic} from Kafka failed: {error.str()}")
+
+
+class ConfluentProducer:
+    def __init__(self, cluster: Cluster, transactional_id: str | None, batch_bytes: int) -> None:
+        failures: list[KafkaError] = []
+        options = {
+            "enable.idempotence": True,
+            "partitioner": "murmur2_random",  # as Java and kafka-python do
+            "allow.auto.create.topics": False,
+            "delivery.report.only.error": True,
+            "on_delivery": lambda error, _: failures.append(error),
+            # Slept whenever a transaction starts before the broker has closed the last one.
+            "retry.backoff.ms": 10,
+        }
+        options |= {"transactional.id": transactional_id} if transactional_id else {}
+        self._producer = _made(
+            confluent_kafka.Producer, cluster, options, {"batch.size": batch_bytes}
+        )
+        self._failures = failures
+
+    def init_transactions(self) -> None:
+        self._patiently(self._producer.init_transactions)
+
+    def begin_transaction(self) -> None:
+        with _as_kafka_errors():
+            self._producer.begin_transaction()
+
+    def deliver(self, batches: Iterable[ProduceBatch]) -> None:
+        producer = self._producer
+        with _as_kafka_errors():
+            for topic, pairs, partition in batches:
+                place = -1 if partition is None else partition
+                for key, value in pairs:
+                    try:
+                        producer.produce(topic, value, key, place)
+                    except BufferError:
+                        self._flush()
+                        producer.produce(topic, value, key, place)
+            self._flush()
+
+    def commit_transaction(self) -> None:
+        self._patiently(self._producer.commit_transaction)
+
+    def abort_transaction(self) -> None:
+        self._patiently(self._producer.abort_transaction)
+
+    def discard(self) -> None:
+        if self._producer is None:
+            return
+        # Purging waits for the client's threads, and so does dropping the last reference to it.
+        dropped, self._producer = [self._producer], None
+        threading.Thread(target=lambda: dropped.pop().purge(), daemon=True).start()
+
+    def _flush(self) -> None:
+        while (producer := self._producer) is not None and producer.flush(_TURN_SECONDS):
+            pass
+        if self._failures:
+            raise _translated(self._failures[0])
+        if self._producer is None:
+            raise errors.KafkaConnectionError("the producer was given up")
+
+    def _patiently(self, action: Callable[[float], None]) -> None:
+        """In turns, so that a discarded producer stops trying, and tokens are renewed meanwhile."""
+        while (producer := self._producer) is not None:
+            with _as_kafka_errors():
+                try:
+                    producer.poll(0)
+                    return action(_TURN_SECONDS)
+                except confluent_kafka.KafkaException as error:
+                    if not error.args[0].retriable():
+                        raise
+        raise errors.KafkaConnectionError("the producer was given up")
+
+
+def _made(
+    client: Callable[[dict[str, Any]], Any],
+    cluster: Cluster,
+    own: dict[str, Any],
+    fixed: dict[str, Any],
+) -> Any:
+    with _as_kafka_errors():
+        return client(cluster.settings.for_librdkafka(own | {"logger": _client_log}) | fixed)
+
+
+@contextmanager
+def _as_kafka_errors() -> Iterator[None]:
+    try:
+        yield
+    except confluent_kafka.KafkaException as error:
+        raise _translated(error.args[0]) from None
+
+
+def _translated(error: KafkaError) -> Exception:
+    """Codes below 0 are librdkafka's own, and the rest are the broker's."""
+    code = error.code()
+    kind = errors.for_code(code) if code > 0 else _OWN_ERRORS.get(code, errors.KafkaError)
+    return kind(error.str())  # type: ignore[no-any-return]

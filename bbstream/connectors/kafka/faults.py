@@ -7,14 +7,20 @@ from collections.abc import Iterator
 
 from kafka import errors
 
+from bbstream.connectors.kafka.oauth import TokenRefused
 from bbstream.connectors.kafka.settings import Settings
 from bbstream.errors import BbstreamError
 
 _PERMANENT: dict[type[Exception], str] = {
     errors.AuthorizationError: "Grant the ACLs that docs/operations.md lists.",
     errors.SaslAuthenticationFailedError: "Check the user and password in --kafka-config.",
+    TokenRefused: "Check the client's id, secret and scope in --kafka-config.",
+    errors.InvalidTransactionTimeoutError: (
+        "Set transaction.timeout.ms in --kafka-config to the broker's transaction.max.timeout.ms."
+    ),
+    errors.KafkaConfigurationError: "Check the settings in --kafka-config.",
     errors.UnsupportedSaslMechanismError: "Check sasl.mechanism in --kafka-config.",
-    errors.MessageSizeTooLargeError: "Raise the topic's max.message.bytes, or report less.",
+    errors.MessageSizeTooLargeError: "Raise max.message.bytes or max.request.size.",
     errors.RecordListTooLargeError: "Raise the topic's segment.bytes.",
     errors.InvalidRecordError: "Check the topic's settings.",
     errors.InvalidTopicError: "A topic's name has only letters, digits, '.', '_' and '-'.",
@@ -27,10 +33,10 @@ _PERMANENT: dict[type[Exception], str] = {
 
 def raise_if_permanent(error: Exception, doing: str) -> None:
     """`doing` completes "Kafka refused to ..."."""
-    # The producer wraps an earlier failure in a plain KafkaError.
+    # The producer wraps an earlier failure in a plain KafkaError, or only names it.
     for cause in (error, *error.args):
         for kind, way_out in _PERMANENT.items():
-            if isinstance(cause, kind):
+            if isinstance(cause, kind) or f"] {kind.__name__}" in str(cause):
                 raise BbstreamError(f"Kafka refused to {doing}: {cause}. {way_out}") from None
 
 
@@ -38,7 +44,9 @@ def failure_to_connect(settings: Settings, causes: list[Exception]) -> BbstreamE
     for cause in causes:
         raise_if_permanent(cause, f"let us in at {settings.brokers}")
     reason = str(causes[0]).removeprefix("KafkaConnectionError: ")
-    if not re.search("disconnected|reset|Handshake|SSL", reason):
+    if re.search("OAuth issuer|AWS", reason):
+        way_out = "Check the login's settings in --kafka-config."
+    elif not re.search("disconnected|reset|Handshake|SSL", reason):
         way_out = "Check that it is running, and --brokers or $BBSTREAM_BROKERS."
     elif settings.sasl:
         # kafka-python drops a refusal that arrives together with the broker's hang-up.

@@ -51,7 +51,7 @@ class LagGroup:
 
     def _commit(self, offsets: Offsets) -> None:
         self._consumer = self._consumer or KafkaConsumer(
-            **self._cluster.settings.for_kafka_python(),
+            **self._cluster.settings.for_kafka_python(KafkaConsumer),
             group_id=self._name,
             enable_auto_commit=False,
             metrics_enabled=False,

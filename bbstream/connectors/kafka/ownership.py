@@ -12,7 +12,7 @@ import orjson
 from kafka import TopicPartition
 
 from bbstream.connectors.kafka.cluster import LATEST, Cluster, Topic
-from bbstream.connectors.kafka.producer import ProduceBatch, Producer
+from bbstream.connectors.kafka.producer import ProduceBatch, PythonProducer
 from bbstream.errors import BbstreamError
 
 
@@ -40,7 +40,7 @@ class Claim:
     def _write(self) -> int:
         owner = orjson.dumps({"version": 1, "host": socket.gethostname(), "pid": os.getpid()})
         batch = ProduceBatch(self._partition.topic, [(b"owner", owner)], self._partition.partition)
-        producer = Producer(self._cluster)
+        producer = PythonProducer(self._cluster)
         try:
             return int(producer.deliver([batch])[0].offset)
         finally:

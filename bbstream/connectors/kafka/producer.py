@@ -1,12 +1,13 @@
-"""Sending with kafka-python, whose producer can hide a failed send, and is spoilt by one."""
+"""Sending, with either client."""
 
 import contextlib
-from collections.abc import Iterable
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple, Protocol
 
 from kafka import KafkaProducer, errors
 
-from bbstream.connectors.kafka.cluster import MAX_MESSAGE_BYTES, Cluster
+from bbstream.connectors.kafka.cluster import Cluster
+from bbstream.connectors.kafka.patches import PatientClient
 from bbstream.connectors.protocols import Messages
 from bbstream.events.objects import to_json_lines
 
@@ -28,23 +29,59 @@ def as_batch(topic: str, messages: Messages) -> ProduceBatch:
     return ProduceBatch(topic, list(zip(keys, values, strict=True)))
 
 
-class Producer(KafkaProducer):  # type: ignore[misc]
-    """After any failure, `discard` it: what it was doing would leak into its next send."""
+class Producer(Protocol):
+    """Each call may block, and raises kafka-python's errors. Both clients partition keys alike.
 
-    def __init__(self, cluster: Cluster, transactional_id: str | None = None) -> None:
-        super().__init__(
-            **cluster.settings.for_kafka_python(),
+    After any failure, `discard` it: what it was doing would leak into its next send.
+    """
+
+    def init_transactions(self) -> None: ...
+
+    def begin_transaction(self) -> None: ...
+
+    def deliver(self, batches: Iterable[ProduceBatch]) -> object:
+        """Return once the broker has every message."""
+
+    def commit_transaction(self) -> None: ...
+
+    def abort_transaction(self) -> None: ...
+
+    def discard(self) -> None:
+        """Never blocks."""
+
+
+def open_producer(
+    cluster: Cluster, topics: Sequence[str], transactional_id: str | None = None
+) -> Producer:
+    """Asks the cluster, so it may block. A topic's limit on a message applies to whole batches."""
+    limits = map(cluster.max_message_bytes, cluster.topics(topics))
+    batch_bytes = min([cluster.settings.number("batch.size"), *limits])
+    if not cluster.uses_confluent:
+        return PythonProducer(cluster, transactional_id, batch_bytes)
+    from bbstream.connectors.kafka.confluent import ConfluentProducer
+
+    return ConfluentProducer(cluster, transactional_id, batch_bytes)
+
+
+class PythonProducer(KafkaProducer):  # type: ignore[misc]
+    """kafka-python's own can hide a failed send."""
+
+    def __init__(
+        self, cluster: Cluster, transactional_id: str | None = None, batch_bytes: int = 2**14
+    ) -> None:
+        options = cluster.settings.for_kafka_python(
+            KafkaProducer,
+            kafka_client=PatientClient,
             transactional_id=transactional_id,
             allow_auto_create_topics=False,
             metrics_enabled=False,
-            max_request_size=MAX_MESSAGE_BYTES,
             max_block_ms=10_000,
-            batch_size=256 * 2**10,
             # Every delivery ends in a flush, which doesn't linger.
             linger_ms=100,
             # Slept whenever a transaction starts before the broker has closed the last one.
             retry_backoff_ms=2 if transactional_id else 100,
         )
+        super().__init__(**options | {"batch_size": batch_bytes})
 
     def deliver(self, batches: Iterable[ProduceBatch]) -> list[Any]:
         """Return each message's metadata, or raise. A commit alone would miss a failed send."""

@@ -7,11 +7,11 @@ from operator import attrgetter
 from typing import Any, NamedTuple, Protocol
 
 from kafka import KafkaConsumer, TopicPartition, errors
-from kafka.consumer.fetcher import Fetcher
 
 from bbstream.connectors.kafka.background import call
 from bbstream.connectors.kafka.cluster import Cluster, Offsets
 from bbstream.connectors.kafka.faults import raise_if_permanent
+from bbstream.connectors.kafka.patches import CompactedRecords
 from bbstream.errors import BbstreamError
 
 # Some of one partition's messages, in order. Each is the client's own object.
@@ -61,14 +61,7 @@ def open_reader(cluster: Cluster) -> Reader:
         return cluster.retry(lambda: PythonReader(cluster), "connect")
     from bbstream.connectors.kafka.confluent import ConfluentReader
 
-    return ConfluentReader(cluster)
-
-
-class _CompactedRecords(Fetcher.PartitionRecords):  # type: ignore[misc]
-    """Compaction can empty a transaction's marker, and kafka-python 3.0 crashes on reading that."""
-
-    def _contains_abort_marker(self, batch: Any) -> bool:
-        return bool(batch.records_count and super()._contains_abort_marker(batch))
+    return cluster.retry(lambda: ConfluentReader(cluster), "connect")
 
 
 class PythonReader:
@@ -76,8 +69,8 @@ class PythonReader:
     getters = Getters(*map(attrgetter, ("value", "key", "offset", "timestamp")))
 
     def __init__(self, cluster: Cluster) -> None:
-        self._consumer = KafkaConsumer(
-            **cluster.settings.for_kafka_python(),
+        options = cluster.settings.for_kafka_python(
+            KafkaConsumer,
             isolation_level="read_committed",
             auto_offset_reset="none",
             enable_auto_commit=False,
@@ -88,7 +81,8 @@ class PythonReader:
             fetch_max_wait_ms=50,
             retry_backoff_ms=20,
         )
-        self._consumer._fetcher.PartitionRecords = _CompactedRecords  # noqa: SLF001 (pinned)
+        self._consumer = KafkaConsumer(**options)
+        self._consumer._fetcher.PartitionRecords = CompactedRecords  # noqa: SLF001 (pinned)
 
     def add(self, starts: Offsets) -> None:
         offsets = {known: self.passed(known) for known in self._consumer.assignment()} | starts

@@ -1,6 +1,7 @@
 """Messages as JSON lines that count the same when they are read from a file."""
 
 import contextlib
+from codecs import BOM_UTF8
 from datetime import UTC, datetime, timedelta
 
 import orjson
@@ -33,7 +34,7 @@ class Recorder:
         with contextlib.suppress(Undecodable):
             value = unframed(value, self._registry)
         about = {"$key": key_text(key, self._registry), "$time": _time(time_ms), "$topic": topic}
-        return _line(value.strip(), about) + b"\n"
+        return _line(value.removeprefix(BOM_UTF8).strip(), about) + b"\n"
 
 
 def _line(value: bytes, about: dict[str, str | datetime | None]) -> bytes:

@@ -1,28 +1,31 @@
-"""The properties file that users already have for Java or librdkafka clients.
-
-No message here quotes a value that may be a secret.
-"""
+"""How to reach a cluster, as each client wants to be told."""
 
 import logging
-import os
 import re
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
-import javaproperties
-
+from bbstream.connectors.kafka import oauth, tuning
+from bbstream.connectors.kafka.properties import Properties, any_of
 from bbstream.connectors.kafka.tls import Tls, read_tls
 from bbstream.errors import UsageError
-from bbstream.spec.variables import expand
 
 logger = logging.getLogger(__name__)
 
+# Room for a reject that quotes the largest message that a topic takes by default.
+MAX_MESSAGE_BYTES = 8 * 2**20
 _PROTOCOLS = ("PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL")
-_MECHANISMS = ("PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512")
-_JAAS_OPTION = re.compile(r"""(\w+)\s*=\s*(?:(["'])((?:\\.|(?!\2).)*)\2|([^\s;]+))""")
-_SETTING_NAME = re.compile(r"[a-z0-9_]+([.-][a-z0-9_]+)+|acks|retries|debug")
+_MECHANISMS = ("PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512", "OAUTHBEARER", "AWS_MSK_IAM")
+_DEFAULTS = {
+    "reconnect.backoff.max.ms": 1000,
+    # A machine that is lost sends no reset, so only this ends the wait for it.
+    "request.timeout.ms": 10_000,
+    "transaction.timeout.ms": 60_000,
+    "batch.size": 256 * 2**10,
+    "max.request.size": MAX_MESSAGE_BYTES,
+}
 
 
 @dataclass(frozen=True)
@@ -37,82 +40,81 @@ class Settings:
     brokers: str
     client_id: str
     protocol: str
-    sasl: Sasl | None
+    sasl: Sasl | oauth.Tokens | None
     tls: Tls | None
+    tuning: tuning.Tuning  # what the user has set
     schema_registry_url: str | None = field(repr=False)
 
-    def for_kafka_python(self) -> dict[str, Any]:
-        options: dict[str, Any] = {
+    def number(self, name: str) -> int:
+        return int(self.tuning.get(name, _DEFAULTS[name]))
+
+    def for_kafka_python(self, client: Any, **own: Any) -> dict[str, Any]:
+        """The options for that class of client. The user's tuning wins over our `own`."""
+
+        def known(settings: tuning.Tuning) -> dict[str, Any]:
+            options = {k.replace(".", "_"): v for k, v in tuning.for_java(settings).items()}
+            return {k: v for k, v in options.items() if k in client.DEFAULT_CONFIG and v != "none"}
+
+        options = known(_DEFAULTS) | own | known(self.tuning)
+        options |= {
             "bootstrap_servers": self.brokers.split(","),
             "client_id": self.client_id,
             "security_protocol": self.protocol,
             "ssl_context": self.tls and self.tls.context,
-            "reconnect_backoff_max_ms": 1000,
         }
-        if self.sasl:
+        if isinstance(self.sasl, oauth.Tokens):
+            options |= {"sasl_mechanism": "OAUTHBEARER", "sasl_oauth_token_provider": self.sasl}
+        elif self.sasl:
             options["sasl_mechanism"] = self.sasl.mechanism
             options["sasl_plain_username"] = self.sasl.username
             options["sasl_plain_password"] = self.sasl.password
         return options
 
-    def for_librdkafka(self) -> dict[str, Any]:
+    def for_librdkafka(self, own: dict[str, Any]) -> dict[str, Any]:
+        patience = self.number("request.timeout.ms")
         options: dict[str, Any] = {
             "bootstrap.servers": self.brokers,
             "client.id": self.client_id,
             "security.protocol": self.protocol,
-            "reconnect.backoff.max.ms": 1000,
+            "socket.timeout.ms": patience,
+            "socket.connection.setup.timeout.ms": patience,
+            **tuning.for_librdkafka(_DEFAULTS),
+            **own,
+            **tuning.for_librdkafka(self.tuning),
         }
-        if self.sasl:
-            options["sasl.mechanism"] = self.sasl.mechanism
-            options["sasl.username"] = self.sasl.username
-            options["sasl.password"] = self.sasl.password
+        if isinstance(tokens := self.sasl, oauth.Tokens):
+            options["sasl.mechanism"] = "OAUTHBEARER"
+            options["oauth_cb"] = lambda _: (*tokens.current(), "", tokens.extensions())
+        elif tokens:
+            options["sasl.mechanism"] = tokens.mechanism
+            options["sasl.username"] = tokens.username
+            options["sasl.password"] = tokens.password
         return options | (self.tls.for_librdkafka() if self.tls else {})
-
-
-class _Properties:
-    """Values are taken out as they are used, so what remains is what we don't honour."""
-
-    def __init__(self, path: Path | None) -> None:
-        text = path.read_text(encoding="utf-8-sig", errors="replace") if path else ""
-        try:
-            self.remaining: dict[str, str] = javaproperties.loads(text)
-        except javaproperties.InvalidUEscapeError:
-            raise UsageError(r"write a backslash before the letter u as \\") from None
-
-    def take(self, *spellings: str) -> str | None:
-        values = [self.remaining.pop(name) for name in spellings if name in self.remaining]
-        return expand(values[0].strip(), os.environ) if values else None
-
-    def choose(self, choices: tuple[str, ...], *spellings: str) -> str | None:
-        value = self.take(*spellings)
-        if value is not None and value.upper() not in choices:
-            raise UsageError(f"{spellings[0]}={value} is not supported. Use {_any_of(choices)}.")
-        return value and value.upper()
 
 
 def read_settings(brokers: str | None, path: Path | None) -> Settings:
     """`brokers` wins over the file's own."""
     try:
-        properties = _Properties(path)
+        properties = Properties(path)
         settings = _settings(brokers, properties)
     except UsageError as error:
         raise UsageError(f"{path}: {error}" if path else str(error)) from None
-    if properties.remaining:
-        # A stray line may be part of a secret, so only what looks like a name is shown.
-        names = [n if _SETTING_NAME.fullmatch(n) else "a stray line" for n in properties.remaining]
-        logger.warning("%s: not used: %s.", path, ", ".join(dict.fromkeys(names)))
+    if unused := properties.unused():
+        logger.warning("%s: not used: %s.", path, ", ".join(unused))
     return settings
 
 
-def _settings(brokers: str | None, properties: _Properties) -> Settings:
+def _settings(brokers: str | None, properties: Properties) -> Settings:
     listed = properties.take("bootstrap.servers", "metadata.broker.list")
+    brokers = ",".join(map(_address, (brokers or listed or "localhost:9092").split(",")))
     protocol = properties.choose(_PROTOCOLS, "security.protocol") or "PLAINTEXT"
     return Settings(
-        brokers=",".join(map(_address, (brokers or listed or "localhost:9092").split(","))),
+        brokers=brokers,
         client_id=properties.take("client.id") or "bbstream",
         protocol=protocol,
-        sasl=_sasl(properties) if protocol.startswith("SASL") else None,
+        sasl=_sasl(properties, brokers) if protocol.startswith("SASL") else None,
         tls=read_tls(properties.take) if protocol.endswith("SSL") else None,
+        tuning=tuning.read_tuning(properties),
         schema_registry_url=_schema_registry_url(properties),
     )
 
@@ -125,15 +127,20 @@ def _address(text: str) -> str:
     return address
 
 
-def _sasl(properties: _Properties) -> Sasl:
+def _sasl(properties: Properties, brokers: str) -> Sasl | oauth.Tokens:
     mechanism = properties.choose(_MECHANISMS, "sasl.mechanism", "sasl.mechanisms")
     if not mechanism:
-        raise UsageError(f"SASL needs sasl.mechanism: {_any_of(_MECHANISMS)}.")
-    # Variables are expanded after parsing, so that a quote in a secret stays part of it.
-    jaas = properties.remaining.pop("sasl.jaas.config", "")
-    options = _jaas_options(jaas)
-    options = {name: expand(value, os.environ) for name, value in options.items()}
-    options = options or _jaas_options(expand(jaas, os.environ))
+        raise UsageError(f"SASL needs sasl.mechanism: {any_of(_MECHANISMS)}.")
+    module, options = properties.take_jaas()
+    if mechanism in ("OAUTHBEARER", "AWS_MSK_IAM"):
+        handler = properties.take(
+            *(f"sasl.{by}.callback.handler.class" for by in ("login", "client"))
+        )
+        if mechanism == "AWS_MSK_IAM" or "amazon.msk" in f"{module}{handler}":
+            return oauth.from_aws(brokers, options)
+        return oauth.from_issuer(properties, options)
+    if options.get("tokenauth", "").lower() == "true":
+        raise UsageError("tokenauth: neither Kafka client here can log in with a delegation token.")
     username = properties.take("sasl.username") or options.get("username")
     password = properties.take("sasl.password") or options.get("password")
     if not username or not password:
@@ -141,14 +148,7 @@ def _sasl(properties: _Properties) -> Sasl:
     return Sasl(mechanism, username, password)
 
 
-def _jaas_options(jaas: str) -> dict[str, str]:
-    return {
-        name: bare or re.sub(r"\\(.)", r"\1", quoted)
-        for name, _, quoted, bare in _JAAS_OPTION.findall(jaas)
-    }
-
-
-def _schema_registry_url(properties: _Properties) -> str | None:
+def _schema_registry_url(properties: Properties) -> str | None:
     urls = properties.take("schema.registry.url")
     if not urls:
         return None
@@ -159,7 +159,3 @@ def _schema_registry_url(properties: _Properties) -> str | None:
         return url
     user, _, password = login.partition(":")
     return url.replace("://", f"://{quote(user, safe='')}:{quote(password, safe='')}@", 1)
-
-
-def _any_of(choices: tuple[str, ...]) -> str:
-    return f"{', '.join(choices[:-1])} or {choices[-1]}"

@@ -3,7 +3,7 @@
 from functools import partial
 
 from bbstream.connectors.kafka.cluster import Cluster
-from bbstream.connectors.kafka.producer import ProduceBatch, Producer, as_batch
+from bbstream.connectors.kafka.producer import ProduceBatch, Producer, as_batch, open_producer
 from bbstream.connectors.protocols import Messages, Sink
 
 # Few enough to be sent within the grace that a stop allows.
@@ -19,6 +19,7 @@ class TopicSink(Sink):
         self._producer: Producer | None = None
         self._is_sending = False
         cluster.ensure_topic(topic)
+        self.max_bytes = cluster.max_message_bytes(topic)
 
     def write(self, messages: Messages) -> None:
         pairs = as_batch(self._topic, messages).pairs
@@ -35,6 +36,6 @@ class TopicSink(Sink):
         if self._is_sending:  # the last try failed or was given up
             self.close()
         self._is_sending = True
-        self._producer = self._producer or Producer(self._cluster)
+        self._producer = self._producer or open_producer(self._cluster, [self._topic])
         self._producer.deliver([batch])
         self._is_sending = False

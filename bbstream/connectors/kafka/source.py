@@ -3,14 +3,18 @@
 import logging
 import time
 from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import accumulate, chain
 from typing import Any, Generic, Protocol, TypeVar
 
-from kafka import TopicPartition
-
 from bbstream.connectors.kafka.cluster import LATEST, Cluster, Offsets
 from bbstream.connectors.kafka.monitor import TopicMonitor
-from bbstream.connectors.kafka.positions import as_position, out_of_range, starting_offsets
+from bbstream.connectors.kafka.positions import (
+    DataLoss,
+    as_position,
+    out_of_range,
+    starting_offsets,
+)
 from bbstream.connectors.kafka.reader import OutOfRange, PartitionRun, open_reader
 from bbstream.connectors.protocols import Position, Progress
 from bbstream.events.messages import RawMessages, RegistryUnavailable
@@ -45,32 +49,31 @@ class TopicSource(Generic[T]):
         position: Position | None = None,
         since: int | None = None,
         until_end: bool = False,
+        skips_lost: bool = False,
     ) -> None:
+        self._cluster = cluster
+        self._topics = list(dict.fromkeys(topics))
         self._decoder = decoder
-        self._monitor = monitor = TopicMonitor(cluster, list(dict.fromkeys(topics)))
-        doing = f"let us read {', '.join(topics)}"
-        self._next = cluster.retry(
-            lambda: starting_offsets(cluster, monitor.topics, position, since), doing
-        )
-        self._stops: Offsets | None = None
-        if until_end:
-            self._stops = cluster.retry(
-                lambda: cluster.offsets(self._next, LATEST, committed=True), doing
-            )
-        self._held: list[PartitionRun] = []
-        self._just_read: set[TopicPartition] = set()
+        self._until_end = until_end
+        self._skips_lost = skips_lost
         self._registry_is_down = False
-        self._has_started = False
-        self._reader = open_reader(cluster)
+        self._held: list[PartitionRun] = []
+        self._open(position, since)
 
     @property
     def is_exhausted(self) -> bool:
         return self._stops is not None and not any(self._backlog().values())
 
     def poll(self, timeout: float, limit: int) -> T | None:
-        self._monitor.check()
-        if not self._held and not self.is_exhausted:
-            self._fetch(timeout, limit)
+        try:
+            self._monitor.check()
+            if not self._held and not self.is_exhausted:
+                self._fetch(timeout, limit)
+        except DataLoss:
+            if not self._skips_lost:
+                raise
+            self.close()
+            self._open(self.position(), None)
         if not self._held:
             return None
         try:
@@ -93,14 +96,28 @@ class TopicSource(Generic[T]):
         reachable = self._monitor.is_reachable and not self._registry_is_down
         backlog = self._backlog()
         caught_up = {
-            f"{each.topic}/{each.partition}": reachable and not lag and each not in self._just_read
-            for each, lag in backlog.items()
+            f"{each.topic}/{each.partition}": reachable and not lag for each, lag in backlog.items()
         }
         return Progress(caught_up, reachable, lag=sum(backlog.values()))
 
     def close(self) -> None:
         self._monitor.close()
         self._reader.close()
+
+    def _open(self, position: Position | None, since: int | None) -> None:
+        cluster, doing = self._cluster, f"let us read {', '.join(self._topics)}"
+        self._monitor = TopicMonitor(cluster, self._topics)
+        start = partial(starting_offsets, cluster, self._monitor.topics, position, since)
+        try:
+            self._next = cluster.retry(partial(start, self._skips_lost), doing)
+            ends = partial(cluster.offsets, self._next, LATEST, committed=True)
+            self._stops = cluster.retry(ends, doing) if self._until_end else None
+            self._reader = open_reader(cluster)
+        except BaseException:
+            self._monitor.close()
+            raise
+        self._held = []
+        self._has_started = False
 
     def _start(self) -> None:
         """Not done on opening, because a source may be opened only to check its topics."""
@@ -113,7 +130,6 @@ class TopicSource(Generic[T]):
             self._start()
         self._add_new_partitions()
         self._held = self._read(timeout, limit)
-        self._just_read = {partition for partition, _ in self._held}
         self._pass_markers()
 
     def _backlog(self) -> Offsets:
@@ -137,8 +153,9 @@ class TopicSource(Generic[T]):
         return [run for run in runs if run[1]]
 
     def _pass_markers(self) -> None:
+        just_read = {partition for partition, _ in self._held}
         for partition, lag in self._backlog().items():
-            if lag and partition in self._next and partition not in self._just_read:
+            if lag and partition in self._next and partition not in just_read:
                 at = self._next[partition]
                 self._next[partition] = max(at, min(self._reader.passed(partition), at + lag))
 

@@ -15,7 +15,6 @@ from bbstream.errors import BbstreamError
 
 ENTRIES, CLAIMS = 0, 1  # its partitions
 _CONFIGS = {
-    "cleanup.policy": "compact",
     # Only closed segments are compacted, and a restart reads all that is left.
     "segment.bytes": str(64 * 2**20),
     # Keeps compaction away from what a follower is reading beside a running pipeline.
@@ -34,8 +33,8 @@ def state_topic(name: str, output_topic: str) -> str:
 
 
 def ensure_state_topic(cluster: Cluster, name: str) -> Topic:
-    topic = cluster.ensure_topic(name, partitions=2, **_CONFIGS)
-    policy = cluster.retry(lambda: cluster.cleanup_policy(name), f"describe {name}")
+    topic = cluster.ensure_topic(name, partitions=2, is_compacted=True, **_CONFIGS)
+    policy = cluster.config(name, "cleanup.policy")
     if len(topic.partitions) < 2 or policy not in ("compact", None):
         raise BbstreamError(
             f"The state topic {name} must have 2 partitions and cleanup.policy=compact, "

@@ -14,7 +14,7 @@ from bbstream.connectors.kafka.faults import raise_if_permanent
 from bbstream.connectors.kafka.group import LagGroup
 from bbstream.connectors.kafka.ownership import Claim
 from bbstream.connectors.kafka.positions import saved_offsets
-from bbstream.connectors.kafka.producer import ProduceBatch, Producer, as_batch
+from bbstream.connectors.kafka.producer import ProduceBatch, Producer, as_batch, open_producer
 from bbstream.connectors.kafka.state_topic import (
     CLAIMS,
     ENTRIES,
@@ -27,12 +27,12 @@ from bbstream.connectors.protocols import Change, CommitLost, Messages, Position
 
 logger = logging.getLogger(__name__)
 
-_TRANSACTION_SECONDS = 60
 _SLOWEST_SEND_RATE = 5000  # messages a second, on a busy machine
 
 
 class _TransactionalSink(Sink):
-    def __init__(self, topic: str, hold: Callable[[ProduceBatch], None]) -> None:
+    def __init__(self, topic: str, hold: Callable[[ProduceBatch], None], max_bytes: int) -> None:
+        self.max_bytes = max_bytes
         self._topic = topic
         self._hold = hold
 
@@ -45,7 +45,8 @@ class TopicStore:
 
     holds_output = True
 
-    def __init__(self, cluster: Cluster, name: str, output_topic: str) -> None:
+    def __init__(self, cluster: Cluster, name: str, output_topic: str, *other_topics: str) -> None:
+        self._outputs = (output_topic, *other_topics)
         self._cluster = cluster
         self._id = identity(name, output_topic)
         self._topic = state_topic(name, output_topic)
@@ -58,7 +59,9 @@ class TopicStore:
     def sink(self, topic: str) -> Sink:
         """What is written to it goes out with the next commit."""
         self._cluster.ensure_topic(topic)
-        return _TransactionalSink(topic, self._unsent.append)
+        return _TransactionalSink(
+            topic, self._unsent.append, self._cluster.max_message_bytes(topic)
+        )
 
     def follow(self) -> Mapping[str, bytes]:
         """Reads only what is new since the last call."""
@@ -105,7 +108,7 @@ class TopicStore:
 
     def _fence_others(self) -> None:
         self._discard_producer()
-        self._producer = producer = Producer(self._cluster, transactional_id=self._id)
+        self._producer = producer = open_producer(self._cluster, self._outputs, self._id)
         self._claim.verify()
         producer.init_transactions()
 
@@ -121,8 +124,9 @@ class TopicStore:
 
         grace = GRACE_SECONDS + sum(len(batch.pairs) for batch in batches) / _SLOWEST_SEND_RATE
         warn = partial(logger.warning, "Waiting for Kafka, to commit.")
+        seconds = self._cluster.settings.number("transaction.timeout.ms") / 1000
         try:
-            call(send, _TRANSACTION_SECONDS, self._cluster.stopping, grace, on_slow=warn)
+            call(send, seconds, self._cluster.stopping, grace, on_slow=warn)
         except Stopped:
             self._discard_producer()
             raise

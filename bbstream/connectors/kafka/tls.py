@@ -22,11 +22,20 @@ class Tls:
         self._authorities = authorities
         self._identity = identity
         self._key_password = key_password
-        self.context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        self.context = _trusting(authorities)
         self.context.check_hostname = checks_host
-        self._trust()
         if identity:
             self._identify()
+
+    @property
+    def trusts_no_root(self) -> bool:
+        """Whether it trusts only a broker's or an intermediate's certificate, as Java allows."""
+        from cryptography import x509
+
+        trusted = (
+            x509.load_pem_x509_certificates(self._authorities.encode()) if self._authorities else []
+        )
+        return bool(trusted) and not any(each.issuer == each.subject for each in trusted)
 
     def for_librdkafka(self) -> dict[str, str]:
         options = {
@@ -39,15 +48,6 @@ class Tls:
             ),
         }
         return {name: value for name, value in options.items() if value}
-
-    def _trust(self) -> None:
-        if not self._authorities:
-            self.context.load_default_certs()
-            return
-        try:
-            self.context.load_verify_locations(cadata=self._authorities)
-        except ssl.SSLError:
-            raise UsageError("the trust store or CA file holds no certificate.") from None
 
     def _identify(self) -> None:
         # Python loads a key only from a file. This one is private and gone at once.
@@ -62,12 +62,11 @@ class Tls:
                 ) from None
 
 
+def read_trust(take: Take) -> ssl.SSLContext:
+    return _trusting(_authorities(take))
+
+
 def read_tls(take: Take) -> Tls:
-    authorities = [
-        _store(take, "truststore"),
-        _pem_file(take("ssl.ca.location")),
-        _inline(take("ssl.truststore.certificates", "ssl.ca.pem")),
-    ]
     identity = [
         _store(take, "keystore"),
         _pem_file(take("ssl.key.location")),
@@ -77,11 +76,36 @@ def read_tls(take: Take) -> Tls:
     ]
     algorithm = take("ssl.endpoint.identification.algorithm")
     return Tls(
-        "\n".join(filter(None, authorities)),
+        _authorities(take),
         "\n".join(filter(None, identity)),
         key_password=take("ssl.key.password") or "",
         checks_host=algorithm is None or algorithm.lower() not in ("", "none"),
     )
+
+
+def _authorities(take: Take) -> str:
+    found = []
+    if (location := take("ssl.ca.location")) and location != "probe":  # which is the system's
+        place = Path(location)
+        files = sorted(filter(Path.is_file, place.iterdir())) if place.is_dir() else [place]
+        texts = (_pem_file(str(file)) or "" for file in files)
+        if not (found := [text for text in texts if "CERTIFICATE-----" in text]):
+            raise UsageError("ssl.ca.location holds no certificate in PEM.")
+    inline = _inline(take("ssl.truststore.certificates", "ssl.ca.pem"))
+    return "\n".join(filter(None, [_store(take, "truststore"), *found, inline]))
+
+
+def _trusting(authorities: str) -> ssl.SSLContext:
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
+    if not authorities:
+        context.load_default_certs()
+        return context
+    try:
+        context.load_verify_locations(cadata=authorities)
+    except ssl.SSLError:
+        raise UsageError("the trust store or CA file holds no certificate.") from None
+    return context
 
 
 def _pem_file(path: str | None) -> str | None:

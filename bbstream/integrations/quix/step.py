@@ -28,7 +28,13 @@ from bbstream.events.reader import EventReader
 from bbstream.integrations.quix.batching import Message, in_batches
 from bbstream.runtime.endpoints import REJECTS, REPORTS, STANDARD, Endpoints, resolve
 from bbstream.runtime.options import Options
-from bbstream.runtime.outputs import AlertLog, Routed, reject_messages, report_messages
+from bbstream.runtime.outputs import (
+    KAFKA_MAX_BYTES,
+    AlertLog,
+    Routed,
+    reject_messages,
+    report_messages,
+)
 from bbstream.runtime.records import RejectLog
 from bbstream.spec.model import EveryEvents, Spec
 from bbstream.spec.variables import bind
@@ -79,7 +85,8 @@ class _MessageReader:
         if self._keeps_rejects:
             for place, reject in zip(events.rejected["row"], events.rejects(), strict=True):
                 yield from (
-                    (place, item) for item in _items(reject_messages(self._spec.name, [reject]))
+                    (place, item)
+                    for item in _items(reject_messages(self._spec.name, [reject], KAFKA_MAX_BYTES))
                 )
 
 

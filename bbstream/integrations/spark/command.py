@@ -146,6 +146,10 @@ def _check_options(options: Options, endpoints: Endpoints) -> None:
         "--abort-when: a micro-batch can't be cut short. Use an alert and --fail-on-alert.": (
             options.abort_when is not None
         ),
+        "--on-data-loss: set failOnDataLoss on Spark's source, and use the Python API.": (
+            options.skips_lost
+        ),
+        "--alerts-since: recount with the local engine.": options.alerts_since is not None,
         "--metrics: use Spark's own metrics.": options.metrics,
         "--kafka-client: Spark reads Kafka with its own.": options.kafka.client != "auto",
         "--schema-registry: decode with Spark's from_avro, and use the Python API.": (

@@ -84,9 +84,13 @@ class Numbering:
         number = reject.origin.number + self._before.get(part, 0)
         return reject._replace(origin=reject.origin._replace(number=number))
 
-    def messages(self, spec_name: str, skipped: Iterator[pl.DataFrame]) -> Routed:
+    def messages(
+        self, spec_name: str, max_bytes: int | None, skipped: Iterator[pl.DataFrame]
+    ) -> Routed:
         for part, rejects in (pickle.loads(value) for each in skipped for value in each["value"]):
-            yield from reject_messages(spec_name, (self.of(part, each) for each in rejects))
+            yield from reject_messages(
+                spec_name, (self.of(part, each) for each in rejects), max_bytes
+            )
 
 
 def _without_bytes(reject: RejectedRecord) -> RejectedRecord:

@@ -27,6 +27,7 @@ from bbstream.integrations.spark.rows import Summary
 from bbstream.integrations.spark.state import KeyedState
 from bbstream.runtime.endpoints import ALERTS, REJECTS, REPORTS
 from bbstream.runtime.options import Options
+from bbstream.runtime.outputs import KAFKA_MAX_BYTES
 from bbstream.runtime.pipeline import log_history
 from bbstream.runtime.records import RejectLog
 from bbstream.spec.edits import classify_edit
@@ -159,7 +160,8 @@ class Driver:
         first = [numbering.of(*each) for each in summary.first_rejects]
         self._reject_log.note(summary.records.rejected, lambda count: first[:count])
         if rows.SKIPPED in summary.kinds:
-            messages = partial(numbering.messages, self.spec.name)
+            max_bytes = KAFKA_MAX_BYTES if REJECTS in encoding.as_json else None
+            messages = partial(numbering.messages, self.spec.name, max_bytes)
             skipped = rows.of_kind(counted, rows.SKIPPED).select("value")
             made = rows.mapped(self.spec, skipped, lambda given, _: encoding.rows(messages(given)))
             self.outputs.send(REJECTS, rows.of_kind(made, REJECTS))

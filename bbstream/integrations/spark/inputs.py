@@ -31,7 +31,7 @@ def from_frame(frame: DataFrame, fields: Fields) -> Input:
     """Only the columns that the spec uses are passed to Python."""
     if set(frame.columns) >= _KAFKA_COLUMNS and dict(frame.dtypes)["value"] == "binary":
         metadata = {KEY: sql.col("key"), TIME: sql.unix_millis("timestamp").alias("time")}
-        used = (column for field, column in metadata.items() if field in fields.columns)
+        used = (c for field, c in metadata.items() if field in fields.columns or field == TIME)
         return Input(frame.select("topic", "partition", "offset", "value", *used), _read_messages)
     quoted = ((each, frame[f"`{each.name.replace('`', '``')}`"]) for each in frame.schema)
     columns = [

@@ -6,10 +6,12 @@ from contextlib import closing
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as sql
 
-from bbstream.connectors.kafka.cluster import MAX_MESSAGE_BYTES, Cluster
+from bbstream.connectors.kafka.cluster import Cluster
 from bbstream.connectors.kafka.monitor import TopicMonitor
 from bbstream.connectors.kafka.settings import Sasl, Settings
 from bbstream.connectors.kafka.tls import Tls
+from bbstream.connectors.kafka.tuning import for_java
+from bbstream.errors import UsageError
 
 _LOGIN_MODULES = {"PLAIN": "plain.PlainLoginModule", "SCRAM": "scram.ScramLoginModule"}
 
@@ -17,7 +19,7 @@ _LOGIN_MODULES = {"PLAIN": "plain.PlainLoginModule", "SCRAM": "scram.ScramLoginM
 def topic_writer(cluster: Cluster, topic: str) -> Callable[[DataFrame], None]:
     """It writes at least once, straight from the executors."""
     cluster.ensure_topic(topic)
-    size = {"kafka.max.request.size": str(MAX_MESSAGE_BYTES)}
+    size = {"kafka.max.request.size": str(cluster.settings.number("max.request.size"))}
     options = client_options(cluster.settings) | size | {"topic": topic}
 
     def write(rows: DataFrame) -> None:
@@ -56,7 +58,14 @@ def read_topics(
 
 def client_options(settings: Settings) -> dict[str, str]:
     options = {"bootstrap.servers": settings.brokers, "security.protocol": settings.protocol}
-    options |= _sasl_options(settings.sasl) if settings.sasl else {}
+    options |= {name: str(value) for name, value in for_java(settings.tuning).items()}
+    if isinstance(settings.sasl, Sasl):
+        options |= _sasl_options(settings.sasl)
+    elif settings.sasl:
+        raise UsageError(
+            "OAuth and MSK IAM are for the local engine. On Spark, set up its Kafka source "
+            "yourself, and pass that to bbstream's `start` or `reports`."
+        )
     options |= _tls_options(settings.tls) if settings.tls else {}
     return {f"kafka.{name}": value for name, value in options.items()}
 

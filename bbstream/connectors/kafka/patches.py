@@ -1,0 +1,42 @@
+"""Mends for kafka-python 3.0, whose version `pyproject.toml` caps for their sake."""
+
+import time
+from typing import Any
+
+from kafka import errors
+from kafka.consumer.fetcher import Fetcher
+from kafka.net.compat import KafkaNetClient
+
+_PAUSE_MS = 100
+_CONNECT_MS = 2000  # then the coordinator is looked up again, while the connecting goes on
+
+
+class PatientClient(KafkaNetClient):  # type: ignore[misc]
+    """Keeps a producer from hanging or spinning while a broker is away."""
+
+    def await_ready(self, node_id: Any, timeout_ms: float = _CONNECT_MS) -> bool:
+        """The sender expects False. On an exception it drops its request, and waits for ever."""
+        try:
+            return bool(super().await_ready(node_id, min(timeout_ms, _CONNECT_MS)))
+        except (errors.KafkaConnectionError, errors.UnknownBrokerIdError):
+            self._pause()
+            return False
+
+    def least_loaded_node(self, bootstrap_fallback: bool = False) -> Any:
+        if (node := super().least_loaded_node(bootstrap_fallback)) is None:
+            self._pause()
+        return node
+
+    def connection_delay(self, node_id: Any) -> float:
+        """The sender takes this for milliseconds, but is given seconds."""
+        return max(1000.0 * float(super().connection_delay(node_id)), 5)
+
+    def _pause(self) -> None:
+        time.sleep(_PAUSE_MS / 1000)
+
+
+class CompactedRecords(Fetcher.PartitionRecords):  # type: ignore[misc]
+    """Compaction can empty a transaction's marker, and kafka-python 3.0 crashes on reading that."""
+
+    def _contains_abort_marker(self, batch: Any) -> bool:
+        return bool(batch.records_count and super()._contains_abort_marker(batch))

@@ -31,6 +31,12 @@ class PatientClient(KafkaNetClient):  # type: ignore[misc]
         """The sender takes this for milliseconds, but is given seconds."""
         return max(1000.0 * float(super().connection_delay(node_id)), 5)
 
+    def poll(self, timeout_ms: float | None = None, future: Any = None) -> Any:
+        """While a leader is unknown, the sender asks for metadata and so wakes itself at once."""
+        if self.cluster.need_update:
+            time.sleep(0.005)
+        return super().poll(timeout_ms, future)
+
     def _pause(self) -> None:
         time.sleep(_PAUSE_MS / 1000)
 

@@ -34,8 +34,8 @@ _SPECS = {
         alert low when mle over 3s < 0.6 until mle over 10s > 0.7; alerts to kafka "pages" """,
 }
 _EAGER = {"cleanup.policy": "compact", "segment.ms": "3000", "min.cleanable.dirty.ratio": "0.01"}
-_FAULTS = ("kill -9", "kill -9", "SIGSTOP", "SIGSTOP", "second copy", "frozen and replaced")
-_SECONDS_BETWEEN_BROKER_KILLS = 15
+_FAULTS = (*["kill -9"] * 3, *["SIGSTOP"] * 4, "second copy", "frozen and replaced")
+_SECONDS_BETWEEN_BROKER_KILLS = 20
 _PATIENCE_SECONDS = 180
 
 

@@ -3,10 +3,13 @@ BIN := .venv/bin
 PIP ?= $(BIN)/pip
 INSTALL := $(PIP) install --quiet -c constraints.txt
 
-.PHONY: demo test test-spark test-spark-oldest test-install lint broker soak bench
+.PHONY: demo demo-live test test-spark test-spark-oldest test-install lint broker soak bench
 
 demo: .venv/has-base  ## Run the two-coin example
 	$(BIN)/bbstream run specs/two-coins.bbs specs/coin-flips.txt
+
+demo-live: .venv/has-dev  ## A broker, services with an outage, and the status page
+	$(BIN)/python -m tools.demo
 
 test: .venv/has-dev  ## All tests but Spark's. Kafka's need Java and Maven
 	$(BIN)/pytest --numprocesses 3 --dist worksteal

@@ -1,5 +1,6 @@
 # `docker compose up --build` flips a 70% coin into a topic and prints the posterior reports.
-# Edit the prior in specs/two-coins.bbs while it runs.
+# The status page is at http://127.0.0.1:9464/. Edit deploy/compose/coin.bbs while it runs, or add a
+# spec beside it.
 
 x-kafka-tool: &kafka-tool
   image: apache/kafka:4.4.0
@@ -55,8 +56,8 @@ services:
     environment:
       BBSTREAM_BROKERS: kafka:19092
     # The folder rather than the file, so that an editor's rename is seen.
-    volumes: ["./specs:/specs:ro"]
-    command: run /specs/two-coins.bbs kafka:flips --to kafka:flips.posteriors --metrics 0.0.0.0:9464
+    volumes: ["./deploy/compose:/specs:ro"]
+    command: serve /specs --http 0.0.0.0:9464 --http-open
     ports: ["127.0.0.1:9464:9464"]
     healthcheck:
       test: python -c "import urllib.request as r; r.urlopen('http://localhost:9464/readyz')"

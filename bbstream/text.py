@@ -1,5 +1,7 @@
 """Users' text on a terminal."""
 
+THREAD_PREFIX = "spec "  # log lines from a thread so named start with the rest of its name
+
 
 def printable(text: str) -> str:
     """Spell out control characters, so that no event or spec can drive the terminal."""

@@ -8,7 +8,7 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from benchmarks import files, kafka, keys, latency, quix, recovery, spans
+from benchmarks import files, kafka, keys, latency, quix, recovery, serve, spans
 from benchmarks.timing import Bench
 
 SUITES = {
@@ -18,6 +18,7 @@ SUITES = {
     "kafka": kafka.run,
     "latency": latency.run,
     "recovery": recovery.run,
+    "serve": serve.run,
     "quix": quix.run,
 }
 

@@ -10,7 +10,7 @@ from contextlib import ExitStack, contextmanager
 from itertools import pairwise
 from pathlib import Path
 
-from benchmarks.timing import Bench, bbstream, row
+from benchmarks.timing import Bench, bbstream, cpu_seconds, row
 from tools.broker import Broker, Brokers
 from tools.load import PARTITIONS, Load, create, reader
 from tools.soak import wait_until_in_sync
@@ -28,13 +28,9 @@ class _Watched:
         self.arrivals: list[float] = []
         create(brokers, client)
         ends = "kafka:events", "--to", f"kafka:{client}", "--brokers", brokers
-        self._process = subprocess.Popen(bbstream(_SPEC, *ends, "--kafka-client", client))
-        stack.callback(self._process.kill)
+        self.process = subprocess.Popen(bbstream(_SPEC, *ends, "--kafka-client", client))
+        stack.callback(self.process.kill)
         threading.Thread(target=self._listen, args=(brokers,), daemon=True).start()
-
-    def cpu_seconds(self) -> float:
-        user, system = Path(f"/proc/{self._process.pid}/stat").read_text().split()[13:15]
-        return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
 
     def back_at(self, since: float) -> float:
         """The end of the longest silence."""
@@ -43,7 +39,7 @@ class _Watched:
 
     def _listen(self, brokers: str) -> None:
         consumer = reader(brokers, self.client, **{"fetch.wait.max.ms": 50})
-        while self._process.poll() is None:
+        while self.process.poll() is None:
             if (message := consumer.poll(0.5)) is not None and not message.error():
                 self.arrivals.append(time.monotonic())
         consumer.close()
@@ -86,13 +82,13 @@ def _pipelines(brokers: str) -> Iterator[list[_Watched]]:
 
 
 def _measure(work: str, fault: Callable[[], float], pipelines: list[_Watched]) -> None:
-    began, cpu = time.monotonic(), {each: [each.cpu_seconds()] for each in pipelines}
+    began, cpu = time.monotonic(), {each: [cpu_seconds(each.process.pid)] for each in pipelines}
     is_over = threading.Event()
 
     def sample() -> None:
         while not is_over.wait(2):
             for each in pipelines:
-                cpu[each].append(each.cpu_seconds())
+                cpu[each].append(cpu_seconds(each.process.pid))
 
     threading.Thread(target=sample).start()
     since = fault()

@@ -79,6 +79,12 @@ def check(who: object, lines: Iterable[bytes], expected: Counts) -> None:
         raise SystemExit(f"The counts of {who} are wrong.")
 
 
+def cpu_seconds(pid: int) -> float:
+    """On Linux."""
+    user, system = Path(f"/proc/{pid}/stat").read_text().split()[13:15]
+    return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
+
+
 def unique(prefix: str) -> str:
     return f"{prefix}-{time.time_ns()}"
 

@@ -5,6 +5,7 @@ listeners always start their own.
 """
 
 import os
+import shutil
 import time
 import uuid
 from contextlib import closing
@@ -47,6 +48,14 @@ def brokers(request):
 def kafka(brokers):
     with closing(Kafka(brokers)) as client:
         yield client
+
+
+def program(name, package):
+    """The path of a program from Debian. Without it the test skips, or fails in CI."""
+    if path := shutil.which(name):
+        return path
+    is_required = os.environ.get("BBSTREAM_REQUIRE_KAFKA") == "1"
+    return (pytest.fail if is_required else pytest.skip)(f"Install {name} (Debian: {package}).")
 
 
 def eventually(probe, timeout=60):

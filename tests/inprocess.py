@@ -5,6 +5,7 @@ import logging
 from typing import NamedTuple
 
 from bbstream import BbstreamError, parse
+from bbstream.clock import SYSTEM_CLOCK
 from bbstream.runtime.endpoints import address_of
 from bbstream.runtime.options import Options
 from bbstream.runtime.pipeline import Pipeline
@@ -37,7 +38,7 @@ class Runner:
             file.write(content.encode() if isinstance(content, str) else content)
         return path
 
-    def pipeline(self, spec, *inputs, clock=None, saved=False, **options):
+    def pipeline(self, spec, *inputs, clock=SYSTEM_CLOCK, saved=False, observers=(), **options):
         spec = spec if "prior" in spec else f"prior uniform; report mean\n{spec}"
         options = Options(
             inputs=address_of([str(self.folder / name) for name in inputs]),
@@ -45,7 +46,7 @@ class Runner:
             state=self.folder / ".state" if saved else None,
             **options,
         )
-        return Pipeline(SpecWatcher(parse(spec)), options, *[clock] if clock else [])
+        return Pipeline(SpecWatcher(parse(spec)), options, clock, observers=observers)
 
     def reports(self):
         path = self.folder / ".reports"

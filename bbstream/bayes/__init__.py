@@ -5,7 +5,7 @@ the mode, the moments, the predictive and the evidence do without it.
 """
 
 from bbstream.bayes.compare import Arms
-from bbstream.bayes.measures import density, evaluate, evaluate_change
+from bbstream.bayes.measures import density, distribution, evaluate, evaluate_change
 from bbstream.bayes.posterior import Posterior
 from bbstream.bayes.several import PosteriorSet, posteriors
 
@@ -14,6 +14,7 @@ __all__ = [
     "Posterior",
     "PosteriorSet",
     "density",
+    "distribution",
     "evaluate",
     "evaluate_change",
     "posteriors",

@@ -16,8 +16,8 @@ from bbstream.bayes import (
     quantiles,
     regions,
 )
-from bbstream.bayes.arrays import Floats, chunks, log_total
-from bbstream.bayes.mixture import FAR, Mixture
+from bbstream.bayes.arrays import Floats, chunks, log_total, total
+from bbstream.bayes.mixture import FAR, Mixture, rate_tails
 from bbstream.bayes.posterior import Posterior
 from bbstream.bayes.several import PosteriorSet
 from bbstream.spec.measures import Measure, Needs
@@ -57,6 +57,12 @@ def density(posterior: Posterior, rates: Floats) -> Floats:
             t = scipy.special.logit(rates[rows]).clip(-FAR, FAR)
             values[rows] = np.exp(log_total(posterior.mixture[rows[:, None]].log_rate_densities(t)))
     return values
+
+
+def distribution(posterior: Posterior, rates: Floats) -> Floats:
+    """The distribution function of a posterior with one row, at each rate."""
+    with np.errstate(all="ignore"):
+        return total(posterior.weight * rate_tails(posterior.alpha, posterior.beta, rates)[0])
 
 
 def _against_baseline(

@@ -9,9 +9,9 @@ import click
 
 from bbstream.cli.allocators import configure_allocators
 from bbstream.errors import BbstreamError
-from bbstream.text import printable, printable_lines
+from bbstream.text import THREAD_PREFIX, printable, printable_lines
 
-_COMMANDS = ("run", "check", "test", "fmt", "explain", "plot", "fit", "record", "state")
+_COMMANDS = ("run", "serve", "check", "test", "fmt", "explain", "plot", "fit", "record", "state")
 
 
 class _Commands(click.Group):
@@ -45,7 +45,9 @@ class _Commands(click.Group):
 class _Log(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         # Looked up each time, because a live table swaps the stream to keep its place.
-        print(printable_lines(record.getMessage()), file=sys.stderr)
+        thread, text = record.threadName or "", self.format(record)
+        prefix = f"{thread.removeprefix(THREAD_PREFIX)}: " * thread.startswith(THREAD_PREFIX)
+        sys.stderr.write(printable_lines(prefix + text) + "\n")
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})

@@ -99,6 +99,35 @@ metrics_option = click.option(
 )
 
 
+max_keys_option = click.option(
+    "--max-keys",
+    metavar="N",
+    type=click.IntRange(min=1),
+    help="Fail past N keys in a pipeline.  [default: 1000000]",
+)
+
+
+def http_options(command: Callable[..., None]) -> Callable[..., None]:
+    for option in (
+        click.option("--http-open", is_flag=True, help="Let anyone read it, with no token."),
+        click.option(
+            "--http-keys",
+            metavar="N",
+            type=click.IntRange(min=0),
+            default=1000,
+            help="The most keys of one spec in /metrics.  [default: 1000]",
+        ),
+        click.option(
+            "--http",
+            metavar="HOST:PORT",
+            callback=_typed(_host_and_port),
+            help="Serve the status page, the API, metrics and probes. :PORT means loopback.",
+        ),
+    ):
+        command = option(command)
+    return command
+
+
 def kafka_options(command: Callable[..., None]) -> Callable[..., None]:
     """Add the options for reaching Kafka. The command gets them as one argument, `kafka`."""
 

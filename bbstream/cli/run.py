@@ -4,11 +4,13 @@ import gc
 import logging
 import os
 import sys
+from collections.abc import Callable
 from contextlib import closing
 from dataclasses import replace
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -19,6 +21,9 @@ from bbstream.runtime.endpoints import REPORTS, STANDARD, Endpoints, address_of,
 from bbstream.runtime.options import Options
 from bbstream.runtime.signals import handling_signals
 from bbstream.runtime.watcher import SpecWatcher
+
+if TYPE_CHECKING:
+    from bbstream.runtime.pipeline import Pipeline
 
 logger = logging.getLogger(__name__)
 
@@ -47,12 +52,8 @@ logger = logging.getLogger(__name__)
 @click.option("--require", metavar="CONDITION", help="Exit 3 unless it holds for every key.")
 @click.option("--abort-when", metavar="CONDITION", help="Exit 4 as soon as it holds for a key.")
 @shared.max_rejected_option
-@click.option(
-    "--max-keys",
-    metavar="N",
-    type=click.IntRange(min=1),
-    help="Fail past N keys.  [default: 1000000]",
-)
+@shared.max_keys_option
+@shared.http_options
 @shared.metrics_option
 @shared.kafka_options
 @click.option(
@@ -69,6 +70,8 @@ def command(
     rejects: str | None,
     engine: str,
     master: str | None,
+    http_keys: int,
+    http_open: bool,
     **rest: Any,
 ) -> None:
     """Read 0/1 events and report the posterior of their rate.
@@ -106,14 +109,14 @@ def command(
         if engine == "spark":
             _run_on_spark(watcher, options, endpoints, master)
         else:
-            _run(watcher, options)
+            _run(watcher, options, http_keys, http_open)
     except BrokenPipeError:
         # Whoever read the reports has seen enough, as with `| head`. Only a gate is left undecided.
         if options.has_gate:
             raise BbstreamError("The output was closed before the gate could decide.") from None
 
 
-def _run(watcher: SpecWatcher, options: Options) -> None:
+def _run(watcher: SpecWatcher, options: Options, http_keys: int, http_open: bool) -> None:
     with handling_signals(watcher.force if watcher.path else None) as stop:
         # Imports and batches make many objects, which frequent collections would scan in vain.
         gc.set_threshold(250_000)
@@ -124,7 +127,28 @@ def _run(watcher: SpecWatcher, options: Options) -> None:
 
         gc.freeze()
         with closing(Terminal(lambda: watcher.spec)) as terminal:
-            run(Pipeline(watcher, options, stopping=stop, screen=terminal))
+            make = partial(Pipeline, watcher, options, stopping=stop, screen=terminal)
+            run(
+                _served(make, options, http_keys, http_open)
+                if options.http or options.metrics
+                else make()
+            )
+
+
+def _served(
+    make: Callable[..., "Pipeline"], options: Options, keys: int, is_open: bool
+) -> "Pipeline":
+    from bbstream.serving.board import Board
+    from bbstream.serving.server import serve_http, serve_metrics
+    from bbstream.serving.site import OnePipeline, Running
+
+    board = Board()
+    site = OnePipeline(Running(make(observers=[board] if options.http else []), board))
+    if options.metrics:
+        serve_metrics(site, options.metrics)
+    if options.http:
+        serve_http(site, options.http, keys, is_open=is_open)
+    return site.running.pipeline
 
 
 def _run_on_spark(

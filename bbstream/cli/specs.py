@@ -1,12 +1,13 @@
 """How commands are told which specs to work on."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 import click
 
 from bbstream.errors import UsageError
 from bbstream.lang import load, parse
+from bbstream.lang.reader import specs_under
 from bbstream.spec.model import Spec
 from bbstream.text import printable_lines
 
@@ -31,7 +32,7 @@ def spec_files(paths: Sequence[Path]) -> list[Path]:
         raise click.UsageError("Give a spec's file, or a folder of them.")
     files: list[Path] = []
     for path in paths:
-        found = sorted(_under(path)) if path.is_dir() else [path]
+        found = specs_under(path)
         if not found:
             raise UsageError(f"{path}: there is no .bbs file in this folder")
         files += found
@@ -46,13 +47,3 @@ def echo(message: object, *, err: bool = False) -> None:
 def echo_warnings(spec: Spec) -> None:
     for warning in spec.warnings:
         echo(f"{warning}\n", err=True)
-
-
-def _under(folder: Path) -> Iterator[Path]:
-    for path in folder.iterdir():
-        if path.name.startswith("."):
-            continue
-        if path.is_dir() and not path.is_symlink():
-            yield from _under(path)
-        elif path.suffix == ".bbs":
-            yield path

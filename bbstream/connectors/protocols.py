@@ -9,6 +9,7 @@ from typing import Any, Protocol
 
 import polars as pl
 
+from bbstream.errors import BbstreamError
 from bbstream.events.model import Events
 
 # JSON that only the source that made it can read.
@@ -19,6 +20,10 @@ Change = tuple[str, bytes | None]
 
 class CommitLost(Exception):
     """A commit may or may not have happened. Drop all that is in memory and load again."""
+
+
+class Fenced(BbstreamError):
+    """Another copy has taken the store."""
 
 
 class Stopped(Exception):
@@ -32,6 +37,10 @@ class Progress:
     reachable: bool = True
     lag: int | None = None  # records not yet read, on Kafka
     fraction: float | None = None  # how much of a finite input has been read
+
+    @property
+    def is_caught_up(self) -> bool:
+        return bool(self.caught_up) and all(self.caught_up.values()) and self.fraction is None
 
 
 class Source(Protocol):

@@ -5,11 +5,11 @@ Other packages use only these names. `Engine` says in which order its calls come
 
 from bbstream.engine.batch import ReportBatch
 from bbstream.engine.combiner import Combiner, Observations
-from bbstream.engine.counts import Key, KeyCounts
+from bbstream.engine.counts import Group, Key, KeyCounts
 from bbstream.engine.emit import Due
 from bbstream.engine.engine import MAX_KEYS, Engine
 from bbstream.engine.frames import Report, as_dicts, message_keys
-from bbstream.engine.priors import KeyPriors, key_posterior
+from bbstream.engine.priors import KeyPriors
 from bbstream.engine.saving import (
     HEADER,
     RESET_HINT,
@@ -19,6 +19,7 @@ from bbstream.engine.saving import (
     reading_state,
     saved_spec,
 )
+from bbstream.engine.transitions import Transition
 
 __all__ = [
     "HEADER",
@@ -27,17 +28,18 @@ __all__ = [
     "Combiner",
     "Due",
     "Engine",
+    "Group",
     "Key",
     "KeyCounts",
     "KeyPriors",
     "Observations",
     "Report",
     "ReportBatch",
+    "Transition",
     "as_dicts",
     "check_same_counting",
     "forgetting",
     "key_of",
-    "key_posterior",
     "message_keys",
     "reading_state",
     "saved_spec",

@@ -7,8 +7,8 @@ from itertools import islice
 from typing import NamedTuple
 
 from bbstream.engine.batch import ReportBatch
+from bbstream.engine.clock import ReportClock
 from bbstream.engine.counts import Forgotten, Key, KeyCounts
-from bbstream.engine.mute import Mute
 from bbstream.engine.protocols import Entry
 from bbstream.engine.transitions import Transition, in_order
 from bbstream.spec.model import Alert
@@ -33,11 +33,12 @@ class Alerts:
 
     kinds: tuple[str, ...] = ("alert", "ended")
 
-    def __init__(self, alerts: tuple[Alert, ...]) -> None:
+    def __init__(self, alerts: tuple[Alert, ...], clock: ReportClock) -> None:
         self._alerts = alerts
+        self._clock = clock
         # An edit raises an alert's edition, which ends all its streaks without rewriting them.
         self.editions = {alert.name: 0 for alert in alerts}
-        self.mute: Mute | None = None
+        self.muted_before: int | None = None
         self.firing: Counter[str] = Counter()
         self._statuses: dict[_Place, AlertStatus] = {}
         self._ended: dict[_Place, Transition] = {}  # with no report, and not yet sent
@@ -80,8 +81,14 @@ class Alerts:
         return [self._ended.pop(place) for place in places]
 
     def review(self, batch: ReportBatch) -> None:
-        """Fill in the batch's alert states and transitions."""
-        batch.transitions = in_order([t for a in self._alerts for t in self._review(a, batch)])
+        """Fill in the batch's alert states and changes."""
+        batch.changes = in_order([t for a in self._alerts for t in self._review(a, batch)])
+
+    def describe(self, batch: ReportBatch) -> None:
+        """Fill in the batch's alert states as they stand, and move nothing on."""
+        for alert in self._alerts:
+            statuses = (self._statuses.get((alert.name, each.key), _OK) for each in batch.counts)
+            batch.alert_states[alert.name] = [status.state for status in statuses]
 
     def entries(self, keys: Collection[Key] | None = None) -> Iterator[Entry]:
         if keys is None:
@@ -112,14 +119,15 @@ class Alerts:
         self.mark_saved()
 
     def _review(self, alert: Alert, batch: ReportBatch) -> Iterator[Transition]:
-        states = batch.alert_states[alert.name] = []
+        states: list[str] = []
+        batch.alert_states[alert.name] = states
         forgotten = deque(batch.forgotten)
 
         def ends_before(row: int) -> Iterator[Transition]:
             while forgotten and forgotten[0][0] <= row:
                 _, each = forgotten.popleft()
                 if (end := self._end(alert, each.key, "key forgotten")) and not self._is_old(each):
-                    yield end._replace(row=row, window=each.window)
+                    yield end._replace(row=row, window=each.window, time=self._clock.time_of(each))
 
         for row, (counts, evidence) in enumerate(
             zip(batch.counts, _evidence(alert, batch), strict=True)
@@ -132,7 +140,9 @@ class Alerts:
                 continue
             new = self._next(alert, old, counts.is_fresh, *evidence)
             if (new != old or old.is_unsent) and (change := self._move(alert, counts, old, new)):
-                yield change._replace(row=row, window=counts.window)
+                yield change._replace(
+                    row=row, window=counts.window, time=self._clock.time_of(counts)
+                )
             states.append(new.state)
         yield from ends_before(len(states))
 
@@ -146,12 +156,12 @@ class Alerts:
             new = new._replace(is_unsent=is_owed and not is_news)
         if new != old:
             self._set((alert.name, counts.key), new)
-        if is_news and (has_turned or is_owed):
-            return _transition(alert, counts.key, new, old if has_turned else _OK)
-        return None
+        if is_news and (has_turned or new is _OK):
+            return _transition(alert, counts.key, new, old)
+        return _transition(alert, counts.key, new, _OK) if is_news and is_owed else None
 
     def _is_old(self, report: KeyCounts | Forgotten) -> bool:
-        return self.mute is not None and self.mute.is_old(report)
+        return self.muted_before is not None and self._clock.time_of(report) < self.muted_before
 
     def _next(
         self,
@@ -189,10 +199,10 @@ class Alerts:
     def _end(self, alert: Alert, key: Key, reason: str) -> Transition | None:
         """Drop the status. Anyone who may have been paged for it has to hear of that."""
         old = self._statuses.get((alert.name, key), _OK)
-        if old is not _OK:
-            self._set((alert.name, key), _OK)
-        is_raised = old.state in ("firing", "no_data")
-        return _transition(alert, key, _OK, old)._replace(reason=reason) if is_raised else None
+        if old is _OK:
+            return None
+        self._set((alert.name, key), _OK)
+        return _transition(alert, key, _OK, old)._replace(reason=reason)
 
     def _hold(self, end: Transition | None) -> None:
         if end:

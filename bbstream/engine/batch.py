@@ -1,6 +1,6 @@
 """Reports that are made together. A measure is computed once for them all, whoever asks for it."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -45,22 +45,22 @@ class _Counts(NamedTuple):
 class ReportBatch:
     """One report for each of `counts`, which may be none.
 
-    The engine's alerts fill in their states and transitions.
+    The engine's alerts fill in their states and changes.
     """
 
     def __init__(self, spec: Spec, items: Iterable[Group | Forgotten]) -> None:
         self.spec = spec
         self.counts: list[KeyCounts] = []
         self.forgotten: list[tuple[int, Forgotten]] = []  # each with the row that follows it
-        self.alert_states: dict[str, list[str]] = {}
-        self.transitions: list[Transition] = []
-        self._sizes: list[int] = []
+        self.alert_states: dict[str, Sequence[str | None]] = {}
+        self.changes: list[Transition] = []
+        self.groups: list[Group] = []
         for item in items:
             if isinstance(item, Forgotten):
                 self.forgotten.append((len(self.counts), item))
             else:
                 self.counts += item
-                self._sizes.append(len(item))
+                self.groups.append(item)
         self._values: dict[Measure, NDArray[np.float64]] = {}
         self._posteriors: dict[int | None, Posterior | PosteriorSet] = {}
         self._by_span: dict[int | None, _Counts] = {}
@@ -74,15 +74,20 @@ class ReportBatch:
             return pl.DataFrame()
         return pl.DataFrame({each.name: self._column(each) for each in report_columns(self.spec)})
 
-    def alert_frames(self) -> Iterator[pl.DataFrame]:
-        return alert_frames(self.spec, self.frame, self.transitions)
+    @property
+    def transitions(self) -> list[Transition]:
+        """The changes that are announced."""
+        return [change for change in self.changes if change.is_announced]
+
+    def alert_frames(self, changes: Sequence[Transition] | None = None) -> Iterator[pl.DataFrame]:
+        return alert_frames(self.spec, self.frame, self.transitions if changes is None else changes)
 
     def holds(self, condition: Condition, *, hides_empty: bool = False) -> list[bool]:
         """Whether the condition is true in each report. Unknown is not true.
 
         With `hides_empty`, the measures of an empty window or span are unknown, not the prior's.
         """
-        given = {subject: self._subject(subject) for subject in dict.fromkeys(subjects(condition))}
+        given = {subject: self.values(subject) for subject in dict.fromkeys(subjects(condition))}
         for subject in given if hides_empty else ():
             if isinstance(subject, Reading):
                 is_empty = pl.Series(self._counts(subject.measure.span).trials == 0)
@@ -100,7 +105,7 @@ class ReportBatch:
         spec, length = self.spec, len(self.counts)
         match column.source or column.name:
             case Count() as count:
-                return self._subject(count)
+                return self.values(count)
             case Measure() as measure:
                 return frames.shaped(self._measure(measure), measure.definition.shape, spec)
             case "key":
@@ -108,11 +113,11 @@ class ReportBatch:
             case "window" if spec.window:
                 return frames.bounds(spec.window, [each.window for each in self.counts])
             case "alerts":
-                states = [self._subject(AlertState(alert.name)) for alert in spec.alerts]
+                states = [self.values(AlertState(alert.name)) for alert in spec.alerts]
                 return frames.struct(states, length)
         return frames.repeated({"spec": spec.name, "revision": spec.revision}[column.name], length)
 
-    def _subject(self, subject: Subject) -> pl.Series:
+    def values(self, subject: Subject) -> pl.Series:
         match subject:
             case Count(name, span):
                 return pl.Series(name, getattr(self._counts(span), {"n": "trials"}.get(name, name)))
@@ -177,8 +182,9 @@ class ReportBatch:
         compare = self.spec.compare
         if compare is None:
             return None
-        check_arm_count(compare, max(self._sizes, default=0))
-        group = np.repeat(np.arange(len(self._sizes)), self._sizes)
+        sizes = list(map(len, self.groups))
+        check_arm_count(compare, max(sizes, default=0))
+        group = np.repeat(np.arange(len(sizes)), sizes)
         is_baseline = np.array([key[-1] == compare.baseline for key in self._keys], bool)
         # An arm with no events in a window would win or lose on its prior alone.
         return Arms(

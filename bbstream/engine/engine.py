@@ -23,7 +23,7 @@ a `combiner` for each part of the input, and is told what they saw by `advance`.
 hold the keys `merge` the sums, and `release` whatever the first one said was due.
 """
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from copy import deepcopy
 from functools import partial
 from typing import Self
@@ -33,11 +33,11 @@ import polars as pl
 from bbstream.engine import saving
 from bbstream.engine.alerts import Alerts
 from bbstream.engine.batch import ReportBatch
+from bbstream.engine.clock import ReportClock
 from bbstream.engine.combiner import Combiner, Observations
 from bbstream.engine.counts import Forgotten, Group, Key
 from bbstream.engine.emit import Due, EmitPolicy
 from bbstream.engine.frames import Report, as_dicts
-from bbstream.engine.mute import Mute
 from bbstream.engine.protocols import Aggregator, Stateful, Step
 from bbstream.engine.steps import check_trials, make_steps
 from bbstream.engine.totals import Totals
@@ -76,7 +76,8 @@ class Engine:
             Windows(spec, spec.window) if spec.window else Totals(spec, 0 if is_live else max_keys)
         )
         self._policy = EmitPolicy(spec, self._metadata, is_live=is_live)
-        self._alerts = Alerts(spec.alerts)
+        self._clock = ReportClock(spec.window)
+        self._alerts = Alerts(spec.alerts, self._clock)
         self._parts: list[Stateful] = [self._aggregator, *self._aggregator.parts, self._alerts]
         self._parts += (step for step in self._steps if isinstance(step, Stateful))
         self._is_header_saved = self._is_mid_tick = False
@@ -118,8 +119,8 @@ class Engine:
         if self._is_mid_tick:
             self._is_mid_tick = False
             self._metadata.watermark.advance(now)
-        if self._alerts.mute:
-            self._alerts.mute.see(events)
+        if self.spec.alerts:
+            self._clock.see(events)
         if events.is_retraction:
             self._aggregator.retract(events.accepted)
         else:
@@ -153,7 +154,7 @@ class Engine:
 
     def mute_alerts(self, before: int | None) -> None:
         """Send no change from before that time. What still fires afterwards is sent then."""
-        self._alerts.mute = None if before is None else Mute(before, self.spec.window)
+        self._alerts.muted_before = before
 
     def pause(self, now: int) -> Due:
         """The input has ended for now. Open windows and partial `every N` counts wait for more."""
@@ -175,9 +176,9 @@ class Engine:
         """The next reports that are due, if any. A batch has a bounded size."""
         if ended := self._alerts.take_ended(_REPORTS_PER_BATCH):
             batch = ReportBatch(self.spec, ())
-            batch.transitions = ended
+            batch.changes = ended
             return batch
-        return self._batch(self._aggregator.take())
+        return self._batch(self._aggregator.take(), self._alerts.review)
 
     def drain(self) -> Iterator[ReportBatch]:
         return iter(self.take, None)
@@ -195,6 +196,11 @@ class Engine:
     def firing(self) -> dict[str, int]:
         """For each alert, how many keys it is firing for."""
         return {alert.name: self._alerts.firing[alert.name] for alert in self.spec.alerts}
+
+    @property
+    def has_ended_alerts(self) -> bool:
+        """Whether the next `take` has ends that an edit or `state forget` caused."""
+        return self._alerts.has_ended
 
     @property
     def watermark(self) -> int:
@@ -231,10 +237,9 @@ class Engine:
         return fork
 
     def recall(self) -> Iterator[ReportBatch]:
-        """Each key's last closed window again, which `peek` leaves out."""
-        if self.spec.window:
-            fork, groups = self.fork(), self._aggregator.recall()
-            yield from iter(partial(Engine._batch, fork, groups), None)
+        """Each key's last closed window, or its totals, with its alerts as they stand."""
+        groups = self._aggregator.recall(self._alerts.keys())
+        return iter(partial(self._batch, groups, self._alerts.describe), None)
 
     def fork(self, keys: Collection[Key] | None = None) -> "Engine":
         """A copy on finite input, with all keys or with these."""
@@ -320,7 +325,9 @@ class Engine:
             make_steps(spec, metadata, is_endless=self._is_endless, moves_watermark=is_live)
         )
 
-    def _batch(self, due: Iterator[Group | Forgotten]) -> ReportBatch | None:
+    def _batch(
+        self, due: Iterator[Group | Forgotten], with_alerts: Callable[[ReportBatch], None]
+    ) -> ReportBatch | None:
         room = self._batch_size()
         groups: list[Group | Forgotten] = []
         for group in due:
@@ -331,7 +338,7 @@ class Engine:
         if not groups:
             return None
         batch = ReportBatch(self.spec, groups)
-        self._alerts.review(batch)
+        with_alerts(batch)
         return batch
 
     def _batch_size(self) -> int:

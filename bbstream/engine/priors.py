@@ -29,6 +29,11 @@ class KeyPriors:
         """The counts have one row for each key."""
         return posteriors(self._priors, self._choice, successes, failures, arms)
 
+    def of(self, row: int, successes: Floats, failures: Floats) -> Posterior:
+        """One key's posterior at each of several counts."""
+        prior, objective = self._priors[self._choice[row]]
+        return Posterior(prior, successes, failures, objective=objective)
+
     def _choose(self, spec: Spec, keys: Sequence[Key]) -> None:
         fields: dict[Subject, pl.Series] = {
             field: pl.Series([key[place] for key in keys], dtype=pl.String)
@@ -45,10 +50,3 @@ class KeyPriors:
         used, self._choice = np.unique(pairs, return_inverse=True)
         places = (divmod(pair, len(objectives)) for pair in used.tolist())
         self._priors = [(priors[prior], objectives[objective]) for prior, objective in places]
-
-
-def key_posterior(spec: Spec, key: Key, successes: Floats, failures: Floats) -> Posterior:
-    """One key's posterior at each of several counts."""
-    prior = KeyPriors(spec, [key]).posterior(np.zeros(1), np.zeros(1))
-    assert isinstance(prior, Posterior)
-    return prior.given(successes, failures)

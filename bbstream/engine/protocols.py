@@ -79,8 +79,8 @@ class Aggregator(Stateful, Protocol):
     def take(self) -> Iterator[Group | Forgotten]:
         """The queued reports and forgotten keys, in order. What is left unread stays queued."""
 
-    def recall(self) -> Iterator[Group]:
-        """Each key's last report, if its counts have moved on from there."""
+    def recall(self, alerted: Iterable[Key]) -> Iterator[Group]:
+        """Each key's last closed window, or its totals. That of an `alerted` key may be empty."""
 
     def group_of(self, key: Key) -> Collection[Key]:
         """The key, with any arms that it is compared with."""

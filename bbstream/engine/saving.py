@@ -25,6 +25,7 @@ from functools import lru_cache
 import orjson
 
 from bbstream.engine.alerts import Alerts
+from bbstream.engine.clock import ReportClock
 from bbstream.engine.counts import Key
 from bbstream.engine.protocols import Entry, Stateful
 from bbstream.engine.watermark import BEGINNING, EngineMetadata, Watermark
@@ -62,7 +63,7 @@ def fill(parts: Iterable[Stateful], entries: Mapping[str, bytes]) -> None:
 
 def forgetting(entries: Mapping[str, bytes], keys: Collection[Key]) -> dict[str, bytes | None]:
     """The changes that drop these keys, and leave the ends of their alerts to be sent."""
-    alerts = Alerts(saved_spec(entries).alerts)
+    alerts = Alerts(saved_spec(entries).alerts, ReportClock(None))
     own = {name: value for name, value in entries.items() if key_of(name) in keys}
     with reading_state():
         fill([alerts], own)

@@ -157,8 +157,10 @@ class Totals:
             if group := self._report(self._queued.popleft()):
                 yield group
 
-    def recall(self) -> Iterator[Group]:
-        return iter(())
+    def recall(self, alerted: Iterable[Key]) -> Iterator[Group]:
+        self._flush()
+        alone = ([total] for total in self._totals.values())
+        return map(self._group, self._arms.values() if self.spec.compare else alone)
 
     def group_of(self, key: Key) -> Collection[Key]:
         self._flush()
@@ -290,19 +292,22 @@ class Totals:
         return total
 
     def _report(self, total: _Total, row: int | None = None) -> Group:
-        group = []
         if self.spec.compare:
             arms = self._arms.get(total.key[:-1], [])
         else:
             arms = [total] if self._totals.get(total.key) is total else []
+        group = self._group(arms, row)
         for arm in arms:
-            is_fresh = arm.events > arm.reported
-            group.append(
-                KeyCounts(arm.key, arm.events, arm.successes, arm.failures, is_fresh, None, row)
-            )
             arm.reported, arm.revision = arm.events, self.spec.revision
             self._unreported.discard(arm)
             self._unsaved.add(arm)
+        return group
+
+    def _group(self, arms: list[_Total], row: int | None = None) -> Group:
+        group = [
+            KeyCounts(t.key, t.events, t.successes, t.failures, t.events > t.reported, None, row)
+            for t in arms
+        ]
         if self.spec.halflife and len(arms) > 1:
             return _faded_together(group, [arm.newest or 0 for arm in arms], self.spec.halflife)
         return group

@@ -8,6 +8,7 @@ import polars as pl
 
 from bbstream.engine import frames
 from bbstream.engine.counts import Key
+from bbstream.events.model import NO_STAMP
 from bbstream.spec.columns import ALERT_COLUMNS
 from bbstream.spec.model import Spec
 
@@ -15,7 +16,7 @@ Pairs = tuple[tuple[str, str], ...]
 
 
 class Transition(NamedTuple):
-    """An alert's change to or from `firing`, in one of a batch's reports.
+    """An alert's change to or from `firing`, or to `ok`, in one of a batch's reports.
 
     One with a `reason` is an end that no report caused. It comes before the report at `row`.
     """
@@ -29,6 +30,13 @@ class Transition(NamedTuple):
     labels: Pairs
     annotations: Pairs
     reason: str | None = None
+    time: int = NO_STAMP
+
+    @property
+    def is_announced(self) -> bool:
+        """Whether it goes to topics, files and the log. Any change to `ok` ends a page."""
+        is_cut_short = self.reason is not None and self.previous == "no_data"
+        return is_cut_short or "firing" in (self.state, self.previous)
 
 
 def in_order(transitions: Sequence[Transition]) -> list[Transition]:

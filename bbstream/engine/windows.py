@@ -130,9 +130,10 @@ class Windows:
             elif not self._queue_next_window():
                 return
 
-    def recall(self) -> Iterator[Group]:
-        for keys in _grouped(self._latest, self.spec.compare is not None):
-            yield [self._counts(key, *self._latest[key], is_fresh=False) for key in keys]
+    def recall(self, alerted: Iterable[Key]) -> Iterator[Group]:
+        latest = dict.fromkeys(alerted, (self._closed_before - 1, NOTHING)) | self._latest
+        for keys in _grouped(latest, self.spec.compare is not None):
+            yield [self._counts(key, *latest[key], is_fresh=False) for key in keys]
 
     def group_of(self, key: Key) -> Collection[Key]:
         return self._arms.get(key[:-1], ()) if self.spec.compare else [key]

@@ -56,6 +56,14 @@ class Events:
     # By row, each message's own Kafka timestamp in microseconds, or `NO_STAMP`.
     stamps: NDArray[np.int64] | None = None
 
+    def times(self) -> NDArray[np.int64]:
+        """Of each accepted event: its own time, else its Kafka timestamp, else `NO_STAMP`."""
+        if "time" in self.accepted:
+            return self.accepted["time"].to_numpy()
+        if self.stamps is None:
+            return np.full(self.accepted.height, NO_STAMP)
+        return self.stamps.take(self.accepted["row"].to_numpy())
+
     def rejecting(self, is_bad: pl.Series, reason: pl.Expr, *, keeps_keys: bool = True) -> "Events":
         """Move some accepted rows to `rejected`."""
         if not is_bad.any():

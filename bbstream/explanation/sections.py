@@ -1,6 +1,5 @@
 """One function for each section of the explanation, each yielding its sentences."""
 
-import math
 import textwrap
 from collections.abc import Iterator
 
@@ -11,6 +10,7 @@ from bbstream.explanation.alerts import describe_alert
 from bbstream.lang.measures import format_measure
 from bbstream.lang.printer import format_condition, format_field, format_value
 from bbstream.lang.priors import format_prior
+from bbstream.runtime.wording import percent
 from bbstream.spec.addresses import Address
 from bbstream.spec.conditions import Field
 from bbstream.spec.durations import format_duration
@@ -122,16 +122,16 @@ def _priors(spec: Spec) -> Iterator[str]:
 def _prior(prior: Prior, objective: float | None) -> Iterator[str]:
     before = Posterior(prior, np.zeros(1), np.zeros(1), objective=objective)
     mean, worth = (evaluate(Measure(name), before)[0] for name in ("mean", "ess"))
-    low, high = map(_percent, evaluate(_RANGE, before)[0])
+    low, high = map(percent, evaluate(_RANGE, before)[0])
     yield format_prior(prior)
-    yield f"The rate is about {_percent(mean)}, and with 90% probability from {low} to {high}."
+    yield f"The rate is about {percent(mean)}, and with 90% probability from {low} to {high}."
     if len(prior.components) == 1:
         yield f"This belief is worth {_rounded(worth)} events: with fewer, it outweighs the data."
         return
     yield "It has no one strength: the data decide which of its parts counts."
     for weight, alpha, beta in before.components:
         yield (
-            f"{_percent(weight)} of it says about {_percent(alpha / (alpha + beta))}, "
+            f"{percent(weight)} of it says about {percent(alpha / (alpha + beta))}, "
             f"worth {_rounded(alpha + beta)} events."
         )
 
@@ -168,12 +168,6 @@ def _address(address: Address | None, default: str) -> str:
         return default
     names = ", ".join(map(format_value, address.names))
     return f"the {address.traits.noun}{'s' if len(address.names) > 1 else ''} {names}"
-
-
-def _percent(rate: float) -> str:
-    """With enough digits to tell 99.99% from 100%."""
-    nines = -math.floor(math.log10(1 - rate)) if 0.9 < rate < 1 else 0
-    return f"{100 * rate:.{max(3, min(nines + 1, 15))}g}%"
 
 
 def _rounded(events: float) -> str:

@@ -13,12 +13,13 @@ from bbstream.lang.conditions import key_field, read_condition
 from bbstream.lang.diagnostics import Mistake, Mistakes, closest, quoted
 from bbstream.lang.measures import field_name, read_quantity
 from bbstream.lang.priors import read_prior
-from bbstream.lang.settings import SETTINGS, read_objective
+from bbstream.lang.settings import SETTINGS, read_alerts_to, read_objective
 from bbstream.lang.slips import slips
 from bbstream.lang.spec_tests import read_tests
 from bbstream.lang.syntax import Parsed, Statement, first_token, parse_words
 from bbstream.lang.syntax_errors import EXAMPLES
 from bbstream.spec import limits
+from bbstream.spec.addresses import Address
 from bbstream.spec.columns import RESERVED_NAMES
 from bbstream.spec.conditions import COUNTS
 from bbstream.spec.model import Alert, Override, Reported, Spec
@@ -70,6 +71,7 @@ def _settings(parsed: Sequence[Parsed], mistakes: Mistakes) -> Spec:
     """A prior may name the objectives, so it is read last."""
     places: dict[str, Token] = {}
     spec = Spec(**_read_once(parsed, SETTINGS, places, mistakes))
+    spec = _with_alerts_to(_of_kind(parsed, "alerts_to"), spec, places, mistakes)
     objectives = _overrides(_of_kind(parsed, "objectives_for"), read_objective, spec, mistakes)
     spec = replace(spec, objectives_for=objectives)
     read = partial(read_prior, spec=spec)
@@ -85,6 +87,20 @@ def _settings(parsed: Sequence[Parsed], mistakes: Mistakes) -> Spec:
         message = "the other keys have no objective"
         mistakes.add(Mistake(statement.words[0], message, hint, missing=["objective"]))
     return spec
+
+
+def _with_alerts_to(
+    statements: Sequence[Parsed], spec: Spec, places: dict[str, Token], mistakes: Mistakes
+) -> Spec:
+    addresses: list[Address] = []
+    for statement in statements:
+        with mistakes.caught(defines=statement.words):
+            keyword = places["alerts_to"] = statement.words[0]
+            _check_room(keyword, len(addresses), limits.ALERT_ADDRESSES, "of `alerts to`")
+            if (address := read_alerts_to(*statement.tree.children)) in addresses:
+                raise Mistake(keyword, "alerts go there already", "remove this line")
+            addresses.append(address)
+    return replace(spec, alerts_to=next(iter(addresses), None), more_alerts_to=(*addresses[1:],))
 
 
 def _read_once(
@@ -134,8 +150,8 @@ def _inconsistencies(spec: Spec, places: dict[str, Token]) -> Iterator[Mistake]:
         keyword = places["window" if spec.window else "halflife" if spec.halflife else "forget"]
         message = f"`{keyword.lower()}` needs each event's time, and a file has none of its own"
         yield Mistake(keyword, message, "name the field that holds it: time ts", missing=["time"])
-    for output in ("to", "alerts_to", "rejects_to"):
-        address = getattr(spec, output)
+    alerts = (("alerts_to", address) for address in spec.alert_addresses)
+    for output, address in (("to", spec.to), *alerts, ("rejects_to", spec.rejects_to)):
         if address and address.kind == spec.source.kind:
             for name in {*address.names} & {*spec.source.names} - {"-"}:
                 message = f"{quoted(name)} is both an input and an output"

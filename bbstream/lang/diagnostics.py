@@ -1,5 +1,6 @@
 """What is wrong with a spec: raised as a Mistake, collected, and shown as Diagnostics."""
 
+import re
 import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -11,6 +12,9 @@ from lark import Token
 
 from bbstream.errors import UsageError
 
+# A pager's URL is a secret, and a mistake on its line would print it.
+_SECRET_ADDRESS = re.compile(r'^.*(?:alerts|alertmanager|webhook).*|^[ \t]*"https?:.*', re.I | re.M)
+_URL = re.compile(r'(?<=://)[^\s"]+')
 _MOST_MISTAKES = 100
 _CONTEXT = 80  # characters shown on each side of the caret
 
@@ -54,6 +58,10 @@ class SpecError(UsageError):
         return "\n\n".join(map(str, self.diagnostics))
 
 
+def _masked(match: re.Match[str]) -> str:
+    return _URL.sub(lambda url: "*" * len(url[0]), match[0])
+
+
 class Mistake(Exception):
     """`missing` holds the words whose absence is the fault, if that is the fault."""
 
@@ -67,7 +75,7 @@ class Mistakes:
     """Collects a text's mistakes, leaving out those that merely follow from an earlier one."""
 
     def __init__(self, text: str, origin: str) -> None:
-        self._lines = text.split("\n")
+        self._lines = _SECRET_ADDRESS.sub(_masked, text).split("\n")
         self._origin = origin
         self._found: list[Diagnostic] = []
         self._doubtful: set[str] = set()
@@ -102,6 +110,8 @@ class Mistakes:
     def _placed(self, mistake: Mistake, message: str) -> Diagnostic:
         line, column = mistake.token.line or 1, mistake.token.column or 1
         place = (self._origin, line, column, len(mistake.token))
+        if "://*" in self._lines[line - 1]:
+            message = _URL.sub("…", message)
         return Diagnostic(*place, message, mistake.hint, self._lines[line - 1])
 
 

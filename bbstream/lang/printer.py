@@ -54,7 +54,7 @@ def format_value(value: object) -> str:
 
 
 def _predicate(predicate: Predicate, report: Sequence[Reported], negation: str) -> str:
-    subject = _subject(predicate.subject, report)
+    subject = format_subject(predicate.subject, report)
     match predicate:
         case Comparison(_, operator, value):
             return f"{subject} {operator} {format_value(value)}"
@@ -65,7 +65,7 @@ def _predicate(predicate: Predicate, report: Sequence[Reported], negation: str) 
     return f"{subject} is {negation}null"
 
 
-def _subject(subject: Subject, report: Sequence[Reported]) -> str:
+def format_subject(subject: Subject, report: Sequence[Reported]) -> str:
     match subject:
         case Field():
             return format_field(subject)

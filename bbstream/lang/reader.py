@@ -44,6 +44,20 @@ def load(path: str | PathLike[str]) -> Spec:
     return parse(read_text(file), name=file.stem, origin=str(file), folder=file.parent)
 
 
+def specs_under(path: Path) -> list[Path]:
+    """A folder stands for every .bbs file under it, hidden ones aside."""
+    if not path.is_dir():
+        return [path]
+    found: list[Path] = []
+    for each in sorted(each for each in path.iterdir() if not each.name.startswith(".")):
+        # A link to a folder may lead in a circle. Those that Kubernetes makes lead into `..data`.
+        if each.is_dir() and (not each.is_symlink() or each.readlink().parts[:1] == ("..data",)):
+            found += specs_under(each)
+        elif each.suffix == ".bbs":
+            found.append(each)
+    return found
+
+
 def read_text(path: Path) -> str:
     """Bytes that are no UTF-8 are kept as surrogates, for `parse` to point at."""
     try:

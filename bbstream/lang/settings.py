@@ -46,6 +46,16 @@ def _destination(node: Node) -> Address:
     return _source(node)
 
 
+def read_alerts_to(node: Node) -> Address:
+    if not ADDRESS_KINDS[str(node.data)].is_pager:
+        return _destination(node)
+    for token in node.children:
+        if not re.match(r"https?://[^/\s]|\$\{", literals.string(token)):
+            hint = 'write "https://HOST/PATH", or keep it out of the spec with "${URL}"'
+            raise Mistake(token, "this is not an http or https URL", hint)
+    return Address(str(node.data), tuple(dict.fromkeys(map(literals.string, node.children))))
+
+
 def _topic(token: Token) -> str:
     name = literals.string(token)
     if not re.fullmatch(r"[A-Za-z0-9._-]{1,249}", VARIABLE.sub("x", name)):
@@ -138,7 +148,6 @@ SETTINGS: dict[str, Callable[..., Any]] = {
     "name": literals.name,
     "source": _source,
     "to": _destination,
-    "alerts_to": _destination,
     "rejects_to": _destination,
     "where": _where,
     "success": _success,

@@ -1,5 +1,6 @@
 """Opens the connector behind an address."""
 
+import logging
 from collections.abc import Callable
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -15,11 +16,20 @@ from bbstream.spec.addresses import Address
 if TYPE_CHECKING:
     from bbstream.connectors.kafka import Cluster, TopicStore
 
+logger = logging.getLogger(__name__)
+
 
 class Connections:
     """Kafka's modules are imported on first use, because a run on files shouldn't wait for them."""
 
-    def __init__(self, options: Options, stopping: Callable[[], bool] = lambda: False) -> None:
+    def __init__(
+        self,
+        options: Options,
+        stopping: Callable[[], bool] = lambda: False,
+        *,
+        needs_stamps: bool = False,
+    ) -> None:
+        self._needs_stamps = needs_stamps or options.alerts_since is not None
         self._options = options
         self._stopping = stopping
         self._topic_store: TopicStore | None = None
@@ -41,7 +51,7 @@ class Connections:
         return TopicSource(
             self.cluster,
             address.names,
-            MessageDecoder(reader, registry, needs_stamps=options.alerts_since is not None),
+            MessageDecoder(reader, registry, needs_stamps=self._needs_stamps),
             position=position,
             since=options.since,
             until_end=options.until_end,
@@ -58,6 +68,11 @@ class Connections:
             self._topic_store = TopicStore(self.cluster, name, *topics)
             return self._topic_store
         return FolderStore(self._options.state) if self._options.state else None
+
+    def warn_if_compacted(self, windows: Address) -> None:
+        for topic in windows.topics:
+            if "compact" in (self.cluster.config(topic, "cleanup.policy") or ""):
+                logger.warning("%s is compacted, so it keeps only each key's last window.", topic)
 
     def topic_sink(self, topic: str) -> Sink:
         """Part of each commit's transaction where state is on Kafka, and at least once if not."""

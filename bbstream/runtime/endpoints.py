@@ -20,7 +20,9 @@ REPORTS, ALERTS, REJECTS = "reports", "alerts", "rejects"
 @dataclass(frozen=True)
 class Endpoints:
     source: Address
-    outputs: dict[str, Address]  # always REPORTS, and ALERTS and REJECTS if they go anywhere
+    # Always REPORTS, and ALERTS and REJECTS if they go anywhere. Further alerts are "alerts 2" on.
+    outputs: dict[str, Address]
+    pagers: tuple[Address, ...] = ()  # as the spec has them, with their variables
 
     @property
     def keeps_state_on_kafka(self) -> bool:
@@ -48,16 +50,45 @@ def source_of(spec: Spec, inputs: Address | None) -> Address:
 
 
 def resolve(spec: Spec, options: Options) -> Endpoints:
+    alerts = (each for each in spec.alert_addresses if not each.traits.is_pager)
     outputs = {
         REPORTS: options.to or _located(spec, spec.to) or STANDARD,
-        ALERTS: _located(spec, _side_output(spec, options, spec.alerts_to)),
+        **{
+            f"{ALERTS} {number}" if number > 1 else ALERTS: _located(
+                spec, _side_output(spec, options, each)
+            )
+            for number, each in enumerate(alerts, 1)
+        },
         REJECTS: options.rejects or _located(spec, _side_output(spec, options, spec.rejects_to)),
     }
     named = {output: address for output, address in outputs.items() if address}
-    endpoints = Endpoints(source_of(spec, options.inputs), named)
+    pagers = (each for each in spec.alert_addresses if each.traits.is_pager)
+    paged = () if is_diverted(spec, options) else tuple(pagers)
+    endpoints = Endpoints(source_of(spec, options.inputs), named, paged)
     _check_options(endpoints, options)
     _check_overlaps(endpoints)
     return endpoints
+
+
+def is_diverted(spec: Spec, options: Options) -> bool:
+    """Whether `--to` takes the reports away from where the spec sends them."""
+    if not (spec.to and options.to):
+        return False
+    try:
+        own = _located(spec, spec.to) or spec.to
+    except UsageError:  # its variable is not set, so this is not where it would run
+        return True
+    if own.kind == options.to.kind and own.traits.is_path:
+        return Path(own.names[0]).resolve() != Path(options.to.names[0]).resolve()
+    return own != options.to
+
+
+def check_plain_alerts(endpoints: Endpoints, host: str) -> None:
+    if endpoints.pagers or f"{ALERTS} 2" in endpoints.outputs:
+        raise UsageError(
+            f"{host} sends alerts to one topic or file. Alertmanager, webhooks and a second "
+            "`alerts to` need `bbstream run` or `serve`."
+        )
 
 
 def is_trial(spec: Spec, options: Options) -> bool:

@@ -22,8 +22,8 @@ class FitLog:
         self._next_look = math.inf
         self._said_at: dict[str, float] = {}
 
-    def look(self, engine: Engine, records: RecordCounts) -> int:
-        """Return how many things are amiss. `records` includes those of earlier runs."""
+    def look(self, engine: Engine, records: RecordCounts) -> list[str]:
+        """Return what is amiss. `records` includes those of earlier runs."""
         now = self._clock.monotonic()
         if self._next_look == math.inf and (records.events or records.rejected):
             self._next_look = now + _SECONDS_TO_SETTLE
@@ -35,7 +35,7 @@ class FitLog:
                 if now - said_at >= _SECONDS_BETWEEN_REPEATS:
                     self._said_at[misfit] = now
                     logger.warning("The spec may not fit its input: %s", misfit)
-        return len(self._said_at)
+        return list(self._said_at)
 
     def _misfits(self, engine: Engine, records: RecordCounts) -> list[str]:
         misfits = [*self._reader.missing_fields(), *self._reader.suspicions()]

@@ -1,6 +1,6 @@
 """`--require`, `--fail-on-alert` and `--abort-when`. With no evidence, they fail."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from itertools import chain
 from typing import NamedTuple
@@ -10,10 +10,10 @@ from bbstream.errors import Aborted, BbstreamError, GateClosed, UsageError
 from bbstream.lang import parse_requirement
 from bbstream.runtime.options import Options
 from bbstream.runtime.rejects import RejectShares, name_keys
-from bbstream.spec.conditions import Condition, quantities
+from bbstream.spec.conditions import quantities
 from bbstream.spec.model import Spec
 
-_DEFAULT_MAX_REJECTED = 0.01
+DEFAULT_MAX_REJECTED = 0.01
 _ABORT = ""  # among the names of alerts, which are never empty
 
 
@@ -30,8 +30,14 @@ class Gates:
     """Is shown every batch of reports, and decides once the run has ended."""
 
     def __init__(
-        self, spec: Spec, options: Options, warn: Callable[[str], object] = lambda _: None
+        self,
+        spec: Spec,
+        options: Options,
+        warn: Callable[[str], object] = lambda _: None,
+        only: Mapping[int, str] | None = None,
     ) -> None:
+        """`--require` skips keys that lack the values in `only`, which go by fields' places."""
+        self._only = only or {}
         self._options = options
         self._warn = warn
         self.aborted: Aborted | None = None
@@ -50,14 +56,14 @@ class Gates:
             raise UsageError(
                 "--fail-on-alert needs an `alert` in the spec, or it could never fail."
             )
-        self._requirement, self._abort = (
+        self.requirement, self._abort = (
             None if text is None else parse_requirement(text, spec, option, self._warn)
             for option, text in (
                 ("--require", options.require),
                 ("--abort-when", options.abort_when),
             )
         )
-        gated = (quantities(each) for each in (self._requirement, self._abort) if each)
+        gated = (quantities(each) for each in (self.requirement, self._abort) if each)
         # The engine must run this one, which has the spans that only the gates read.
         self.spec = replace(spec, gated=tuple(chain.from_iterable(gated)))
 
@@ -65,7 +71,7 @@ class Gates:
         """Saved keys are judged too, even if this run brings no event of theirs."""
         if self.spec.window is None:
             self._fired.update(name for name, keys in engine.firing.items() if keys)
-        if self._options.has_gate:
+        if self._options.has_gate and self.spec.window:
             for batch in engine.recall():
                 self.observe(batch)
 
@@ -84,9 +90,20 @@ class Gates:
                     self._tripped_in_tail.setdefault(counts.key, set()).update(tripped)
             else:
                 self._trip(counts.key, tripped | self._tripped_in_tail.pop(counts.key, set()))
-        if self._requirement is not None:
-            for counts, holds in self._judged(batch, self._requirement):
-                self._judge(counts, holds)
+        self._has_new_events |= any(
+            each.is_fresh and each.successes + each.failures and self.judges(each.key)
+            for each in batch.counts
+        )
+        self._judge_rows(batch, range(len(batch.counts)))
+
+    def judge(self, batch: ReportBatch, rows: Iterable[int]) -> None:
+        """Hold only `--require` to these reports, which the caller knows to be recent."""
+        self._has_new_events = True
+        self._judge_rows(batch, rows)
+
+    def judges(self, key: Key) -> bool:
+        is_chosen = all(key[place] == value for place, value in self._only.items())
+        return is_chosen and not self._is_baseline(key)
 
     def stop_early(self) -> None:
         if self._options.has_gate:
@@ -96,10 +113,10 @@ class Gates:
         """A gate passes only on input that could be read in full, and in only one way."""
         options, limit = self._options, self._options.max_rejected
         self._has_accepted = accepted > 0
-        if not accepted and (options.fail_on_alert or (self._abort and not self._requirement)):
+        if not accepted and (options.fail_on_alert or (self._abort and not self.requirement)):
             option = "--fail-on-alert" if options.fail_on_alert else "--abort-when"
             raise BbstreamError(f"{option}: no event was accepted, so nothing is known.")
-        if excess := shares.excess(_DEFAULT_MAX_REJECTED if limit is None else limit):
+        if excess := shares.excess(DEFAULT_MAX_REJECTED if limit is None else limit):
             raise (GateClosed if options.has_gate else BbstreamError)(excess)
         if doubts and options.has_gate:
             raise GateClosed(f"The gate stays closed, as the counts are in doubt: {doubts[0]}.")
@@ -109,7 +126,7 @@ class Gates:
             raise self.aborted
         if self._options.fail_on_alert and self._fired:
             raise GateClosed(f"--fail-on-alert: {', '.join(sorted(self._fired))} fired.")
-        if self._requirement is not None and (objection := self._objection()):
+        if self.requirement is not None and (objection := self.objection()):
             raise GateClosed(f"--require '{self._options.require}' is not met: {objection}.")
 
     def _tripped(self, batch: ReportBatch) -> list[set[str]]:
@@ -133,13 +150,14 @@ class Gates:
             subject = f" for {name_keys(self.spec, [key])}" if key else ""
             self.aborted = Aborted(f"--abort-when '{self._options.abort_when}' is true{subject}.")
 
-    def _judged(self, batch: ReportBatch, condition: Condition) -> Iterator[tuple[KeyCounts, bool]]:
-        results = zip(batch.counts, batch.holds(condition, hides_empty=True), strict=True)
-        return (result for result in results if not self._is_baseline(result[0].key))
+    def _judge_rows(self, batch: ReportBatch, rows: Iterable[int]) -> None:
+        if self.requirement is not None:
+            holds = batch.holds(self.requirement, hides_empty=True)
+            for row in (row for row in rows if self.judges(batch.counts[row].key)):
+                self._judge(batch.counts[row], holds[row])
 
     def _judge(self, counts: KeyCounts, holds: bool) -> None:
         has_events = counts.successes + counts.failures > 0
-        self._has_new_events |= has_events and counts.is_fresh
         last, window = self._last.get(counts.key), self.spec.window
         # A key whose only events came late has nothing but a tail, and must still be judged.
         if window and (not counts.events or (counts.is_tail and last)):
@@ -153,12 +171,13 @@ class Gates:
         compare = self.spec.compare
         return bool(compare and compare.baseline is not None and key[-1] == compare.baseline)
 
-    def _objection(self) -> str | None:
+    def objection(self) -> str | None:
+        """Why `--require` is not met, if it isn't."""
         has_news = self._has_accepted and self._has_new_events
         if not (has_news and any(last.has_events for last in self._last.values())):
             return "there were no events to judge"
         compare = self.spec.compare
-        if compare and compare.arms:
+        if compare and compare.arms and len(self.spec.by) not in self._only:
             unseen = set(compare.arms) - {compare.baseline} - {key[-1] for key in self._last}
             if unseen:
                 return f"there were no events for {', '.join(sorted(unseen))}"

@@ -17,10 +17,13 @@ class KafkaOptions:
     properties: Path | None = None
     client: Literal["auto", "kafka-python", "confluent"] = "auto"
     schema_registry: str | None = field(default=None, repr=False)  # may hold a password
+    shared: "Cluster | None" = None  # one connection, for a process with many pipelines
 
     def connect(self, stopping: Callable[[], bool] = lambda: False) -> "Cluster":
         from bbstream.connectors.kafka import Cluster  # slow, and files don't need it
 
+        if self.shared:
+            return self.shared.shared(stopping)
         return Cluster(self.brokers, self.properties, self.client, stopping)
 
 
@@ -46,6 +49,7 @@ class Options:
     top: int | None = None
     max_keys: int | None = None
     metrics: tuple[str, int] | None = None
+    http: tuple[str, int] | None = None
     kafka: KafkaOptions = KafkaOptions()
 
     @property

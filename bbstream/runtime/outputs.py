@@ -33,9 +33,10 @@ class Outputs:
 
     def send(self, routed: Routed) -> None:
         for output, messages in routed:
-            if sink := self.sinks.get(output):
-                sink.write(messages)
-                self.unsynced += messages.frame.height
+            for name, sink in self.sinks.items():
+                if name.split()[0] == output:
+                    sink.write(messages)
+                    self.unsynced += messages.frame.height
 
     def sync(self) -> dict[str, int]:
         """Make everything durable, and return each file's length by its absolute path."""
@@ -55,7 +56,8 @@ class AlertLog:
 
     def note(self, batch: ReportBatch) -> None:
         names = [field.name for field in batch.spec.key_fields]
-        for change in batch.transitions[: self._bucket.take(len(batch.transitions))]:
+        changes = batch.transitions
+        for change in changes[: self._bucket.take(len(changes))]:
             key = dict(zip(names, change.key, strict=True))
             subject = f" for {orjson.dumps(key).decode()}" if key else ""
             reason = f" ({change.reason})" if change.reason else ""

@@ -2,8 +2,9 @@
 
 import logging
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, closing
+from dataclasses import replace
 from functools import partial
 
 from bbstream.clock import SYSTEM_CLOCK, Clock
@@ -19,6 +20,7 @@ from bbstream.runtime.destinations import Destinations, Screen
 from bbstream.runtime.endpoints import REJECTS, REPORTS, resolve
 from bbstream.runtime.fit import FitLog
 from bbstream.runtime.gates import Gates
+from bbstream.runtime.observers import Observer
 from bbstream.runtime.options import Options
 from bbstream.runtime.outputs import AlertLog, Outputs, reject_messages, report_messages
 from bbstream.runtime.ranking import Order
@@ -55,6 +57,7 @@ class Pipeline:
         clock: Clock = SYSTEM_CLOCK,
         stopping: Callable[[], bool] = lambda: False,
         screen: Screen | None = None,
+        observers: Sequence[Observer] = (),
     ) -> None:
         self.watcher = watcher
         self.options = options
@@ -65,12 +68,19 @@ class Pipeline:
         self.status = Status(clock)
         # Set at the end if the spec doesn't fit the input, in which case no final reports went out.
         self.mismatch: BbstreamError | None = None
+        self.is_retiring = False  # if so, its alerts end when it does
         self._clock = clock
         self._screen = screen
         self._is_ranked = Order.parse(watcher.spec, options.sort, options.top) is not None
         self.reader = EventReader(watcher.spec)
         self._fit_log = FitLog(self.reader, clock)
-        self._connections = Connections(options, self._is_done_waiting)
+        self._observers = list(observers)
+        if self.endpoints.pagers:
+            from bbstream.runtime.paging import Pages  # its HTTP client is slow to import
+
+            self._observers.append(Pages(self.endpoints.pagers, self.status))
+        needs_stamps = bool(self._observers)
+        self._connections = Connections(options, self._is_done_waiting, needs_stamps=needs_stamps)
         self._store = self._connections.store(watcher.spec.name, self.endpoints)
         self._reject_log = RejectLog(clock, strict=options.strict)
         self._alert_log = AlertLog(clock)
@@ -96,11 +106,7 @@ class Pipeline:
             self._check_fit(self._store.follow())
         self._load()
         if self.watcher.spec.window:
-            for topic in self.endpoints.outputs[REPORTS].topics:
-                if "compact" in (self._connections.cluster.config(topic, "cleanup.policy") or ""):
-                    logger.warning(
-                        "%s is compacted, so it keeps only each key's last window.", topic
-                    )
+            self._connections.warn_if_compacted(self.endpoints.outputs[REPORTS])
         self._deadline = self._clock.monotonic() + (self.options.duration or math.inf) / SECOND
 
     def step(self, timeout: float = 0.05) -> bool:
@@ -127,6 +133,8 @@ class Pipeline:
         return True
 
     def close(self) -> None:
+        for observer in self._observers:
+            observer.close()
         self._opened.close()
         if self._store:
             self._store.close()
@@ -145,7 +153,11 @@ class Pipeline:
                 log_history(saved_spec(entries), engine.spec)
                 self.gates.restore(engine)
         outputs = self._outputs(saved, source.is_live)
-        self.work = Uncommitted(engine, source, outputs, saved, self._store, self.status)
+        self.work = Uncommitted(
+            engine, source, outputs, saved, self._store, self.status, self._observers
+        )
+        for observer in self._observers:
+            observer.load(engine, entries)
         self.status.records = saved.records - self._earlier_records
         self.status.is_ready = True
 
@@ -201,6 +213,8 @@ class Pipeline:
             self._fit_log = FitLog(self.reader, self._clock)
             work.source = self._open_source(position)
         work.engine.edit(spec)
+        for observer in self._observers:
+            observer.edit(work.engine)
         work.has_news = True
 
     def _open_source(self, position: Position | None) -> Source:
@@ -221,6 +235,8 @@ class Pipeline:
         if events.is_retraction:
             return
         status.records += RecordCounts.of(events)
+        for observer in self._observers:
+            observer.see(events)
         self._reject_log.note(events.rejected.height, events.rejects)
         if sink := work.outputs.sinks.get(REJECTS):
             name = work.engine.spec.name
@@ -234,18 +250,28 @@ class Pipeline:
             self.gates.observe(batch)
             outputs.send(report_messages(batch))
             self._alert_log.note(batch)
+            for observer in self._observers:
+                observer.observe(batch)
             # The sink that ranks can't tell that a window is complete until the next one comes.
             if self._is_ranked and engine.spec.window and not (engine.has_due or self._store):
                 outputs.sync()
+        if self._observers:
+            self._tick_observers(self.status.progress.is_caught_up and not engine.has_due)
         self.work.commit_if_due()
         self.status.keys, self.status.firing = len(engine), engine.firing
         if self._screen:
             self._screen.on_step(self.status)
 
+    def _tick_observers(self, is_caught_up: bool) -> None:
+        for observer in self._observers:
+            self.work.has_news |= observer.tick(self.work.engine, is_caught_up)
+
     def _end(self) -> None:
         self.status.is_ready = False
         engine, source = self.work.engine, self.work.source
         self.mismatch = self._schema_mismatch()
+        if self.is_retiring:
+            engine.edit(replace(engine.spec, alerts=()))
         # Half a file's counts would pass for the whole file's.
         if self.mismatch is None and (source.is_live or source.is_exhausted):
             if self._store:
@@ -258,7 +284,11 @@ class Pipeline:
             if is_hurried and self._store and engine.can_save:
                 break  # the next run sends the rest
             self._report()
+        self._tick_observers(source.is_exhausted)
         self.work.commit()
+        seconds = _SECONDS_TO_STOP if self.stopping() else _OVERTIME_SECONDS
+        if [observer for observer in self._observers if observer.finish(seconds)]:
+            self.work.commit()
         if self._store and self.mismatch is None and not engine.has_due:
             self.gates.pause(engine)
 

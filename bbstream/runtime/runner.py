@@ -1,11 +1,11 @@
 """One pipeline from its start to the exit status."""
 
 import logging
-from contextlib import ExitStack, closing
+from contextlib import closing
 
 from bbstream.connectors.protocols import Stopped
 from bbstream.errors import BbstreamError
-from bbstream.runtime.endpoints import is_trial
+from bbstream.runtime.endpoints import is_diverted, is_trial
 from bbstream.runtime.pipeline import Pipeline
 
 logger = logging.getLogger(__name__)
@@ -20,12 +20,9 @@ def run(pipeline: Pipeline) -> None:
     spec, options = pipeline.watcher.spec, pipeline.options
     if is_trial(spec, options) and (spec.alerts_to or spec.rejects_to):
         logger.info("With the reports off Kafka, no alert or reject is sent to Kafka either.")
-    with ExitStack() as stack:
-        if options.metrics:
-            from bbstream.runtime.metrics import serving  # slow, and seldom needed
-
-            stack.enter_context(serving(options.metrics, pipeline.status, pipeline.watcher))
-        stack.enter_context(closing(pipeline))
+    if is_diverted(spec, options) and any(each.traits.is_pager for each in spec.alert_addresses):
+        logger.warning("--to takes the reports elsewhere, so this run pages nobody.")
+    with closing(pipeline):
         try:
             pipeline.start()
             while pipeline.step():
@@ -56,6 +53,10 @@ def _check_exit_conditions(pipeline: Pipeline) -> None:
     accepted, doubts = pipeline.status.records.accepted, pipeline.reader.doubts.messages()
     pipeline.gates.check_evidence(accepted, pipeline.reject_shares, doubts)
     pipeline.gates.decide()
+    if pipeline.status.pages_owed and not pipeline.keeps_state:
+        raise BbstreamError(
+            "Some pages were not delivered, and no state is saved to send them from."
+        )
 
 
 def _check_exit_in_outage(pipeline: Pipeline) -> None:

@@ -18,6 +18,9 @@ class Stall(NamedTuple):
     partition: str
     seconds: float
 
+    def __str__(self) -> str:
+        return f"No window has closed for {self.seconds:.0f} s. {self.partition} holds time back"
+
 
 class StallLog:
     def __init__(self, clock: Clock) -> None:
@@ -31,11 +34,11 @@ class StallLog:
             self._watermark, self._since = engine.watermark, now
         if partition is None or now - self._since < _STALL_SECONDS:
             return None
+        stall = Stall(partition, now - self._since)
         if now - self._said_at >= _SECONDS_BETWEEN_REPEATS:
             self._said_at = now
             cause = "its events' times have stopped advancing"
             if not progress.caught_up.get(partition):
                 cause = "it has records that can't be read yet, as behind an open transaction"
-            message = "No window has closed for %.0f s. %s holds time back: %s."
-            logger.warning(message, now - self._since, partition, cause)
-        return Stall(partition, now - self._since)
+            logger.warning("%s: %s.", stall, cause)
+        return stall

@@ -1,6 +1,7 @@
 """What a running pipeline shows of itself, to metrics and to a terminal."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from bbstream.clock import SYSTEM_CLOCK, Clock
@@ -21,8 +22,10 @@ class Status:
     progress: Progress = field(default_factory=lambda: Progress({}))
     keys: int = 0
     firing: dict[str, int] = field(default_factory=dict)
-    misfits: int = 0  # signs that the spec doesn't fit the input
+    misfits: Sequence[str] = ()  # signs that the spec doesn't fit the input
     stall: Stall | None = None
+    pages_owed: int = 0
+    pages_dropped: int = 0
     commits: int = 0
     commit_seconds: float = 0.0
     commit_began: float = math.inf  # on the monotonic clock, while one is under way

@@ -6,7 +6,7 @@ a rename and a swapped symlink alike.
 
 import logging
 import os
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Callable
 from pathlib import Path
 
@@ -32,21 +32,27 @@ class SpecWatcher:
         self._clock = clock
         self.spec = bind(spec, os.environ)
         self.path = path if path and path.is_file() else None
+        self._name = self.path or spec.name
         self.reloads: Counter[str] = Counter()
         self._seen = self._read()
         self._handled: bytes | None = b""  # the file may have changed since `spec` was read
         self._seen_at = self._looked_at = self._clock.monotonic()
         self._is_forced = False
+        self._offers: deque[Spec] = deque(maxlen=1)
 
     def force(self) -> None:
         self._is_forced = True
 
+    def offer(self, spec: Spec) -> None:
+        """For a host that watches the file itself, from any thread. It must be a live edit."""
+        self._offers.append(spec)
+
     def poll(self, check: Callable[[Spec], None]) -> bool:
         """Return whether `spec` has just been replaced. `check` may refuse a spec by raising."""
-        if self.path is None or not self._has_changed():
+        if not (self._offers or (self.path and self._has_changed())):
             return False
         try:
-            new = bind(load(self.path), os.environ)
+            new = bind(load(self.path) if self.path else self._offers.pop(), os.environ)
             edit = classify_edit(self.spec, new)
             if edit.kind is EditKind.NONE:
                 return False
@@ -55,7 +61,7 @@ class SpecWatcher:
             check(new)
         except (BbstreamError, OSError) as error:
             return self._decline("broken", f"can't be used:\n{error}")
-        logger.info("Reloaded %s: revision %s, with all counts kept.", self.path, new.revision)
+        logger.info("Reloaded %s: revision %s, with all counts kept.", self._name, new.revision)
         for warning in new.warnings:
             logger.warning("%s", warning)
         self.reloads["applied"] += 1
@@ -64,7 +70,7 @@ class SpecWatcher:
 
     def _decline(self, result: str, why: str) -> bool:
         self.reloads[result] += 1
-        logger.error("The edit to %s %s\nRevision %s runs on.", self.path, why, self.spec.revision)
+        logger.error("The edit to %s %s\nRevision %s runs on.", self._name, why, self.spec.revision)
         return False
 
     def _has_changed(self) -> bool:

@@ -8,17 +8,20 @@ class AddressKind(NamedTuple):
     noun: str
     is_path: bool = False  # it starts from the spec's folder
     is_shared: bool = False  # other people watch it, so a trial run sends it nothing
+    is_pager: bool = False  # it is sent pages, after the commit. Its names are secret URLs
 
 
 ADDRESS_KINDS = {
     "file": AddressKind("file", is_path=True),
     "kafka": AddressKind("Kafka topic", is_shared=True),
+    "alertmanager": AddressKind("Alertmanager", is_shared=True, is_pager=True),
+    "webhook": AddressKind("webhook", is_shared=True, is_pager=True),
 }
 
 
 @dataclass(frozen=True)
 class Address:
-    """Topics, or paths and globs. An output has one name; the file `-` is a standard stream."""
+    """Topics, paths and globs, or URLs. The file `-` is a standard stream."""
 
     kind: str
     names: tuple[str, ...]

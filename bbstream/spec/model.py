@@ -117,6 +117,7 @@ class Spec:
     source: Address | None = statement("from", _RECOUNT, 'kafka "payments"')
     to: Address | None = statement("to", EditKind.NEW_PIPELINE, 'kafka "payments.posteriors"')
     alerts_to: Address | None = statement("alerts to", _RESTART, 'kafka "pages"')
+    more_alerts_to: tuple[Address, ...] = statement("alerts to …", _RESTART, "", ())
     rejects_to: Address | None = statement("rejects to", _RESTART, 'file "rejects.jsonl"')
     where: Condition | None = statement(
         "where", _RECOUNT, 'region == "eu" and status != 404', is_bound=True
@@ -174,6 +175,10 @@ class Spec:
     def key_fields(self) -> tuple[Field, ...]:
         """The `by` fields, then the arm."""
         return (*self.by, self.compare.field) if self.compare else self.by
+
+    @property
+    def alert_addresses(self) -> tuple[Address, ...]:
+        return (self.alerts_to, *self.more_alerts_to) if self.alerts_to else ()
 
     @property
     def is_timed(self) -> bool:

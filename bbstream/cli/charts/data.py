@@ -10,7 +10,7 @@ import polars as pl
 
 from bbstream.bayes import Arms, Posterior, PosteriorSet
 from bbstream.bayes.arrays import Floats
-from bbstream.engine import Key, KeyCounts, KeyPriors, key_posterior
+from bbstream.engine import Key, KeyCounts, KeyPriors
 from bbstream.events.model import Events, key_columns
 from bbstream.runtime.offline import count_events
 from bbstream.spec.model import Spec, Window
@@ -44,7 +44,7 @@ class PlotData:
 
     def posterior(self, report: KeyCounts) -> Posterior:
         counts = np.array([[report.successes], [report.failures]], float)
-        return key_posterior(self.spec, report.key, counts[0], counts[1])
+        return KeyPriors(self.spec, [report.key]).of(0, counts[0], counts[1])
 
     def posteriors(
         self, reports: Sequence[KeyCounts], arms: Arms | None = None

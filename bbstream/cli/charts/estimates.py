@@ -15,7 +15,7 @@ from bbstream.cli.charts.style import (
     percent,
     show_rates,
 )
-from bbstream.engine import key_posterior
+from bbstream.engine import KeyPriors
 
 MAX_RANKED = 40
 _MAX_BARS = 40
@@ -46,7 +46,7 @@ def next_events(data: PlotData, axes: Axes) -> None:
 def over_time(data: PlotData, axes: Axes) -> None:
     spec, level = data.spec, level_of(data.spec)
     for key, (places, *counts) in data.histories.items():
-        posterior, shade = key_posterior(spec, key, *counts), colour(key, data.latest)
+        posterior, shade = KeyPriors(spec, [key]).of(0, *counts), colour(key, data.latest)
         x = places.astype("datetime64[us]") if spec.window or spec.halflife else places
         low, high = compute("interval", posterior, level=level).T
         marker = "." if len(x) <= 60 else ""

@@ -52,9 +52,10 @@ def _run_into(outcome: Future[T], action: Callable[[], T]) -> None:
 
 
 class PeriodicTask:
-    """Runs `action` once a second, through outages, until it fails for good or is closed."""
+    """Runs `action` again and again, through outages, until it fails for good or is closed."""
 
-    def __init__(self, action: Callable[[], None], doing: str) -> None:
+    def __init__(self, action: Callable[[], None], doing: str, seconds: float = 1) -> None:
+        self._seconds = seconds
         self._action = action
         self._doing = doing
         self._failure: Exception | None = None
@@ -70,7 +71,7 @@ class PeriodicTask:
 
     def _repeat(self) -> None:
         try:
-            while not self._closed.wait(1):
+            while not self._closed.wait(self._seconds):
                 try:
                     self._action()
                 except KafkaError as error:

@@ -1,5 +1,6 @@
 """The connection to a cluster, and what is asked of it apart from reading and writing."""
 
+import copy
 import logging
 import re
 import time
@@ -8,7 +9,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, TypeVar
 
-from kafka import KafkaAdminClient, TopicPartition, errors
+from kafka import KafkaAdminClient, OffsetAndMetadata, TopicPartition, errors
 from kafka.admin import ConfigResource
 
 from bbstream.connectors.kafka.background import GRACE_SECONDS, call
@@ -63,6 +64,14 @@ class Cluster:
         self.stopping = stopping
         self._missing_since: dict[str, float | None] = {}  # for each topic that has been seen
         self._admin: Any = None
+        self.is_shared = False  # if so, idle pipelines ask the brokers less often
+
+    def shared(self, stopping: Callable[[], bool]) -> "Cluster":
+        """The same connection, for another pipeline."""
+        self._admin = self._admin or self._first_contact()
+        other = copy.copy(self)
+        other.stopping, other.is_shared = stopping, True
+        return other
 
     def retry(self, action: Callable[[], T], doing: str) -> T:
         """Repeat `action` until it succeeds, is refused for good, or a stop is requested."""
@@ -148,6 +157,31 @@ class Cluster:
         isolation = "read_committed" if committed else "read_uncommitted"
         found = self._admin.list_partition_offsets(dict.fromkeys(partitions, when), isolation)
         return {partition: answer.offset for partition, answer in found.items()}
+
+    def members(self, group: str) -> list[tuple[str, list[int]]] | None:
+        """Each member's client id and partitions, or None while they are being shared out."""
+        found = self._admin.describe_groups([group])[group]
+        if found["error"]:
+            raise errors.KafkaError(found["error"])
+        if found["group_state"] != "Stable":
+            return None
+        return [
+            (
+                member["client_id"],
+                [
+                    p
+                    for topic in member["member_assignment"]["assigned_partitions"]
+                    for p in topic["partitions"]
+                ],
+            )
+            for member in found["members"]
+        ]
+
+    def commit_offsets(self, group: str, offsets: Offsets) -> None:
+        marks = {partition: OffsetAndMetadata(at, "", -1) for partition, at in offsets.items()}
+        for error in self._admin.alter_group_offsets(group, marks).values():
+            if error is not errors.NoError:
+                raise error(group)
 
     def _may_return(self, topic: str) -> bool:
         """A broker that is starting says that it has no topics, so that must last to be true."""

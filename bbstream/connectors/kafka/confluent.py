@@ -57,7 +57,7 @@ class ConfluentReader:
             "enable.partition.eof": True,
             "check.crcs": True,
             "fetch.max.bytes": 16 * 2**20,
-            "fetch.wait.max.ms": 50,
+            "fetch.wait.max.ms": 500 if cluster.is_shared else 50,
             "fetch.error.backoff.ms": 100,
             # By default a full queue stops fetching for a whole second.
             "fetch.queue.backoff.ms": 5,

@@ -4,9 +4,8 @@ import contextlib
 import logging
 import threading
 import time
-from typing import Any
 
-from kafka import KafkaConsumer, OffsetAndMetadata, errors
+from kafka import errors
 
 from bbstream.connectors.kafka.background import PeriodicTask, call
 from bbstream.connectors.kafka.cluster import Cluster, Offsets
@@ -24,7 +23,6 @@ class LagGroup:
         self.offsets: Offsets = {}
         self._cluster = cluster
         self._name = name
-        self._consumer: Any = None
         self._shown: Offsets = {}
         self._refresh_at = 0.0
         self._is_refused = False
@@ -34,12 +32,7 @@ class LagGroup:
     def close(self) -> None:
         self._task.close()
         with contextlib.suppress(errors.KafkaError):
-            call(self._finish, timeout=2)
-
-    def _finish(self) -> None:
-        self._show()
-        if self._consumer:
-            self._consumer.close()
+            call(self._show, timeout=2)
 
     def _show(self) -> None:
         with self._lock:
@@ -50,15 +43,8 @@ class LagGroup:
                 self._shown, self._refresh_at = offsets, time.monotonic() + _REFRESH_SECONDS
 
     def _commit(self, offsets: Offsets) -> None:
-        self._consumer = self._consumer or KafkaConsumer(
-            **self._cluster.settings.for_kafka_python(KafkaConsumer),
-            group_id=self._name,
-            enable_auto_commit=False,
-            metrics_enabled=False,
-        )
-        marks = {partition: OffsetAndMetadata(at, "", -1) for partition, at in offsets.items()}
         try:
-            self._consumer.commit(marks, timeout_ms=5000)
+            self._cluster.commit_offsets(self._name, offsets)
         except errors.AuthorizationError:
             self._is_refused = True
             logger.warning("Lag tools won't see this run: it may not use the group %s.", self._name)

@@ -1,4 +1,4 @@
-"""Checks the input topics once a second: their partitions, end offsets and reachability."""
+"""Checks the input topics every second or two: their partitions, end offsets and reachability."""
 
 import logging
 import time
@@ -24,7 +24,7 @@ class TopicMonitor:
         self._answered_at = 0.0
         self._outage_logged = False
         cluster.retry(self._refresh, doing)
-        self._task = PeriodicTask(self._refresh, doing)
+        self._task = PeriodicTask(self._refresh, doing, 2 if cluster.is_shared else 1)
 
     @property
     def is_reachable(self) -> bool:

@@ -13,6 +13,7 @@ from kafka import TopicPartition
 
 from bbstream.connectors.kafka.cluster import LATEST, Cluster, Topic
 from bbstream.connectors.kafka.producer import ProduceBatch, PythonProducer
+from bbstream.connectors.protocols import Fenced
 from bbstream.errors import BbstreamError
 
 
@@ -32,7 +33,7 @@ class Claim:
                 "If it is gone, the next run counts from the start."
             )
         if self._cluster.offsets([self._partition], LATEST)[self._partition] > self._offset + 1:
-            raise BbstreamError(
+            raise Fenced(
                 "Another copy of this pipeline has taken over, and this one is fenced. "
                 "To run both, give one of them another name or output topic."
             )

@@ -43,6 +43,12 @@ def ensure_state_topic(cluster: Cluster, name: str) -> Topic:
     return topic
 
 
+def commits_so_far(cluster: Cluster, name: str, output_topic: str) -> int:
+    """A number that rises every few seconds for as long as some copy of the pipeline runs."""
+    partition = TopicPartition(state_topic(name, output_topic), ENTRIES)
+    return cluster.retry(lambda: cluster.offsets([partition], LATEST), "look")[partition]
+
+
 class Replica:
     """The topic's entries in memory, as far as it has been read."""
 

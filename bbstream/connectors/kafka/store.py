@@ -76,7 +76,9 @@ class TopicStore:
         if not self._has_claimed:
             topic = ensure_state_topic(cluster, self._topic)
             self._claim = Claim(cluster, topic, topic.partitions[CLAIMS])
-            guard = PeriodicTask(self._claim.verify, f"describe {self._topic}")
+            guard = PeriodicTask(
+                self._claim.verify, f"describe {self._topic}", 3 if cluster.is_shared else 1
+            )
             self._guard = self._opened.enter_context(contextlib.closing(guard))
             self._group = self._opened.enter_context(
                 contextlib.closing(LagGroup(cluster, self._id))

@@ -26,7 +26,14 @@ from bbstream.events.model import key_columns
 from bbstream.events.objects import to_json
 from bbstream.events.reader import EventReader
 from bbstream.integrations.quix.batching import Message, in_batches
-from bbstream.runtime.endpoints import REJECTS, REPORTS, STANDARD, Endpoints, resolve
+from bbstream.runtime.endpoints import (
+    REJECTS,
+    REPORTS,
+    STANDARD,
+    Endpoints,
+    check_plain_alerts,
+    resolve,
+)
 from bbstream.runtime.options import Options
 from bbstream.runtime.outputs import (
     KAFKA_MAX_BYTES,
@@ -176,6 +183,7 @@ def _check(spec: Spec, endpoints: Endpoints) -> None:
             "reported under `window`, `emit every DURATION` or `emit at end`. Use `decay` and "
             "`emit every N events`, or `bbstream run`."
         )
+    check_plain_alerts(endpoints, "A Quix Streams step")
     if spec.forget:
         raise UsageError(
             "A Quix Streams step runs only when a key has a message, so it can't `forget` a quiet "

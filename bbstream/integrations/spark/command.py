@@ -150,7 +150,7 @@ def _check_options(options: Options, endpoints: Endpoints) -> None:
             options.skips_lost
         ),
         "--alerts-since: recount with the local engine.": options.alerts_since is not None,
-        "--metrics: use Spark's own metrics.": options.metrics,
+        "--metrics and --http: use Spark's own metrics.": options.metrics or options.http,
         "--kafka-client: Spark reads Kafka with its own.": options.kafka.client != "auto",
         "--schema-registry: decode with Spark's from_avro, and use the Python API.": (
             options.kafka.schema_registry and is_kafka

@@ -18,7 +18,7 @@ from bbstream.integrations.spark.kafka import topic_writer
 from bbstream.integrations.spark.rows import Made
 from bbstream.runtime.connections import Connections
 from bbstream.runtime.destinations import Destinations, Screen
-from bbstream.runtime.endpoints import REJECTS, REPORTS, Endpoints
+from bbstream.runtime.endpoints import REJECTS, REPORTS, Endpoints, check_plain_alerts
 from bbstream.runtime.options import Options
 from bbstream.runtime.outputs import Outputs, Routed, keyed
 from bbstream.spec.model import Spec
@@ -60,6 +60,7 @@ class SparkOutputs:
         screen: Screen | None = None,
         writers: Mapping[str, Writer] | None = None,
     ) -> None:
+        check_plain_alerts(endpoints, "Spark")
         self._writers, sinks = dict(writers or {}), dict[str, Sink]()
         destinations = Destinations(Connections(options), stack, lengths)
         open_reports = partial(destinations.open_reports, is_live=False)

@@ -1,0 +1,56 @@
+"""`bbstream serve`."""
+
+import gc
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import click
+
+from bbstream.cli import options as shared
+from bbstream.cli.specs import paths_argument
+from bbstream.runtime.options import Options
+from bbstream.runtime.signals import handling_signals
+
+
+@click.command("serve", short_help="Run a folder of specs, with failover and a status page.")
+@paths_argument
+@shared.http_options
+@click.option("--group", metavar="NAME", help="Replicas with one name share the pipelines out.")
+@shared.since_option
+@shared.alerts_since_option
+@shared.data_loss_option
+@shared.max_keys_option
+@shared.kafka_options
+def command(
+    paths: Sequence[Path], group: str | None, http_keys: int, http_open: bool, **rest: Any
+) -> None:
+    """Run every Kafka-to-Kafka spec under PATHS. Files may be added, edited and removed meanwhile.
+
+    \b
+    Examples:
+      bbstream serve specs/ --http :9464
+      bbstream serve /etc/bbstream --group production --http 0.0.0.0:9464
+    """
+    if not paths:
+        raise click.UsageError("Give a folder of specs, or their files.")
+    if group is not None and not re.fullmatch(r"[A-Za-z0-9._-]{1,200}", group):
+        raise click.UsageError("--group takes letters, digits, '.', '_' and '-'.")
+    with handling_signals(on_hangup=lambda: None) as stop:  # the files are watched anyway
+        gc.set_threshold(250_000)
+        from bbstream.connectors.protocols import Stopped
+        from bbstream.serving.server import serve_http
+        from bbstream.serving.supervisor import Supervisor
+
+        gc.freeze()
+        options = Options(**rest)
+        supervisor = Supervisor(paths, options)
+        url = (
+            serve_http(supervisor, options.http, http_keys, is_open=http_open)
+            if options.http
+            else ""
+        )
+        with suppress(Stopped):
+            supervisor.run(group, url, stop)

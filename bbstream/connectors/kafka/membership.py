@@ -1,0 +1,111 @@
+"""Shares pipelines out among replicas, through a consumer group on a topic that stays empty.
+
+A pipeline's name picks one of the topic's partitions, and whoever is assigned that partition runs
+it. The group only says who should. Claims and transactions still decide whose commits count.
+"""
+
+import contextlib
+import logging
+import math
+import threading
+import time
+from collections.abc import Callable
+from typing import NamedTuple
+from zlib import crc32
+
+from kafka import KafkaConsumer, errors
+from kafka.coordinator.assignors.sticky.sticky_assignor import StickyPartitionAssignor
+
+from bbstream.connectors.kafka.background import call
+from bbstream.connectors.kafka.cluster import Cluster
+from bbstream.connectors.kafka.faults import raise_if_permanent
+from bbstream.errors import BbstreamError
+
+logger = logging.getLogger(__name__)
+
+_PARTITIONS = 32
+_SESSION_MS, _HEARTBEAT_MS = 8000, 500
+_FRESH_SECONDS = 3
+
+
+class Member(NamedTuple):
+    name: str
+    url: str  # of its HTTP server, or empty
+
+
+class Membership:
+    """Who owns what is read from the group's coordinator, never from a member's own memory."""
+
+    def __init__(
+        self, cluster: Cluster, group: str, me: Member, on_change: Callable[[], None]
+    ) -> None:
+        self._cluster = cluster
+        self._group = f"bbstream-serve-{group}"
+        self._on_change = on_change
+        self._partitions = len(cluster.ensure_topic(self._group, _PARTITIONS).partitions)
+        self._owners: dict[int, Member] = {}
+        self._known_at = -math.inf
+        self._failure: BbstreamError | None = None
+        self._closed = threading.Event()
+        options = cluster.settings.for_kafka_python(
+            KafkaConsumer,
+            group_id=self._group,
+            partition_assignment_strategy=[StickyPartitionAssignor],
+            session_timeout_ms=_SESSION_MS,
+            heartbeat_interval_ms=_HEARTBEAT_MS,
+            enable_auto_commit=False,
+            allow_auto_create_topics=False,
+            metrics_enabled=False,
+        )
+        # Any member can read the others' client ids, so that is where each says how to reach it.
+        options["client_id"] = " ".join(me)
+        self._consumer = cluster.retry(lambda: KafkaConsumer(self._group, **options), "connect")
+        self._thread = threading.Thread(target=self._stay, daemon=True)
+        self._thread.start()
+
+    @property
+    def is_fresh(self) -> bool:
+        """False in a rebalance or an outage, and in a process that has just been frozen."""
+        return time.monotonic() - self._known_at < _FRESH_SECONDS
+
+    def raise_if_refused(self) -> None:
+        if self._failure:
+            raise self._failure
+
+    def owner(self, pipeline: str) -> Member | None:
+        """As last known."""
+        return self._owners.get(crc32(pipeline.encode()) % self._partitions)
+
+    def close(self) -> None:
+        """Leave the group, so that the others needn't wait for the session to run out."""
+        self._closed.set()
+        self._thread.join(1)
+        with contextlib.suppress(errors.KafkaError):
+            call(self._consumer.close, timeout=2)
+
+    def _stay(self) -> None:
+        while not self._closed.is_set():
+            try:
+                self._consumer.poll(_HEARTBEAT_MS / 2)
+                self._look()
+            except errors.KafkaError as error:
+                try:
+                    raise_if_permanent(error, f"let us join the group {self._group}")
+                except BbstreamError as refusal:
+                    self._failure = refusal
+                    return
+                self._closed.wait(0.5)
+
+    def _look(self) -> None:
+        asked_at = time.monotonic()
+        if (members := self._cluster.members(self._group)) is None:
+            return
+        owners = {
+            partition: Member(*client_id.partition(" ")[::2])
+            for client_id, partitions in members
+            for partition in partitions
+        }
+        has_changed, self._owners, self._known_at = owners != self._owners, owners, asked_at
+        if has_changed:
+            logger.info("The group has %d replica%s.", len(members), "s" * (len(members) != 1))
+            self._on_change()

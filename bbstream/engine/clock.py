@@ -1,0 +1,32 @@
+"""The event time that a report stands for."""
+
+import numpy as np
+
+from bbstream.engine.counts import Forgotten, KeyCounts
+from bbstream.events.model import NO_STAMP, Events
+from bbstream.spec.model import Window
+
+
+class ReportClock:
+    """A report's time is its window's end, or else that of the event that set it off."""
+
+    def __init__(self, window: Window | None) -> None:
+        self._window = window
+        self._times = np.zeros(0, np.int64)  # of the last batch, by row
+        self._newest = NO_STAMP
+
+    def see(self, events: Events) -> None:
+        if self._window or events.accepted.is_empty():
+            return
+        times, rows = events.times(), events.accepted["row"].to_numpy()
+        self._times = np.full(rows.max() + 1, NO_STAMP)
+        self._times[rows] = times
+        self._newest = int(times.max())
+
+    def time_of(self, report: KeyCounts | Forgotten) -> int:
+        """`NO_STAMP`, which is later than any time, if it isn't known."""
+        if self._window:
+            return int(self._window.end(report.window))
+        if isinstance(report, KeyCounts) and report.row is not None and len(self._times):
+            return int(self._times[report.row])
+        return self._newest

@@ -1,0 +1,77 @@
+"""Why an alert is raised, in one sentence."""
+
+import math
+
+from bbstream.engine import Key, ReportBatch
+from bbstream.lang.printer import format_condition, format_subject
+from bbstream.spec.conditions import Comparison, Count, Predicate, Reading, predicates
+from bbstream.spec.durations import format_duration
+from bbstream.spec.model import Alert, Spec
+from bbstream.text import printable
+
+_MOST_FIGURES = 3
+_LONGEST_VALUE = 100
+
+
+def name_key(spec: Spec, key: Key) -> str:
+    values = ("null" if value is None else printable(value[:_LONGEST_VALUE]) for value in key)
+    return ", ".join(f"{f.name} {value}" for f, value in zip(spec.key_fields, values, strict=True))
+
+
+def percent(rate: float) -> str:
+    """With enough digits to tell 99.99% from 100%."""
+    nines = -math.floor(math.log10(1 - rate)) if 0.9 < rate < 1 else 0
+    return f"{100 * rate:.{max(3, min(nines + 1, 15))}g}%"
+
+
+class Reasons:
+    """For one alert, in each of a batch's reports."""
+
+    def __init__(self, batch: ReportBatch, alert: Alert) -> None:
+        self._batch = batch
+        self._alert = alert
+        tests = dict.fromkeys(predicates(alert.condition))
+        self._tests = [(test, batch.holds(test, hides_empty=True)) for test in tests]
+        self._holds = batch.holds(alert.condition, hides_empty=True)
+
+    def at(self, row: int) -> str:
+        alert, met = self._alert, [test for test, holds in self._tests if holds[row]]
+        if not self._holds[row] and alert.until:
+            return f"it fired earlier, and ends when {format_condition(alert.until, ())}"
+        if not self._holds[row]:
+            return "there are no events to tell whether it is over"
+        quantities = (getattr(test.subject, "measure", test.subject) for test in met)
+        spans = (getattr(each, "span", None) for each in quantities)
+        figures = [self._counts(next(spans, None), row)]
+        figures += filter(None, (self._figure(test, row) for test in met))
+        return "; ".join(list(dict.fromkeys(figures))[:_MOST_FIGURES])
+
+    def _counts(self, span: int | None, row: int) -> str:
+        n, failures = (
+            self._batch.values(count)[row] for count in (Count("n", span), Count("failures", span))
+        )
+        return (f"{failures:,.0f} of {n:,.0f} failed" if n else "no events") + self._when(span)
+
+    def _figure(self, test: Predicate, row: int) -> str | None:
+        subject = test.subject
+        if not (isinstance(subject, Reading) and isinstance(test, Comparison)):
+            return None
+        value, measure = self._batch.values(subject)[row], subject.measure
+        if measure.name not in ("p", "P(burn)"):
+            return f"{format_subject(subject, self._batch.spec.report)} is {value:.4g}"
+        side, limit = dict(measure.arguments).values()
+        side = "over" if side == ">" else "under"
+        bound = percent(limit) if isinstance(limit, float) else "its objective"
+        claim = (
+            f"the error budget burns {side} {limit:g} times too fast"
+            if measure.name != "p"
+            else (
+                f"the rate is {side} {bound}"
+            )
+        )
+        sure = "over 99.9%" if value > 0.999 else percent(value)
+        return f"it is {sure} certain that {claim}{self._when(measure.span)}"
+
+    def _when(self, span: int | None) -> str:
+        window = self._batch.spec.window
+        return f" in the last {format_duration(span or window.size)}" if window else ""

@@ -1,0 +1,1 @@
+"""Many pipelines in one process, and what HTTP shows of them."""

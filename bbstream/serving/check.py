@@ -1,0 +1,114 @@
+"""The check route: `--require` on the last committed reports, if they are recent."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from bbstream.engine import Key
+from bbstream.errors import UsageError
+from bbstream.lang import parse_duration
+from bbstream.runtime.gates import DEFAULT_MAX_REJECTED, Gates
+from bbstream.runtime.options import Options
+from bbstream.runtime.rejects import name_keys
+from bbstream.serving.board import Posting, Record, as_batches
+from bbstream.serving.queries import MOST_REPORTS, key_filter, last_reports
+from bbstream.serving.site import Running
+from bbstream.spec.conditions import predicates
+from bbstream.spec.durations import format_duration
+from bbstream.spec.measures import Needs
+from bbstream.spec.model import Spec
+
+_LONGEST_CONDITION = 2000  # characters
+_MOST_TESTS = 20
+_MOST_COST = 50_000  # for all keys together, where a closed form costs 1
+_COSTS = {Needs.ARMS: 50, Needs.BASELINE: 200, Needs.STEPS: 200}
+_SEARCHED = ("median", "quantile", "interval", "anytime", "map")
+
+
+def verdict(reason: str | None, reports: list[Any] | None = None) -> dict[str, Any]:
+    return {"pass": reason is None, "reason": reason, "reports": reports or []}
+
+
+def check(running: Running, query: Mapping[str, str]) -> dict[str, Any]:
+    """Raises `UsageError` for a request that is wrong in itself."""
+    spec, text = running.pipeline.watcher.spec, query.get("require", "")
+    only = key_filter(spec, query, ("require", "max_age"))
+    max_age = parse_duration(query.get("max_age", "5m"))
+    if len(text) > _LONGEST_CONDITION:
+        raise UsageError(f"`require` is at most {_LONGEST_CONDITION:,} characters.")
+    gates = Gates(spec, Options(require=text), only=only)
+    keys = running.board.keys(only)
+    _check_cost(gates, spec, len(keys))
+    records = running.board.records(keys)
+    reason = _doubt(running, records, max_age, is_filtered=bool(only)) or _objection(
+        gates, spec, records
+    )
+    return verdict(reason, list(last_reports(running.board, sorted(records, key=str)).values()))
+
+
+def _check_cost(gates: Gates, spec: Spec, keys: int) -> None:
+    assert gates.requirement
+    if len(list(predicates(gates.requirement))) > _MOST_TESTS:
+        raise UsageError(f"`require` has at most {_MOST_TESTS} comparisons.")
+    for span in set(gates.spec.spans) - set(spec.spans):
+        over = format_duration(span)
+        raise UsageError(f"The spec has no span of {over}. Add `report n over {over}` to it.")
+    cost = sum(
+        _COSTS.get(each.definition.needs, 10 if each.name in _SEARCHED else 1)
+        for each in set(gates.spec.gated)
+    )
+    if keys > MOST_REPORTS or keys * cost * len(spec.prior.weights) > _MOST_COST:
+        raise UsageError(
+            f"{keys:,} keys are too many for this check. Choose some with key.FIELD=VALUE."
+        )
+
+
+def _doubt(
+    running: Running, records: Mapping[Key, Record], max_age: int, *, is_filtered: bool
+) -> str | None:
+    """Why the reports may not show how things are now."""
+    (pipeline, board), spec = running, running.pipeline.watcher.spec
+    if not pipeline.status.is_working:
+        return "the input can't be reached"
+    if not records:
+        return "no key matches" if is_filtered else "there is no report yet"
+    oldest = board.clock.now() - max_age
+    # An arm is judged against the others, so theirs must be recent too.
+    involved = {counts.key for record in records.values() for counts in record.last.group}
+    everyone = board.records(involved)
+    if stale := sorted(
+        (key for key in everyone if not _is_recent(running, key, everyone[key], oldest)), key=str
+    ):
+        subject = f" for {name_keys(spec, stale)}" if spec.key_fields else ""
+        return f"no event of the last {format_duration(max_age)} is in the reports{subject}"
+    if doubts := [*pipeline.status.misfits, *pipeline.reader.doubts.messages()]:
+        return f"the counts are in doubt: {doubts[0]}"
+    return board.recent_rejects(involved if is_filtered else None).excess(DEFAULT_MAX_REJECTED)
+
+
+def _is_recent(running: Running, key: Key, record: Record, oldest: int) -> bool:
+    if record.judged is None:
+        return False
+    newest, window = running.board.newest_event(key), record.judged.spec.window
+    if window is None:
+        return newest is not None and newest >= oldest
+    end = window.end(record.judged.of(key)[0].window)
+    # After a start, all that is known is that the window's last step had an event.
+    newest = end - window.step if newest is None else newest
+    return bool(newest >= oldest and end + window.step + window.grace >= oldest)
+
+
+def _objection(gates: Gates, spec: Spec, records: Mapping[Key, Record]) -> str | None:
+    chosen = {key: record for key, record in records.items() if gates.judges(key)}
+    earlier: dict[Key, Posting] = {}
+    if spec.window and spec.window.step == spec.window.size:
+        if any(not (record.before or record.is_first) for record in chosen.values()):
+            return "the pipeline has just started, and needs one more window"
+        earlier = {key: record.before for key, record in chosen.items() if record.before}
+    judged = {key: record.judged for key, record in chosen.items() if record.judged}
+    for postings in (earlier, judged):
+        if any(posting.spec.spans != spec.spans for posting in postings.values()):
+            return "the spec's spans have just changed, and it needs more windows"
+        for batch, rows in as_batches(postings, spec):
+            gates.judge(batch, rows)
+    objection = gates.objection()
+    return objection and f"the condition is not met: {objection}"

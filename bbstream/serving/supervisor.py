@@ -1,0 +1,168 @@
+"""Keeps a worker running for each spec that is this replica's, as files and replicas change."""
+
+import logging
+import os
+import threading
+import uuid
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+from bbstream.clock import SYSTEM_CLOCK
+from bbstream.connectors.kafka.membership import Member, Membership
+from bbstream.errors import UsageError
+from bbstream.runtime.options import Options
+from bbstream.serving.folder import SpecFile, SpecFolder
+from bbstream.serving.site import REPLICA, Listing
+from bbstream.serving.worker import Worker
+from bbstream.spec.edits import classify_edit
+from bbstream.spec.model import Spec
+from bbstream.spec.statements import EditKind
+from bbstream.spec.variables import bind
+
+logger = logging.getLogger(__name__)
+
+_SCAN_SECONDS = 0.5
+_NOT_FOR_SERVE = "`serve` runs only specs with `from kafka` and `to kafka`."
+
+
+class Supervisor:
+    """A `Site`."""
+
+    def __init__(self, paths: Sequence[Path], options: Options) -> None:
+        self._folder = SpecFolder(paths, SYSTEM_CLOCK)
+        self._options = options
+        self._me = Member(REPLICA, "")
+        self._membership: Membership | None = None
+        self._workers: dict[str, Worker] = {}
+        self._refusals: dict[str, str] = {}  # why a file's last edit is not running
+        self._listings: list[Listing] = []
+        self._changed = threading.Event()
+        self._has_started = False
+
+    @property
+    def is_ready(self) -> bool:
+        """One spec's trouble is its own, or it would take the API of all the others away."""
+        running = [each.running.pipeline.status for each in self.listings() if each.running]
+        is_cut_off = running and not any(status.progress.reachable for status in running)
+        return self._has_started and not is_cut_off
+
+    def listings(self) -> list[Listing]:
+        return [self._with_worker(listing) for listing in self._listings]
+
+    def run(self, group: str | None, url: str, stopping: Callable[[], bool]) -> None:
+        cluster = self._options.kafka.connect(stopping).shared(stopping)
+        self._options = replace(self._options, kafka=replace(self._options.kafka, shared=cluster))
+        if group is not None:
+            # Two containers may have the same host name and process id.
+            self._me = Member(f"{REPLICA}/{uuid.uuid4().hex[:4]}", url)
+            self._membership = Membership(cluster, group, self._me, self._changed.set)
+        try:
+            while not stopping():
+                self._changed.clear()
+                self._folder.scan()
+                self._reconcile()
+                if self._membership:
+                    self._membership.raise_if_refused()
+                self._has_started |= self._membership is None or self._membership.is_fresh
+                self._changed.wait(_SCAN_SECONDS)
+        finally:
+            self._has_started = False
+            for worker in self._workers.values():
+                worker.stop()
+            for worker in self._workers.values():
+                worker.join()
+            if self._membership:
+                self._membership.close()
+
+    def _reconcile(self) -> None:
+        listings, wanted = [], dict[str, Spec]()
+        for file in self._folder.files.values():
+            listing = self._listing(file, wanted)
+            if file.spec and listing.status == "waiting":
+                wanted[file.name] = file.spec
+            listings.append(listing)
+        for name, worker in list(self._workers.items()):
+            if not worker.is_alive:
+                del self._workers[name]
+            elif name not in wanted and not worker.is_stopping:
+                logger.info("%s is no longer in the folder, so it stops and its alerts end.", name)
+                worker.stop(ends_alerts=True)
+            elif not self._is_mine(name):
+                worker.stop()
+            elif name in wanted and wanted[name] is not worker.spec:
+                self._edit(worker, wanted[name])
+        for name in wanted.keys() - self._workers.keys():
+            if self._is_mine(name):
+                self._refusals.pop(name, None)
+                may_start, is_alone = partial(self._may_start, name), self._membership is None
+                self._workers[name] = Worker(
+                    wanted[name], self._options, may_start, yields=is_alone
+                )
+        self._listings = sorted(
+            listings, key=lambda listing: (listing.name, listing.status == "broken")
+        )
+
+    def _listing(self, file: SpecFile, taken: dict[str, Spec]) -> Listing:
+        spec, listing = (
+            file.spec,
+            Listing(file.name, file.spec.revision if file.spec else None, error=file.error),
+        )
+        if spec is None:
+            return replace(listing, status="broken" if file.error else "loading")
+        if not (spec.source and spec.source.topics and spec.to and spec.to.topics):
+            return replace(listing, status="skipped", error=file.error or _NOT_FOR_SERVE)
+        if spec.name in taken:
+            error = f"{file.path}: another file has the name {spec.name}. Give this one its own."
+            return replace(listing, status="broken", error=error)
+        owner = self._owner(spec.name)
+        url = owner.url if owner and owner != self._me else None
+        return replace(listing, owner=owner and owner.name, owner_url=url)
+
+    def _edit(self, worker: Worker, spec: Spec) -> None:
+        self._refusals.pop(spec.name, None)
+        try:
+            running = worker.running
+            edit = classify_edit(
+                running.pipeline.watcher.spec if running else bind(worker.spec, os.environ),
+                bind(spec, os.environ),
+            )
+        except UsageError as error:
+            self._refuse(worker, spec, str(error))
+            return
+        if edit.kind is EditKind.RECOUNT and running:
+            self._refuse(worker, spec, str(edit))
+        elif edit.kind in (EditKind.NONE, EditKind.LIVE) or not running:
+            worker.edit(spec, is_live=True)
+        else:
+            worker.stop(ends_alerts=edit.kind is EditKind.NEW_PIPELINE)
+
+    def _refuse(self, worker: Worker, spec: Spec, why: str) -> None:
+        """Its next start takes the new spec, as after `state migrate` or `state reset`."""
+        self._refusals[spec.name] = (
+            f"The last edit is refused, and the spec before it runs on. {why}"
+        )
+        logger.error("%s: %s", spec.name, self._refusals[spec.name])
+        worker.edit(spec, is_live=False)
+
+    def _with_worker(self, listing: Listing) -> Listing:
+        worker = self._workers.get(listing.name)
+        if worker is None or listing.status != "waiting" or listing.owner_url is not None:
+            return listing
+        running = worker.running
+        is_behind = running and running.pipeline.watcher.spec.revision != worker.spec.revision
+        refusal = self._refusals.get(listing.name) if is_behind else None
+        if worker.error:
+            return replace(listing, status="failed", error=worker.error)
+        return replace(listing, status="starting", error=listing.error or refusal, running=running)
+
+    def _owner(self, name: str) -> Member | None:
+        return self._membership.owner(name) if self._membership else self._me
+
+    def _is_mine(self, name: str) -> bool:
+        return self._owner(name) == self._me
+
+    def _may_start(self, name: str) -> bool:
+        """Starting fences whoever runs it, so a replica that was frozen must look again first."""
+        return self._is_mine(name) and (self._membership is None or self._membership.is_fresh)

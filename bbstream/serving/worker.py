@@ -1,0 +1,125 @@
+"""One pipeline on a thread of its own, so that nothing that happens to it holds up another."""
+
+import logging
+import threading
+from collections.abc import Callable
+from contextlib import closing, suppress
+
+from bbstream.connectors.kafka.state_topic import commits_so_far
+from bbstream.connectors.protocols import Fenced, Stopped
+from bbstream.errors import BbstreamError
+from bbstream.runtime.endpoints import REPORTS, resolve
+from bbstream.runtime.options import Options
+from bbstream.runtime.pipeline import Pipeline
+from bbstream.runtime.watcher import SpecWatcher
+from bbstream.serving.board import Board
+from bbstream.serving.site import Running
+from bbstream.spec.model import Spec
+from bbstream.text import THREAD_PREFIX
+
+logger = logging.getLogger(__name__)
+
+_POLL_SECONDS = 0.5
+_RETRY_SECONDS = (2, 30)
+_QUIET_SECONDS = 12  # a running copy commits at least every five
+
+
+class Worker:
+    """Runs `spec`, and after a failure tries again with whatever `spec` is by then."""
+
+    def __init__(
+        self, spec: Spec, options: Options, may_start: Callable[[], bool], *, yields: bool
+    ) -> None:
+        self.spec = spec
+        self.running: Running | None = None
+        self.error: str | None = None
+        self._options = options
+        self._may_start = may_start
+        self._yields = yields  # to a copy that has fenced it, for as long as that one runs
+        self._stopping, self._nudged = threading.Event(), threading.Event()
+        self._thread = threading.Thread(
+            target=self._run, name=THREAD_PREFIX + spec.name, daemon=True
+        )
+        self._thread.start()
+
+    @property
+    def is_stopping(self) -> bool:
+        return self._stopping.is_set()
+
+    @property
+    def is_alive(self) -> bool:
+        return self._thread.is_alive()
+
+    def edit(self, spec: Spec, *, is_live: bool) -> None:
+        self.spec = spec
+        self._nudged.set()
+        if is_live and (running := self.running):
+            running.pipeline.watcher.offer(spec)
+
+    def stop(self, *, ends_alerts: bool = False) -> None:
+        if ends_alerts and (running := self.running):
+            running.pipeline.is_retiring = True
+        self._stopping.set()
+        self._nudged.set()
+
+    def join(self) -> None:
+        self._thread.join()
+
+    def _run(self) -> None:
+        delay = _RETRY_SECONDS[0]
+        while not self.is_stopping:
+            if not self._may_start():
+                self._stopping.wait(0.1)
+                continue
+            self._nudged.clear()
+            if self._attempt():
+                delay = _RETRY_SECONDS[0]
+            self._nudged.wait(0 if self.is_stopping else delay)
+            delay = min(2 * delay, _RETRY_SECONDS[1])
+
+    def _attempt(self) -> bool:
+        """Return whether it had been taken over, and so has nothing wrong with it."""
+        try:
+            self._serve()
+        except Stopped:
+            pass
+        except BbstreamError as error:
+            if str(error) != self.error and not self.is_stopping:
+                logger.error("%s", error)
+            self.error = str(error)
+            if isinstance(error, Fenced):
+                self._wait_for_the_other_copy()
+                return True
+        except Exception as error:  # a fault of ours, which must not end the other pipelines
+            self.error = f"An internal error: {type(error).__name__}: {error}"
+            logger.exception("%s", self.error)
+        return False
+
+    def _serve(self) -> None:
+        board, spec = Board(), self.spec
+        pipeline = Pipeline(
+            SpecWatcher(spec), self._options, stopping=lambda: self.is_stopping, observers=[board]
+        )
+        try:
+            with closing(pipeline):
+                self.running = Running(pipeline, board)
+                if self.spec is not spec:  # it was edited just now
+                    pipeline.watcher.offer(self.spec)
+                pipeline.start()
+                while pipeline.step(_POLL_SECONDS):
+                    if pipeline.status.progress.is_caught_up:  # or it may be about to fail again
+                        self.error = None
+        finally:
+            self.running = None
+
+    def _wait_for_the_other_copy(self) -> None:
+        if not self._yields:
+            return
+        cluster = self._options.kafka.connect(lambda: self.is_stopping)
+        output = resolve(self.spec, self._options).outputs[REPORTS].names[0]
+        before = None
+        with suppress(Stopped, BbstreamError):
+            while before != (now := commits_so_far(cluster, self.spec.name, output)):
+                before = now
+                if self._stopping.wait(_QUIET_SECONDS):
+                    return

@@ -1,0 +1,63 @@
+"""Replicas of one group, on the real broker."""
+
+import signal
+from collections import defaultdict
+
+from tests.serving.conftest import MODEL
+
+NAMES = [f"s{number}" for number in range(6)]
+
+
+def test_a_kill_a_frozen_replica_and_a_rolling_deploy_lose_and_repeat_nothing(folder, receiver):
+    alert = f'alert a when failures > 0; alerts to webhook "{receiver.url}"'
+    for name in NAMES:
+        folder.write(name, f"{MODEL}; emit every event; {alert}")
+    group, sent = ("--group", folder.kafka.name()), []
+
+    def flows(replica, owners):
+        """Through this replica's API, whichever runs each pipeline."""
+
+        def is_settled():
+            specs = replica.specs().values()
+            is_shared = len({each["owner"] for each in specs}) == owners
+            return is_shared and all(e["status"] == "running" and not e["pages_owed"] for e in specs)
+
+        replica.until(is_settled)
+        folder.send("a", "0")
+        sent.append(1)
+        replica.until(lambda: all([r["n"] for r in replica.reports(n)] == [len(sent)] for n in NAMES))
+        replica.until(is_settled)
+
+    first, second = folder.serve(*group), folder.serve(*group)
+    flows(first, owners=2)
+    flows(second, owners=2)
+    first.run.close()
+    flows(second, owners=1)
+
+    third = folder.serve(*group)
+    flows(third, owners=2)
+    second.run.process.send_signal(signal.SIGSTOP)
+    answers = [third.client.get("/api/specs").json()["specs"]]
+    assert "unknown" in {each["status"] for each in answers[0]}
+    flows(third, owners=1)
+    second.run.process.send_signal(signal.SIGCONT)
+    flows(second, owners=2)
+
+    second.run.stop()
+    flows(third, owners=1)
+    counts = defaultdict(list)
+    for report in folder.sent():
+        counts[report["spec"]].append(report["n"])
+    assert counts == {name: list(range(1, len(sent) + 1)) for name in NAMES}
+    assert sorted(page["spec"] for page in receiver.taken) == NAMES
+
+
+def test_with_no_group_a_fenced_copy_leaves_the_other_alone(folder):
+    folder.write("s")
+    first = folder.serve()
+    first.until(lambda: first.statuses() == {"s": "running"})
+    second = folder.serve()
+    first.until(lambda: "taken over" in (first.specs()["s"]["error"] or ""))
+    folder.send("a", "1")
+    second.until(lambda: second.reports("s"))
+    assert first.statuses() == {"s": "failed"}

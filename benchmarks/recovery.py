@@ -1,6 +1,5 @@
 """How soon reports flow again when a broker is lost, and how busy the pipeline is meanwhile."""
 
-import os
 import signal
 import subprocess
 import threading
@@ -8,7 +7,6 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from itertools import pairwise
-from pathlib import Path
 
 from benchmarks.timing import Bench, bbstream, cpu_seconds, row
 from tools.broker import Broker, Brokers

@@ -50,8 +50,18 @@ def _measure(folder: Path, brokers: str, client: str, stack: ExitStack) -> None:
     before = cpu_seconds(first.pid)
     time.sleep(_IDLE_SECONDS)
     share = (cpu_seconds(first.pid) - before) / _IDLE_SECONDS
-    megabytes = int(Path(f"/proc/{first.pid}/statm").read_text().split()[1]) * os.sysconf("SC_PAGESIZE") / 1e6
-    row(f"{_SPECS} idle specs, {client}", f"{megabytes:.0f} MB, {share:.0%} of a core", "", "", "600 MB, 20%")
+    megabytes = (
+        int(Path(f"/proc/{first.pid}/statm").read_text().split()[1])
+        * os.sysconf("SC_PAGESIZE")
+        / 1e6
+    )
+    row(
+        f"{_SPECS} idle specs, {client}",
+        f"{megabytes:.0f} MB, {share:.0%} of a core",
+        "",
+        "",
+        "600 MB, 20%",
+    )
 
     load = Load(brokers, "events", seed=1, keys=3, per_second=2)
     load.start()
@@ -59,7 +69,13 @@ def _measure(folder: Path, brokers: str, client: str, stack: ExitStack) -> None:
         other = start(replicas=2)
         time.sleep(3)
         seconds = _longest_wait(brokers, other, how, watched=int(target[:2]) + 2)
-        row(f"{_SPECS} specs report again after {how.name}, {client}", f"{seconds:.1f} s", "", "", target)
+        row(
+            f"{_SPECS} specs report again after {how.name}, {client}",
+            f"{seconds:.1f} s",
+            "",
+            "",
+            target,
+        )
     load.finish()
     first.terminate()
     first.wait()
@@ -81,7 +97,9 @@ def _send_for(brokers: str, seconds: float) -> None:
     load.finish()
 
 
-def _longest_wait(brokers: str, replica: subprocess.Popen, how: signal.Signals, watched: int) -> float:
+def _longest_wait(
+    brokers: str, replica: subprocess.Popen, how: signal.Signals, watched: int
+) -> float:
     """From the signal to the slowest spec's first committed report that the replica didn't make."""
     consumer = reader(brokers, "reports", **{"fetch.wait.max.ms": 50})
     began, ended, waits = time.time(), [], {}

@@ -1,3 +1,5 @@
+from contextlib import ExitStack, closing
+
 import pytest
 from hypothesis import HealthCheck, settings
 
@@ -14,3 +16,18 @@ settings.load_profile("seeded")
 @pytest.fixture
 def runner(tmp_path, caplog):
     return Runner(tmp_path, caplog)
+
+
+@pytest.fixture
+def keep():
+    """Closes what it is given when the test ends."""
+    with ExitStack() as stack:
+        yield lambda thing: stack.enter_context(closing(thing))
+
+
+@pytest.fixture
+def start(tmp_path, keep):
+    """Starts the command in the test's folder."""
+    from tests.kafka.support import Command  # after pytest has loaded the plugin that it imports
+
+    return lambda *arguments: keep(Command(arguments, tmp_path))

@@ -8,10 +8,10 @@ Ctrl-C ends them all.
 import argparse
 import contextlib
 import shutil
-import tempfile
 import signal
 import subprocess
 import sys
+import tempfile
 import time
 from pathlib import Path
 
@@ -38,7 +38,9 @@ _OUTAGE_BEGINS = -8 * 60  # seconds from the start
 _OUTAGE_ENDS = 5 * 60
 
 
-def _send_second(producer: KafkaProducer, random: np.random.Generator, second: int, began: int) -> None:
+def _send_second(
+    producer: KafkaProducer, random: np.random.Generator, second: int, began: int
+) -> None:
     is_down = _OUTAGE_BEGINS <= second - began < _OUTAGE_ENDS
     for service, traffic in _TRAFFIC.items():
         errors = 0.3 if is_down and service == "login" else 0.0004
@@ -54,7 +56,10 @@ def _run(brokers: str, port: int, folder: str) -> None:
     Path(folder, "canary.bbs").write_text(_CANARY)
     with KafkaAdminClient(bootstrap_servers=brokers) as admin:
         admin.create_topics({"requests": {"num_partitions": 1}}, wait_for_metadata=True)
-    producer, random = KafkaProducer(bootstrap_servers=brokers, linger_ms=100), np.random.default_rng(1)
+    producer, random = (
+        KafkaProducer(bootstrap_servers=brokers, linger_ms=100),
+        np.random.default_rng(1),
+    )
     began = int(time.time())
     for second in range(began - _BACKLOG_SECONDS, began):
         _send_second(producer, random, second, began)
@@ -77,7 +82,11 @@ def main() -> None:
     port = parser.parse_args().port
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        with contextlib.suppress(KeyboardInterrupt), Broker() as broker, tempfile.TemporaryDirectory() as folder:
+        with (
+            contextlib.suppress(KeyboardInterrupt),
+            Broker() as broker,
+            tempfile.TemporaryDirectory() as folder,
+        ):
             _run(broker.address, port, folder)
     except (MissingTool, RuntimeError) as error:
         sys.exit(str(error))

@@ -65,9 +65,7 @@ class Reasons:
         claim = (
             f"the error budget burns {side} {limit:g} times too fast"
             if measure.name != "p"
-            else (
-                f"the rate is {side} {bound}"
-            )
+            else (f"the rate is {side} {bound}")
         )
         sure = "over 99.9%" if value > 0.999 else percent(value)
         return f"it is {sure} certain that {claim}{self._when(measure.span)}"

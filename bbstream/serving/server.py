@@ -6,8 +6,8 @@ import os
 import socket
 import threading
 
-from waitress.server import create_server
 from flask import Flask
+from waitress.server import create_server
 
 from bbstream.errors import BbstreamError, UsageError
 from bbstream.serving.app import MAX_BODY_BYTES, full_app, probes_app

@@ -1,11 +1,11 @@
-from contextlib import ExitStack, closing
+from contextlib import closing
 
 import pytest
 
 from bbstream.connectors.kafka import Cluster
 from tests.broker_fixtures import Kafka
 from tests.kafka.relay import Relay
-from tests.kafka.support import Command, Pipeline
+from tests.kafka.support import Pipeline
 
 
 @pytest.fixture(params=["kafka-python", "confluent"])
@@ -13,13 +13,6 @@ def client(request):
     if request.param == "confluent":
         pytest.importorskip("confluent_kafka")
     return request.param
-
-
-@pytest.fixture
-def keep():
-    """Closes what it is given when the test ends."""
-    with ExitStack() as stack:
-        yield lambda thing: stack.enter_context(closing(thing))
 
 
 @pytest.fixture
@@ -37,12 +30,6 @@ def own_kafka(broker):
 @pytest.fixture
 def relay(broker, keep):
     return keep(Relay(broker))
-
-
-@pytest.fixture
-def start(tmp_path, keep):
-    """Starts the command in the test's folder."""
-    return lambda *arguments: keep(Command(arguments, tmp_path))
 
 
 @pytest.fixture

@@ -7,7 +7,6 @@ import httpx
 import pytest
 
 from tests.broker_fixtures import eventually, program
-from tests.kafka.conftest import keep, start  # noqa: F401
 from tools.broker import free_ports
 
 MODEL = "by k; prior uniform; report mean, interval"
@@ -59,7 +58,7 @@ class Folder:
 
 
 @pytest.fixture
-def folder(kafka, start, tmp_path):  # noqa: F811
+def folder(kafka, start, tmp_path):
     return Folder(kafka, start, tmp_path / "specs")
 
 

@@ -26,7 +26,9 @@ class Served:
         pipeline = runner.pipeline(spec, "in", follow=True, observers=[board], **options)
         self.pipeline = stack.enter_context(closing(pipeline))
         pipeline.start()
-        self.client = full_app(OnePipeline(Running(pipeline, board)), 2, token, is_local=True).test_client()
+        self.client = full_app(
+            OnePipeline(Running(pipeline, board)), 2, token, is_local=True
+        ).test_client()
         self.send(events)
 
     def send(self, events):
@@ -35,7 +37,9 @@ class Served:
         lines = [{"k": k, "value": v, "t": now - 60 * sum(ago)} for k, v, *ago in events]
         goal = sum(pipeline.status.records.by_name().values()) + len(lines)
         self._runner.write("in", "".join(f"{json.dumps(line)}\n" for line in lines), "a")
-        eventually(lambda: pipeline.step(0.01) and sum(pipeline.status.records.by_name().values()) == goal)
+        eventually(
+            lambda: pipeline.step(0.01) and sum(pipeline.status.records.by_name().values()) == goal
+        )
 
     def get(self, route, **query):
         query = {name.replace("key_", "key."): value for name, value in query.items()}
@@ -79,9 +83,15 @@ def test_a_report_shows_only_once_it_is_committed(serve):
 def test_the_check_judges_the_matching_keys_by_get_or_post(serve):
     served = serve(TOTALS, [("good", 1), ("bad", 0)])
     assert served.check("mle > 0.5", key_k="good") == (200, "")
-    assert served.check("mle > 0.5") == (412, 'the condition is not met: it is not true for {"k":"bad"}')
+    assert served.check("mle > 0.5") == (
+        412,
+        'the condition is not met: it is not true for {"k":"bad"}',
+    )
     assert served.check("mle > 0.5", key_k="none") == (412, "no key matches")
-    for body in ({"json": {"require": "n > 0", "key": {"k": "bad"}}}, {"data": {"require": "n > 0"}}):
+    for body in (
+        {"json": {"require": "n > 0", "key": {"k": "bad"}}},
+        {"data": {"require": "n > 0"}},
+    ):
         assert served.client.post("/api/specs/spec/check", **body).json["pass"]
 
 
@@ -102,7 +112,9 @@ def test_a_wrong_or_costly_check_is_refused(serve, require, words):
 
 
 def test_the_check_fails_closed(serve):
-    served = serve(WINDOWS, [("gone", 1, 30), ("a", 0, 3), ("a", 1, 2), ("b", 1, 2), ("b", 1, 1), ("a", 1)])
+    served = serve(
+        WINDOWS, [("gone", 1, 30), ("a", 0, 3), ("a", 1, 2), ("b", 1, 2), ("b", 1, 1), ("a", 1)]
+    )
     assert served.check("mle > 0.5", key_k="b")[0] == 200
     assert "the window before the last" in served.check("mle > 0.5", key_k="a")[1]
     assert 'last 5m is in the reports for {"k":"gone"}' in served.check("n > 0")[1]
@@ -117,7 +129,14 @@ def test_the_check_fails_closed(serve):
 
 def test_the_check_skips_a_windows_tail_and_needs_a_recent_baseline(serve):
     spec = 'compare k in ("base", "new") baseline "base"; time t; window 3m every 1m grace 0s'
-    events = [("base", 1, 9), ("new", 0, 9), ("new", 0, 8), ("new", 1, 7), ("base", 1, 7), ("base", 1)]
+    events = [
+        ("base", 1, 9),
+        ("new", 0, 9),
+        ("new", 0, 8),
+        ("new", 1, 7),
+        ("base", 1, 7),
+        ("base", 1),
+    ]
     served = serve(f"{spec}; prior uniform; report mean", events)
     assert "not true" in served.check("mle > 0.5", max_age="1h", key_k="new")[1]
     assert served.check("n == 3", max_age="1h")[0] == 200
@@ -133,7 +152,11 @@ def test_after_a_restart_the_reports_are_there_but_a_check_waits_for_an_event(se
 
 
 def test_metrics_put_firing_keys_first_and_count_the_rest(serve):
-    text = serve(f"{TOTALS}; alert low when mle < 1", [("a", 1), ("b", 1), ("z", 0)]).client.get("/metrics").text
+    text = (
+        serve(f"{TOTALS}; alert low when mle < 1", [("a", 1), ("b", 1), ("z", 0)])
+        .client.get("/metrics")
+        .text
+    )
     assert 'bbstream_alert{alert="low",k="z",spec="spec",state="firing"} 1.0' in text
     assert 'bbstream_report{field="n",k="a",spec="spec"} 1.0' in text
     assert 'bbstream_keys_left_out{spec="spec"} 1.0' in text
@@ -143,7 +166,12 @@ def test_metrics_put_firing_keys_first_and_count_the_rest(serve):
 def test_the_token_guards_all_but_the_probes(serve):
     client = serve(TOTALS, [], token="sesame").client
     for path in ("/", "/metrics", "/api/specs", "/static/status.js"):
-        logins = ({}, {"auth": ("", "wrong")}, {"auth": ("any", "sesame")}, {"headers": {"Authorization": "Bearer sesame"}})
+        logins = (
+            {},
+            {"auth": ("", "wrong")},
+            {"auth": ("any", "sesame")},
+            {"headers": {"Authorization": "Bearer sesame"}},
+        )
         assert [client.get(path, **login).status_code for login in logins] == [401, 401, 200, 200]
     assert client.get("/healthz").status_code == client.get("/readyz").status_code == 200
 
@@ -156,7 +184,10 @@ def test_loopback_answers_only_to_its_own_names(serve):
 
 def test_a_public_address_needs_a_token_and_ipv6_works(start):
     port = free_ports(1)[0]
-    assert "BBSTREAM_HTTP_TOKEN" in start("run", "-e", TOTALS, "--http", f"0.0.0.0:{port}").finish(2).log
+    assert (
+        "BBSTREAM_HTTP_TOKEN"
+        in start("run", "-e", TOTALS, "--http", f"0.0.0.0:{port}").finish(2).log
+    )
     try:
         socket.create_server(("::1", 0), family=socket.AF_INET6).close()
     except OSError:
@@ -169,6 +200,11 @@ def test_the_argo_analysis_asks_what_the_shipped_objective_can_answer(serve):
     template = yaml.safe_load((root / "deploy/argo-analysis.yaml").read_text())
     body = template["spec"]["metrics"][0]["provider"]["web"]["jsonBody"]
     slo = (root / "specs/slo.bbs").read_text().partition("\nsuccess")[2].partition("\n")[2]
-    events = [(key, int(key == "good" or n % 50 > 0), ago) for ago in (4, 3, 2, 0) for key in ("good", "bad") for n in range(300)]
+    events = [
+        (key, int(key == "good" or n % 50 > 0), ago)
+        for ago in (4, 3, 2, 0)
+        for key in ("good", "bad")
+        for n in range(300)
+    ]
     served = serve("time t\n" + slo.partition("\ntest ")[0].replace("by service", "by k"), events)
     assert [served.check(body["require"], key_k=key)[0] for key in ("good", "bad")] == [200, 412]

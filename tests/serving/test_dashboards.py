@@ -30,8 +30,14 @@ def replica(folder):
 def test_prometheus_scrapes_any_keys_and_runs_the_dashboards_queries(replica, daemon, tmp_path):
     text = replica.client.get("/metrics").content
     subprocess.run([program("promtool", "prometheus"), "check", "metrics"], input=text, check=True)
-    job = {"job_name": "b", "scrape_interval": "200ms", "static_configs": [{"targets": [replica.address]}]}
-    prometheus = daemon("prometheus", {"scrape_configs": [job]}, f"--storage.tsdb.path={tmp_path}/db")
+    job = {
+        "job_name": "b",
+        "scrape_interval": "200ms",
+        "static_configs": [{"targets": [replica.address]}],
+    }
+    prometheus = daemon(
+        "prometheus", {"scrape_configs": [job]}, f"--storage.tsdb.path={tmp_path}/db"
+    )
 
     def query(expression):
         answer = prometheus.get("/api/v1/query", params={"query": expression})
@@ -52,7 +58,12 @@ def browser(tmp_path):
     options = webdriver.ChromeOptions()
     options.binary_location = program("chromium", "chromium")
     quiet = "background-networking component-update sync gpu quic"
-    for flag in ("headless", "no-sandbox", "no-first-run", *(f"disable-{x}" for x in quiet.split())):
+    for flag in (
+        "headless",
+        "no-sandbox",
+        "no-first-run",
+        *(f"disable-{x}" for x in quiet.split()),
+    ):
         options.add_argument(f"--{flag}")
     options.set_capability("goog:loggingPrefs", {"browser": "ALL"})
     service = webdriver.ChromeService(program("chromedriver", "chromium-driver"))
@@ -70,7 +81,9 @@ def test_the_page_shows_what_fires_keeps_text_as_text_and_refreshes(replica, fol
     assert browser.title == "(1) bbstream"
     assert not browser.find_elements(By.CSS_SELECTOR, "img, i")
     assert len(browser.find_elements(By.CSS_SELECTOR, "svg .objective")) >= 4
-    loaded = browser.execute_script("return performance.getEntriesByType('resource').map(e => e.name)")
+    loaded = browser.execute_script(
+        "return performance.getEntriesByType('resource').map(e => e.name)"
+    )
     assert all(name.startswith(f"http://{replica.address}/") for name in loaded)
     assert browser.get_log("browser") == []
 

@@ -20,12 +20,16 @@ def test_a_kill_a_frozen_replica_and_a_rolling_deploy_lose_and_repeat_nothing(fo
         def is_settled():
             specs = replica.specs().values()
             is_shared = len({each["owner"] for each in specs}) == owners
-            return is_shared and all(e["status"] == "running" and not e["pages_owed"] for e in specs)
+            return is_shared and all(
+                e["status"] == "running" and not e["pages_owed"] for e in specs
+            )
 
         replica.until(is_settled)
         folder.send("a", "0")
         sent.append(1)
-        replica.until(lambda: all([r["n"] for r in replica.reports(n)] == [len(sent)] for n in NAMES))
+        replica.until(
+            lambda: all([r["n"] for r in replica.reports(n)] == [len(sent)] for n in NAMES)
+        )
         replica.until(is_settled)
 
     first, second = folder.serve(*group), folder.serve(*group)

@@ -16,9 +16,16 @@ def test_each_specs_trouble_is_its_own_and_files_take_effect_live(folder, receiv
     folder.send("a", "10")
     replica = folder.serve("--max-keys", "1")
     expected = {"broken": "broken", "lost": "failed", "full": "failed", "local": "skipped"}
-    replica.until(lambda: expected.items() <= replica.statuses().items() and replica.reports("good"))
+    replica.until(
+        lambda: expected.items() <= replica.statuses().items() and replica.reports("good")
+    )
     specs = replica.client.get("/api/specs")
-    for words in ("broken.bbs:2:", "does not exist", "more than 1 keys", "another file has the name"):
+    for words in (
+        "broken.bbs:2:",
+        "does not exist",
+        "more than 1 keys",
+        "another file has the name",
+    ):
         assert words in specs.text
     assert "hunter2" not in specs.text + replica.run.log
     assert replica.client.get("/readyz").status_code == 200

@@ -37,7 +37,9 @@ def test_a_page_arrives_stays_and_resolves(runner, alertmanager, monkeypatch):
         runner.write("in", f"{json.dumps(event)}\n" * count, "a")
 
     def until(probe):
-        return eventually(lambda: pipeline.step(0.01) and probe(alertmanager.get("/api/v2/alerts").json()))
+        return eventually(
+            lambda: pipeline.step(0.01) and probe(alertmanager.get("/api/v2/alerts").json())
+        )
 
     send(0, 1)
     with closing(runner.pipeline(spec, "in", saved=True, follow=True)) as pipeline:
@@ -46,7 +48,10 @@ def test_a_page_arrives_stays_and_resolves(runner, alertmanager, monkeypatch):
         ours = {"alertname": "down", "spec": "spec", "severity": "page"}
         assert page["labels"] == ours | {"k": '"\n<b>', "a_b": "(empty)", "key_spec": "mine"}
         assert page["annotations"]["runbook"] == "here"
-        assert "1 of 1 failed; it is 99% certain that the rate is under 90%" in page["annotations"]["summary"]
+        assert (
+            "1 of 1 failed; it is 99% certain that the rate is under 90%"
+            in page["annotations"]["summary"]
+        )
         (again,) = until(lambda alerts: alerts[0]["endsAt"] > page["endsAt"] and alerts)
         assert again["startsAt"] == page["startsAt"]
         send(1, 100)
@@ -59,7 +64,9 @@ def test_a_page_goes_on_through_no_data_and_pending_and_ends_once(runner, receiv
     assert receiver.states == ["firing", "ok"]
     start, end = receiver.taken
     assert (start["n"], start["alert"], end["previous"]) == (1, "a", "pending")
-    assert start["text"].startswith("spec: a is firing for k &lt;!here&gt;: 1 of 1 failed in the last 1m")
+    assert start["text"].startswith(
+        "spec: a is firing for k &lt;!here&gt;: 1 of 1 failed in the last 1m"
+    )
     assert len((runner.folder / "a").read_text().splitlines()) == 4
 
 
@@ -79,7 +86,9 @@ def test_what_is_owed_outlives_an_outage_and_a_restart(runner, receiver, status,
     assert {path for path, _ in receiver.tries} == {"/hunter2"}
 
 
-def test_past_the_bound_the_oldest_are_dropped_and_with_no_state_the_run_fails(runner, receiver, monkeypatch):
+def test_past_the_bound_the_oldest_are_dropped_and_with_no_state_the_run_fails(
+    runner, receiver, monkeypatch
+):
     monkeypatch.setattr("bbstream.runtime.paging.pages._MOST_OWED", 2)
     monkeypatch.setattr("bbstream.runtime.pipeline._OVERTIME_SECONDS", 0.3)
     spec, receiver.status = f'{BASE}; alerts to webhook "{receiver.url}"', 500
@@ -92,14 +101,25 @@ def test_past_the_bound_the_oldest_are_dropped_and_with_no_state_the_run_fails(r
 
 def test_a_backlog_pages_only_for_what_still_fires_and_a_sent_page_always_ends(runner, receiver):
     spec = f'{BASE}; alerts to webhook "{receiver.url}"'
-    runner.on(minutes(600, "0101", key="over") + minutes(600, "1000", key="open"), spec, "1", saved=True)
-    assert [(each["key"]["k"], each["state"]) for each in receiver.taken] == [("open", "firing"), ("over", "firing")]
-    runner.on(minutes(596, "11", key="over") + minutes(596, "1011", key="open"), spec, "2", saved=True)
-    assert [(each["key"]["k"], each["state"]) for each in receiver.taken[2:]] == [("over", "ok"), ("open", "ok")]
+    runner.on(
+        minutes(600, "0101", key="over") + minutes(600, "1000", key="open"), spec, "1", saved=True
+    )
+    assert [(each["key"]["k"], each["state"]) for each in receiver.taken] == [
+        ("open", "firing"),
+        ("over", "firing"),
+    ]
+    runner.on(
+        minutes(596, "11", key="over") + minutes(596, "1011", key="open"), spec, "2", saved=True
+    )
+    assert [(each["key"]["k"], each["state"]) for each in receiver.taken[2:]] == [
+        ("over", "ok"),
+        ("open", "ok"),
+    ]
 
 
 def test_a_run_whose_reports_go_elsewhere_pages_nobody(runner, receiver):
-    spec = f'{BASE}; to kafka "reports"; alerts to webhook "${{NOT_SET}}"; alerts to webhook "{receiver.url}"'
+    hooks = f'alerts to webhook "${{NOT_SET}}"; alerts to webhook "{receiver.url}"'
+    spec = f'{BASE}; to kafka "reports"; {hooks}'
     outcome = runner.on(minutes(5, "00"), spec, "in")
     assert (outcome.status, receiver.tries) == (0, [])
     assert "pages nobody" in outcome.log
@@ -108,6 +128,14 @@ def test_a_run_whose_reports_go_elsewhere_pages_nobody(runner, receiver):
 def test_any_names_and_values_make_distinct_labels():
     names = ["a.b", "a_b", "a-b", "spec", "key_spec", "job", "__name__", "1st", "都市", "城市"]
     labels = label_names(names, ["spec"], "key_")
-    assert labels[:7] == ["a_b_2", "a_b", "a_b_3", "key_spec_2", "key_spec", "key_job", "key___name__"]
+    assert labels[:7] == [
+        "a_b_2",
+        "a_b",
+        "a_b_3",
+        "key_spec_2",
+        "key_spec",
+        "key_job",
+        "key___name__",
+    ]
     assert len(set(labels)) == len(names)
     assert len(set(map(label_value, [None, "", "(empty)", "((empty))", "empty"]))) == 5

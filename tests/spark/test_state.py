@@ -31,12 +31,11 @@ class Steps:
 
     def step(self, keys, end=None):
         """Count one success for each key, and return the new reports' counts by key."""
-        from bbstream.events.fields import Fields
         from bbstream.integrations.spark.inputs import from_frame
 
         before = len(read(self._output))
         events = self._spark.range(keys.start, keys.stop, 1, 1).selectExpr("id as k", "1 as value")
-        self.driver.step(lambda _: from_frame(events, Fields(self.driver.spec)), end)
+        self.driver.step(lambda _: from_frame(events, self.driver.spec), end)
         return {report["key"].get("k"): report["n"] for report in read(self._output)[before:]}
 
 

@@ -11,7 +11,6 @@ from pyspark.sql import functions as sql
 from pyspark.sql.streaming.query import StreamingQuery
 
 from bbstream.errors import UsageError
-from bbstream.events.fields import Fields
 from bbstream.integrations.spark.checkpoint import CheckpointFolder
 from bbstream.integrations.spark.driver import Driver, check_spec
 from bbstream.integrations.spark.inputs import from_frame
@@ -42,7 +41,7 @@ def reports(
         raise UsageError("This DataFrame is a stream. Pass it to `start`.")
     spec = _checked(spec)
     options = Options(inputs=STANDARD, to=STANDARD, kafka=_kafka(brokers, kafka_config))
-    given, endpoints = from_frame(events, Fields(spec)), resolve(spec, options)
+    given, endpoints = from_frame(events, spec), resolve(spec, options)
     spark, schema = events.sparkSession, _spark_type(report_schema(spec))
     found = spark.createDataFrame([], schema)
 
@@ -80,7 +79,7 @@ def start(
     if isinstance(spec.emit, AtEnd):
         raise UsageError("`emit at end` would never report, as a started query has no end.")
     options = Options(inputs=STANDARD, kafka=_kafka(brokers, kafka_config))
-    from_frame(events, Fields(spec))  # so that a missing column is refused here
+    from_frame(events, spec)  # so that a missing column is refused here
     endpoints, folder = resolve(spec, options), CheckpointFolder(spark, str(checkpoint))
     driver = Driver(spark, spec, options, folder, is_live=True)
     # Output files stay open for as long as the query holds on to them.

@@ -69,7 +69,7 @@ class Command:
             elif driver.checkpoint:
                 is_cut_short = self._follow_topics(driver)
             else:
-                given = from_frame(self._messages(spark, as_stream=False), self._reader.fields)
+                given = from_frame(self._messages(spark, as_stream=False), self._spec)
                 driver.step(lambda _: given, "finish")
         logger.info("%s", driver.summary.records)
         self._check_exit_conditions(driver, is_cut_short)

@@ -13,6 +13,7 @@ from bbstream.events.messages import MessageDecoder, RawMessages
 from bbstream.events.model import Events
 from bbstream.events.reader import EventReader
 from bbstream.integrations.spark.rows import Part, Summary
+from bbstream.spec.model import Spec
 
 _KAFKA_COLUMNS = {"key", "value", "topic", "partition", "offset", "timestamp"}
 # Each call to the reader has a fixed cost, which Spark's batches of 10,000 are too small to hide.
@@ -27,11 +28,13 @@ class Input(NamedTuple):
     read: Callable[[Iterator[pl.DataFrame], EventReader, Summary], Iterator[tuple[Part, Events]]]
 
 
-def from_frame(frame: DataFrame, fields: Fields) -> Input:
+def from_frame(frame: DataFrame, spec: Spec) -> Input:
     """Only the columns that the spec uses are passed to Python."""
+    fields = Fields(spec)
     if set(frame.columns) >= _KAFKA_COLUMNS and dict(frame.dtypes)["value"] == "binary":
         metadata = {KEY: sql.col("key"), TIME: sql.unix_millis("timestamp").alias("time")}
-        used = (c for field, c in metadata.items() if field in fields.columns or field == TIME)
+        needed = {*fields.columns, *([TIME] if spec.has_watermark else [])}
+        used = (column for field, column in metadata.items() if field in needed)
         return Input(frame.select("topic", "partition", "offset", "value", *used), _read_messages)
     quoted = ((each, frame[f"`{each.name.replace('`', '``')}`"]) for each in frame.schema)
     columns = [

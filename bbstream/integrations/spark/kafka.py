@@ -43,11 +43,15 @@ def read_topics(
     *,
     as_stream: bool,
 ) -> DataFrame:
-    options = client_options(settings) | {
-        "subscribe": ",".join(topics),
-        "kafka.isolation.level": "read_committed",
-        "kafka.allow.auto.create.topics": "false",
-    }
+    options = (
+        {"kafka.max.poll.records": "20000"}
+        | client_options(settings)
+        | {
+            "subscribe": ",".join(topics),
+            "kafka.isolation.level": "read_committed",
+            "kafka.allow.auto.create.topics": "false",
+        }
+    )
     if since is None:
         options["startingOffsets"] = "earliest"
     else:

@@ -9,7 +9,6 @@ from pyspark.sql import functions as sql
 from pyspark.sql.streaming.query import StreamingQuery
 
 from bbstream.connectors.protocols import Stopped
-from bbstream.events.fields import Fields
 from bbstream.integrations.spark.driver import Driver
 from bbstream.integrations.spark.inputs import from_frame
 
@@ -54,7 +53,7 @@ class Stream:
         driver = self._driver
         self._checkpoint.check_follows(driver.commit, number)
         driver.commit.batch = number
-        given = from_frame(events, Fields(driver.spec))
+        given = from_frame(events, driver.spec)
         driver.step(None if events.isEmpty() else lambda _: given, end=None)
 
 

@@ -4,7 +4,7 @@ import math
 
 from bbstream.engine import Key, ReportBatch
 from bbstream.lang.printer import format_condition, format_subject
-from bbstream.spec.conditions import Comparison, Count, Predicate, Reading, predicates
+from bbstream.spec.conditions import Comparison, Count, Reading, predicates, quantities
 from bbstream.spec.durations import format_duration
 from bbstream.spec.model import Alert, Spec
 from bbstream.text import printable
@@ -40,11 +40,12 @@ class Reasons:
             return f"it fired earlier, and ends when {format_condition(alert.until, ())}"
         if not self._holds[row]:
             return "there are no events to tell whether it is over"
-        quantities = (getattr(test.subject, "measure", test.subject) for test in met)
-        spans = (getattr(each, "span", None) for each in quantities)
-        figures = [self._counts(next(spans, None), row)]
-        figures += filter(None, (self._figure(test, row) for test in met))
-        return "; ".join(list(dict.fromkeys(figures))[:_MOST_FIGURES])
+        span = next((each.span for test in met for each in quantities(test)), None)
+        figures: dict[str, str] = {}  # one for each measure, as several spans would say the same
+        for test in met:
+            if isinstance(test.subject, Reading) and isinstance(test, Comparison):
+                figures.setdefault(test.subject.measure.name, self._figure(test.subject, row, span))
+        return "; ".join([self._counts(span, row), *figures.values()][:_MOST_FIGURES])
 
     def _counts(self, span: int | None, row: int) -> str:
         n, failures = (
@@ -52,23 +53,22 @@ class Reasons:
         )
         return (f"{failures:,.0f} of {n:,.0f} failed" if n else "no events") + self._when(span)
 
-    def _figure(self, test: Predicate, row: int) -> str | None:
-        subject = test.subject
-        if not (isinstance(subject, Reading) and isinstance(test, Comparison)):
-            return None
+    def _figure(self, subject: Reading, row: int, span_named: int | None) -> str:
         value, measure = self._batch.values(subject)[row], subject.measure
         if measure.name not in ("p", "P(burn)"):
             return f"{format_subject(subject, self._batch.spec.report)} is {value:.4g}"
         side, limit = dict(measure.arguments).values()
         side = "over" if side == ">" else "under"
-        bound = percent(limit) if isinstance(limit, float) else "its objective"
-        claim = (
-            f"the error budget burns {side} {limit:g} times too fast"
-            if measure.name != "p"
-            else (f"the rate is {side} {bound}")
-        )
+        if measure.name == "p":
+            bound = percent(limit) if isinstance(limit, float) else "its objective"
+            claim = f"the rate is {side} {bound}"
+        elif (side, limit) == ("over", 1):
+            claim = "the error budget is burning too fast"
+        else:
+            claim = f"the error budget is burning {side} {limit:g} times too fast"
+        when = "" if measure.span == span_named else self._when(measure.span)
         sure = "over 99.9%" if value > 0.999 else percent(value)
-        return f"it is {sure} certain that {claim}{self._when(measure.span)}"
+        return f"it is {sure} certain that {claim}{when}"
 
     def _when(self, span: int | None) -> str:
         window = self._batch.spec.window

@@ -116,7 +116,7 @@ class Board(Observer):
             ordered = chain(
                 islice(firing, most),
                 islice(self._raised, most),
-                islice(dict.keys(self._records), most),
+                sorted(islice(dict.keys(self._records), most), key=str),
             )
             return list(dict.fromkeys(ordered))[:most]
 

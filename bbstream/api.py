@@ -12,6 +12,7 @@ from bbstream.events.model import NONE_ACCEPTED
 from bbstream.events.reader import EventReader
 from bbstream.spec.model import Spec
 from bbstream.spec.variables import bind
+from bbstream.stored import stored_json
 
 
 class Reject(NamedTuple):
@@ -89,4 +90,4 @@ class Evaluator:
 
 def _unpack(snapshot: bytes) -> dict[str, bytes]:
     with reading_state():
-        return {name: orjson.dumps(value) for name, value in dict(orjson.loads(snapshot)).items()}
+        return {name: stored_json(value) for name, value in dict(orjson.loads(snapshot)).items()}

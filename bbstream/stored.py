@@ -1,4 +1,4 @@
-"""Dataclasses as stored JSON objects.
+"""Values and dataclasses as stored JSON.
 
 The stored names are given apart, one for each field in order. So renaming a field changes nothing
 that is stored, and a new field fails until it has a name.
@@ -8,7 +8,14 @@ from collections.abc import Callable, Mapping
 from dataclasses import fields
 from typing import Any, TypeVar
 
+import orjson
+
 T = TypeVar("T")
+
+
+def stored_json(value: Any) -> bytes:
+    """A copy, because each of orjson's own results holds on to kilobytes, however short it is."""
+    return bytes(memoryview(orjson.dumps(value)))
 
 
 def to_stored(value: Any, names: str) -> dict[str, Any]:

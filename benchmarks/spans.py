@@ -82,7 +82,7 @@ def _full_history(bench: Bench, brokers: str) -> None:
 
 
 def _churn(bench: Bench, brokers: str) -> None:
-    for keys in (60_000, 240_000):
+    for keys in (50_000, 200_000):
         topic = create(brokers, unique("churn"), partitions=1)
         services = np.arange(keys)
         fill(brokers, topic, _events(int(time.time() // 60) - 3000 + services // 100, services))

@@ -37,7 +37,7 @@ from bbstream.spec.edits import classify_edit
 from bbstream.spec.model import Spec
 from bbstream.spec.statements import EditKind
 from bbstream.spec.variables import bind
-from bbstream.stored import from_stored, to_stored
+from bbstream.stored import from_stored, stored_json, to_stored
 
 FORMAT = 2
 HEADER = '["spec"]'
@@ -49,7 +49,7 @@ RESET_HINT = "To count again from the start, run `bbstream state reset` with the
 
 def encoded(entries: Iterable[Entry]) -> Iterator[tuple[str, bytes | None]]:
     for name, value in entries:
-        yield orjson.dumps(name).decode(), None if value is None else orjson.dumps(value)
+        yield orjson.dumps(name).decode(), None if value is None else stored_json(value)
 
 
 def fill(parts: Iterable[Stateful], entries: Mapping[str, bytes]) -> None:

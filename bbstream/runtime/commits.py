@@ -22,7 +22,7 @@ from bbstream.runtime.outputs import Outputs
 from bbstream.runtime.status import Status
 
 _COMMIT_SECONDS = 1.0
-_IDLE_COMMIT_SECONDS = 5.0  # lets an idle copy find out that it has been replaced
+IDLE_COMMIT_SECONDS = 10.0  # saves how far time has come, and shows others that this copy lives
 _MAX_UNSAVED = 20_000
 
 
@@ -46,6 +46,8 @@ class Uncommitted:
             self._after_commit()
         elif self.engine.can_save and self._is_due(self.store):
             self.commit()
+        elif self.store.holds_output and not self.outputs.unsynced:
+            self.store.commit(())  # so that an idle copy finds out that it has been replaced
 
     def commit(self) -> None:
         status, checkpoint = self.status, self.checkpoint
@@ -76,4 +78,4 @@ class Uncommitted:
         if self.has_news or self.outputs.unsynced:
             return waited >= _COMMIT_SECONDS
         # With nothing to save, there is no reason to wait out an outage inside a commit.
-        return waited >= _IDLE_COMMIT_SECONDS and self.status.progress.reachable
+        return waited >= IDLE_COMMIT_SECONDS and self.status.progress.reachable

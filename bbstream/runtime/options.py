@@ -50,6 +50,7 @@ class Options:
     max_keys: int | None = None
     metrics: tuple[str, int] | None = None
     http: tuple[str, int] | None = None
+    is_assigned: bool = False  # a consumer group has said that no other copy is to run it
     kafka: KafkaOptions = KafkaOptions()
 
     @property

@@ -100,7 +100,7 @@ class Pipeline:
 
     def start(self) -> None:
         """Take the saved state, and open the input and the outputs."""
-        if self.endpoints.keeps_state_on_kafka and self._store:
+        if self.endpoints.keeps_state_on_kafka and self._store and not self.options.is_assigned:
             # Taking over stops the running copy, so first make sure that we can stand in for it.
             self._connections.source(self.endpoints.source, self.reader, None).close()
             self._check_fit(self._store.follow())

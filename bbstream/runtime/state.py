@@ -19,6 +19,7 @@ from bbstream.runtime.endpoints import resolve
 from bbstream.runtime.options import Options
 from bbstream.spec.conditions import COUNTS
 from bbstream.spec.model import Reported, Spec
+from bbstream.stored import stored_json
 
 _CHANGES_PER_COMMIT = 20_000
 
@@ -153,7 +154,7 @@ def export_lines(entries: Mapping[str, bytes]) -> Iterator[bytes]:
 def parse_export(lines: Iterable[bytes]) -> dict[str, bytes]:
     try:
         *pairs, count = (orjson.loads(line) for line in lines if line.strip())
-        entries = {orjson.dumps(name).decode(): orjson.dumps(value) for name, value in pairs}
+        entries = {orjson.dumps(name).decode(): stored_json(value) for name, value in pairs}
         if count == len(entries) and HEADER in entries:
             return entries
     except (TypeError, ValueError):

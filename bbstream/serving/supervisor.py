@@ -53,7 +53,8 @@ class Supervisor:
 
     def run(self, group: str | None, url: str, stopping: Callable[[], bool]) -> None:
         cluster = self._options.kafka.connect(stopping).shared(stopping)
-        self._options = replace(self._options, kafka=replace(self._options.kafka, shared=cluster))
+        kafka = replace(self._options.kafka, shared=cluster)
+        self._options = replace(self._options, kafka=kafka, is_assigned=group is not None)
         if group is not None:
             # Two containers may have the same host name and process id.
             self._me = Member(f"{REPLICA}/{uuid.uuid4().hex[:4]}", url)
@@ -72,9 +73,11 @@ class Supervisor:
             for worker in self._workers.values():
                 worker.stop()
             for worker in self._workers.values():
-                worker.join()
+                worker.is_done.wait()
             if self._membership:
                 self._membership.close()
+            for worker in self._workers.values():
+                worker.join()
 
     def _reconcile(self) -> None:
         listings, wanted = [], dict[str, Spec]()
@@ -96,10 +99,8 @@ class Supervisor:
         for name in wanted.keys() - self._workers.keys():
             if self._is_mine(name):
                 self._refusals.pop(name, None)
-                may_start, is_alone = partial(self._may_start, name), self._membership is None
-                self._workers[name] = Worker(
-                    wanted[name], self._options, may_start, yields=is_alone
-                )
+                may_start = partial(self._may_start, name)
+                self._workers[name] = Worker(wanted[name], self._options, may_start)
         self._listings = sorted(
             listings, key=lambda listing: (listing.name, listing.status == "broken")
         )

@@ -8,6 +8,7 @@ from contextlib import closing, suppress
 from bbstream.connectors.kafka.state_topic import commits_so_far
 from bbstream.connectors.protocols import Fenced, Stopped
 from bbstream.errors import BbstreamError
+from bbstream.runtime.commits import IDLE_COMMIT_SECONDS
 from bbstream.runtime.endpoints import REPORTS, resolve
 from bbstream.runtime.options import Options
 from bbstream.runtime.pipeline import Pipeline
@@ -19,23 +20,21 @@ from bbstream.text import THREAD_PREFIX
 
 logger = logging.getLogger(__name__)
 
-_POLL_SECONDS = 0.5
+_POLL_SECONDS = 0.3
 _RETRY_SECONDS = (2, 30)
-_QUIET_SECONDS = 12  # a running copy commits at least every five
+_QUIET_SECONDS = 2 * IDLE_COMMIT_SECONDS
 
 
 class Worker:
     """Runs `spec`, and after a failure tries again with whatever `spec` is by then."""
 
-    def __init__(
-        self, spec: Spec, options: Options, may_start: Callable[[], bool], *, yields: bool
-    ) -> None:
+    def __init__(self, spec: Spec, options: Options, may_start: Callable[[], bool]) -> None:
         self.spec = spec
         self.running: Running | None = None
         self.error: str | None = None
+        self.is_done = threading.Event()  # it has made its last commit, and may still be closing
         self._options = options
         self._may_start = may_start
-        self._yields = yields  # to a copy that has fenced it, for as long as that one runs
         self._stopping, self._nudged = threading.Event(), threading.Event()
         self._thread = threading.Thread(
             target=self._run, name=THREAD_PREFIX + spec.name, daemon=True
@@ -76,6 +75,7 @@ class Worker:
                 delay = _RETRY_SECONDS[0]
             self._nudged.wait(0 if self.is_stopping else delay)
             delay = min(2 * delay, _RETRY_SECONDS[1])
+        self.is_done.set()
 
     def _attempt(self) -> bool:
         """Return whether it had been taken over, and so has nothing wrong with it."""
@@ -109,11 +109,13 @@ class Worker:
                 while pipeline.step(_POLL_SECONDS):
                     if pipeline.status.progress.is_caught_up:  # or it may be about to fail again
                         self.error = None
+                self.is_done.set()
         finally:
             self.running = None
 
     def _wait_for_the_other_copy(self) -> None:
-        if not self._yields:
+        """With no group to settle it, two copies would otherwise fence each other for ever."""
+        if self._options.is_assigned:
             return
         cluster = self._options.kafka.connect(lambda: self.is_stopping)
         output = resolve(self.spec, self._options).outputs[REPORTS].names[0]

@@ -16,6 +16,7 @@ from bbstream.connectors.kafka.background import GRACE_SECONDS, call
 from bbstream.connectors.kafka.faults import failure_to_connect, logged_causes, raise_if_permanent
 from bbstream.connectors.kafka.oauth import Tokens
 from bbstream.connectors.kafka.settings import MAX_MESSAGE_BYTES, read_settings
+from bbstream.connectors.kafka.survey import Survey
 from bbstream.connectors.protocols import Stopped
 from bbstream.errors import BbstreamError, UsageError
 
@@ -65,6 +66,7 @@ class Cluster:
         self._missing_since: dict[str, float | None] = {}  # for each topic that has been seen
         self._admin: Any = None
         self.is_shared = False  # if so, idle pipelines ask the brokers less often
+        self._survey = Survey[tuple[Topic, Offsets]]()
 
     def shared(self, stopping: Callable[[], bool]) -> "Cluster":
         """The same connection, for another pipeline."""
@@ -146,6 +148,21 @@ class Cluster:
             elif error is not errors.UnknownTopicOrPartitionError or self._may_return(name):
                 raise error(name)
         return found
+
+    def ends(self, name: str, *, may_lag: bool) -> tuple[Topic, Offsets] | None:
+        """A topic and its end offsets, if it exists. They `may_lag` by half a second."""
+        if may_lag and self.is_shared and (found := self._survey.look(name, self._ends)):
+            return found
+        return self._ends([name]).get(name)
+
+    def _ends(self, names: Sequence[str]) -> dict[str, tuple[Topic, Offsets]]:
+        topics = self.topics(names)
+        ends = (
+            self.offsets((p for t in topics.values() for p in t.partitions), LATEST)
+            if topics
+            else {}
+        )
+        return {name: (t, {p: ends[p] for p in t.partitions}) for name, t in topics.items()}
 
     def topic_names(self) -> list[str]:
         return list(self._admin.list_topics())

@@ -24,7 +24,7 @@ from bbstream.errors import BbstreamError
 logger = logging.getLogger(__name__)
 
 _PARTITIONS = 32
-_SESSION_MS, _HEARTBEAT_MS = 8000, 500
+_SESSION_MS, _HEARTBEAT_MS = 8000, 400
 _FRESH_SECONDS = 3
 
 
@@ -86,7 +86,7 @@ class Membership:
     def _stay(self) -> None:
         while not self._closed.is_set():
             try:
-                self._consumer.poll(_HEARTBEAT_MS / 2)
+                self._consumer.poll(_HEARTBEAT_MS)
                 self._look()
             except errors.KafkaError as error:
                 try:

@@ -1,12 +1,13 @@
-"""Checks the input topics every second or two: their partitions, end offsets and reachability."""
+"""Checks the input topics every second: their partitions, end offsets and reachability."""
 
 import logging
+import threading
 import time
 from collections.abc import Sequence
 from difflib import get_close_matches
 
 from bbstream.connectors.kafka.background import PeriodicTask
-from bbstream.connectors.kafka.cluster import LATEST, Cluster, Offsets, Topic
+from bbstream.connectors.kafka.cluster import Cluster, Offsets, Topic
 from bbstream.connectors.kafka.positions import recreated
 from bbstream.errors import BbstreamError
 
@@ -19,12 +20,14 @@ class TopicMonitor:
     def __init__(self, cluster: Cluster, names: Sequence[str]) -> None:
         self._cluster = cluster
         doing = f"let us read {', '.join(names)}"
-        self.topics = cluster.retry(lambda: self._find(names), doing)
+        self._names = names
+        self.topics: dict[str, Topic] = {}
+        self.grew = threading.Event()
         self.ends: Offsets = {}
         self._answered_at = 0.0
         self._outage_logged = False
         cluster.retry(self._refresh, doing)
-        self._task = PeriodicTask(self._refresh, doing, 2 if cluster.is_shared else 1)
+        self._task = PeriodicTask(self._refresh, doing, 0.5 if cluster.is_shared else 1)
 
     @property
     def is_reachable(self) -> bool:
@@ -45,21 +48,21 @@ class TopicMonitor:
     def close(self) -> None:
         self._task.close()
 
-    def _find(self, names: Sequence[str]) -> dict[str, Topic]:
-        topics = self._cluster.topics(names)
-        for name in names:
-            if name not in topics:
-                similar = get_close_matches(name, self._cluster.topic_names(), n=1, cutoff=0.8)
-                hint = f"Did you mean {similar[0]}?" if similar else "Check its name, or create it."
-                brokers = self._cluster.settings.brokers
-                raise BbstreamError(f"The topic {name} does not exist at {brokers}. {hint}")
-        return topics
+    def _find(self, name: str) -> tuple[Topic, Offsets]:
+        if found := self._cluster.ends(name, may_lag=name in self.topics):
+            return found
+        similar = get_close_matches(name, self._cluster.topic_names(), n=1, cutoff=0.8)
+        hint = f"Did you mean {similar[0]}?" if similar else "Check its name, or create it."
+        brokers = self._cluster.settings.brokers
+        raise BbstreamError(f"The topic {name} does not exist at {brokers}. {hint}")
 
     def _refresh(self) -> None:
-        found = self._find(list(self.topics))
-        for name, topic in found.items():
-            if topic.id != self.topics[name].id:
+        ends: Offsets = {}
+        for name in self._names:
+            topic, own = self._find(name)
+            if topic.id != self.topics.setdefault(name, topic).id:
                 raise recreated(name)
-        partitions = [partition for topic in found.values() for partition in topic.partitions]
-        self.ends = self._cluster.offsets(partitions, LATEST)
-        self._answered_at = time.monotonic()
+            ends |= own
+        has_grown, self.ends, self._answered_at = ends != self.ends, ends, time.monotonic()
+        if has_grown:
+            self.grew.set()

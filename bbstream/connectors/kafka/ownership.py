@@ -11,7 +11,7 @@ import socket
 import orjson
 from kafka import TopicPartition
 
-from bbstream.connectors.kafka.cluster import LATEST, Cluster, Topic
+from bbstream.connectors.kafka.cluster import Cluster, Topic
 from bbstream.connectors.kafka.producer import ProduceBatch, PythonProducer
 from bbstream.connectors.protocols import Fenced
 from bbstream.errors import BbstreamError
@@ -24,15 +24,16 @@ class Claim:
         self._partition = partition
         self._offset = cluster.retry(self._write, f"write to {partition.topic}")
 
-    def verify(self) -> None:
+    def verify(self, *, may_lag: bool = False) -> None:
         """Raise `BbstreamError` unless the claim stands. Asks the cluster, so it may block."""
         name = self._partition.topic
-        if self._cluster.topics([name]).get(name) != self._topic:
+        topic, ends = self._cluster.ends(name, may_lag=may_lag) or (None, {})
+        if topic != self._topic:
             raise BbstreamError(
                 f"The state topic {name} was deleted or altered while running. "
                 "If it is gone, the next run counts from the start."
             )
-        if self._cluster.offsets([self._partition], LATEST)[self._partition] > self._offset + 1:
+        if ends[self._partition] > self._offset + 1:
             raise Fenced(
                 "Another copy of this pipeline has taken over, and this one is fenced. "
                 "To run both, give one of them another name or output topic."

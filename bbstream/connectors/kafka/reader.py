@@ -14,9 +14,6 @@ from bbstream.connectors.kafka.faults import raise_if_permanent
 from bbstream.connectors.kafka.patches import CompactedRecords
 from bbstream.errors import BbstreamError
 
-# A fetch that waits on quiet partitions holds up a busy one on the same broker.
-_BUSY_WAIT_MS = 50
-
 # Some of one partition's messages, in order. Each is the client's own object.
 PartitionRun = tuple[TopicPartition, list[Any]]
 
@@ -80,13 +77,12 @@ class PythonReader:
             allow_auto_create_topics=False,
             metrics_enabled=False,
             fetch_max_bytes=16 * 2**20,
-            fetch_max_wait_ms=_BUSY_WAIT_MS,
+            # A fetch that waits on quiet partitions holds up a busy one on the same broker.
+            fetch_max_wait_ms=50,
             retry_backoff_ms=20,
         )
         self._consumer = KafkaConsumer(**options)
         self._consumer._fetcher.PartitionRecords = CompactedRecords  # noqa: SLF001 (pinned)
-        self._fetch_options = self._consumer._fetcher.config  # noqa: SLF001 (pinned)
-        self._busy_wait_ms = options["fetch_max_wait_ms"]
 
     def add(self, starts: Offsets) -> None:
         offsets = {known: self.passed(known) for known in self._consumer.assignment()} | starts
@@ -96,7 +92,7 @@ class PythonReader:
 
     def read(self, timeout: float, limit: int) -> list[PartitionRun]:
         try:
-            runs = list(self._consumer.poll(timeout * 1000, limit).items())
+            return list(self._consumer.poll(timeout * 1000, limit).items())
         except errors.OffsetOutOfRangeError as error:
             raise OutOfRange(*error.args[0]) from None
         except errors.LogTruncationError as error:
@@ -106,10 +102,6 @@ class PythonReader:
             if isinstance(error, errors.RetriableError):
                 return []
             raise BbstreamError(f"Reading from Kafka failed: {error}") from None
-        self._fetch_options["fetch_max_wait_ms"] = (
-            self._busy_wait_ms if runs else max(self._busy_wait_ms, int(timeout * 1000))
-        )
-        return runs
 
     def passed(self, partition: TopicPartition) -> int:
         return self._consumer.position(partition, timeout_ms=0) or 0

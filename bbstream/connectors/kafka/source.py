@@ -102,7 +102,8 @@ class TopicSource(Generic[T]):
 
     def close(self) -> None:
         self._monitor.close()
-        self._reader.close()
+        if self._has_started:
+            self._reader.close()
 
     def _open(self, position: Position | None, since: int | None) -> None:
         cluster, doing = self._cluster, f"let us read {', '.join(self._topics)}"
@@ -112,15 +113,15 @@ class TopicSource(Generic[T]):
             self._next = cluster.retry(partial(start, self._skips_lost), doing)
             ends = partial(cluster.offsets, self._next, LATEST, committed=True)
             self._stops = cluster.retry(ends, doing) if self._until_end else None
-            self._reader = open_reader(cluster)
         except BaseException:
             self._monitor.close()
             raise
         self._held = []
-        self._has_started = False
+        self._has_started = self._is_idle = False
 
     def _start(self) -> None:
         """Not done on opening, because a source may be opened only to check its topics."""
+        self._reader = open_reader(self._cluster)
         self._has_started = True
         self._reader.add(self._next)
         logger.info("Reading %s with %s.", ", ".join(self._monitor.topics), self._reader.name)
@@ -129,7 +130,13 @@ class TopicSource(Generic[T]):
         if not self._has_started:
             self._start()
         self._add_new_partitions()
+        if self._is_idle and self._cluster.is_shared:
+            # Thirty readers that each wait on the broker would keep a third of a core busy.
+            self._monitor.grew.clear()
+            if not (any(self._backlog().values()) or self._monitor.grew.wait(timeout)):
+                return
         self._held = self._read(timeout, limit)
+        self._is_idle = not self._held
         self._pass_markers()
 
     def _backlog(self) -> Offsets:

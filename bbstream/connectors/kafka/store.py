@@ -77,7 +77,7 @@ class TopicStore:
             topic = ensure_state_topic(cluster, self._topic)
             self._claim = Claim(cluster, topic, topic.partitions[CLAIMS])
             guard = PeriodicTask(
-                self._claim.verify, f"describe {self._topic}", 3 if cluster.is_shared else 1
+                partial(self._claim.verify, may_lag=True), f"describe {self._topic}"
             )
             self._guard = self._opened.enter_context(contextlib.closing(guard))
             self._group = self._opened.enter_context(

@@ -126,8 +126,9 @@ class Alerts:
         def ends_before(row: int) -> Iterator[Transition]:
             while forgotten and forgotten[0][0] <= row:
                 _, each = forgotten.popleft()
-                if (end := self._end(alert, each.key, "key forgotten")) and not self._is_old(each):
-                    yield end._replace(row=row, window=each.window, time=self._clock.time_of(each))
+                if end := self._end(alert, each.key, "key forgotten"):
+                    end = end._replace(row=row, window=each.window, is_muted=self._is_old(each))
+                    yield end._replace(time=self._clock.time_of(each))
 
         for row, (counts, evidence) in enumerate(
             zip(batch.counts, _evidence(alert, batch), strict=True)
@@ -156,8 +157,8 @@ class Alerts:
             new = new._replace(is_unsent=is_owed and not is_news)
         if new != old:
             self._set((alert.name, counts.key), new)
-        if is_news and (has_turned or new is _OK):
-            return _transition(alert, counts.key, new, old)
+        if new is _OK or (is_news and has_turned):
+            return _transition(alert, counts.key, new, old)._replace(is_muted=not is_news)
         return _transition(alert, counts.key, new, _OK) if is_news and is_owed else None
 
     def _is_old(self, report: KeyCounts | Forgotten) -> bool:

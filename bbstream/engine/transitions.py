@@ -31,12 +31,13 @@ class Transition(NamedTuple):
     annotations: Pairs
     reason: str | None = None
     time: int = NO_STAMP
+    is_muted: bool = False
 
     @property
     def is_announced(self) -> bool:
         """Whether it goes to topics, files and the log. Any change to `ok` ends a page."""
         is_cut_short = self.reason is not None and self.previous == "no_data"
-        return is_cut_short or "firing" in (self.state, self.previous)
+        return not self.is_muted and (is_cut_short or "firing" in (self.state, self.previous))
 
 
 def in_order(transitions: Sequence[Transition]) -> list[Transition]:

@@ -14,7 +14,7 @@ from bbstream.errors import UsageError
 
 # A pager's URL is a secret, and a mistake on its line would print it.
 _SECRET_ADDRESS = re.compile(r'^.*(?:alerts|alertmanager|webhook).*|^[ \t]*"https?:.*', re.I | re.M)
-_URL = re.compile(r'(?<=://)[^\s"]+')
+_URL = re.compile(r'(?<=://)[^\s"]+|(?<![\w:/.$-])[\w-]+(?:\.[\w-]+)+(?::\d+)?/[^\s"]+')
 _MOST_MISTAKES = 100
 _CONTEXT = 80  # characters shown on each side of the caret
 
@@ -110,7 +110,7 @@ class Mistakes:
     def _placed(self, mistake: Mistake, message: str) -> Diagnostic:
         line, column = mistake.token.line or 1, mistake.token.column or 1
         place = (self._origin, line, column, len(mistake.token))
-        if "://*" in self._lines[line - 1]:
+        if "***" in self._lines[line - 1]:
             message = _URL.sub("…", message)
         return Diagnostic(*place, message, mistake.hint, self._lines[line - 1])
 

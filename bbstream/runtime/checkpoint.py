@@ -17,6 +17,8 @@ from bbstream.spec.addresses import Address
 from bbstream.spec.model import Spec
 
 NAME = '["run"]'
+PAGES = '["page ', '["owed '  # how the names of open pages and of owed notices start
+RECEIVERS = '["receivers"]'
 
 
 @dataclass
@@ -42,6 +44,11 @@ class Checkpoint:
     def entry(self) -> Change:
         places = {"topics": self.topics, "position": self.position, "lengths": self.lengths}
         return NAME, orjson.dumps({**places, "ledger": self.records.by_name()})
+
+
+def has_counts(entries: Mapping[str, bytes]) -> bool:
+    """A reset leaves the open pages, so that the next run can end them."""
+    return not all(name.startswith((*PAGES, RECEIVERS)) for name in entries)
 
 
 def check_same_name(old: Spec, new: Spec) -> None:

@@ -13,7 +13,7 @@ from bbstream.engine import MAX_KEYS, Engine, saved_spec
 from bbstream.errors import BbstreamError, UsageError
 from bbstream.events.fields import NO_TIME
 from bbstream.events.reader import EventReader
-from bbstream.runtime.checkpoint import Checkpoint, check_same_pipeline
+from bbstream.runtime.checkpoint import Checkpoint, check_same_pipeline, has_counts
 from bbstream.runtime.commits import Uncommitted
 from bbstream.runtime.connections import Connections
 from bbstream.runtime.destinations import Destinations, Screen
@@ -38,6 +38,14 @@ logger = logging.getLogger(__name__)
 _MAX_POLL = 50_000
 _SECONDS_TO_STOP = 2.0
 _OVERTIME_SECONDS = 10  # how far past --for an outage is waited out
+
+
+class OtherState(UsageError):
+    """The saved counts are those of a spec that counts something else."""
+
+    def __init__(self, message: str, saved: Spec) -> None:
+        super().__init__(message)
+        self.saved = saved
 
 
 class Pipeline:
@@ -141,7 +149,8 @@ class Pipeline:
 
     def _load(self) -> None:
         self._opened.close()
-        entries = self._store.acquire() if self._store else {}
+        stored = self._store.acquire() if self._store else {}
+        entries = stored if has_counts(stored) else {}
         self._check_fit(entries)
         saved = Checkpoint.read(entries) if entries else Checkpoint.start(self.endpoints.source)
         source = self._open_source(saved.position)
@@ -157,14 +166,18 @@ class Pipeline:
             engine, source, outputs, saved, self._store, self.status, self._observers
         )
         for observer in self._observers:
-            observer.load(engine, entries)
+            observer.load(engine, stored)
         self.status.records = saved.records - self._earlier_records
         self.status.is_ready = True
 
     def _check_fit(self, entries: Mapping[str, bytes]) -> None:
-        if entries:
-            is_overridden = self.options.inputs is not None
+        if not has_counts(entries):
+            return
+        is_overridden = self.options.inputs is not None
+        try:
             check_same_pipeline(self.watcher.spec, self.endpoints.source, is_overridden, entries)
+        except UsageError as error:
+            raise OtherState(str(error), saved_spec(entries)) from None
 
     def _engine(self, entries: Mapping[str, bytes], is_live: bool) -> Engine:
         spec, max_keys = self.gates.spec, self.options.max_keys or MAX_KEYS
@@ -286,9 +299,13 @@ class Pipeline:
             self._report()
         self._tick_observers(source.is_exhausted)
         self.work.commit()
-        seconds = _SECONDS_TO_STOP if self.stopping() else _OVERTIME_SECONDS
+        # A retiring pipeline has no next run to send what is left.
+        is_hurried = self.stopping() and not self.is_retiring
+        seconds = _SECONDS_TO_STOP if is_hurried else _OVERTIME_SECONDS
         if [observer for observer in self._observers if observer.finish(seconds)]:
             self.work.commit()
+        if self.is_retiring and self.status.pages_owed:
+            logger.error("%d notices of pages were not delivered.", self.status.pages_owed)
         if self._store and self.mismatch is None and not engine.has_due:
             self.gates.pause(engine)
 

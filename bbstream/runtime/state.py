@@ -1,5 +1,6 @@
 """Looking at, moving and dropping saved state."""
 
+import logging
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import closing
 from dataclasses import replace
@@ -13,13 +14,15 @@ from bbstream.errors import BbstreamError, UsageError
 from bbstream.events.objects import to_json_lines
 from bbstream.lang.measures import field_name
 from bbstream.runtime import checkpoint
-from bbstream.runtime.checkpoint import Checkpoint
+from bbstream.runtime.checkpoint import PAGES, RECEIVERS, Checkpoint, has_counts
 from bbstream.runtime.connections import Connections
 from bbstream.runtime.endpoints import resolve
 from bbstream.runtime.options import Options
 from bbstream.spec.conditions import COUNTS
 from bbstream.spec.model import Reported, Spec
 from bbstream.stored import stored_json
+
+logger = logging.getLogger(__name__)
 
 _CHANGES_PER_COMMIT = 20_000
 
@@ -39,7 +42,7 @@ class SavedState:
 
     def read(self) -> Mapping[str, bytes]:
         entries = self._store.follow()
-        if not entries:
+        if not has_counts(entries):
             raise BbstreamError(f"The pipeline `{self._spec.name}` has no saved state there.")
         return entries
 
@@ -48,6 +51,9 @@ class SavedState:
         with closing(self._store) as store:
             # The header goes first, so that a reset cut short can't pass for whole state.
             names = sorted(store.acquire(), key=lambda name: name != HEADER)
+            if any(name.startswith(PAGES) for name in names):
+                logger.info("The open pages are kept, for the next run to end.")
+                names = [name for name in names if not name.startswith((*PAGES, RECEIVERS))]
             _commit(store, ((name, None) for name in names))
         return len(names)
 
@@ -104,7 +110,7 @@ class SavedState:
         engine = Engine.restore(self._spec, entries)
         engine.release(Due(all_keys=True))  # the new output has never heard of these keys
         start = self._starting_point(Checkpoint.read(entries))
-        if self._store.follow():
+        if has_counts(self._store.follow()):
             raise BbstreamError(
                 f"The pipeline `{self._spec.name}` already has saved state, which an import would "
                 "mix with. To drop it, run `bbstream state reset` first."

@@ -43,6 +43,7 @@ class Record:
     judged: Posting | None = None
     before: Posting | None = None
     is_first: bool = False  # no earlier window can have been missed
+    newest: int | None = None  # the time of the newest event in `judged`, for totals
 
 
 class Board(Observer):
@@ -127,15 +128,16 @@ class Board(Observer):
     def newest_event(self, key: Key) -> int | None:
         return self._newest.get(key)
 
-    def recent_rejects(self, keys: Collection[Key] | None) -> RejectShares:
-        """Of the last five to ten minutes, for these keys and for records that show no key."""
+    def recent_rejects(self, only: Mapping[int, str], others: Collection[Key]) -> RejectShares:
+        """Of the last five to ten minutes: for the keys that match, whether or not they have a
+        report, for these others, and for records that show no key."""
         shares = RejectShares(self._spec)
         with self._lock:
             self._turn_shares(self.clock.now())
             for each in self._shares:
                 shares.add(each)
-        if keys is not None:
-            for key in [key for key in shares.rejected if key not in keys and None not in key]:
+        for key in list(shares.rejected):
+            if key not in others and any(key[at] not in (None, own) for at, own in only.items()):
                 del shares.rejected[key]
         return shares
 
@@ -172,7 +174,7 @@ class Board(Observer):
         self._records.move_to_end(key)
         self._mark(key, states)
         if counts.window is None:
-            record.judged = posting
+            record.judged, record.newest = posting, self._newest.get(key)
         elif counts.events and not (counts.is_tail and (record.judged or is_recalled)):
             if record.judged and record.judged.of(key)[0].window != counts.window:
                 record.before = record.judged

@@ -1,6 +1,6 @@
 """The check route: `--require` on the last committed reports, if they are recent."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from bbstream.engine import Key
@@ -12,9 +12,9 @@ from bbstream.runtime.rejects import name_keys
 from bbstream.serving.board import Posting, Record, as_batches
 from bbstream.serving.queries import MOST_REPORTS, key_filter, last_reports
 from bbstream.serving.site import Running
-from bbstream.spec.conditions import predicates
+from bbstream.spec.conditions import Count, predicates
 from bbstream.spec.durations import format_duration
-from bbstream.spec.measures import Needs
+from bbstream.spec.measures import Measure, Needs
 from bbstream.spec.model import Spec
 
 _LONGEST_CONDITION = 2000  # characters
@@ -39,9 +39,7 @@ def check(running: Running, query: Mapping[str, str]) -> dict[str, Any]:
     keys = running.board.keys(only)
     _check_cost(gates, spec, len(keys))
     records = running.board.records(keys)
-    reason = _doubt(running, records, max_age, is_filtered=bool(only)) or _objection(
-        gates, spec, records
-    )
+    reason = _doubt(running, records, max_age, only) or _objection(gates, spec, records)
     return verdict(reason, list(last_reports(running.board, sorted(records, key=str)).values()))
 
 
@@ -52,6 +50,9 @@ def _check_cost(gates: Gates, spec: Spec, keys: int) -> None:
     for span in set(gates.spec.spans) - set(spec.spans):
         over = format_duration(span)
         raise UsageError(f"The spec has no span of {over}. Add `report n over {over}` to it.")
+    if (longest := _longest_change(gates.spec.gated)) > _longest_change(spec.quantities()):
+        over = format_duration(longest)
+        raise UsageError(f"The reports keep no steps for that. Add `report change over {over}`.")
     cost = sum(
         _COSTS.get(each.definition.needs, 10 if each.name in _SEARCHED else 1)
         for each in set(gates.spec.gated)
@@ -62,15 +63,20 @@ def _check_cost(gates: Gates, spec: Spec, keys: int) -> None:
         )
 
 
+def _longest_change(quantities: Iterable[Count | Measure]) -> int:
+    measures = (each for each in quantities if isinstance(each, Measure))
+    return max((m.span or 0 for m in measures if m.definition.needs is Needs.STEPS), default=0)
+
+
 def _doubt(
-    running: Running, records: Mapping[Key, Record], max_age: int, *, is_filtered: bool
+    running: Running, records: Mapping[Key, Record], max_age: int, only: Mapping[int, str]
 ) -> str | None:
     """Why the reports may not show how things are now."""
     (pipeline, board), spec = running, running.pipeline.watcher.spec
     if not pipeline.status.is_working:
         return "the input can't be reached"
     if not records:
-        return "no key matches" if is_filtered else "there is no report yet"
+        return "no key matches" if only else "there is no report yet"
     oldest = board.clock.now() - max_age
     # An arm is judged against the others, so theirs must be recent too.
     involved = {counts.key for record in records.values() for counts in record.last.group}
@@ -82,19 +88,23 @@ def _doubt(
         return f"no event of the last {format_duration(max_age)} is in the reports{subject}"
     if doubts := [*pipeline.status.misfits, *pipeline.reader.doubts.messages()]:
         return f"the counts are in doubt: {doubts[0]}"
-    return board.recent_rejects(involved if is_filtered else None).excess(DEFAULT_MAX_REJECTED)
+    return board.recent_rejects(only, involved).excess(DEFAULT_MAX_REJECTED)
 
 
 def _is_recent(running: Running, key: Key, record: Record, oldest: int) -> bool:
     if record.judged is None:
         return False
-    newest, window = running.board.newest_event(key), record.judged.spec.window
-    if window is None:
-        return newest is not None and newest >= oldest
+    if (window := record.judged.spec.window) is None:
+        return record.newest is not None and record.newest >= oldest
+    newest = running.board.newest_event(key)
     end = window.end(record.judged.of(key)[0].window)
     # After a start, all that is known is that the window's last step had an event.
     newest = end - window.step if newest is None else newest
     return bool(newest >= oldest and end + window.step + window.grace >= oldest)
+
+
+def _history_of(spec: Spec) -> object:
+    return spec.spans, _longest_change(spec.quantities())
 
 
 def _objection(gates: Gates, spec: Spec, records: Mapping[Key, Record]) -> str | None:
@@ -106,7 +116,8 @@ def _objection(gates: Gates, spec: Spec, records: Mapping[Key, Record]) -> str |
         earlier = {key: record.before for key, record in chosen.items() if record.before}
     judged = {key: record.judged for key, record in chosen.items() if record.judged}
     for postings in (earlier, judged):
-        if any(posting.spec.spans != spec.spans for posting in postings.values()):
+        specs = {id(posting.spec): posting.spec for posting in postings.values()}.values()
+        if any(_history_of(each) != _history_of(spec) for each in specs):
             return "the spec's spans have just changed, and it needs more windows"
         for batch, rows in as_batches(postings, spec):
             gates.judge(batch, rows)

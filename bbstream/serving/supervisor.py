@@ -36,7 +36,6 @@ class Supervisor:
         self._me = Member(REPLICA, "")
         self._membership: Membership | None = None
         self._workers: dict[str, Worker] = {}
-        self._refusals: dict[str, str] = {}  # why a file's last edit is not running
         self._listings: list[Listing] = []
         self._changed = threading.Event()
         self._has_started = False
@@ -98,7 +97,6 @@ class Supervisor:
                 self._edit(worker, wanted[name])
         for name in wanted.keys() - self._workers.keys():
             if self._is_mine(name):
-                self._refusals.pop(name, None)
                 may_start = partial(self._may_start, name)
                 self._workers[name] = Worker(wanted[name], self._options, may_start)
         self._listings = sorted(
@@ -122,7 +120,6 @@ class Supervisor:
         return replace(listing, owner=owner and owner.name, owner_url=url)
 
     def _edit(self, worker: Worker, spec: Spec) -> None:
-        self._refusals.pop(spec.name, None)
         try:
             running = worker.running
             edit = classify_edit(
@@ -130,22 +127,14 @@ class Supervisor:
                 bind(spec, os.environ),
             )
         except UsageError as error:
-            self._refuse(worker, spec, str(error))
+            worker.refuse(spec, str(error))
             return
         if edit.kind is EditKind.RECOUNT and running:
-            self._refuse(worker, spec, str(edit))
+            worker.refuse(spec, str(edit))
         elif edit.kind in (EditKind.NONE, EditKind.LIVE) or not running:
-            worker.edit(spec, is_live=True)
+            worker.edit(spec)
         else:
             worker.stop(ends_alerts=edit.kind is EditKind.NEW_PIPELINE)
-
-    def _refuse(self, worker: Worker, spec: Spec, why: str) -> None:
-        """Its next start takes the new spec, as after `state migrate` or `state reset`."""
-        self._refusals[spec.name] = (
-            f"The last edit is refused, and the spec before it runs on. {why}"
-        )
-        logger.error("%s: %s", spec.name, self._refusals[spec.name])
-        worker.edit(spec, is_live=False)
 
     def _with_worker(self, listing: Listing) -> Listing:
         worker = self._workers.get(listing.name)
@@ -153,7 +142,7 @@ class Supervisor:
             return listing
         running = worker.running
         is_behind = running and running.pipeline.watcher.spec.revision != worker.spec.revision
-        refusal = self._refusals.get(listing.name) if is_behind else None
+        refusal = worker.refusal if is_behind else None
         if worker.error:
             return replace(listing, status="failed", error=worker.error)
         return replace(listing, status="starting", error=listing.error or refusal, running=running)

@@ -11,7 +11,7 @@ from bbstream.errors import BbstreamError
 from bbstream.runtime.commits import IDLE_COMMIT_SECONDS
 from bbstream.runtime.endpoints import REPORTS, resolve
 from bbstream.runtime.options import Options
-from bbstream.runtime.pipeline import Pipeline
+from bbstream.runtime.pipeline import OtherState, Pipeline
 from bbstream.runtime.watcher import SpecWatcher
 from bbstream.serving.board import Board
 from bbstream.serving.site import Running
@@ -32,6 +32,7 @@ class Worker:
         self.spec = spec
         self.running: Running | None = None
         self.error: str | None = None
+        self.refusal: str | None = None  # why `spec` is not the one that runs
         self.is_done = threading.Event()  # it has made its last commit, and may still be closing
         self._options = options
         self._may_start = may_start
@@ -49,15 +50,23 @@ class Worker:
     def is_alive(self) -> bool:
         return self._thread.is_alive()
 
-    def edit(self, spec: Spec, *, is_live: bool) -> None:
-        self.spec = spec
+    def edit(self, spec: Spec) -> None:
+        self.spec, self.refusal = spec, None
         self._nudged.set()
-        if is_live and (running := self.running):
+        if running := self.running:
             running.pipeline.watcher.offer(spec)
+
+    def refuse(self, spec: Spec, why: str) -> None:
+        """Each start tries it again, so it runs after `state migrate` or `state reset`."""
+        self.spec = spec
+        self.refusal = f"The last edit is refused, and the spec before it runs on. {why}"
+        logger.error("%s: %s", spec.name, self.refusal)
 
     def stop(self, *, ends_alerts: bool = False) -> None:
         if ends_alerts and (running := self.running):
             running.pipeline.is_retiring = True
+        elif ends_alerts:
+            logger.warning("%s is not running, so its alerts can't be ended.", self.spec.name)
         self._stopping.set()
         self._nudged.set()
 
@@ -80,7 +89,7 @@ class Worker:
     def _attempt(self) -> bool:
         """Return whether it had been taken over, and so has nothing wrong with it."""
         try:
-            self._serve()
+            self._serve_newest()
         except Stopped:
             pass
         except BbstreamError as error:
@@ -95,15 +104,29 @@ class Worker:
             logger.exception("%s", self.error)
         return False
 
-    def _serve(self) -> None:
-        board, spec = Board(), self.spec
+    def _serve_newest(self) -> None:
+        """The saved spec stands in for one that is refused, after a failover too."""
+        wanted = self.spec
+        try:
+            self._serve(wanted, wanted)
+        except OtherState as other:
+            if not (
+                other.saved.source and other.saved.source.topics and other.saved.to == wanted.to
+            ):
+                raise  # it ran with its addresses on the command line
+            if self.spec is wanted:
+                self.refuse(wanted, str(other))
+            self._serve(other.saved, wanted)
+
+    def _serve(self, spec: Spec, wanted: Spec) -> None:
+        board = Board()
         pipeline = Pipeline(
             SpecWatcher(spec), self._options, stopping=lambda: self.is_stopping, observers=[board]
         )
         try:
             with closing(pipeline):
                 self.running = Running(pipeline, board)
-                if self.spec is not spec:  # it was edited just now
+                if self.spec is not wanted:  # it was edited just now
                     pipeline.watcher.offer(self.spec)
                 pipeline.start()
                 while pipeline.step(_POLL_SECONDS):

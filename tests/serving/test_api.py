@@ -101,12 +101,13 @@ def test_the_check_judges_the_matching_keys_by_get_or_post(serve):
         ("", "needs a condition"),
         ("meen > 0", "did you mean"),
         ("n over 1h > 0", "no span of 1h"),
+        ("change.p over 5m < 0.9", "report change over 5m"),
         ("n > 0 or " * 300 + "n > 0", "at most 2,000"),
         ("n > 0 or " * 20 + "n > 0", "at most 20"),
     ],
 )
 def test_a_wrong_or_costly_check_is_refused(serve, require, words):
-    status, reason = serve(WINDOWS, [("a", 1, 1), ("a", 1)]).check(require)
+    status, reason = serve(f"{WINDOWS}, n over 5m", [("a", 1, 1), ("a", 1)]).check(require)
     assert status == 400
     assert words in reason
 
@@ -125,6 +126,19 @@ def test_the_check_fails_closed(serve):
     assert "were rejected" in served.check("n > 0", key_k="b")[1]
     served.pipeline.status.commit_began = 0
     assert served.check("n > 0", key_k="a") == (412, "the input can't be reached")
+
+
+def test_a_new_event_does_not_freshen_an_old_report(serve):
+    served = serve(TOTALS.replace("event", "2 events"), [("a", 1)] * 2)
+    time.sleep(1)
+    served.send([("a", 0)])
+    assert "no event of the last" in served.check("mle == 1", max_age="900ms")[1]
+
+
+def test_the_check_sees_a_matching_key_that_has_only_rejects(serve):
+    served = serve(TOTALS.replace("by k", "by k, value"), [("a", 1), ("a", "oops"), ("b", 1)])
+    assert "were rejected" in served.check("n > 0", key_k="a")[1]
+    assert served.check("n > 0", key_k="b")[0] == 200
 
 
 def test_the_check_skips_a_windows_tail_and_needs_a_recent_baseline(serve):

@@ -9,6 +9,7 @@ def test_each_specs_trouble_is_its_own_and_files_take_effect_live(folder, receiv
     paged = f'{MODEL}; alert a when failures > 0; alerts to webhook "{receiver.url}"'
     folder.write("good")
     folder.write("broken", 'alerts to webhook "https://example.test/hunter2" oops')
+    folder.write("bare", 'alerts to webhook "example.test/hunter2"')
     folder.write("lost", source="no-such-topic")
     folder.write("full", "by id, value; prior uniform; report mean")
     folder.write("twin", f"name good; {MODEL}")
@@ -42,6 +43,19 @@ def test_each_specs_trouble_is_its_own_and_files_take_effect_live(folder, receiv
     assert receiver.taken[1]["reason"] == "alert removed"
     assert "lost" not in replica.specs()
     replica.run.stop()
+
+
+def test_a_refused_edit_does_not_stop_the_next_start(folder):
+    folder.write("s")
+    folder.send("a", "1")
+    replica = folder.serve()
+    replica.until(lambda: replica.reports("s"))
+    replica.run.stop()
+    folder.write("s", f"where k == 1; {MODEL}")
+    folder.send("a", "1")
+    replica = folder.serve()
+    replica.until(lambda: [report["n"] for report in replica.reports("s")] == [2])
+    assert "state migrate" in replica.specs()["s"]["error"]
 
 
 def test_a_swapped_config_map_is_taken_up(folder, receiver):

@@ -117,6 +117,21 @@ def test_a_backlog_pages_only_for_what_still_fires_and_a_sent_page_always_ends(r
     ]
 
 
+def test_a_sent_page_ends_though_its_end_is_muted(runner, receiver):
+    spec = f'{BASE}; alerts to webhook "{receiver.url}"'
+    runner.on(minutes(9, "00"), spec, "1", saved=True)
+    runner.on(minutes(7, "111"), spec, "2", saved=True, alerts_since=time.time_ns() // 1000)
+    assert receiver.states == ["firing", "ok"]
+
+
+def test_a_sent_page_ends_after_a_reset(runner, receiver, start):
+    spec = f'{BASE}; alerts to webhook "{receiver.url}"'
+    runner.on(minutes(9, "00"), spec, "1", saved=True)
+    start("state", "reset", "-e", spec, "--state", runner.folder / "state").finish()
+    assert runner.on(minutes(5, "11"), spec, "2", saved=True).reports[-1]["n"] == 1
+    assert receiver.states == ["firing", "ok"]
+
+
 def test_a_run_whose_reports_go_elsewhere_pages_nobody(runner, receiver):
     hooks = f'alerts to webhook "${{NOT_SET}}"; alerts to webhook "{receiver.url}"'
     spec = f'{BASE}; to kafka "reports"; {hooks}'

@@ -18,6 +18,7 @@ import orjson
 
 from bbstream.connectors.protocols import Change
 from bbstream.engine import Engine, Key, ReportBatch, Transition, reading_state
+from bbstream.runtime.checkpoint import PAGES, RECEIVERS
 from bbstream.runtime.observers import Observer
 from bbstream.runtime.paging.courier import Courier
 from bbstream.runtime.paging.notices import Notice, notices
@@ -57,7 +58,7 @@ class Pages(Observer):
         self._number, self._has_changed = 0, True
         with reading_state():
             told = self._restore(entries)
-        self._unsaved[_name("receivers")] = list(self._couriers)
+        self._unsaved[RECEIVERS] = list(self._couriers)
         for place in self._open.keys() - self._held:
             self._owe(self._open[place], self._couriers.keys() - told)
         self._reconcile(engine)
@@ -126,7 +127,7 @@ class Pages(Observer):
         }
 
     def _restore(self, entries: Mapping[str, bytes]) -> list[str]:
-        for name in sorted(name for name in entries if name.startswith(('["page ', '["owed '))):
+        for name in sorted(name for name in entries if name.startswith(PAGES)):
             (kind, receiver, *number), value = (
                 orjson.loads(name)[0].split(),
                 orjson.loads(entries[name]),
@@ -141,7 +142,7 @@ class Pages(Observer):
                 self._number = max(self._number, int(number[0]))
             else:
                 self._unsaved[name] = None  # the spec no longer names that receiver
-        return list(orjson.loads(entries.get(_name("receivers"), b"[]")))
+        return list(orjson.loads(entries.get(RECEIVERS, b"[]")))
 
     def _reconcile(self, engine: Engine) -> None:
         """Alerts may have moved on in a run that paged nobody."""

@@ -110,8 +110,8 @@ def read_counts(counts: Counts, batch: CheckedRecords) -> tuple[pl.Series, pl.Se
     def explain(successes: str, trials: str) -> str:
         return f"more successes ({quoted(successes)}) than trials ({quoted(trials)})"
 
-    successes, trials = _read_count(counts.successes, batch), _read_count(counts.trials, batch)
-    batch.reject(successes > trials, explain, counts.successes, counts.trials)
+    successes, trials = _read_count(counts.part, batch), _read_count(counts.trials, batch)
+    batch.reject(successes > trials, explain, counts.part, counts.trials)
     return successes, trials
 
 

@@ -46,9 +46,7 @@ class TableDecoder:
         self._source = source
         self.grammar = RowGrammar(separator, self._width)
         counts = self._fields.counts
-        names = (
-            [self._fields.columns[f] for f in (counts.trials, counts.successes)] if counts else []
-        )
+        names = [self._fields.columns[f] for f in (counts.trials, counts.part)] if counts else []
         self._count_columns = names if set(names) <= self._places.keys() else []
         places = {self._places[name] for name in self._count_columns}
         self._totals = TotalsFinder(separator, places, source, self._warnings)

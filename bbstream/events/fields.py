@@ -109,7 +109,7 @@ def time_field(spec: Spec) -> Field:
 
 def _named_in(spec: Spec) -> Iterator[Field]:
     if spec.counts:
-        yield from (spec.counts.successes, spec.counts.trials)
+        yield from (spec.counts.part, spec.counts.trials)
     elif spec.success is None or isinstance(spec.success, Field):
         yield spec.success or VALUE
     yield from (test.subject for test in tests_in(spec) if isinstance(test.subject, Field))

@@ -52,7 +52,7 @@ def _events(spec: Spec) -> Iterator[str]:
     if spec.where:
         yield f"Only those count where {format_condition(spec.where)}."
     if spec.counts:
-        successes, trials = format_field(spec.counts.successes), format_field(spec.counts.trials)
+        successes, trials = format_field(spec.counts.part), format_field(spec.counts.trials)
         yield f"Each holds a number of successes, in {successes}, out of a number in {trials}."
     elif isinstance(spec.success, Field):
         yield f"The outcome, 1 or 0, is in the field {format_field(spec.success)}."

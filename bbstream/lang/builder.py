@@ -12,8 +12,10 @@ from bbstream.lang.alerts import read_alert
 from bbstream.lang.conditions import key_field, read_condition
 from bbstream.lang.diagnostics import Mistake, Mistakes, closest, quoted
 from bbstream.lang.measures import field_name, read_quantity
+from bbstream.lang.printer import format_field, format_value
 from bbstream.lang.priors import read_prior
 from bbstream.lang.settings import SETTINGS, read_alerts_to, read_objective
+from bbstream.lang.shaping import read_defaults, read_parses
 from bbstream.lang.slips import slips
 from bbstream.lang.spec_tests import read_tests
 from bbstream.lang.syntax import Parsed, Statement, first_token, parse_words
@@ -31,7 +33,14 @@ _CONFLICTS = {
     ("success", "counts"): "`counts` already says how many events succeeded",
     ("window", "emit"): "a window reports when it closes; to report more often, give it `every`",
     ("window", "halflife"): "each is a way to forget old events; choose one",
+    ("counts", "weight"): "`counts` already says how many events a row stands for",
+    ("per", "window"): "a unit is counted once, however long it stays; use `within`",
+    ("per", "halflife"): "a unit is counted once, and doesn't fade",
+    ("per", "counts"): "to tell counters apart, end the `counts` line with: cumulative per FIELD",
+    ("per", "weight"): "a unit is one trial, however many events it has",
 }
+# The first needs the second.
+_NEEDS = {("trial", "per"), ("trial", "success"), ("within", "trial"), ("split", "compare")}
 
 
 def build(statements: Iterable[Statement], mistakes: Mistakes) -> Spec:
@@ -71,6 +80,12 @@ def _settings(parsed: Sequence[Parsed], mistakes: Mistakes) -> Spec:
     """A prior may name the objectives, so it is read last."""
     places: dict[str, Token] = {}
     spec = Spec(**_read_once(parsed, SETTINGS, places, mistakes))
+    spec = replace(
+        spec,
+        parses=read_parses(_of_kind(parsed, "parse"), mistakes),
+        defaults=read_defaults(_of_kind(parsed, "default"), mistakes),
+        within=_within(_of_kind(parsed, "success"), places, mistakes),
+    )
     spec = _with_alerts_to(_of_kind(parsed, "alerts_to"), spec, places, mistakes)
     objectives = _overrides(_of_kind(parsed, "objectives_for"), read_objective, spec, mistakes)
     spec = replace(spec, objectives_for=objectives)
@@ -80,13 +95,27 @@ def _settings(parsed: Sequence[Parsed], mistakes: Mistakes) -> Spec:
         **_read_once(parsed, {"prior": read}, places, mistakes),
         priors_for=_overrides(_of_kind(parsed, "priors_for"), read, spec, mistakes),
     )
-    for mistake in (*_conflicts(places), *_inconsistencies(spec, places)):
+    for mistake in (
+        *_conflicts(places),
+        *_odd_shares(spec, places),
+        *_inconsistencies(spec, places),
+    ):
         mistakes.add(mistake)
     for statement in _of_kind(parsed, "objectives_for")[:1] if "objective" not in places else ():
         hint = "add a line such as: objective 99.9%"
         message = "the other keys have no objective"
         mistakes.add(Mistake(statement.words[0], message, hint, missing=["objective"]))
     return spec
+
+
+def _within(
+    statements: Sequence[Parsed], places: dict[str, Token], mistakes: Mistakes
+) -> int | None:
+    if statements and (token := statements[0].tree.children[1]):
+        places["within"] = statements[0].words[-2]
+        with mistakes.caught():
+            return literals.duration(token)
+    return None
 
 
 def _with_alerts_to(
@@ -138,6 +167,24 @@ def _conflicts(places: dict[str, Token]) -> Iterator[Mistake]:
         if one in places and other in places:
             message = f"`{places[other].lower()}` can't be used with `{one}`"
             yield Mistake(places[other], message, hint)
+    for one, other in sorted(_NEEDS):
+        if one in places and other not in places:
+            hint = f"add a line such as: {EXAMPLES[other]}"
+            yield Mistake(places[one], f"`{one}` needs `{other}`", hint, missing=[other])
+
+
+def _odd_shares(spec: Spec, places: dict[str, Token]) -> Iterator[Mistake]:
+    if not (spec.split and spec.compare):
+        return
+    named, arms = [arm for arm, _ in spec.split], spec.compare.arms
+    if arms is None:
+        listed = ", ".join(map(format_value, named))
+        hint = f"write: compare {format_field(spec.compare.field)} in ({listed})"
+        yield Mistake(places["split"], "`split` needs the arms to be listed", hint)
+    elif odd := sorted({*named} ^ {*arms}):
+        fault = "has no share" if odd[0] in arms else "is not one of the arms"
+        hint = f"give a share to each of {', '.join(map(format_value, arms))}"
+        yield Mistake(places["split"], f"{format_value(odd[0])} {fault}", hint)
 
 
 def _inconsistencies(spec: Spec, places: dict[str, Token]) -> Iterator[Mistake]:
@@ -147,7 +194,7 @@ def _inconsistencies(spec: Spec, places: dict[str, Token]) -> Iterator[Mistake]:
     if spec.source is None:
         return
     if spec.is_timed and spec.time is None and spec.source.traits.is_path:
-        keyword = places["window" if spec.window else "halflife" if spec.halflife else "forget"]
+        keyword = next(places[k] for k in ("window", "halflife", "forget", "within") if k in places)
         message = f"`{keyword.lower()}` needs each event's time, and a file has none of its own"
         yield Mistake(keyword, message, "name the field that holds it: time ts", missing=["time"])
     alerts = (("alerts_to", address) for address in spec.alert_addresses)

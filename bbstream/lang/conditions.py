@@ -57,7 +57,7 @@ def event_field(node: Node) -> Field:
 def key_field(spec: Spec, node: Node) -> Field:
     token, *rest = node.children
     keys, name = _keys(spec), literals.name(token)
-    field = None if rest else keys.get(name.lower() if token.type == "METADATA" else name)
+    field = None if rest else keys.get(literals.field(token).name)
     if field is None:
         names = [field.name for field in spec.key_fields]
         hint = suggest(name, names) if names else "this spec has no `by` or `compare`"

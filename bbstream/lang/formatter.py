@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from lark import Token
 
+from bbstream.lang import literals
 from bbstream.lang.reader import parse
 from bbstream.lang.syntax import (
     Node,
@@ -118,7 +119,9 @@ def _pieces(statement: Statement) -> list[_Piece]:
 
 
 def _plain_spelling(token: Token) -> str:
-    if is_keyword(token) or token.type in ("NUMBER", "DURATION", "METADATA"):
+    if token.type == "METADATA":
+        return literals.field(token).name
+    if is_keyword(token) or token.type in ("NUMBER", "DURATION"):
         return token.lower().replace(" ", "")
     return str(token)
 
@@ -132,8 +135,10 @@ def _spellings(node: Node) -> Iterator[tuple[int, str]]:
             yield from ((id(name), "P"), (id(quantity), quantity.lower()))
         case "distribution" | "argument" | "shape", [name, *_] if name.type == "WORD":
             yield id(name), _CAPITALISED.get(name.lower(), name.lower())
-        case "check", [_, sign, _]:
+        case "check" | "assignment", [_, sign, _]:
             yield id(sign), str(sign)
+        case "parse", [_, name, *_]:
+            yield id(name), name.lower()
     for child in node.children:
         if child is not None and not isinstance(child, Token):
             yield from _spellings(child)

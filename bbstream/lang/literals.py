@@ -12,7 +12,7 @@ from bbstream.spec.conditions import Field, Value
 from bbstream.spec.durations import UNITS, format_duration
 from bbstream.spec.variables import VARIABLE
 
-_METADATA = ("$key", "$time", "$topic")
+_METADATA = ("$key", "$time", "$topic", "$header.NAME")
 
 
 def number(token: Token) -> Fraction:
@@ -111,7 +111,9 @@ def name(token: Token) -> str:
 def field(token: Token) -> Field:
     if token.type != "METADATA":
         return Field(name(token))
-    if token.lower() not in _METADATA:
+    # What follows a dot is a header's name, or a part of a parsed key, and keeps its letter case.
+    base, dot, rest = token.partition(".")
+    if base.lower() not in (("$key", "$header") if dot else _METADATA):
         known = f"metadata is {', '.join(_METADATA)}; put any other field in backticks"
         raise Mistake(token, f"unknown metadata {quoted(token)}", suggest(token, _METADATA, known))
-    return Field(token.lower(), is_metadata=True)
+    return Field(base.lower() + dot + rest, is_metadata=True)

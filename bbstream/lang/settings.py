@@ -12,6 +12,7 @@ from lark import Token
 from bbstream.lang import literals
 from bbstream.lang.conditions import event_field, read_condition
 from bbstream.lang.diagnostics import Mistake, quoted
+from bbstream.lang.shaping import read_each
 from bbstream.lang.syntax import Node
 from bbstream.spec import limits
 from bbstream.spec.addresses import ADDRESS_KINDS, Address
@@ -68,12 +69,13 @@ def _where(node: Node) -> Condition:
     return read_condition(node, event_field)
 
 
-def _success(node: Node) -> Field | Condition:
+def _success(node: Node, _within: Token | None) -> Field | Condition:
     return event_field(node) if node.data in ("subject", "tail") else _where(node)
 
 
-def _counts(successes: Token, trials: Token) -> Counts:
-    return Counts(literals.field(successes), literals.field(trials))
+def _counts(part: Token, failures: Token | None, trials: Token, cumulative: Node | None) -> Counts:
+    series = _by(*cumulative.children) if cumulative else None
+    return Counts(literals.field(part), literals.field(trials), failures is not None, series)
 
 
 def _by(*tokens: Token) -> tuple[Field, ...]:
@@ -95,6 +97,17 @@ def _compare(field: Token, listed: Node | None, chosen: Token | None) -> Compare
         hint = f"the arms are {', '.join(listed.children)}"
         raise Mistake(chosen, f"the baseline {chosen} is not one of the arms", hint)
     return Compare(literals.field(field), arms, baseline)
+
+
+def _split(*nodes: Node) -> tuple[tuple[str, float], ...]:
+    arms, numbers = zip(*(node.children for node in nodes), strict=True)
+    names = tuple(map(literals.key_text, arms))
+    _refuse_repeats(list(arms), names)
+    shares = [literals.proportion(number, "a share") for number in numbers]
+    if (total := sum(shares)) != 1:
+        hint = "they must add up to 100%; a third is written 1/3"
+        raise Mistake(numbers[-1], f"the shares add up to {float(100 * total):.10g}%", hint)
+    return tuple(sorted(zip(names, map(float, shares), strict=True)))
 
 
 def _time(field: Token, pattern: Token | None) -> Time:
@@ -149,7 +162,12 @@ SETTINGS: dict[str, Callable[..., Any]] = {
     "source": _source,
     "to": _destination,
     "rejects_to": _destination,
+    "each": read_each,
     "where": _where,
+    "per": literals.field,
+    "trial": _where,
+    "weight": literals.field,
+    "split": _split,
     "success": _success,
     "counts": _counts,
     "by": _by,

@@ -61,7 +61,7 @@ def slips(parsed: Sequence[Parsed], spec: Spec) -> Iterator[Mistake]:
     for statement in parsed:
         children = statement.tree.children
         match statement.kind:
-            case "where" | "success":
+            case "where" | "trial" | "success":
                 if not isinstance(condition := getattr(spec, statement.kind), Field):
                     yield from condition_slips(children[0], condition)
             case "alert":
@@ -78,8 +78,10 @@ def slips(parsed: Sequence[Parsed], spec: Spec) -> Iterator[Mistake]:
                 earlier.append(condition)
             case "forget":
                 yield from _forgets_early(children[0], spec)
-            case "counts" if children[0].lower() == "failures":
-                hint = "name the field that holds the successes; if this is meant, write it in ``"
+            case "per":
+                yield from _peeks_at_units(statement.words[0], spec)
+            case "counts" if children[0].lower() == "failures" and not children[1]:
+                hint = "write `counts failures failures of …`; if this is meant, put it in ``"
                 yield Mistake(children[0], "this field is counted as the successes", hint)
             case "alerts_to" if not spec.alerts:
                 hint = "add a line such as: alert degraded when P(rate < 99%) > 0.95"
@@ -148,12 +150,23 @@ def _shadowed(token: Token, condition: Condition, earlier: list[Condition]) -> I
         yield Mistake(token, "an earlier line takes all of these keys", hint)
 
 
+def _peeks_at_units(token: Token, spec: Spec) -> Iterator[Mistake]:
+    names = (each.name for each in spec.quantities())
+    name = next((name for name in names if name in ("anytime", "anytime_difference")), None)
+    if name and not spec.within:
+        message = f"a unit is a failure until it succeeds, so `{name}` loses its guarantee"
+        yield Mistake(token, message, "add a `trial`, and end `success` with, say: within 7d")
+
+
 def _forgets_early(token: Token, spec: Spec) -> Iterator[Mistake]:
     assert spec.forget
     if spec.forget < spec.longest_span:
         longest = format_duration(spec.longest_span)
         message = f"a quiet key is forgotten while its span of {longest} still holds events"
         yield Mistake(token, message, f"write: forget after {longest}")
+    elif spec.within and spec.forget <= spec.within:
+        message = "a quiet key is forgotten with the units that are still waiting"
+        yield Mistake(token, message, "make it longer than `within`")
     elif spec.window and spec.alerts and spec.forget <= spec.window.size:
         message = "a key is forgotten, and its alerts end, as soon as its window is empty"
         yield Mistake(token, message, "make it longer than the window")

@@ -45,6 +45,7 @@ _DESCRIPTIONS = {
     "RBRACE": "`}`",
     "$END": "the end of the statement",
 }
+_NAME_FIELDS = {"WHERE", "TRIAL", "SUCCESS", "WEIGHT", "COUNTS", "PER", "BY", "COMPARE", "TIME"}
 _UNSPOKEN = {"BACKTICKED", "METADATA"}  # wherever these fit, so does "a name"
 
 _STRAYS = {
@@ -173,7 +174,7 @@ def _two_words(words: Sequence[Token]) -> str:
     """After two words in a row, the grammar waits for the `=` of a measure's parameter."""
     if words[0].type == "REPORT":
         return f"put commas between measures; {_example(words)}"
-    if words[0].type in ("WHERE", "SUCCESS", "COUNTS", "BY", "COMPARE", "TIME"):
+    if words[0].type in _NAME_FIELDS:
         return f"a field with spaces goes in backticks, as in `Order Date`; {_example(words)}"
     return _example(words)
 

@@ -19,9 +19,24 @@ _LIVE, _RESTART, _RECOUNT = EditKind.LIVE, EditKind.RESTART, EditKind.RECOUNT
 
 
 @dataclass(frozen=True)
+class Parse:
+    field: Field | None  # None for the whole line or message
+    format: str  # a name in `FORMATS`
+    arguments: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Default:
+    field: Field
+    text: str | None
+
+
+@dataclass(frozen=True)
 class Counts:
-    successes: Field
+    part: Field
     trials: Field
+    is_failures: bool = False  # what `part` counts
+    series: tuple[Field, ...] | None = None  # under `cumulative`, the fields after `per`
 
 
 @dataclass(frozen=True)
@@ -119,16 +134,26 @@ class Spec:
     alerts_to: Address | None = statement("alerts to", _RESTART, 'kafka "pages"')
     more_alerts_to: tuple[Address, ...] = statement("alerts to …", _RESTART, "", ())
     rejects_to: Address | None = statement("rejects to", _RESTART, 'file "rejects.jsonl"')
+    parses: tuple[Parse, ...] = statement("parse", _RECOUNT, "as logfmt", (), is_bound=True)
+    each: Field | None = statement("each", _RECOUNT, "Records")
+    defaults: tuple[Default, ...] = statement("default", _RECOUNT, "clicks = 0", (), is_bound=True)
     where: Condition | None = statement(
         "where", _RECOUNT, 'region == "eu" and status != 404', is_bound=True
     )
+    per: Field | None = statement("per", _RECOUNT, "user")
+    trial: Condition | None = statement("trial", _RECOUNT, 'type == "exposure"', is_bound=True)
     success: Field | Condition | None = statement(
         "success", _RECOUNT, "status >= 100 and status < 500", is_bound=True
     )
+    within: int | None = statement("success … within", _RECOUNT, "")
+    weight: Field | None = statement("weight", _RECOUNT, "hits")
     counts: Counts | None = statement("counts", _RECOUNT, "clicks of views")
     by: tuple[Field, ...] = statement("by", _RECOUNT, "service, region", ())
     compare: Compare | None = statement(
         "compare", _RECOUNT, 'variant in ("A", "B") baseline "A"', is_bound=True
+    )
+    split: tuple[tuple[str, float], ...] = statement(
+        "split", _LIVE, '"A" 50%, "B" 50%', (), is_bound=True
     )
     time: Time | None = statement("time", _RECOUNT, 'ts format "%d/%m/%Y %H:%M"', is_bound=True)
     window: Window | None = statement("window", _RECOUNT, "15m every 1m grace 30s")
@@ -183,11 +208,26 @@ class Spec:
     @property
     def is_timed(self) -> bool:
         """Whether each event needs a time."""
-        return self.has_watermark or self.halflife is not None
+        is_ordered = self.is_cumulative and self.time is not None
+        return self.has_watermark or self.halflife is not None or is_ordered
 
     @property
     def has_watermark(self) -> bool:
-        return self.window is not None or self.forget is not None
+        return bool(self.window or self.forget or self.within or (self.trial and self.time))
+
+    @property
+    def is_cumulative(self) -> bool:
+        return self.counts is not None and self.counts.series is not None
+
+    @property
+    def has_memory(self) -> bool:
+        """Whether what an event adds depends on earlier events."""
+        return self.is_cumulative or self.per is not None
+
+    @property
+    def line_format(self) -> str:
+        """What a whole line or message is parsed as. Empty if its content is left to tell."""
+        return next((each.format for each in self.parses if each.field is None), "")
 
     def quantities(self) -> Iterator[Count | Measure]:
         """The counts and measures that its reports and alerts read."""

@@ -9,10 +9,13 @@ import orjson
 from bbstream.clock import wall_clock
 from bbstream.engine import MAX_KEYS, Engine, Report, reading_state
 from bbstream.events.model import NONE_ACCEPTED
+from bbstream.events.partials import PartialLines
 from bbstream.events.reader import EventReader
 from bbstream.spec.model import Spec
 from bbstream.spec.variables import bind
 from bbstream.stored import stored_json
+
+_PARTIAL = '["partial"]'  # an entry: the starts of container lines that have not ended
 
 
 class Reject(NamedTuple):
@@ -46,17 +49,20 @@ class Evaluator:
         else:
             entries, now = _unpack(snapshot), wall_clock()
             self._engine = Engine.restore(spec, entries, now, is_live=live, max_keys=max_keys)
+            self._reader.partials = PartialLines(orjson.loads(entries.get(_PARTIAL, b"{}")))
 
     def feed(self, events: Any) -> list[Report]:
         """Count events, and return the reports that fall due.
 
         `events` is an iterable of dicts or outcomes, a NumPy array, or a Polars, pandas or Arrow
-        table. An empty one just lets time pass.
+        table. Under `parse as`, it may hold lines or messages. An empty one just lets time pass.
         """
         batch, now = self._reader.read_objects(events), wall_clock()
         self._engine.tick(now, {"": True}, has_events=True)
         batch = self._engine.feed(batch, now)
-        self.rejects = [Reject(*row) for row in batch.rejected.select("row", "reason").iter_rows()]
+        self.rejects = list(
+            map(Reject, batch.records_of(batch.rejected["row"]), batch.rejected["reason"])
+        )
         self._accepted += batch.accepted.height
         if self.rejects and not self._first_reject:
             self._first_reject = self.rejects[0].reason
@@ -85,6 +91,8 @@ class Evaluator:
     def snapshot(self) -> bytes:
         """The whole state, to pass back as `snapshot=`, with this spec or a compatible edit."""
         entries = self._engine.snapshot()
+        if self._reader.partials:
+            entries[_PARTIAL] = orjson.dumps(self._reader.partials.saved())
         return orjson.dumps({name: orjson.Fragment(value) for name, value in entries.items()})
 
 

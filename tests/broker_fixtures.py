@@ -28,14 +28,17 @@ def pytest_collection_modifyitems(items):
 @pytest.fixture(scope="session")
 def broker():
     """A `Broker` with every kind of listener. A test that stops it starts it again."""
-    try:
-        broker = Broker(secure=True, settings={"log.cleaner.backoff.ms": "200"})
-    except MissingTool as error:
-        if os.environ.get("BBSTREAM_REQUIRE_KAFKA") == "1":
-            pytest.fail(str(error))
-        pytest.skip(str(error))
-    with broker:
+    with with_java(Broker, secure=True, settings={"log.cleaner.backoff.ms": "200"}) as broker:
         yield broker
+
+
+def with_java(service, **options):
+    """Without Java or Maven the test skips, or fails in CI."""
+    try:
+        return service(**options)
+    except MissingTool as error:
+        is_required = os.environ.get("BBSTREAM_REQUIRE_KAFKA") == "1"
+        return (pytest.fail if is_required else pytest.skip)(str(error))
 
 
 @pytest.fixture(scope="session")

@@ -37,7 +37,7 @@ def command(
     duration: int | None,
     kafka: KafkaOptions,
 ) -> None:
-    """Write a topic's events as JSON lines, each with its $key, $time and $topic.
+    """Write a topic's events as JSON lines, each with its $key, $time, $topic and headers.
 
     Without --until-end or --for, it records until Ctrl-C.
 
@@ -53,11 +53,9 @@ def command(
         # Imported late: they take a while, which --help shouldn't wait for.
         from bbstream.connectors.kafka import Recorder, TopicSource
         from bbstream.connectors.protocols import Stopped
-        from bbstream.events.registry import open_registry
 
         cluster = kafka.connect(stop)
-        url = kafka.schema_registry or cluster.schema_registry_url
-        recorder = Recorder(open_registry(url) if url else None)
+        recorder = Recorder(cluster.settings.registry.open(kafka.schema_registry))
         with suppress(Stopped):
             source = TopicSource(cluster, address.names, recorder, since=since, until_end=until_end)
             deadline = time.monotonic() + (duration or math.inf) / SECOND

@@ -20,6 +20,7 @@ from bbstream.engine.saving import (
     saved_spec,
 )
 from bbstream.engine.transitions import Transition
+from bbstream.engine.units import UnitCounts
 
 __all__ = [
     "HEADER",
@@ -36,6 +37,7 @@ __all__ = [
     "Report",
     "ReportBatch",
     "Transition",
+    "UnitCounts",
     "as_dicts",
     "check_same_counting",
     "forgetting",

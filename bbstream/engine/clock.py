@@ -27,6 +27,6 @@ class ReportClock:
         """`NO_STAMP`, which is later than any time, if it isn't known."""
         if self._window:
             return int(self._window.end(report.window))
-        if isinstance(report, KeyCounts) and report.row is not None and len(self._times):
+        if isinstance(report, KeyCounts) and report.row in range(len(self._times)):
             return int(self._times[report.row])
         return self._newest

@@ -1,13 +1,19 @@
 """The part of counting that needs no key's state, for hosts that read in many places at once."""
 
+import sys
+from collections.abc import Iterable
 from dataclasses import dataclass, field
+from itertools import chain
 
 import polars as pl
 
+from bbstream.engine.counters import Counters
+from bbstream.engine.protocols import Memory
 from bbstream.engine.segments import Subtotals
 from bbstream.engine.steps import make_steps
+from bbstream.engine.units import UnitCounts, Units
 from bbstream.engine.watermark import BEGINNING, EngineMetadata, Watermark
-from bbstream.events.model import Events, key_columns
+from bbstream.events.model import Events, key_columns, series_columns
 from bbstream.spec.model import Spec
 
 
@@ -26,6 +32,14 @@ class Observations:
         self.trials += other.trials
         self.has_seen_baseline |= other.has_seen_baseline
         self.newest_event = max(self.newest_event, other.newest_event)
+
+
+def make_memory(
+    spec: Spec, metadata: EngineMetadata, *, is_live: bool, max_keys: int
+) -> Memory | None:
+    if spec.is_cumulative:
+        return Counters(spec, metadata, is_live=is_live, limit=max_keys)
+    return Units(spec) if spec.per else None
 
 
 class Combiner:
@@ -68,6 +82,23 @@ class Combiner:
         """Sum a batch that `check` has returned."""
         if events.accepted.height:
             self._sums.add(events.accepted)
+
+    @property
+    def related_by(self) -> list[str]:
+        """If the spec has a memory, events that agree in these columns must be added together."""
+        spec = self._spec
+        return ["unit"] if spec.per else [*key_columns(spec), *series_columns(spec)]
+
+    def add_related(self, batches: Iterable[pl.DataFrame], time: int) -> UnitCounts:
+        """Sum all the accepted events of some units or counters, given in order of arrival."""
+        memory = make_memory(self._spec, self._metadata, is_live=False, max_keys=sys.maxsize)
+        assert memory
+        none = pl.DataFrame()
+        added = (memory.apply(Events(batch, none, none, lambda _: []))[1] for batch in batches)
+        for rows in chain(added, memory.advance(time, is_end=True)):
+            if rows.height:
+                self._sums.add(rows)
+        return memory.counts() if isinstance(memory, Units) else UnitCounts()
 
     def take(self) -> pl.DataFrame:
         """The sums since the last call. There must be some."""

@@ -1,6 +1,6 @@
 """The one evaluator: events in, reports out.
 
-    events → steps → aggregator → emit policy → report batch → alerts
+    events → steps → memory → aggregator → emit policy → report batch → alerts
 
 Lifecycle
 ---------
@@ -26,6 +26,7 @@ hold the keys `merge` the sums, and `release` whatever the first one said was du
 from collections.abc import Callable, Collection, Iterator, Mapping
 from copy import deepcopy
 from functools import partial
+from itertools import chain
 from typing import Self
 
 import polars as pl
@@ -34,13 +35,14 @@ from bbstream.engine import saving
 from bbstream.engine.alerts import Alerts
 from bbstream.engine.batch import ReportBatch
 from bbstream.engine.clock import ReportClock
-from bbstream.engine.combiner import Combiner, Observations
+from bbstream.engine.combiner import Combiner, Observations, make_memory
 from bbstream.engine.counts import Forgotten, Group, Key
 from bbstream.engine.emit import Due, EmitPolicy
 from bbstream.engine.frames import Report, as_dicts
 from bbstream.engine.protocols import Aggregator, Stateful, Step
 from bbstream.engine.steps import check_trials, make_steps
 from bbstream.engine.totals import Totals
+from bbstream.engine.units import UnitCounts, Units
 from bbstream.engine.watermark import EngineMetadata, Watermark
 from bbstream.engine.windows import Windows
 from bbstream.errors import BbstreamError
@@ -71,15 +73,19 @@ class Engine:
         self._max_keys = max_keys
         self._metadata = metadata or EngineMetadata()
         self._steps = self._make_steps()
+        self._memory = make_memory(spec, self._metadata, is_live=is_live, max_keys=max_keys)
+        on_forget = self._memory.forget if self._memory else lambda _: None
         # On live input, reports are due every second, so nothing is gained by putting sums off.
         self._aggregator: Aggregator = (
-            Windows(spec, spec.window) if spec.window else Totals(spec, 0 if is_live else max_keys)
+            Windows(spec, spec.window)
+            if spec.window
+            else Totals(spec, 0 if is_live else max_keys, on_forget)
         )
         self._policy = EmitPolicy(spec, self._metadata, is_live=is_live)
         self._clock = ReportClock(spec.window)
         self._alerts = Alerts(spec.alerts, self._clock)
         self._parts: list[Stateful] = [self._aggregator, *self._aggregator.parts, self._alerts]
-        self._parts += (step for step in self._steps if isinstance(step, Stateful))
+        self._parts += filter(None, [self._memory])
         self._is_header_saved = self._is_mid_tick = False
 
     @classmethod
@@ -112,8 +118,11 @@ class Engine:
 
     # Counting
 
-    def feed(self, events: Events, now: int) -> Events:
-        """Count a batch. Return it with its late and future-dated events moved to `rejected`."""
+    def feed(self, events: Events, now: int, *, are_trials: bool = False) -> Events:
+        """Count a batch. Return it with its late and future-dated events moved to `rejected`.
+
+        If they `are_trials` as they stand, they are no events of units or samples of counters.
+        """
         for step in self._steps:
             events = step.apply(events, now)
         if self._is_mid_tick:
@@ -121,7 +130,11 @@ class Engine:
             self._metadata.watermark.advance(now)
         if self.spec.alerts:
             self._clock.see(events)
-        if events.is_retraction:
+        if self._memory and not are_trials:
+            # Only half a line of JSON is ever taken back here, and that was a reject.
+            events, rows = self._memory.apply(events)
+            self._advance_memory(rows)
+        elif events.is_retraction:
             self._aggregator.retract(events.accepted)
         else:
             self.merge(events.accepted)
@@ -138,6 +151,7 @@ class Engine:
             self._is_mid_tick = has_events
             if not has_events:
                 self._metadata.watermark.advance(now)
+                self._advance_memory()
         return self.release(self._policy.on_tick(now, self.has_due))
 
     def edit(self, spec: Spec) -> None:
@@ -148,6 +162,8 @@ class Engine:
             self._steps = self._make_steps()
         if spec.window:
             self.release(self._policy.on_events())  # a restored aggregator doesn't know the time
+        if self._memory:
+            self._memory.edit(spec)
         self._alerts.edit(spec.alerts)
         self._aggregator.edit(spec, self._alerts.keys())
         self.release(self._policy.on_edit(spec))
@@ -158,11 +174,15 @@ class Engine:
 
     def pause(self, now: int) -> Due:
         """The input has ended for now. Open windows and partial `every N` counts wait for more."""
-        return self.release(self._policy.on_pause(now))
+        due = self._policy.on_pause(now)
+        self._advance_memory(is_end=True)
+        return self.release(due)
 
     def finish(self) -> Due:
         """The input has ended for good, so everything unreported falls due."""
         due, watermark = self._policy.on_finish(), self._metadata.watermark
+        watermark.time = due.watermark
+        self._advance_memory(is_end=True)
         watermark.time = max(due.watermark, self._aggregator.horizon)
         return self.release(due)
 
@@ -198,6 +218,11 @@ class Engine:
         return {alert.name: self._alerts.firing[alert.name] for alert in self.spec.alerts}
 
     @property
+    def units(self) -> UnitCounts | None:
+        """It takes a look at every unit."""
+        return self._memory.counts() if isinstance(self._memory, Units) else None
+
+    @property
     def has_ended_alerts(self) -> bool:
         """Whether the next `take` has ends that an edit or `state forget` caused."""
         return self._alerts.has_ended
@@ -231,7 +256,7 @@ class Engine:
 
         Given a key, it holds only that one and its other arms, and costs no more than they do.
         """
-        fork = self.fork(None if key is None else self._aggregator.group_of(key))
+        fork = self.fork(None if key is None or self._held else self._aggregator.group_of(key))
         fork.release(Due(all_keys=True))
         fork.finish()
         return fork
@@ -243,10 +268,11 @@ class Engine:
 
     def fork(self, keys: Collection[Key] | None = None) -> "Engine":
         """A copy on finite input, with all keys or with these."""
-        fork = Engine(self.spec, metadata=deepcopy(self._metadata))
+        fork = Engine(self.spec, max_keys=self._max_keys, metadata=deepcopy(self._metadata))
         fork._alerts.editions = dict(self._alerts.editions)
         for part, copy in zip(self._parts, fork._parts, strict=True):
             copy.restore(part.entries(keys))
+        fork._held.extend(self._held)
         fork.release(fork._policy.on_events())
         return fork
 
@@ -254,7 +280,12 @@ class Engine:
 
     @property
     def can_save(self) -> bool:
-        return self._aggregator.can_save
+        return self._aggregator.can_save and not self._held
+
+    @property
+    def has_held_events(self) -> bool:
+        """Whether some wait for `pause` or `finish`, to be put in order."""
+        return bool(self._held)
 
     @property
     def unsaved(self) -> int:
@@ -275,6 +306,10 @@ class Engine:
 
     def snapshot(self) -> dict[str, bytes]:
         """Every entry, the header last."""
+        if self._held:
+            fork = self.fork()
+            Engine._advance_memory(fork, is_end=True)
+            return fork.snapshot()
         keyed = (entry for part in self._parts for entry in saving.encoded(part.entries()))
         header = saving.header_entry(self.spec, self._alerts.editions)
         entries = (*keyed, saving.metadata_entry(self._metadata), header)
@@ -318,6 +353,19 @@ class Engine:
     def release(self, due: Due) -> Due:
         self._aggregator.release(due)
         return due
+
+    @property
+    def _held(self) -> list[pl.DataFrame]:
+        return self._memory.held if self._memory else []
+
+    def _advance_memory(self, rows: pl.DataFrame | None = None, *, is_end: bool = False) -> None:
+        if self._memory:
+            watermark = self._metadata.watermark
+            time = watermark.time if self._is_live else watermark.furthest
+            for added in chain(
+                [] if rows is None else [rows], self._memory.advance(time, is_end=is_end)
+            ):
+                self.merge(added)
 
     def _make_steps(self) -> list[Step]:
         spec, metadata, is_live = self.spec, self._metadata, self._is_live

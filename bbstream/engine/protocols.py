@@ -1,4 +1,4 @@
-"""The parts of an engine. Events pass through its steps in order, and then into one aggregator."""
+"""The parts of an engine. Events pass through its steps, any memory, and one aggregator."""
 
 from collections.abc import Collection, Iterable, Iterator
 from typing import Any, Protocol, runtime_checkable
@@ -34,10 +34,30 @@ class Stateful(Protocol):
 
 
 class Step(Protocol):
-    """Sees each batch before it is summed. One that has state for each key is also `Stateful`."""
+    """Sees each batch before it is summed."""
 
     def apply(self, events: Events, now: int) -> Events:
         """May reject events or add columns. May raise `BbstreamError`, which ends the run."""
+
+
+class Memory(Stateful, Protocol):
+    """Comes after the steps, where what an event adds depends on earlier events.
+
+    It gives rows as `Aggregator.add` takes them. One may take back a part of an earlier one.
+    """
+
+    held: list[pl.DataFrame]  # events that wait for the input's end. They can't be saved
+
+    def apply(self, events: Events) -> tuple[Events, pl.DataFrame]:
+        """The batch with any more rejects, and what it adds."""
+
+    def advance(self, time: int, *, is_end: bool) -> Iterator[pl.DataFrame]:
+        """What is added once the pipeline's time has come this far."""
+
+    def edit(self, spec: Spec) -> None: ...
+
+    def forget(self, key: Key) -> None:
+        """The aggregator has dropped this key."""
 
 
 class Aggregator(Stateful, Protocol):

@@ -11,8 +11,12 @@
     ["idle", KEY]               a quiet key's first empty window
     ["alert", KEY, NAME]        state, streak, edition, and true if its start is yet to be sent
     ["ended", KEY, NAME]        an end that is yet to be sent: state, reason, labels, annotations
+    ["series", KEY, SERIES]     a sample's two counters, its time, and any rise yet to be counted
+    ["unit_key", KEY]           the number by which units know the key
+    ["units", null, P]          page P of the table of units in Base64, and their early successes
+    ["unit_time"]               the time up to which units have entered, and how many there are
 
-Format 1 lacks "history", "arrival", "idle" and "ended", and is otherwise read as it is.
+Format 1 lacks "history", "arrival", "idle", "ended" and the last four, and is read as it is.
 Entries of other kinds belong to whoever runs the engine.
 """
 
@@ -74,7 +78,7 @@ def forgetting(entries: Mapping[str, bytes], keys: Collection[Key]) -> dict[str,
 def key_of(name: str) -> Key | None:
     """The key that an entry belongs to, if it belongs to one."""
     _, *rest = orjson.loads(name)
-    return tuple(rest[0]) if rest else None
+    return tuple(rest[0]) if rest and rest[0] is not None else None
 
 
 def header_entry(spec: Spec, editions: dict[str, int]) -> tuple[str, bytes]:

@@ -27,7 +27,7 @@ def make_steps(
     """
     if is_endless and spec.is_timed:
         yield RejectFuture()
-    if spec.counts:
+    if spec.weight or (spec.counts and not spec.is_cumulative):
         yield LimitTrials(metadata)
     if spec.has_watermark:
         yield FollowTime(metadata.watermark, moves_watermark, is_in_order=spec.window is None)
@@ -77,7 +77,7 @@ class RejectFuture:
         if events.filtered.height:
             time = pl.when(pl.col("time") <= limit).then("time")
             events = replace(events, filtered=events.filtered.with_columns(time))
-        return _rejecting(
+        return rejecting_times(
             events, events.accepted["time"] > limit, "is more than 1h ahead of the clock"
         )
 
@@ -87,10 +87,13 @@ class LimitTrials:
     metadata: EngineMetadata
 
     def apply(self, events: Events, now: int) -> Events:
-        for column in ("successes", "failures"):
-            self.metadata.trials += int(events.accepted[column].cast(pl.Int128).sum())
-        check_trials(self.metadata.trials)
+        self.add(events.accepted)
         return events
+
+    def add(self, rows: pl.DataFrame) -> None:
+        for column in ("successes", "failures"):
+            self.metadata.trials += int(rows[column].cast(pl.Int128).sum())
+        check_trials(self.metadata.trials)
 
 
 @dataclass
@@ -142,7 +145,7 @@ class AssignWindows:
         enters = pl.max_horizontal(window.first_holding(time), first_open)
         accepted = events.accepted.with_columns(enters=enters, leaves=window.step_of(time) + 1)
         is_late = accepted["enters"] >= accepted["leaves"]
-        return _rejecting(
+        return rejecting_times(
             replace(events, accepted=accepted), is_late, "is late: its windows have closed"
         )
 
@@ -158,6 +161,6 @@ class FindBaseline:
         return events
 
 
-def _rejecting(events: Events, is_bad: pl.Series, complaint: str) -> Events:
+def rejecting_times(events: Events, is_bad: pl.Series, complaint: str) -> Events:
     time = pl.from_epoch("time", "us").dt.to_string("%Y-%m-%dT%H:%M:%S%.fZ")
     return events.rejecting(is_bad, pl.lit("time ") + time + f" {complaint}")

@@ -17,7 +17,7 @@ import heapq
 import math
 from bisect import insort
 from collections import deque
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, replace
 
 import polars as pl
@@ -59,7 +59,8 @@ class Totals:
     parts: tuple[Stateful, ...] = ()
     horizon = BEGINNING
 
-    def __init__(self, spec: Spec, max_keys: int) -> None:
+    def __init__(self, spec: Spec, max_keys: int, on_forget: Callable[[Key], None]) -> None:
+        self._on_forget = on_forget
         self.spec = spec
         self._max_keys = max_keys
         self._totals: dict[Key, _Total] = {}
@@ -118,7 +119,7 @@ class Totals:
     def edit(self, spec: Spec, alerted: Iterable[Key]) -> None:
         self._flush()
         old, self.spec, self._deferred = self.spec, spec, Subtotals(spec)
-        if spec.is_timed and not old.is_timed:
+        if spec.forget and not (old.forget or old.halflife):
             for total in self._totals.values():
                 total.newest = None
             self._unsaved.update(self._totals.values())
@@ -276,6 +277,7 @@ class Totals:
         self._unreported.discard(total)
         self._unsaved.discard(total)
         self._dropped.add(key)
+        self._on_forget(key)
         self._pending_reports.append(Forgotten(key))
 
     def _newest_of(self, key: Key) -> int | None:

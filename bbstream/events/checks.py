@@ -9,7 +9,7 @@ import polars as pl
 
 from bbstream.events.conditions import CompiledCondition
 from bbstream.events.readings import READERS, ValueKind
-from bbstream.events.records import Records
+from bbstream.events.records import Mask, Records
 from bbstream.events.values import AMBIGUOUS_NUMBER, POINTED_THOUSANDS, numbers, outcomes, quoted
 from bbstream.spec.conditions import Condition, Field, Subject
 from bbstream.spec.model import Compare, Counts
@@ -39,6 +39,14 @@ class CheckedRecords:
         texts = [self.text[field].gather(bad).to_list() for field in fields]
         reasons = map(cache(explain), *texts)
         self.rejected.update(zip(self.rows.gather(bad).to_list(), reasons, strict=True))
+
+    def leave_out(self, is_unwanted: pl.Series | None) -> Mask:
+        """Return the pending records among these, which are then no longer pending."""
+        if is_unwanted is None:
+            return np.zeros(len(self.rows), bool)
+        is_filtered: Mask = is_unwanted.to_numpy() & self.is_pending
+        self.is_pending &= ~is_filtered
+        return is_filtered
 
     def require(self, values: pl.Series, explain: Callable[..., str], *fields: Field) -> pl.Series:
         """Reject the records that have no value."""
@@ -95,6 +103,14 @@ class EventCondition:
         return next((kind for kind in kinds if kind in READERS), None)
 
 
+def stated_successes(field: Field, batch: CheckedRecords) -> pl.Series:
+    """Under `trial`, an event need not have an outcome."""
+    text = batch.text[field]
+    batch.text[field] = text.set((text == "").fill_null(True), "0")
+    found, batch.text[field] = read_outcomes(field, batch), text
+    return found.fill_null(False)
+
+
 def read_outcomes(field: Field, batch: CheckedRecords) -> pl.Series:
     def explain(text: str | None) -> str:
         if text is None:
@@ -105,24 +121,34 @@ def read_outcomes(field: Field, batch: CheckedRecords) -> pl.Series:
 
 
 def read_counts(counts: Counts, batch: CheckedRecords) -> tuple[pl.Series, pl.Series]:
-    """Successes and trials."""
+    """Successes and failures."""
 
-    def explain(successes: str, trials: str) -> str:
-        return f"more successes ({quoted(successes)}) than trials ({quoted(trials)})"
+    def explain(part: str, trials: str) -> str:
+        what = "failures" if counts.is_failures else "successes"
+        return f"more {what} ({quoted(part)}) than trials ({quoted(trials)})"
 
-    successes, trials = _read_count(counts.part, batch), _read_count(counts.trials, batch)
-    batch.reject(successes > trials, explain, counts.part, counts.trials)
-    return successes, trials
+    part, trials = read_count(counts.part, batch), read_count(counts.trials, batch)
+    batch.reject(part > trials, explain, counts.part, counts.trials)
+    return (trials - part, part) if counts.is_failures else (part, trials - part)
 
 
-def check_arms(compare: Compare, batch: CheckedRecords) -> None:
+def read_unit(field: Field, batch: CheckedRecords) -> pl.Series:
+    units = batch.text[field]
+    is_missing = (units.str.strip_chars() == "").fill_null(True)
+    batch.reject(is_missing, lambda _: f"no unit: {field.name} is missing", field)
+    return units
+
+
+def check_arms(compare: Compare, batch: CheckedRecords, needs_one: pl.Series | None) -> None:
     def explain(text: str | None) -> str:
         if not text:
             return f"no arm: {compare.field.name} is missing"
         return f"arm {quoted(text)} is not one of those compared"
 
-    arms = batch.require(batch.text[compare.field], explain, compare.field)
-    is_stray = arms == "" if compare.arms is None else ~arms.is_in(compare.arms)
+    arms = batch.text[compare.field]
+    is_stray = (arms == "" if compare.arms is None else ~arms.is_in(compare.arms)).fill_null(True)
+    if needs_one is not None:
+        is_stray &= needs_one
     batch.reject(is_stray, explain, compare.field)
     if compare.arms and batch.rejected:
         batch.harmless.update(batch.rows.filter(is_stray & (arms != "")))
@@ -142,7 +168,7 @@ def counts_in(text: pl.Series, has_decimal_commas: bool) -> pl.Series:
     return counts.set(is_doubtful.fill_null(False), None)
 
 
-def _read_count(field: Field, batch: CheckedRecords) -> pl.Series:
+def read_count(field: Field, batch: CheckedRecords) -> pl.Series:
     explain = partial(_not_a_count, field)
     counts = batch.require(counts_in(batch.text[field], batch.has_decimal_commas), explain, field)
     batch.reject((counts < 0) | (counts > MAX_COUNT), explain, field)
@@ -152,7 +178,7 @@ def _read_count(field: Field, batch: CheckedRecords) -> pl.Series:
 def _nested(prefix: str, field: Field, text: str) -> str:
     kind, cure = ("an object", f"name one of its members, as in {field.name}.NAME")
     if text.startswith("["):
-        kind, cure = "a list", "`like` matches its text"
+        kind, cure = "a list", f"use `each`, {field.name}[0], or `like`, which matches its text"
     return f"{prefix}{field.name} is {kind}, {quoted(text)}, and can't be compared: {cure}"
 
 

@@ -49,5 +49,5 @@ class CounterWatch:
             return []
         return [
             "the counts only ever rise from row to row. If they are cumulative, adding them up "
-            "counts each event many times: give each row only its increase"
+            "counts each event many times: end the `counts` line with `cumulative`"
         ]

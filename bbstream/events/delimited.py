@@ -45,8 +45,7 @@ class TableDecoder:
         self._separator = separator
         self._source = source
         self.grammar = RowGrammar(separator, self._width)
-        counts = self._fields.counts
-        names = [self._fields.columns[f] for f in (counts.trials, counts.part)] if counts else []
+        names = [self._fields.columns[field] for field in self._fields.counts]
         self._count_columns = names if set(names) <= self._places.keys() else []
         places = {self._places[name] for name in self._count_columns}
         self._totals = TotalsFinder(separator, places, source, self._warnings)
@@ -200,9 +199,9 @@ class TableDecoder:
     def _totals_rows(self, frame: pl.DataFrame, lines: Lines) -> list[int]:
         """A row of totals would count every aggregate twice. Among events, it also has gaps."""
         if self._count_columns:
-            trials, successes = (
-                counts_in(frame[n], self._separator == ";") for n in self._count_columns
-            )
+            fields = self._fields
+            cells = (fields.with_default(f, frame[fields.columns[f]]) for f in fields.counts)
+            trials, successes = (counts_in(each, self._separator == ";") for each in cells)
             text = lines.text.gather(frame["row"])
             rows = frame.select("row", text=text, trials=trials, successes=successes)
             rows = rows.filter(pl.col("successes").is_between(0, "trials"))

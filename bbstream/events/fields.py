@@ -4,18 +4,27 @@ import difflib
 import re
 import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from itertools import islice
 from pathlib import PurePath
 from urllib.parse import unquote
 
+import polars as pl
+
 from bbstream.errors import BbstreamError, UsageError
+from bbstream.events.records import mark_of
+from bbstream.events.sniffing import names_in
 from bbstream.events.values import quoted
-from bbstream.spec.conditions import Comparison, Field, In, Predicate, predicates
+from bbstream.spec.conditions import Field, Predicate, predicates
 from bbstream.spec.model import Spec
+from bbstream.text import printable
 
 VALUE = Field("value")  # also what a bare value, or a table's only column, is read as
 KEY = Field("$key", is_metadata=True)
 TIME = Field("$time", is_metadata=True)
 TOPIC = Field("$topic", is_metadata=True)
+RAW = Field("$value", is_metadata=True)  # a whole line or message, for `parse as`
+HEADER_PREFIX = "$header."
 
 NO_TIME = (
     "the input has no $time: add `time FIELD` to the spec, naming the field with the event time"
@@ -26,51 +35,127 @@ _NAMES_SHOWN = 12
 
 
 class Fields:
-    """`columns` gives our name for each field, and `unseen` has those that no record has had."""
+    """`columns` gives our name for each field, and `unseen` has those that no record has had.
+
+    The spec reads those in `used`. The others are on the way to them, under `parse` or `each`.
+    """
 
     def __init__(self, spec: Spec) -> None:
+        self.used = tuple(dict.fromkeys(_named_in(spec)))
+        self.lists = _starts_of(spec.each) if spec.each else []
+        self.defaults = {each.field: each.text for each in spec.defaults}
+        parsed = [each.field or RAW for each in spec.parses if each.field or each.format != "json"]
         # Positional names, so that no user's field can collide with a column of ours.
-        self.columns = {
-            field: f"field_{index}" for index, field in enumerate(dict.fromkeys(_named_in(spec)))
+        named = dict.fromkeys([*self.used, *parsed, *self.lists])
+        self.columns = {field: f"field_{index}" for index, field in enumerate(named)}
+        # Trials first. A weight stands for both.
+        self.counts = (
+            [spec.counts.trials, spec.counts.part]
+            if spec.counts
+            else [spec.weight] * 2
+            if spec.weight
+            else []
+        )
+        # A table need have no column for these.
+        self._optional = {
+            field
+            for field in named
+            if field in self.defaults
+            or spec.each
+            or RAW in parsed
+            or any(field.name.startswith(f"{each.name}.") for each in parsed)
         }
-        self.counts = spec.counts
-        # An object or a list in one of these can't be compared.
-        self.compared = {
-            test.subject for test in tests_in(spec) if isinstance(test, Comparison | In)
-        }
-        self.unseen = frozenset(self.columns)
-        self._names: set[str] = set()
+        self.unseen = frozenset(named) - {RAW, *self.lists[:-1]}
+        self._names: dict[str, str] = {}  # each with any statement that is needed to reach it
+        self._objects_seen = 0
 
     @property
     def needs_only_value(self) -> bool:
         return {field for field in self.columns if not field.is_metadata} == {VALUE}
 
     @property
+    def needs_headers(self) -> bool:
+        return any(map(is_header, self.columns))
+
+    @property
+    def takes_any_value(self) -> bool:
+        """Whether a line that is no JSON object may still be a record, whatever it holds."""
+        return self.needs_only_value or self.lists == [VALUE]
+
+    @property
     def wants_names(self) -> bool:
-        return bool(self.unseen) and len(self._names) < _MOST_NAMES
+        return bool(self.unseen) and max(len(self._names), self._objects_seen) < _MOST_NAMES
+
+    def lookups(self, prefix: str) -> dict[str, list[str]]:
+        """For each column whose field starts with the prefix, the rest of its name."""
+        own = (field for field in self.columns if field.name.startswith(prefix))
+        return {self.columns[field]: [field.name.removeprefix(prefix)] for field in own}
+
+    def with_default(self, field: Field, text: pl.Series) -> pl.Series:
+        if field not in self.defaults:
+            return text
+        return text.set((text.str.strip_chars() == "").fill_null(True), self.defaults[field])
 
     def saw(self, fields: Iterable[Field]) -> None:
         self.unseen = self.unseen.difference(fields)
 
+    def saw_columns(self, frame: pl.DataFrame) -> None:
+        for field in self.unseen:
+            names = self.columns[field], mark_of(self.columns[field])
+            if any(name in frame and frame[name].count() for name in names):
+                self.saw([field])
+
     def saw_names(self, names: Iterable[str]) -> None:
         """Keep names from the input to suggest in place of a misspelt field."""
-        self._names = self._names.union(names)
+        if self.wants_names:
+            self._names = self._names | dict.fromkeys(names, "")
 
-    def complaints(self) -> list[str]:
-        """One for each field that no record has had."""
-        names = sorted(self._names)
-        unseen = (field for field in self.columns if field in self.unseen)
-        return [f"no event has the field {quoted(f.name)}{_hint(f, names)}" for f in unseen]
+    def saw_object(self, line: bytes, prefix: str) -> None:
+        if self.wants_names:
+            self._objects_seen += 1 + len(line) // 1000
+            self._names = self._names | dict(islice(names_in(line, prefix), _MOST_NAMES))
+
+    def complaints(self) -> dict[Field, str]:
+        """One for each field that no record has had, and that has no default."""
+        unseen = (f for f in self.columns if f in self.unseen and f not in self.defaults)
+        # What is inside a missing field is missing too, so the outer one comes first.
+        return {f: self._complaint(f) for f in sorted(unseen, key=self.used.__contains__)}
+
+    def suspicions(self) -> list[str]:
+        """A default would hide a misspelt field for good."""
+        names = [f".{loosely(name)}" for name in self._names]
+        return [
+            f"a default stood in for every event, as {self._complaint(field)}"
+            for field in self.defaults
+            if field in self.unseen and any(n.endswith(f".{loosely(field.name)}") for n in names)
+        ]
+
+    def _complaint(self, field: Field) -> str:
+        names, start = self._names, f"no event has the field {quoted(field.name)}"
+        if {"resourceSpans", "resourceLogs"} & names.keys():
+            return f"{start}; this is OpenTelemetry JSON, so add `parse as otlp`"
+        for name, needed in names.items():
+            if needed and f".{name}".endswith(f".{field.name}"):
+                is_named = name == field.name or needed.startswith("each")
+                return f"{start}; add `{printable(needed)}`" + f", and name it {quoted(name)}" * (
+                    not is_named
+                )
+        return start + _hint(field, sorted(name for name in names if not names[name]))
 
     def may_use(self, column: str) -> bool:
         """Whether the column is one of the fields, or holds one."""
         names = (loosely(field.name) for field in self.columns)
-        return any(f"{name}.".startswith(f"{loosely(column)}.") for name in names)
+        return any(re.match(rf"{re.escape(loosely(column))}(?:$|[.\[])", name) for name in names)
 
     def inside(self, column: str) -> list[str]:
         """The keys that the spec looks up in a column of maps."""
         parts = (field.name.split(".", column.count(".") + 1) for field in self.columns)
         return [key for *outer, key in parts if loosely(".".join(outer)) == loosely(column)]
+
+    def places_in(self, column: str) -> set[int]:
+        """The elements that the spec looks up in a column of lists."""
+        start = re.compile(rf"{re.escape(loosely(column))}\[([0-9]{{1,9}})\]")
+        return {int(found[1]) for f in self.columns if (found := start.match(loosely(f.name)))}
 
     def in_path(self, source: str) -> dict[Field, str | None]:
         """The fields that a file's folders give, as Hive and Spark name them: arm=A/part-0.csv."""
@@ -86,21 +171,35 @@ class Fields:
     def missing_from(self, header: Sequence[str], source: str = "") -> int:
         """How many of the fields a header lacks, aside from $time and those in the file's path."""
         names, given = set(map(loosely, header)), {TIME, *self.in_path(source)}
-        return sum(loosely(field.name) not in names for field in self.columns.keys() - given)
+        needed = self.columns.keys() - given - self._optional
+        lacks_list = bool(self.lists) and not any(loosely(f.name) in names for f in self.lists)
+        return sum(loosely(field.name) not in names for field in needed) + lacks_list
 
     def locate(self, header: Sequence[str], source: str) -> dict[str, int]:
         """The place of each of our columns in a table's header, unless only the path gives it."""
         named = [index for index, name in enumerate(header) if name]
         names, given = set(map(loosely, header)), self.in_path(source)
-        wanted = {
-            f: n for f, n in self.columns.items() if f not in given or loosely(f.name) in names
-        }
-        if list(wanted) == [VALUE] and len(named) == 1:
-            places = {wanted[VALUE]: named[0]}
+        may_lack = self._optional | given.keys()
+        wanted = [f for f in self.columns if f not in may_lack or loosely(f.name) in names]
+        if RAW in self.columns and (len(named) == 1 or VALUE.name in header):
+            places = {RAW: named[0] if len(named) == 1 else header.index(VALUE.name)}
+        elif wanted == [VALUE] and len(named) == 1:
+            places = {VALUE: named[0]}
         else:
-            places = {name: _place(field, header, source) for field, name in wanted.items()}
-        self.saw(self.columns)
-        return places
+            places = {field: _place(field, header, source) for field in wanted}
+        self.saw([*places, *given])
+        self.saw_names(filter(None, header))
+        return {self.columns[field]: place for field, place in places.items()}
+
+
+def _starts_of(path: Field) -> list[Field]:
+    """a, a.b and a.b.c: any of them may be a list."""
+    ends = [dot.start() for dot in re.finditer(r"(?<=.)\.", path.name)]
+    return [*(replace(path, name=path.name[:end]) for end in ends), path]
+
+
+def is_header(field: Field) -> bool:
+    return field.is_metadata and field.name.startswith(HEADER_PREFIX)
 
 
 def time_field(spec: Spec) -> Field:
@@ -109,17 +208,18 @@ def time_field(spec: Spec) -> Field:
 
 def _named_in(spec: Spec) -> Iterator[Field]:
     if spec.counts:
-        yield from (spec.counts.part, spec.counts.trials)
+        yield from (spec.counts.part, spec.counts.trials, *(spec.counts.series or ()))
     elif spec.success is None or isinstance(spec.success, Field):
         yield spec.success or VALUE
     yield from (test.subject for test in tests_in(spec) if isinstance(test.subject, Field))
     yield from spec.key_fields
+    yield from filter(None, (spec.weight, spec.per))
     if spec.is_timed:
         yield time_field(spec)
 
 
 def tests_in(spec: Spec) -> Iterator[Predicate]:
-    for condition in (spec.success, spec.where):
+    for condition in (spec.success, spec.where, spec.trial):
         if condition is not None and not isinstance(condition, Field):
             yield from predicates(condition)
 

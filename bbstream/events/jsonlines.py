@@ -1,155 +1,169 @@
-"""Lines that each hold a JSON object or a bare value.
+"""Lines that each hold a JSON object or a bare value."""
 
-One malformed line fails Polars' whole batch. So bad lines are only ever picked out: the rest go
-through the same parser as they would have without them.
-"""
-
+import json
 import re
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from itertools import combinations, pairwise
+from functools import reduce
 from typing import Any
 
+import msgspec
 import numpy as np
-import orjson
 import polars as pl
 
 from bbstream.events.fields import VALUE, Fields
-from bbstream.events.members import doubled_members, nested_rows
-from bbstream.events.records import Lines, Mask, Records, Rows, in_row_order
-from bbstream.events.templates import MOSTLY, JsonPath, Template, common_template
-from bbstream.events.values import outcomes, quoted
+from bbstream.events.picking import JsonPath, pick
+from bbstream.events.records import Lines, Mask, Records, Rows, in_row_order, mark_of, overlaid
+from bbstream.events.sniffing import missing_statement
+from bbstream.events.templates import MOSTLY, Template, common_template
+from bbstream.events.values import as_text, outcomes, quoted
 from bbstream.events.warnings import Warnings
-from bbstream.spec.conditions import Field
+from bbstream.events.workers import Workers
+
+# For each of our columns, the names to look for, the first that is there counting.
+Lookups = Mapping[str, Sequence[str]]
 
 _SPACE = " \t\r"
 _NAME_SAMPLE = 50
 _FEWEST_FOR_TEMPLATE = 2000  # with fewer lines, setting it up costs more than it saves
-# orjson and Polars disagree on extreme numbers, on deep nesting and on half a surrogate pair.
-_EXTREME_NUMBER = r"[:,\[]\s*-?(?:[0-9]{39}|[0-9.]+[eE][-+]?[0-9]{3})"
-_SHALLOW = 1000
-# A string, to step over it, or a number that is not finite.
-_NOT_FINITE = re.compile(rb'("(?:[^"\\\n]|\\.)*+"?)|NaN|-?Infinity')
-_MOST_PARTS = 6  # of a name whose dots may be anywhere
+_RUN_LINES = 64
+_BYTES_FOR_WORKERS = 8 * 2**20  # decoded without them, since they take a while to start
+_STEP = re.compile(r"(?<=.)(?:\.(?=.)|((?:\[[0-9]{1,9}\])+)(?:\.(?=.)|$))")
+_MOST_STEPS = 5  # in a name whose dots may be anywhere
+_LINES_CHECKED, _SUSPECTS_PARSED = 200, 20  # of each batch, for doubled names
 
 
 class JsonDecoder:
-    """Takes the fields that the spec reads out of lines of JSON."""
+    """Takes the fields that the spec reads out of lines of JSON.
 
-    def __init__(self, fields: Fields, warnings: Warnings) -> None:
+    `prefix` is what the spec puts before the names of these lines' members.
+    """
+
+    def __init__(
+        self,
+        lookups: Lookups,
+        fields: Fields,
+        warnings: Warnings,
+        workers: Workers,
+        prefix: str = "",
+    ) -> None:
         self._fields = fields
         self._warnings = warnings
-        self._paths = {name: _paths(field) for field, name in fields.columns.items()}
-        self._all_paths = sorted({path for paths in self._paths.values() for path in paths})
+        self._workers = workers
+        self._prefix = prefix
+        self._paths = {
+            column: [path for name in names for path in _paths(name)]
+            for column, names in lookups.items()
+        }
+        self._all_paths = tuple({path: 0 for paths in self._paths.values() for path in paths})
         self._template: Template | None = None  # that of the last batch, while it fits
-        self._nothing = pl.DataFrame(
-            schema={"row": pl.Int64} | dict.fromkeys(self._paths, pl.String)
-        )
+        self._bytes_picked = 0
+        self._nothing = pl.DataFrame(schema={"row": pl.Int64} | dict.fromkeys(lookups, pl.String))
 
     def decode(self, lines: Lines) -> Records:
         rejected = lines.unreadable()
         lines = lines.blanked(rejected)
+        frames, others = self._objects(lines, rejected)
+        if others.any():
+            frames.append(self._bare(lines.filter(others), np.flatnonzero(others), rejected))
+        return Records(in_row_order(frames), rejected, lines.is_ascii and b"\\" not in lines.data)
+
+    def members(self, lines: Lines) -> Records:
+        """Of the lines that hold an object, which must be UTF-8. The others are no records."""
+        rejected: dict[int, str] = {}
+        return Records(in_row_order(self._objects(lines, rejected)[0]), rejected)
+
+    def _objects(self, lines: Lines, rejected: dict[int, str]) -> tuple[list[pl.DataFrame], Mask]:
+        """Also returns which lines hold something else."""
         rest, rows, frames = lines, np.arange(len(lines)), [self._nothing]
         if template := self._template_for(lines):
             fits, values = template.match(lines)
             self._template = template if fits.mean() > MOSTLY else None
-            frames.append(self._frame(rows[fits], values))
+            frames.append(self._frame(rows[fits], {p: _plain(text) for p, text in values.items()}))
             rest, rows = lines.filter(~fits), rows[~fits]
-        is_object = _starts_object(rest)
-        nested: dict[str, list[int]] = {}
-        if is_object.any():  # a line that fits a template has no nested value and no doubled name
-            frames.append(
-                self._objects(objects := rest.filter(is_object), rows[is_object], rejected)
-            )
-            nested = self._inspect(frames[-1], objects, lines)
-        if not is_object.all():
-            frames.append(self._bare(rest.filter(~is_object), rows[~is_object], rejected))
-        frame = in_row_order(frames)
-        if self._fields.unseen:
-            self._look_for_fields(frame, lines)
-        is_ascii = lines.is_ascii and b"\\" not in lines.data
-        return Records(frame, rejected, is_ascii, nested=nested)
-
-    def _inspect(self, frame: pl.DataFrame, objects: Lines, lines: Lines) -> dict[str, list[int]]:
-        for name in doubled_members(objects, self._all_paths):
-            self._warnings.add(
-                f"some events have two members named {quoted(name)}; the first counts"
-            )
-        compared = (
-            self._fields.columns[f] for f in self._fields.columns if f in self._fields.compared
-        )
-        return {name: nested_rows(frame, name, self._paths[name], lines) for name in compared}
+        is_object, others = _starts_object(rest), np.zeros(len(lines), bool)
+        others[rows[~is_object]] = True
+        if is_object.any():
+            frames.append(self._pick(rest.filter(is_object), rows[is_object], rejected))
+        if self._fields.wants_names:
+            for row in np.flatnonzero(~others)[:_NAME_SAMPLE]:
+                self._fields.saw_object(lines[row], self._prefix)
+        return frames, others
 
     def _template_for(self, lines: Lines) -> Template | None:
         if len(lines) < _FEWEST_FOR_TEMPLATE:
             return None
         return self._template or common_template(lines, self._all_paths)
 
-    def _objects(self, lines: Lines, rows: Rows, rejected: dict[int, str]) -> pl.DataFrame:
-        # Most bad lines were cut short, which shows without parsing.
-        last = lines.bytes[lines.ends - 1 - (lines.bytes[lines.ends - 1] == ord("\r"))]
-        lines, rows = _without_faults(lines, rows, last != ord("}"), rejected)
-        with suppress(pl.exceptions.ComputeError):
-            return self._parse(lines, rows)
-        lines = _with_plain_numbers(lines)
-        return self._parse(*_without_faults(lines, rows, np.ones(len(lines), bool), rejected))
+    def _pick(self, lines: Lines, rows: Rows, rejected: dict[int, str]) -> pl.DataFrame:
+        self._bytes_picked += len(lines.data)
+        work = self._all_paths, lines.data, *_runs(lines)
+        is_large = self._bytes_picked > _BYTES_FOR_WORKERS and len(lines) >= _FEWEST_FOR_TEMPLATE
+        values, faults = self._workers.call(pick, *work) if is_large else pick(*work)
+        frame = self._frame(rows, {path: _column(Lines(text)) for path, text in values.items()})
+        for name in _doubled_members(lines.slice(0, _LINES_CHECKED), self._all_paths):
+            self._warnings.add(f"some events have two members named {name}; the last counts")
+        if not faults:
+            return frame
+        is_valid = np.ones(len(lines), bool)
+        is_valid[places := list(faults)] = False
+        spans = zip(lines.starts[places].tolist(), lines.ends[places].tolist(), strict=True)
+        for row, fault, (a, b) in zip(rows[places].tolist(), faults.values(), spans, strict=True):
+            shown = lines.data[a : min(b, a + 200)].decode(errors="ignore")
+            rejected[row] = f"invalid JSON ({fault}): {quoted(' '.join(shown.split()))}"
+        return frame.filter(is_valid)
 
-    def _parse(self, lines: Lines, rows: Rows) -> pl.DataFrame:
-        return self._frame(rows, _read_paths(lines.data, self._all_paths) if len(lines) else {})
-
-    def _frame(self, rows: Rows, found: dict[JsonPath, pl.Series]) -> pl.DataFrame:
-        columns = [
-            _first_present([found[path] for path in paths if path in found], len(rows)).alias(name)
-            for name, paths in self._paths.items()
-        ]
-        return pl.DataFrame([pl.Series("row", rows), *columns])
+    def _frame(self, rows: Rows, found: Mapping[JsonPath, pl.DataFrame]) -> pl.DataFrame:
+        columns = [pl.Series("row", rows)]
+        for name, paths in self._paths.items():
+            given = (found[path] for path in reversed(paths) if path in found)
+            named = [
+                each.rename({"": name, mark_of(""): mark_of(name)}, strict=False) for each in given
+            ]
+            absent = pl.Series(name, dtype=pl.String).clear(len(rows))
+            columns += reduce(overlaid, named).get_columns() if named else [absent]
+        return pl.DataFrame(columns)
 
     def _bare(self, lines: Lines, rows: Rows, rejected: dict[int, str]) -> pl.DataFrame:
         text = lines.text.str.strip_chars()
         if b'"' in lines.data:
             text = text.str.replace(r'^"([^"\\]+)"$', "${1}")
         is_value = (text != "").to_numpy()
-        if not self._fields.needs_only_value:
+        if not self._fields.takes_any_value:
             # A stray line would otherwise pass for an event that lacks the other fields.
             is_stray = is_value.copy()
             if VALUE in self._fields.columns:
                 is_stray &= outcomes(text).is_null().to_numpy()
-            strays = zip(rows[is_stray].tolist(), text.filter(is_stray), strict=True)
-            rejected.update((row, f"{quoted(line)} is not a JSON object") for row, line in strays)
+            if len(strays := text.filter(is_stray)):
+                cure = f"; add `{needed}`" if (needed := missing_statement(strays[0])) else ""
+                reasons = (f"{quoted(line)} is not a JSON object{cure}" for line in strays)
+                rejected.update(zip(rows[is_stray].tolist(), reasons, strict=True))
             is_value = is_value & ~is_stray
         if not is_value.all():
             text, rows = text.filter(is_value), rows[is_value]
-        return self._frame(rows, {(VALUE.name,): text})
-
-    def _look_for_fields(self, frame: pl.DataFrame, lines: Lines) -> None:
-        fields = self._fields
-        fields.saw(field for field, name in fields.columns.items() if frame[name].count())
-        fields.saw([field for field in fields.unseen if _is_ever_null(field, lines)])
-        if fields.wants_names:
-            for row in frame["row"].head(_NAME_SAMPLE):
-                fields.saw_names(_names(_loads(lines[row])))
+        return self._frame(rows, {(VALUE.name,): text.to_frame("")})
 
 
-def _paths(field: Field) -> list[JsonPath]:
-    """Where a field may be. Each dot in its name steps into an object, or is part of a name."""
-    if field == VALUE:
+def values_as_text(values: Lines, name: str) -> pl.DataFrame:
+    """Each line is one valid JSON value."""
+    return _column(values).rename({"": name, mark_of(""): mark_of(name)}, strict=False)
+
+
+def _paths(name: str) -> list[JsonPath]:
+    """Where a field may be. Each dot or [0] in its name is a step, or is part of a name."""
+    if name == VALUE.name:
         return [("value",), ("$value",)]
-    parts = field.name.split(".")
-    if len(parts) > _MOST_PARTS:
-        return [(*parts[:depth], ".".join(parts[depth:])) for depth in range(len(parts))]
-    cuts = (cut for count in range(len(parts)) for cut in combinations(range(1, len(parts)), count))
-    return [tuple(".".join(parts[a:b]) for a, b in pairwise((0, *cut, len(parts)))) for cut in cuts]
-
-
-def _with_plain_numbers(lines: Lines) -> Lines:
-    """Python's own json writes NaN and Infinity, which are not JSON."""
-    if b"NaN" not in lines.data and b"Infinity" not in lines.data:
-        return lines
-    return Lines(_NOT_FINITE.sub(_as_json, lines.data))
-
-
-def _as_json(match: re.Match[bytes]) -> bytes:
-    return match[1] or (b"null" if match[0] == b"NaN" else b'"%b"' % match[0])
+    paths: list[JsonPath] = [(name,)]
+    steps = list(_STEP.finditer(name))
+    for step in steps if len(steps) <= _MOST_STEPS else steps[:1]:
+        head: JsonPath = (name[: step.start()], *map(int, re.findall("[0-9]+", step[1] or "")))
+        rest = name[step.end() :]
+        tails: list[JsonPath] = (
+            [()] if not rest else [(rest,)] if rest == VALUE.name else _paths(rest)
+        )
+        paths += ((*head, *tail) for tail in tails)
+    return sorted(paths, key=len)
 
 
 def _starts_object(lines: Lines) -> Mask:
@@ -160,95 +174,72 @@ def _starts_object(lines: Lines) -> Mask:
     return is_object
 
 
-def _first_present(columns: list[pl.Series], length: int) -> pl.Series:
-    if not (filled := [column for column in columns if column.count()]):
-        return pl.Series(dtype=pl.String).clear(length)
-    return filled[0] if len(filled) == 1 else pl.select(pl.coalesce(filled)).to_series()
+def _runs(lines: Lines) -> tuple[list[int], list[int]]:
+    """Cut after each line that doesn't end in a brace, since its value could go on in the next."""
+    last = lines.bytes[lines.ends - 1 - (lines.bytes[lines.ends - 1] == ord("\r"))]
+    is_end = last != ord("}")
+    is_end[:-1] |= is_end[1:]
+    is_end[_RUN_LINES::_RUN_LINES] = is_end[-1] = True
+    rows = np.flatnonzero(is_end)
+    return (lines.ends[rows] + 1).tolist(), (rows + 1).tolist()
 
 
-def _read_paths(data: bytes, paths: list[JsonPath]) -> dict[JsonPath, pl.Series]:
-    # A member can't be read both as text and as an object in one pass.
-    outer = [path for path in paths if any(o != path and o[: len(path)] == path for o in paths)]
-    leaves = [path for path in paths if path not in outer]
-    # `ignore_errors` makes null of a scalar where an object is expected. Bad syntax still raises.
-    table = pl.read_ndjson(data, schema=_schema(leaves), ignore_errors=True)
-    found = {path: _member(table, path) for path in leaves}
-    return found | _read_paths(data, outer) if outer else found
+def _plain(text: pl.Series) -> pl.DataFrame:
+    """Of a member that each line has."""
+    column = text.to_frame("")
+    if not text.has_nulls():
+        return column
+    return column.with_columns(pl.when(text.is_null()).then(False).alias(mark_of("")))
 
 
-def _schema(paths: list[JsonPath]) -> dict[str, pl.DataType]:
-    inner: dict[str, list[JsonPath]] = {}
-    for path in paths:
-        inner.setdefault(path[0], []).append(path[1:])
-    return {
-        name: pl.String() if rest == [()] else pl.Struct(_schema(rest))
-        for name, rest in inner.items()
-    }
+def _column(values: Lines) -> pl.DataFrame:
+    """Spelt so that 7, 7.0 and "7" are one."""
+    first = values.bytes[values.starts]
+    is_string = first == ord('"')
+    text = values.cut(values.starts + is_string, values.ends - is_string)
+    if b"\\" in values.data:
+        is_escaped = is_string & (values.count("\\") > 0)
+        strings = msgspec.json.Decoder(str).decode_lines(values.filter(is_escaped).data)
+        text = text.scatter(np.flatnonzero(is_escaped), pl.Series(strings, dtype=pl.String))
+    if is_string.all():
+        return text.to_frame("")
+    if any(mark in values.data for mark in (b".", b"e", b"E", b"-0")):
+        is_number = pl.Series((first <= ord("9")) & ~is_string)
+        if is_number.any() and len(at := (is_number & text.str.contains("[.eE]|^-0")).arg_true()):
+            floats = text.gather(at).cast(pl.Float64)
+            text = text.scatter(
+                at.filter(floats.is_finite()), as_text(floats.filter(floats.is_finite()))
+            )
+    is_null, is_nested = first == ord("n"), (first | 32) == ord("{")
+    if (is_missing := is_null | (first == ord("\n"))).any():
+        text = text.set(pl.Series(is_missing), None)
+    if not (is_null.any() or is_nested.any()):
+        return text.to_frame("")
+    marks = pl.Series(mark_of(""), is_nested).set(pl.Series(~(is_null | is_nested)), None)
+    return text.to_frame("").with_columns(marks)
 
 
-def _member(table: pl.DataFrame, path: JsonPath) -> pl.Series:
-    column = table.get_column(path[0])
-    return _member(column.struct.unnest(), path[1:]) if path[1:] else column
+class _Members(dict[str, Any]):
+    def __init__(self, pairs: list[tuple[str, Any]]) -> None:
+        super().__init__(pairs)
+        self.counts = Counter(name for name, _ in pairs)
 
 
-def _without_faults(
-    lines: Lines, rows: Rows, is_suspect: Mask, rejected: dict[int, str]
-) -> tuple[Lines, Rows]:
-    """Reject the suspect lines that Polars can't read. orjson is quicker on one line, so it
-    decides, except on input where the two are known to differ."""
-    if not is_suspect.any():
-        return lines, rows
-    suspects, places = lines.filter(is_suspect), np.flatnonzero(is_suspect)
-    extreme = suspects.text.str.contains(_EXTREME_NUMBER).to_list()
-    is_valid = np.ones(len(lines), bool)
-    for place, line, is_extreme in zip(places.tolist(), suspects.split(), extreme, strict=True):
-        fault = _fault(line)
-        may_be_deep = len(line) > _SHALLOW and line.count(b"[") + line.count(b"{") > _SHALLOW
-        if is_extreme or may_be_deep or "surrogate" in (fault or ""):
-            fault = None if _polars_reads(line) else fault or "a number or nesting past the limit"
-        if fault:
-            shown = quoted(" ".join(line[:400].decode(errors="ignore").split()))
-            is_valid[place], rejected[int(rows[place])] = False, f"invalid JSON ({fault}): {shown}"
-    return lines.filter(is_valid), rows[is_valid]
+def _doubled_members(lines: Lines, paths: Sequence[JsonPath]) -> Iterator[str]:
+    """Those on the way to a field that the spec reads. No decoder that is quick can tell."""
+    split = lines.split()
+    for name in {f'"{step}"'.encode() for path in paths for step in path}:
+        suspects = [line for line in split if line.count(name) > 1] if name in lines.data else []
+        for line in suspects[:_SUSPECTS_PARSED]:
+            with suppress(ValueError, RecursionError):
+                whole = json.loads(line, object_pairs_hook=_Members)
+                yield from (quoted(each) for path in paths for each in _doubled(whole, path))
 
 
-def _fault(line: bytes) -> str | None:
-    try:
-        orjson.loads(line)
-    except orjson.JSONDecodeError as error:
-        return error.msg
-    return None
-
-
-def _polars_reads(line: bytes) -> bool:
-    try:
-        _read_paths(line, [("",)])
-    except pl.exceptions.ComputeError:
-        return False
-    return True
-
-
-def _loads(line: bytes) -> Any:
-    try:
-        return orjson.loads(line)
-    except orjson.JSONDecodeError:
-        return None
-
-
-def _is_ever_null(field: Field, lines: Lines) -> bool:
-    """Polars gives null for an absent member too, so only the text can tell the two apart."""
-    if b"null" not in lines.data:
-        return False
-    last = field.name.rpartition(".")[2]
-    name = pl.escape_regex(last) if last.isascii() else ""  # which may be spelt in escapes
-    candidates = lines.text.filter(lines.text.str.contains(rf'{name}"\s*:\s*null'))
-    return any(field.name in _names(_loads(line.encode())) for line in candidates)
-
-
-def _names(value: Any) -> Iterator[str]:
-    pending = [("", value)]
-    while pending:
-        prefix, members = pending.pop()
-        if isinstance(members, dict):
-            yield from (prefix + name for name in members)
-            pending += [(f"{prefix}{name}.", member) for name, member in members.items()]
+def _doubled(value: object, path: JsonPath) -> Iterator[str]:
+    for step in path:
+        if not (isinstance(value, _Members) and isinstance(step, str) and step in value):
+            return
+        if value.counts[step] > 1:
+            yield step
+        value = value[step]

@@ -1,26 +1,31 @@
-"""Kafka messages: bare values, JSON, and the Schema Registry's wire format."""
+"""Kafka messages: bare values, JSON, what `parse as` names, and the Schema Registry's format."""
 
 from bisect import bisect_right
-from codecs import BOM_UTF8
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import reduce
+from functools import cache, partial, reduce
+from itertools import repeat
 from operator import add
+from typing import Any
+from zlib import crc32
 
 import numpy as np
 import orjson
 import polars as pl
 
-from bbstream.events.fields import KEY, TIME, TOPIC
+from bbstream.events.documents import Undecodable
+from bbstream.events.fields import HEADER_PREFIX, KEY, TIME, TOPIC, is_header
 from bbstream.events.model import NO_STAMP, Events, Origin, key_columns
+from bbstream.events.partials import SAVED_BYTES, PartialLines
 from bbstream.events.reader import EventReader
-from bbstream.events.records import Lines
-from bbstream.events.registry import Registry, RegistryUnavailable, Undecodable, is_framed
+from bbstream.events.registry import Registry, is_framed, names_schema
 from bbstream.events.values import bytes_text
+from bbstream.spec.conditions import Field
 
-__all__ = ["MessageDecoder", "RawMessages", "RegistryUnavailable", "key_text", "unframed"]
+Headers = Sequence[tuple[str, bytes | None]]
 
+VALUE_SCHEMA = "__value_schema_id"  # a header
 _MAX_KEY_BYTES = 32 * 1024  # escaped, and in a message's key as well as its value, it fits 1 MB
 _EARLIEST_STAMP_MS = 10**12  # the year 2001. An earlier timestamp is in seconds, or was never set
 _HOUR = 3600 * 10**6
@@ -43,6 +48,18 @@ class RawMessages:
     offsets: Sequence[int]
     keys: list[bytes | None] | None = None
     times: Sequence[int] | None = None  # milliseconds; negative where a message has none
+    headers: Sequence[Headers | None] | None = None
+
+    def topics(self) -> pl.Series:
+        lengths = np.diff([first for _, _, first in self.runs], append=len(self.values))
+        topics = pl.Series([topic for topic, _, _ in self.runs], dtype=pl.String)
+        return topics.gather(np.repeat(np.arange(len(lengths)), lengths))
+
+    def header(self, name: str) -> list[bytes | None]:
+        """Of two with that name, the last counts, as in Kafka's own clients."""
+        if self.headers is None:
+            return [None] * len(self.values)
+        return [dict(each).get(name) if each else None for each in self.headers]
 
     def origins(self, rows: Sequence[int]) -> list[Origin]:
         return [self._origin(row) for row in rows]
@@ -53,38 +70,67 @@ class RawMessages:
 
 
 class MessageDecoder:
-    """Reads messages as lines of JSON, and adds Kafka's metadata as fields."""
+    """Reads messages as records, and adds Kafka's metadata as fields.
+
+    `saved` is a position to which an earlier one has added its own `saved`.
+    """
 
     def __init__(
-        self, reader: EventReader, registry: Registry | None = None, *, needs_stamps: bool = False
+        self,
+        reader: EventReader,
+        registry: Registry | None = None,
+        *,
+        needs_stamps: bool = False,
+        saved: Mapping[str, Any] | None = None,
     ) -> None:
         self._reader = reader
         self._registry = registry
-        self.needs_keys = KEY in reader.fields.columns
+        self._format = reader.spec.line_format
+        self._partials = PartialLines((saved or {}).get("partial"), SAVED_BYTES)
+        self._metadata = [
+            field
+            for field in reader.fields.columns
+            if field in (KEY, TIME, TOPIC) or is_header(field)
+        ]
+        self.needs_keys = KEY in self._metadata or self._format == "cri"
+        self.needs_headers = bool(registry) or reader.fields.needs_headers
         self._needs_stamps = needs_stamps or reader.spec.has_watermark
-        self.needs_times = self._needs_stamps or TIME in reader.fields.columns
+        self.needs_times = self._needs_stamps or TIME in self._metadata
         reader.fields.saw([KEY, TIME, TOPIC])
+
+    def saved(self) -> dict[str, Any]:
+        """What it has read and not yet passed on."""
+        return {"partial": self._partials.saved()} if self._partials else {}
 
     def decode(self, messages: RawMessages) -> Events:
         """Raises `RegistryUnavailable` having rejected nothing, so the batch can be tried again."""
-        rejected: dict[int, str] = {}
-        records = self._reader.json.decode(self._as_lines(messages.values, rejected))
-        rejected |= records.rejected
-        tombstones = 0
-        if records.frame.height + len(rejected) < len(messages.values):
-            blank = np.setdiff1d(
-                np.arange(len(messages.values)), [*records.frame["row"], *rejected]
-            )
-            empty = [row for row in blank.tolist() if messages.values[row] is not None]
+        values, rejected = self._values(messages)
+        metadata = {field: self._column(field, messages) for field in self._metadata}
+        if self._format == "cri":
+            values = self._joined(values, messages)
+        records = self._reader.decoder.of_values([value or b"" for value in values])
+        frame, rejected = records.frame, records.rejected | rejected
+        if self._format == "protobuf":  # where an empty message is an event, and a null is not
+            frame = frame.filter(pl.Series([value is not None for value in values]))
+        if frame.height + len(rejected) < len(values):
+            blank = np.setdiff1d(np.arange(len(values)), [*frame["row"], *rejected])
+            empty = [row for row in blank.tolist() if values[row] is not None]
             rejected |= dict.fromkeys(empty, "the message is empty")
-            tombstones = len(blank) - len(empty)
-        frame = self._with_metadata(records.frame, messages)
-        is_ascii = records.is_ascii and not self.needs_keys
+        if metadata:
+            names = self._reader.fields.columns
+            frame = frame.with_columns(
+                c.gather(frame["row"]).alias(names[f]) for f, c in metadata.items()
+            )
+        is_ascii = records.is_ascii and not (self.needs_keys or self.needs_headers)
         events = self._reader.read(
             replace(records, frame=frame, rejected=rejected, is_ascii=is_ascii), messages.origins
         )
-        partitions = tuple((f"{topic}/{number}", row) for topic, number, row in messages.runs)
-        events = replace(events, tombstones=tombstones, partitions=partitions)
+        firsts = [row for _, _, row in messages.runs]
+        if events.sources is not None:
+            firsts = np.searchsorted(events.sources, firsts).tolist()
+        names_and_rows = zip(messages.runs, firsts, strict=True)
+        partitions = tuple((f"{topic}/{number}", row) for (topic, number, _), row in names_and_rows)
+        events = replace(events, tombstones=messages.values.count(None), partitions=partitions)
         return self._stamped(self._without_long_keys(events), messages)
 
     def _without_long_keys(self, events: Events) -> Events:
@@ -101,62 +147,85 @@ class MessageDecoder:
         milliseconds = np.array(messages.times, np.int64)
         is_plausible = (milliseconds >= _EARLIEST_STAMP_MS) & (milliseconds < NO_STAMP // 1000)
         stamps = np.where(is_plausible, milliseconds * 1000, NO_STAMP)
+        stamps = stamps if events.sources is None else stamps[events.sources]
         if self._reader.spec.has_watermark and events.accepted.height > 1:
             rows, times = (column.to_numpy() for column in events.accepted.select("row", "time"))
             if (times - stamps[rows]).min() > _HOUR:
                 self._reader.warnings.add(_STAMPS_BEHIND)
         return replace(events, stamps=stamps)
 
-    def _as_lines(self, values: list[bytes | None], rejected: dict[int, str]) -> Lines:
-        texts = [value or b"" for value in values]
-        lines = Lines.join(texts)
-        if len(lines) == len(texts) and b"\0" not in lines.data and BOM_UTF8 not in lines.data:
-            return lines
-        for row, text in enumerate(texts):
+    def _values(self, messages: RawMessages) -> tuple[list[bytes | None], dict[int, str]]:
+        """Out of the registry's format, and why any can't be taken out of it."""
+        ids, rejected = messages.header(VALUE_SCHEMA), dict[int, str]()
+        if not any(ids) and b"\0" not in b"".join([v[:1] for v in messages.values if v]):
+            return messages.values, rejected
+        values = list(messages.values)
+        for row, (value, header, topic) in enumerate(
+            zip(values, ids, messages.topics(), strict=True)
+        ):
             try:
-                # Like a newline, a tab is white space between JSON tokens and invalid in a string.
-                texts[row] = (
-                    unframed(text, self._registry).removeprefix(BOM_UTF8).replace(b"\n", b"\t")
-                )
+                if value is not None and self._format == "protobuf":
+                    values[row] = _without_frame(value)
+                elif value is not None:
+                    values[row] = unframed(value, header, f"{topic}-value", self._registry)
             except Undecodable as error:
-                texts[row], rejected[row] = b"", str(error)
-        return Lines.join(texts)
+                values[row], rejected[row] = None, str(error)
+        return values, rejected
 
-    def _with_metadata(self, frame: pl.DataFrame, messages: RawMessages) -> pl.DataFrame:
-        metadata = {KEY: self._keys, TIME: _times, TOPIC: _topics}
-        columns = [
-            metadata[field](messages).gather(frame["row"]).alias(name)
-            for field, name in self._reader.fields.columns.items()
-            if field in metadata
-        ]
-        return frame.with_columns(columns) if columns else frame
+    def _joined(self, values: list[bytes | None], messages: RawMessages) -> list[bytes | None]:
+        """A container is told by its partition and its messages' key."""
+        origins, keys = messages.origins(range(len(values))), messages.keys or repeat(None)
+        writers = (f"{o.unit}{crc32(key or b'')}" for o, key in zip(origins, keys, strict=False))
+        lines = self._partials.join((value or b"" for value in values), writers)
+        return [value and line for value, line in zip(values, lines, strict=True)]
 
-    def _keys(self, messages: RawMessages) -> pl.Series:
-        assert messages.keys is not None
-        texts = {key: key_text(key, self._registry) for key in set(messages.keys)}
-        return pl.Series([texts[key] for key in messages.keys], dtype=pl.String)
+    def _column(self, field: Field, messages: RawMessages) -> pl.Series:
+        if field == KEY:
+            return pl.Series(key_texts(messages, self._registry), dtype=pl.String)
+        if field in (TIME, TOPIC):
+            return _times(messages) if field == TIME else messages.topics()
+        found = messages.header(field.name.removeprefix(HEADER_PREFIX))
+        return pl.Series([None if v is None else bytes_text(v) for v in found], dtype=pl.String)
 
 
-def unframed(value: bytes, registry: Registry | None) -> bytes:
+def unframed(value: bytes, header: bytes | None, subject: str, registry: Registry | None) -> bytes:
     """JSON for a value in the registry's format, or `Undecodable`. Any other stays as it is."""
+    if header and names_schema(header) and registry:
+        return registry.to_json(header + value, subject)
     if len(value) in (4, 8) and value.startswith(bytes(len(value) - 1)):
         raise Undecodable(_BINARY_INTEGER)
     if not is_framed(value):
         return value
     if registry is None:
         raise Undecodable(_NO_REGISTRY)
-    return registry.to_json(value)
+    return registry.to_json(value, subject)
 
 
-def key_text(key: bytes | None, registry: Registry | None) -> str | None:
+def key_texts(messages: RawMessages, registry: Registry | None) -> list[str | None]:
+    assert messages.keys is not None
+    if registry is None:
+        texts = {key: None if key is None else bytes_text(key) for key in set(messages.keys)}
+        return list(map(texts.__getitem__, messages.keys))
+    text = cache(partial(_key_text, registry))
+    return list(map(text, messages.keys, messages.header("__key_schema_id"), messages.topics()))
+
+
+def _key_text(
+    registry: Registry, key: bytes | None, header: bytes | None, topic: str
+) -> str | None:
     if key is None:
         return None
     # Other keys, such as big-endian integers, may start with a zero too.
     with suppress(Undecodable, orjson.JSONDecodeError):
-        if is_framed(key):
-            text = unframed(key, registry)
+        if header or is_framed(key):
+            text = unframed(key, header, f"{topic}-key", registry)
             return str(orjson.loads(text)) if text.startswith(b'"') else bytes_text(text)
     return bytes_text(key)
+
+
+def _without_frame(value: bytes) -> bytes:
+    """No Protobuf message starts with a zero, so that is a schema's id, and then a list."""
+    return value[6 + value[5] // 2 :] if is_framed(value) and len(value) > 5 else value
 
 
 def _times(messages: RawMessages) -> pl.Series:
@@ -164,9 +233,3 @@ def _times(messages: RawMessages) -> pl.Series:
     times = milliseconds.astype("datetime64[ms]")
     times[(milliseconds < 0) | (milliseconds >= NO_STAMP // 1000)] = np.datetime64("NaT")
     return pl.Series(times)
-
-
-def _topics(messages: RawMessages) -> pl.Series:
-    lengths = np.diff([first for _, _, first in messages.runs], append=len(messages.values))
-    topics = pl.Series([topic for topic, _, _ in messages.runs], dtype=pl.String)
-    return topics.gather(np.repeat(np.arange(len(lengths)), lengths))

@@ -40,7 +40,8 @@ class Events:
     `time` (Int64 microseconds since the epoch) is there only when the spec is timed.
     """
 
-    # row, the key columns (String), successes and failures (any integer type), time
+    # row, the key columns (String), successes and failures (any integer type), time; under `per`,
+    # unit and is_trial; under `cumulative`, the series columns
     accepted: pl.DataFrame
     # row, time (null where it can't be read)
     filtered: pl.DataFrame
@@ -55,6 +56,12 @@ class Events:
     is_retraction: bool = False
     # By row, each message's own Kafka timestamp in microseconds, or `NO_STAMP`.
     stamps: NDArray[np.int64] | None = None
+    # By row, the record that it came from, if a record can hold several events.
+    sources: NDArray[np.int64] | None = None
+
+    def records_of(self, rows: pl.Series) -> list[int]:
+        found = rows if self.sources is None else pl.Series(self.sources).gather(rows)
+        return found.to_list()
 
     def times(self) -> NDArray[np.int64]:
         """Of each accepted event: its own time, else its Kafka timestamp, else `NO_STAMP`."""
@@ -86,6 +93,12 @@ class Events:
 def key_columns(spec: Spec) -> list[str]:
     """Positional names, so that no user's field can collide with a column of ours."""
     return [f"key_{index}" for index in range(len(spec.key_fields))]
+
+
+def series_columns(spec: Spec) -> list[str]:
+    """What tells a key's counters apart."""
+    series = spec.counts and spec.counts.series
+    return [f"series_{index}" for index in range(len(series or ()))]
 
 
 def keys_of(frame: pl.DataFrame, columns: list[str]) -> Iterator[tuple[str | None, ...]]:

@@ -12,21 +12,28 @@ from bbstream.events.checks import (
     CheckedRecords,
     EventCondition,
     check_arms,
+    read_count,
     read_counts,
     read_outcomes,
+    read_unit,
+    stated_successes,
 )
 from bbstream.events.counters import CounterWatch
+from bbstream.events.decoding import RecordDecoder
 from bbstream.events.doubts import Doubts
-from bbstream.events.fields import NO_TIME, TIME, VALUE, Fields, time_field
+from bbstream.events.fields import NO_TIME, RAW, TIME, VALUE, Fields, time_field
 from bbstream.events.frames import as_table
 from bbstream.events.jsonlines import JsonDecoder
-from bbstream.events.model import Events, Origin, key_columns
-from bbstream.events.objects import to_json
-from bbstream.events.records import Lines, Mask, Records
+from bbstream.events.model import Events, Origin, key_columns, series_columns
+from bbstream.events.parsers import Parsers
+from bbstream.events.partials import UNFINISHED, PartialLines
+from bbstream.events.records import Mask, Records, mark_of
+from bbstream.events.shaping import Shaped, Shaper
 from bbstream.events.tables import raw_rows, select_fields
 from bbstream.events.times import TimeParser
-from bbstream.events.values import as_text
+from bbstream.events.values import as_text, composed_column, respelt
 from bbstream.events.warnings import Warnings
+from bbstream.events.workers import Workers
 from bbstream.spec.conditions import Field
 from bbstream.spec.model import Spec
 
@@ -42,40 +49,53 @@ class EventReader:
     """One per run. Several threads may read with it at once."""
 
     def __init__(self, spec: Spec) -> None:
+        self.spec = spec
         self.fields = Fields(spec)
         self.warnings = Warnings()
         self.doubts = Doubts.about(spec)
-        self.json = JsonDecoder(self.fields, self.warnings)
-        self.spec = spec
-        time_format = spec.time.format if spec.time else None
-        self._times = TimeParser(time_format, self.warnings)
         self.counters = CounterWatch(key_columns(spec))
+        self.workers = Workers()
+        self.partials = PartialLines()  # of the lines that `read_objects` is given
+        json = JsonDecoder(self.fields.lookups(""), self.fields, self.warnings, self.workers)
+        self.decoder = RecordDecoder(spec.line_format, self.fields, json)
+        self._shaper = Shaper(Parsers(spec, self.fields, self.warnings, self.workers))
+        self._times = TimeParser(spec.time.format if spec.time else None, self.warnings)
         self._keys = list(zip(key_columns(spec), spec.key_fields, strict=True))
         self._where = EventCondition(spec.where) if spec.where else None
+        self._trial = EventCondition(spec.trial) if spec.trial else None
         success = spec.success or VALUE
-        self._successes = (
-            partial(read_outcomes, success)
-            if isinstance(success, Field)
-            else EventCondition(success).successes
-        )
+        if isinstance(success, Field):
+            self._successes = partial(stated_successes if spec.trial else read_outcomes, success)
+        else:
+            condition = EventCondition(success)
+            self._successes = partial(condition.wanted if spec.trial else condition.successes)
         self._had_events = False
 
     def read(self, records: Records, origins: Origins, source: str = "") -> Events:
         """`source` is a file's name, whose folders may give some of the fields."""
-        records = self._with_path(records, source)
-        self._note(records.frame)
+        self._had_events |= bool(self.spec.each and records.frame.height)
+        shaped = self._shaper.apply(self._with_path(records, source))
+        self._note((records := shaped.records).frame)
         batch = self._checked(records)
-        is_filtered = self._filter(batch)
+        is_filtered = batch.leave_out(~self._where.wanted(batch) if self._where else None)
         keys = {name: batch.text[field] for name, field in self._keys}
         counts = self._counts(batch)
+        is_trial = self._trial.wanted(batch) if self._trial else None
+        if is_trial is not None:
+            is_filtered |= batch.leave_out(~is_trial & (counts["successes"] == 0))
         if self.spec.compare:
-            check_arms(self.spec.compare, batch)
-        time = self._time(batch)
-        accepted = _rows(batch.is_pending, row=batch.rows, **keys, **counts, **time)
-        if self.spec.counts:
+            check_arms(self.spec.compare, batch, is_trial)
+        identity, time = self._identity(batch, is_trial), self._time(batch)
+        accepted = _rows(batch.is_pending, row=batch.rows, **keys, **counts, **identity, **time)
+        if self.spec.counts and not self.spec.is_cumulative:
             self.counters.see(accepted)
-        filtered = _rows(is_filtered, row=batch.rows, **time)
-        return Events(accepted, filtered, _rejected_frame(records, batch, keys), origins)
+        return Events(
+            accepted,
+            _rows(is_filtered, row=batch.rows, **time),
+            _rejected_frame(records, batch, keys),
+            origins if shaped.sources is None else partial(_event_origins, origins, shaped),
+            sources=shaped.sources,
+        )
 
     def read_objects(self, data: Any) -> Events:
         """Read dicts or bare outcomes, a NumPy array, or a Polars, pandas or Arrow table."""
@@ -95,6 +115,11 @@ class EventReader:
             raws = zip(rows, raw_rows(table, self.fields, rows), strict=True)
             return [Origin(source, "row ", first + row + 1, raw) for row, raw in raws]
 
+        if self.spec.line_format == "cri" and (raw := self.fields.columns[RAW]) in table:
+            lines = self.partials.join(table[raw].cast(pl.Binary).fill_null(b""))
+            return self.read(
+                self.decoder.of_values([line or b"" for line in lines]), origins, source
+            )
         numbered = table.with_columns(row=pl.int_range(pl.len(), dtype=pl.Int64))
         return self.read(Records(numbered), origins, source)
 
@@ -104,24 +129,17 @@ class EventReader:
             raise BbstreamError(complaint)
 
     def missing_fields(self) -> list[str]:
-        return self.fields.complaints() if self._had_events else []
+        return list(self.fields.complaints().values()) if self._had_events else []
 
     def suspicions(self) -> list[str]:
         """What looks wrong so far, though every event could be read."""
-        return [*self.doubts.messages(), *self.counters.messages()]
+        cut = [UNFINISHED] if self.partials else []
+        return [*self.doubts.messages(), *self.counters.messages(), *self.fields.suspicions(), *cut]
 
     def _read_items(self, items: Iterable[object]) -> Events:
-        encoded, rejected = [], {}
-        for row, item in enumerate(items):
-            try:
-                encoded.append(to_json(item))
-            except TypeError as error:
-                encoded.append(b"")
-                rejected[row] = f"not JSON data: {error}"
-        records = self.json.decode(Lines.join(encoded))
+        records, raws = self.decoder.of_items(items, self.partials)
         return self.read(
-            replace(records, rejected=records.rejected | rejected),
-            lambda rows: [Origin(_OBJECTS, "row ", row + 1, encoded[row]) for row in rows],
+            records, lambda rows: [Origin(_OBJECTS, "row ", row + 1, raws[row]) for row in rows]
         )
 
     def _with_path(self, records: Records, source: str) -> Records:
@@ -138,17 +156,19 @@ class EventReader:
         return replace(records, frame=frame.with_columns(**filled), is_ascii=False)
 
     def _checked(self, records: Records) -> CheckedRecords:
-        columns = {field: records.frame[name] for field, name in self.fields.columns.items()}
+        frame = records.frame
+        columns = {field: frame[self.fields.columns[field]] for field in self.fields.used}
         text = {field: as_text(column) for field, column in columns.items()}
-        if not records.is_ascii:
-            text = {field: column.str.normalize("NFC") for field, column in text.items()}
-        self.doubts.see(text)
         batch = CheckedRecords(records, text)
         for field, column in columns.items():
-            if field in self.fields.compared and column.dtype.is_nested():
+            if column.dtype.is_nested():
                 batch.nested[field] = column.is_not_null()
-            elif rows := records.nested.get(column.name):
-                batch.nested[field] = batch.rows.is_in(rows)
+            elif (mark := mark_of(column.name)) in frame and frame[mark].any():
+                batch.nested[field] = frame[mark].fill_null(False)
+                text[field] = respelt(text[field], batch.nested[field])
+            if not records.is_ascii:
+                text[field] = composed_column(text[field])
+        self.doubts.see(text)
         if (field := time_field(self.spec)) in columns and (self.spec.time or self.spec.is_timed):
             batch.times[field] = self._times.parse(columns[field])
         return batch
@@ -159,27 +179,45 @@ class EventReader:
             if self.spec.is_timed and time_field(self.spec) == TIME and TIME in self.fields.unseen:
                 raise UsageError(NO_TIME)
 
-    def _filter(self, batch: CheckedRecords) -> Mask:
-        if self._where is None:
-            return ~batch.is_pending
-        is_filtered: Mask = ~self._where.wanted(batch).to_numpy() & batch.is_pending
-        batch.is_pending &= ~is_filtered
-        return is_filtered
-
     def _counts(self, batch: CheckedRecords) -> dict[str, pl.Series]:
         if self.spec.counts:
-            successes, trials = read_counts(self.spec.counts, batch)
-            return {"successes": successes, "failures": trials - successes}
+            successes, failures = read_counts(self.spec.counts, batch)
+            return {"successes": successes, "failures": failures}
         is_success = self._successes(batch)
         if self.doubts.status:
             self.doubts.see_successes(batch.text, is_success & pl.Series(batch.is_pending))
-        return {"successes": is_success.cast(pl.Int64), "failures": (~is_success).cast(pl.Int64)}
+        counts = {"successes": is_success.cast(pl.Int64), "failures": (~is_success).cast(pl.Int64)}
+        if self.spec.weight:
+            weights = read_count(self.spec.weight, batch)
+            return {name: column * weights for name, column in counts.items()}
+        return counts
+
+    def _identity(self, batch: CheckedRecords, is_trial: pl.Series | None) -> dict[str, pl.Series]:
+        """What ties an event to earlier ones."""
+        if self.spec.per:
+            unit = read_unit(self.spec.per, batch)
+            return {"unit": unit, "is_trial": unit.is_not_null() if is_trial is None else is_trial}
+        series = (self.spec.counts and self.spec.counts.series) or ()
+        return dict(
+            zip(series_columns(self.spec), map(batch.text.__getitem__, series), strict=True)
+        )
 
     def _time(self, batch: CheckedRecords) -> dict[str, pl.Series]:
         if not self.spec.is_timed:
             return {}
         field = time_field(self.spec)
         return {"time": batch.require(batch.times[field], self._times.explain, field)}
+
+
+def _event_origins(origins: Origins, shaped: Shaped, rows: Sequence[int]) -> list[Origin]:
+    """An event's own text stands for its record's, which may hold thousands."""
+    assert shaped.sources is not None and shaped.raw is not None
+    sources = shaped.sources[list(rows)].tolist()
+    records = dict(zip(distinct := sorted(set(sources)), origins(distinct), strict=True))
+    return [
+        records[source]._replace(raw=raw.encode()) if raw else records[source]
+        for source, raw in zip(sources, shaped.raw.gather(list(rows)), strict=True)
+    ]
 
 
 def _rows(keep: Mask, **columns: pl.Series) -> pl.DataFrame:

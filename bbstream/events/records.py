@@ -9,12 +9,16 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from bbstream.events.values import as_text
+
 Rows = NDArray[np.int64]
 Mask = NDArray[np.bool_]
 
 MAX_RECORD_BYTES = 4 * 2**20
 TOO_LONG = f"the record is longer than the limit of {MAX_RECORD_BYTES // 2**20} MiB"
+NOT_TEXT = 'not UTF-8 text; if it is Protobuf, add `parse as protobuf "FILE" "MESSAGE"`'
 NEWLINE = ord("\n")
+_LONG = 2**18
 # Polars looks for a compression format or a byte-order mark in the first bytes that it is given.
 _PADDING = b"    \n"
 
@@ -88,9 +92,7 @@ class Lines:
         reasons = {}
         if not self.is_utf8:
             rows = (row for row, line in enumerate(self.split()) if not _is_utf8(line))
-            reasons = dict.fromkeys(
-                rows, "not UTF-8 text (binary formats such as Protobuf are not read)"
-            )
+            reasons = dict.fromkeys(rows, NOT_TEXT)
         too_long = np.flatnonzero(self.ends - self.starts > MAX_RECORD_BYTES)
         return reasons | dict.fromkeys(too_long.tolist(), TOO_LONG)
 
@@ -127,8 +129,10 @@ class Lines:
 
 def _is_utf8(data: bytes) -> bool:
     try:
+        if len(data) > _LONG:  # Polars is three times as quick, and lets go of the GIL
+            return bool(len(pl.Series([data]).cast(pl.String)))
         return data.isascii() or bool(data.decode())
-    except UnicodeDecodeError:
+    except (UnicodeDecodeError, pl.exceptions.PolarsError):
         return False
 
 
@@ -136,18 +140,40 @@ def _is_utf8(data: bytes) -> bool:
 class Records:
     """A decoded batch. A row that is in neither part, such as a blank line, is no record."""
 
-    # row, in ascending order, and the columns that `Fields` names
+    # row, in ascending order, and any of the columns that `Fields` names, with any of their marks
     frame: pl.DataFrame
     # why each other row could not be decoded
     rejected: dict[int, str] = field(default_factory=dict)
     is_ascii: bool = False  # where that is known, it spares the reader some work
     # The rejected rows that were never events, such as a repeated header.
     harmless: frozenset[int] = frozenset()
-    # By column, the rows whose text stands for a JSON object or a list.
-    nested: dict[str, list[int]] = field(default_factory=dict)
     has_decimal_commas: bool = False
 
 
 def in_row_order(frames: Sequence[pl.DataFrame]) -> pl.DataFrame:
     filled = [frame for frame in frames if frame.height] or frames[:1]
-    return filled[0] if len(filled) == 1 else pl.concat(filled).sort("row")
+    return filled[0] if len(filled) == 1 else pl.concat(filled, how="diagonal").sort("row")
+
+
+def mark_of(column: str) -> str:
+    """A column beside it: true for a JSON object or list, and false for a null that is written."""
+    return f"{column} mark"
+
+
+def overlaid(under: pl.DataFrame, over: pl.DataFrame) -> pl.DataFrame:
+    """`under`, with each field that `over` has in the same row."""
+    columns = {}
+    for name in (name for name in over.columns if not name.endswith(mark_of(""))):
+        text, mark = over[name], mark_of(name)
+        marks = [f.get_column(mark, default=None) for f in (over, under)]
+        is_there = (
+            text.is_not_null() if marks[0] is None else text.is_not_null() | marks[0].is_not_null()
+        )
+        if name in under and not is_there.any():
+            continue
+        columns[name] = text.zip_with(is_there, as_text(under[name])) if name in under else text
+        if any(each is not None for each in marks):
+            none = pl.Series(dtype=pl.Boolean).clear(len(text))
+            top, bottom = (none if each is None else each for each in marks)
+            columns[mark] = top.zip_with(is_there, bottom)
+    return under.with_columns(**columns)

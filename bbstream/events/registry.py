@@ -1,142 +1,103 @@
-"""The Schema Registry wire format: a zero byte, a schema's id in four bytes, then the data."""
+"""The Schema Registry's wire format: a schema's id before the data, or in a header."""
 
-import io
-import json
-import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
-from http import HTTPStatus
+from importlib.util import find_spec
 from typing import Any
-from urllib.parse import unquote
+from urllib.parse import quote
+from uuid import UUID
 
-from bbstream.errors import BbstreamError, UsageError
-from bbstream.events.objects import to_json
-
-_HEADER_BYTES = 5
-_TIMEOUT_SECONDS = 3
-_NO_SUCH_SCHEMA = 40403
+from bbstream.errors import UsageError
+from bbstream.events.documents import Undecodable
+from bbstream.events.parsers import require_protobuf
 
 PayloadDecoder = Callable[[bytes], bytes]
+# Given a path and a query, the registry's answer, or None if it has no such thing.
+Ask = Callable[[str, Mapping[str, str]], Any]
+
+_ID_BYTES = {b"\0": 5, b"\1": 17}  # by the first: a number, or a GUID
+_MOST_SCHEMAS = 10_000  # bytes that only look like ids must not fill the memory
+_MOST_REFERENCES = 500
 
 
 class RegistryUnavailable(Exception):
     """The registry can't answer now. Nothing is wrong with the message: try it again."""
 
 
-class Undecodable(Exception):
-    """A message that will never be read. The text is the reason for its reject."""
-
-
 def is_framed(value: bytes) -> bool:
-    return len(value) >= _HEADER_BYTES and value[0] == 0
+    return len(value) >= _ID_BYTES[b"\0"] and value[0] == 0
 
 
-def open_registry(url: str) -> "Registry":
-    """Connects to nothing yet. Credentials for basic auth go in the URL."""
-    if not re.match(r"https?://.", url):
-        raise UsageError("the Schema Registry's URL must start with http:// or https://")
-    try:
-        import fastavro  # noqa: F401
-        from confluent_kafka.schema_registry import SchemaRegistryClient
-    except ImportError:
-        raise UsageError("a Schema Registry needs an extra: pip install 'bbstream[avro]'") from None
-    # The client is never given a URL with a password, since its HTTP library logs each URL.
-    scheme, _, rest = url.partition("://")
-    userinfo, _, address = rest.rpartition("@")
-    public = f"{scheme}://{address}"
-    settings = {"url": public, "timeout": _TIMEOUT_SECONDS, "max.retries": 0}
-    if userinfo:
-        user, _, password = userinfo.partition(":")
-        settings["basic.auth.user.info"] = f"{unquote(user)}:{unquote(password)}"
-    try:
-        return Registry(SchemaRegistryClient(settings), public)
-    except ValueError:
-        raise UsageError(f"{public} is not a valid Schema Registry URL") from None
+def names_schema(header: bytes) -> bool:
+    return len(header) >= _ID_BYTES.get(header[:1], len(header) + 1)
 
 
 class Registry:
     """Asks for each schema once."""
 
-    def __init__(self, client: Any, url: str) -> None:
-        self._client = client
-        self._url = url
-        self._decoders: dict[bytes, PayloadDecoder] = {}
+    def __init__(self, ask: Ask) -> None:
+        self._ask = ask
+        self._decoders: dict[tuple[bytes, str], PayloadDecoder] = {}
 
-    def to_json(self, framed: bytes) -> bytes:
-        header = framed[:_HEADER_BYTES]
-        if header not in self._decoders:
-            self._decoders[header] = self._decoder(int.from_bytes(header[1:], signed=True))
-        return self._decoders[header](framed[_HEADER_BYTES:])
+    def to_json(self, framed: bytes, subject: str) -> bytes:
+        """The subject tells the registry in which of its contexts to look."""
+        size = _ID_BYTES[framed[:1]]
+        if (place := (framed[:size], subject)) not in self._decoders:
+            if len(self._decoders) == _MOST_SCHEMAS:
+                self._decoders.clear()
+            try:
+                self._decoders[place] = self._decoder(framed[1:size], subject)
+            except Undecodable as error:
+                self._decoders[place] = partial(_refuse, str(error))
+        return self._decoders[place](framed[size:])
 
-    def _decoder(self, schema_id: int) -> PayloadDecoder:
-        schema = self._ask(self._client.get_schema, schema_id) if schema_id > 0 else None
-        if schema is None:
-            return partial(_refuse, f"the Schema Registry has no schema {schema_id}")
-        if schema.schema_type == "JSON":
-            return bytes
-        if schema.schema_type == "PROTOBUF":
-            return partial(_refuse, f"Protobuf (schema {schema_id}) is not read: use Avro or JSON")
-        named: dict[str, Any] = {}
-        parsed = self._avro_schema(schema, named)
-        is_recursive = any(repr(each).count(repr(name)) > 1 for name, each in named.items())
-        return partial(_avro_to_json, _avro_reader(is_recursive), parsed)
-
-    def _avro_schema(self, schema: Any, named: dict[str, Any]) -> Any:
-        import fastavro
-
-        for reference in schema.references or ():
-            if reference.name not in named:
-                found = self._ask(self._client.get_version, reference.subject, reference.version)
-                self._avro_schema(found.schema, named)
-        try:
-            return fastavro.parse_schema(json.loads(schema.schema_str), named)
-        except Exception as error:  # fastavro's errors share no base class
-            raise BbstreamError(
-                f"{self._url} holds an Avro schema that can't be read: {error}"
-            ) from None
-
-    def _ask(self, request: Callable[..., Any], *arguments: object) -> Any:
-        """None if there is no such schema."""
-        from confluent_kafka.schema_registry.error import SchemaRegistryError
-
-        registry = f"the Schema Registry at {self._url}"
-        try:
-            return request(*arguments)
-        except SchemaRegistryError as error:
-            status = error.http_status_code
-            if error.error_code == _NO_SUCH_SCHEMA:
-                return None
-            if status >= 500 or status in (
-                HTTPStatus.REQUEST_TIMEOUT,
-                HTTPStatus.TOO_MANY_REQUESTS,
-            ):
-                raise RegistryUnavailable(f"{registry} answers HTTP {status}") from None
-            is_denied = status in (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN)
-            cure = (
-                "give credentials as https://USER:PASSWORD@HOST" if is_denied else "check the URL"
+    def _decoder(self, raw_id: bytes, subject: str) -> PayloadDecoder:
+        if len(raw_id) == 16:
+            schema = self._ask(f"/schemas/guids/{(name := str(UUID(bytes=raw_id)))}", {})
+        else:
+            name = str(number := int.from_bytes(raw_id, signed=True))
+            # A schema may be under another subject than its topic's.
+            queries = [{"subject": subject}, {}] if number > 0 else []
+            schema = next(
+                filter(None, (self._ask(f"/schemas/ids/{name}", q) for q in queries)), None
             )
-            raise BbstreamError(f"{registry} answers HTTP {status}: {cure}") from None
-        except Exception as error:  # the client lets through whatever its HTTP library raises
-            raise RegistryUnavailable(f"{registry} can't be reached: {error}") from None
+        if schema is None:
+            raise Undecodable(f"the Schema Registry has no schema {name}")
+        if (kind := schema.get("schemaType")) == "JSON":
+            return bytes
+        references = self._references(schema, {})
+        try:
+            return _compiler(kind)(schema["schema"], references)
+        except Undecodable as error:
+            raise Undecodable(f"schema {name} can't be read: {error}") from None
+
+    def _references(self, schema: Any, found: dict[str, str]) -> dict[str, str]:
+        """The text of each, by its name, after those that it refers to."""
+        for each in schema.get("references") or ():
+            if each["name"] in found:
+                continue
+            path = f"/subjects/{quote(each['subject'], safe='')}/versions/{int(each['version'])}"
+            if len(found) > _MOST_REFERENCES or not (inner := self._ask(path, {"deleted": "true"})):
+                raise Undecodable(f"the Schema Registry has no schema {each['name']}")
+            found[each["name"]] = ""  # in case it refers to itself
+            self._references(inner, found)
+            del found[each["name"]]
+            found[each["name"]] = inner["schema"]
+        return found
+
+
+def _compiler(kind: str | None) -> Callable[[str, dict[str, str]], PayloadDecoder]:
+    if kind == "PROTOBUF":
+        require_protobuf()
+        from bbstream.events import protoc
+
+        return protoc.framed_decoder
+    if not find_spec("fastavro"):
+        raise UsageError("Avro needs an extra: pip install 'bbstream[avro]'")
+    from bbstream.events import avro
+
+    return avro.decoder
 
 
 def _refuse(reason: str, _data: bytes) -> bytes:
     raise Undecodable(reason)
-
-
-def _avro_reader(is_recursive: bool) -> Callable[..., object]:
-    """Deep data overflows the compiled reader's stack, where the Python one raises an error."""
-    from fastavro import _read_py, schemaless_reader
-
-    return _read_py.schemaless_reader if is_recursive else schemaless_reader
-
-
-def _avro_to_json(read: Callable[..., object], schema: Any, data: bytes) -> bytes:
-    stream = io.BytesIO(data)
-    try:
-        text = to_json(read(stream, schema))
-    except Exception as error:  # damaged data fails in any number of ways
-        raise Undecodable(f"invalid Avro ({type(error).__name__})") from None
-    if stream.tell() < len(data):
-        raise Undecodable("invalid Avro (bytes are left over)")
-    return text

@@ -29,6 +29,10 @@ def _members(
             yield from _members(f"{name}.{each.name}", column.struct[index], each.dtype, fields)
     elif isinstance(dtype, pl.Map) and dtype.key == pl.String:
         yield from ((f"{name}.{key}", column.map.get(key)) for key in fields.inside(name))
+    elif isinstance(dtype, pl.List | pl.Array):
+        for place in fields.places_in(name):
+            element = column.cast(pl.List(dtype.inner)).list.get(place, null_on_oob=True)
+            yield from _members(f"{name}[{place}]", element, dtype.inner, fields)
 
 
 def raw_rows(selected: pl.DataFrame, fields: Fields, rows: Sequence[int]) -> list[bytes]:

@@ -15,10 +15,9 @@ import numpy as np
 import orjson
 import polars as pl
 
+from bbstream.events.picking import JsonPath
 from bbstream.events.records import Lines, Mask, Rows
 from bbstream.events.scanner import Scanner
-
-JsonPath = tuple[str, ...]
 
 MOSTLY = 0.7
 _SAMPLES = 8

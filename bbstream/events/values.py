@@ -113,6 +113,28 @@ def _object_text(value: object) -> str | None:
     return None if value is None else str(value)
 
 
+def respelt(text: pl.Series, is_nested: pl.Series) -> pl.Series:
+    """JSON objects and lists get one spelling, whatever their spaces and escapes."""
+    places = is_nested.arg_true()
+    spellings = {each: _respelt(each) for each in text.gather(places).unique()}
+    return text.clone().scatter(places, text.gather(places).replace(spellings))
+
+
+def _respelt(text: str) -> str:
+    def number(spelt: str) -> float | int:
+        return int(value) if (value := float(spelt)).is_integer() else value
+
+    try:
+        return json.dumps(json.loads(text, parse_float=number), ensure_ascii=False)
+    except (ValueError, RecursionError):
+        return text
+
+
+def composed_column(text: pl.Series) -> pl.Series:
+    is_ascii = text.str.len_bytes().sum() == text.str.len_chars().sum()
+    return text if is_ascii else text.str.normalize("NFC")
+
+
 def composed(text: str) -> str:
     """An accent is the same whether or not it is stored apart from its letter, as macOS does."""
     return unicodedata.normalize("NFC", text)

@@ -12,10 +12,11 @@ from bbstream.lang.printer import format_condition, format_field, format_value
 from bbstream.lang.priors import format_prior
 from bbstream.runtime.wording import percent
 from bbstream.spec.addresses import Address
-from bbstream.spec.conditions import Field
+from bbstream.spec.conditions import Condition, Field
 from bbstream.spec.durations import format_duration
+from bbstream.spec.formats import FORMATS
 from bbstream.spec.measures import Measure
-from bbstream.spec.model import AtEnd, EveryEvents, EveryInterval, Spec
+from bbstream.spec.model import AtEnd, Counts, EveryEvents, EveryInterval, Spec
 from bbstream.spec.priors import BetaAtObjective, Prior
 
 _WIDTH = 100
@@ -49,18 +50,59 @@ def _wrapped(sentence: str) -> str:
 
 def _events(spec: Spec) -> Iterator[str]:
     yield f"Events come from {_address(spec.source, 'the input that the command line names')}."
+    yield from _shaping(spec)
     if spec.where:
         yield f"Only those count where {format_condition(spec.where)}."
     if spec.counts:
-        successes, trials = format_field(spec.counts.part), format_field(spec.counts.trials)
-        yield f"Each holds a number of successes, in {successes}, out of a number in {trials}."
+        yield from _counts(spec.counts)
+    elif spec.trial and spec.success:
+        yield from _trials(spec, spec.trial, spec.success)
+        return
     elif isinstance(spec.success, Field):
         yield f"The outcome, 1 or 0, is in the field {format_field(spec.success)}."
     elif spec.success:
         yield f"An event is a success if {format_condition(spec.success)}, and a failure if not."
     else:
         yield "The outcome, 1 or 0, is a bare value, a table's only column, or the field value."
+    if spec.weight:
+        yield f"Each stands for as many events as its {format_field(spec.weight)} says."
+    if spec.per:
+        yield f"Each {format_field(spec.per)} is one trial, and a success if any of its events is."
     yield "An event with no clear outcome is rejected, never counted as a failure."
+
+
+def _shaping(spec: Spec) -> Iterator[str]:
+    for each in spec.parses:
+        what = f"The field {format_field(each.field)}" if each.field else "Each line or message"
+        arguments = "".join(f" {format_value(text)}" for text in each.arguments)
+        yield f"{what} is read as {FORMATS[each.format].summary}{':' * bool(arguments)}{arguments}."
+    if spec.each:
+        yield f"Each element of the list {format_field(spec.each)} is an event."
+    for default in spec.defaults:
+        yield f"A missing or empty {format_field(default.field)} is {format_value(default.text)}."
+
+
+def _counts(counts: Counts) -> Iterator[str]:
+    part, trials = format_field(counts.part), format_field(counts.trials)
+    what = "failures" if counts.is_failures else "successes"
+    yield f"Each holds a number of {what}, in {part}, out of a number in {trials}."
+    if counts.series is not None:
+        series = " and ".join(["key", *map(format_field, counts.series)])
+        yield f"These are counters, one pair for each {series}. Only their rises are counted."
+
+
+def _trials(spec: Spec, trial: Condition, success: Field | Condition) -> Iterator[str]:
+    assert spec.per
+    met = (
+        f"{format_field(success)} is 1" if isinstance(success, Field) else format_condition(success)
+    )
+    when = ", no earlier than that" if spec.time or spec.within else ""
+    unit = format_field(spec.per)
+    yield f"Each {unit} is one trial, from its first event where {format_condition(trial)}."
+    yield f"It is a success if it has an event where {met}{when}."
+    if spec.within:
+        within = format_duration(spec.within)
+        yield f"That must come within {within}, and the trial is counted only after that long."
 
 
 def _keys(spec: Spec) -> Iterator[str]:
@@ -69,6 +111,9 @@ def _keys(spec: Spec) -> Iterator[str]:
     if compare := spec.compare:
         arms = f"{', '.join(map(format_value, compare.arms))} " if compare.arms else ""
         yield f"The values {arms}of {format_field(compare.field)} are compared as arms."
+        if spec.split:
+            shares = (f"{format_value(arm)} {percent(share)}" for arm, share in spec.split)
+            yield f"Traffic is planned to be split {', '.join(shares)}."
         if compare.baseline is not None:
             yield f"The baseline is {format_value(compare.baseline)}."
 

@@ -76,16 +76,23 @@ def slips(parsed: Sequence[Parsed], spec: Spec) -> Iterator[Mistake]:
                 found = list(condition_slips(children[1], condition))
                 yield from found or _shadowed(first_token(children[1]), condition, earlier)
                 earlier.append(condition)
-            case "forget":
-                yield from _forgets_early(children[0], spec)
-            case "per":
-                yield from _peeks_at_units(statement.words[0], spec)
-            case "counts" if children[0].lower() == "failures" and not children[1]:
-                hint = "write `counts failures failures of …`; if this is meant, put it in ``"
-                yield Mistake(children[0], "this field is counted as the successes", hint)
-            case "alerts_to" if not spec.alerts:
-                hint = "add a line such as: alert degraded when P(rate < 99%) > 0.95"
-                yield Mistake(statement.words[0], "this spec has no alert to send", hint)
+            case _:
+                yield from _setting_slips(statement, spec)
+
+
+def _setting_slips(statement: Parsed, spec: Spec) -> Iterator[Mistake]:
+    children = statement.tree.children
+    match statement.kind:
+        case "forget":
+            yield from _forgets_early(children[0], spec)
+        case "per":
+            yield from _peeks_at_units(statement.words[0], spec)
+        case "counts" if children[0].lower() == "failures" and not children[1]:
+            hint = "write `counts failures failures of …`; if this is meant, put it in ``"
+            yield Mistake(children[0], "this field is counted as the successes", hint)
+        case "alerts_to" if not spec.alerts:
+            hint = "add a line such as: alert degraded when P(rate < 99%) > 0.95"
+            yield Mistake(statement.words[0], "this spec has no alert to send", hint)
 
 
 def condition_slips(node: Node, condition: Condition) -> Iterator[Mistake]:

@@ -41,17 +41,21 @@ class Connections:
     def source(self, address: Address, reader: EventReader, position: Position | None) -> Source:
         options = self._options
         if not address.topics:
-            return open_files(address.names, reader, follow=options.follow, position=position)
+            return open_files(
+                address.names,
+                reader,
+                follow=options.follow,
+                position=position,
+                will_resume=bool(options.state or self._topic_store),
+            )
         from bbstream.connectors.kafka import TopicSource
         from bbstream.events.messages import MessageDecoder
-        from bbstream.events.registry import open_registry
 
-        url = options.kafka.schema_registry or self.cluster.schema_registry_url
-        registry = open_registry(url) if url else None
+        registry = self.cluster.settings.registry.open(options.kafka.schema_registry)
         return TopicSource(
             self.cluster,
             address.names,
-            MessageDecoder(reader, registry, needs_stamps=self._needs_stamps),
+            MessageDecoder(reader, registry, needs_stamps=self._needs_stamps, saved=position),
             position=position,
             since=options.since,
             until_end=options.until_end,

@@ -28,6 +28,7 @@ from bbstream.runtime.records import RecordCounts, RejectLog
 from bbstream.runtime.rejects import RejectShares
 from bbstream.runtime.stalls import StallLog
 from bbstream.runtime.status import Status
+from bbstream.runtime.units import UnitLog
 from bbstream.runtime.watcher import SpecWatcher
 from bbstream.spec.durations import SECOND
 from bbstream.spec.edits import history_caveat
@@ -93,6 +94,7 @@ class Pipeline:
         self._reject_log = RejectLog(clock, strict=options.strict)
         self._alert_log = AlertLog(clock)
         self._stall_log = StallLog(clock)
+        self._unit_log = UnitLog(clock)
         self._deadline = math.inf  # of --for, on the monotonic clock
         self._earlier_records: RecordCounts | None = None  # those of earlier runs
         self._opened = ExitStack()
@@ -134,6 +136,7 @@ class Pipeline:
                 records = self.work.checkpoint.records
                 self.status.stall = self._stall_log.look(self.work.engine, self.status.progress)
                 self.status.misfits = self._fit_log.look(self.work.engine, records)
+                self.status.units = self._unit_log.look(self.work.engine)
         except CommitLost as error:
             self.status.is_ready = False
             logger.warning("A commit failed: %s. Going back to the last one that held.", error)
@@ -291,6 +294,7 @@ class Pipeline:
                 engine.pause(self._clock.now())
             else:
                 engine.finish()
+            self._unit_log.look(engine, is_end=True)
         give_up_at = self._clock.monotonic() + _SECONDS_TO_STOP
         while engine.has_due:
             is_hurried = self.stopping() and self._clock.monotonic() > give_up_at
@@ -298,6 +302,8 @@ class Pipeline:
                 break  # the next run sends the rest
             self._report()
         self._tick_observers(source.is_exhausted)
+        if engine.has_held_events:
+            return  # the last commit stands, and the next run reads them again
         self.work.commit()
         # A retiring pipeline has no next run to send what is left.
         is_hurried = self.stopping() and not self.is_retiring

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from bbstream.clock import SYSTEM_CLOCK, Clock
 from bbstream.connectors.protocols import Progress
+from bbstream.engine import UnitCounts
 from bbstream.runtime.records import RecordCounts
 from bbstream.runtime.stalls import Stall
 
@@ -24,6 +25,7 @@ class Status:
     firing: dict[str, int] = field(default_factory=dict)
     misfits: Sequence[str] = ()  # signs that the spec doesn't fit the input
     stall: Stall | None = None
+    units: UnitCounts = field(default_factory=UnitCounts)
     pages_owed: int = 0
     pages_dropped: int = 0
     commits: int = 0

@@ -25,6 +25,8 @@ _FAMILIES = {
     "up": ("gauge", "Whether a spec that is this replica's to run is running."),
     "keys": ("gauge", "Keys in memory."),
     "misfits": ("gauge", "Signs that the spec doesn't fit its input. The log names them."),
+    "units_waiting": ("gauge", "Units that are not counted until `within` has passed."),
+    "units_mixed": ("gauge", "Units that have had trials in several arms."),
     "lag": ("gauge", "Records not yet read."),
     "stalled_seconds": ("gauge", "How long one partition has kept every window open, or 0."),
     "alerts_firing": ("gauge", "Keys firing."),
@@ -77,6 +79,9 @@ class Metrics(Collector):
         yield from ((fate, "_total", {}, records[fate]) for fate in _FATES)
         yield "keys", "", {}, status.keys
         yield "misfits", "", {}, len(status.misfits)
+        if spec.trial:
+            yield "units_waiting", "", {}, status.units.waiting
+            yield "units_mixed", "", {}, status.units.mixed
         if status.progress.lag is not None:
             yield "lag", "", {}, status.progress.lag
         if spec.has_watermark:

@@ -33,7 +33,9 @@ class Harness:
         self._spec = spec
         self._engine = Engine(spec)
         self._reader = EventReader(spec)
-        self._untimed_reader = EventReader(replace(spec, window=None, halflife=None, forget=None))
+        self._untimed_reader = EventReader(
+            replace(spec, window=None, halflife=None, forget=None, within=None, time=None)
+        )
         self._sent: list[Report] = []
         self._reports: list[Report] | None = None
         self._newest_time = 0
@@ -49,7 +51,7 @@ class Harness:
         start = self._newest_time if start is None else start
         for item in given.inputs:
             for events in self._batches(item, given.scope, repeat, start):
-                self._feed(events, given.line)
+                self._feed(events, given.line, isinstance(item, Outcome))
         if repeat:
             self._newest_time = max(self._newest_time, start + repeat.times * repeat.interval)
         if isinstance(self._spec.emit, EveryInterval):
@@ -65,8 +67,8 @@ class Harness:
             self._reports = self._sent + fork.drain_dicts()
         return self._reports
 
-    def _feed(self, events: Events, line: int) -> None:
-        self._engine.feed(events, self._clock)
+    def _feed(self, events: Events, line: int, are_trials: bool) -> None:
+        events = self._engine.feed(events, self._clock, are_trials=are_trials)
         self._sent += self._engine.drain_dicts()
         if self._spec.is_timed and events.accepted.height:
             self._newest_time = max(self._newest_time, events.accepted["time"].to_numpy().max())
@@ -86,9 +88,9 @@ class Harness:
             read = (
                 self._outcome(item, scope) if isinstance(item, Outcome) else self._json(item, scope)
             )
-            yield replace(
-                read, accepted=self._repeated(_spread(read.accepted, repeat), item.copies)
-            )
+            # To a unit or a counter, the same event again is nothing new.
+            copies = 1 if self._spec.has_memory and not isinstance(item, Outcome) else item.copies
+            yield replace(read, accepted=self._repeated(_spread(read.accepted, repeat), copies))
 
     def _file(self, path: str) -> Iterator[Events]:
         pattern = Path(glob.escape(str(self._spec.folder.absolute()))) / path
@@ -109,11 +111,19 @@ class Harness:
     def _json(self, event: JsonEvent, scope: Scope) -> Events:
         escaped = {name: json.dumps(value)[1:-1] for name, value in os.environ.items()}
         text = expand(event.text, escaped)
+        # Under `parse as`, a string is a line.
+        item = (
+            value
+            if isinstance(value := json.loads(text), str) and self._spec.line_format
+            else orjson.Fragment(text)
+        )
         # On Kafka every message has a $time, so a test needn't spell one out.
-        is_undated = time_field(self._spec) == TIME and TIME.name not in json.loads(text)
+        is_undated = time_field(self._spec) == TIME and not (
+            isinstance(value, dict) and TIME.name in value
+        )
         if scope.time is None and not is_undated:
-            return self._reader.read_objects([orjson.Fragment(text)])
-        return self._dated(self._untimed_reader.read_objects([orjson.Fragment(text)]), scope)
+            return self._reader.read_objects([item])
+        return self._dated(self._untimed_reader.read_objects([item]), scope)
 
     def _dated(self, events: Events, scope: Scope) -> Events:
         time = pl.lit(self._newest_time if scope.time is None else scope.time, pl.Int64)
@@ -132,7 +142,7 @@ class Harness:
                 )
             rows = pl.int_range(event.height * copies, eager=True)
             return event[rows // copies].with_columns(row=rows)
-        self._trials += (event["successes"][0] + event["failures"][0]) * event.height * copies
+        self._trials += sum(map(sum, event.select("successes", "failures").rows())) * copies
         if self._trials > _MOST_TRIALS:
             raise BbstreamError(f"these events add up to more than {_MOST_TRIALS:.0e} trials")
         totals = pl.col("successes", "failures").cast(pl.Int64) * copies
@@ -142,8 +152,9 @@ class Harness:
 def _spread(event: pl.DataFrame, repeat: Repeat | None) -> pl.DataFrame:
     if repeat is None or event.is_empty():
         return event
-    rows = pl.int_range(repeat.times)
-    return event[[0] * repeat.times].with_columns(pl.col("time") + rows * repeat.interval, row=rows)
+    rows = pl.int_range(event.height * repeat.times, eager=True)
+    delays = rows // event.height * repeat.interval
+    return event[rows % event.height].with_columns(pl.col("time") + delays, row=rows)
 
 
 def bound_key(scope: Scope) -> dict[str, str | None]:

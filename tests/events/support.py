@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 from bbstream.connectors.files import open_files
+from bbstream.events.messages import RawMessages
 from bbstream.events.reader import EventReader
 from bbstream.lang import parse
 
@@ -54,3 +55,7 @@ def read_files(statements, *paths):
     tally = drain(open_files([str(path) for path in paths], reader))
     reader.check_fields()
     return tally
+
+
+def batch(values, **metadata):
+    return RawMessages(values, [("pay", 3, 0)], range(1040, 1040 + len(values)), **metadata)

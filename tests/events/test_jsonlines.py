@@ -1,12 +1,21 @@
+import json
+import os
+import re
+import signal
+from decimal import Decimal
+
+import orjson
 import polars as pl
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from bbstream.errors import BbstreamError
 from bbstream.events import jsonlines, templates
 from bbstream.events.objects import to_json_lines
 from bbstream.events.records import Lines
-from tests.events.support import reader_for
+from bbstream.events.workers import Workers
+from tests.events.support import read_files, read_objects, reader_for
 
 SPEC = "by k, a.b"
 GOOD = b'{"k":"x","a":{"b":1},"value":1,"other":2}'
@@ -15,12 +24,10 @@ BAD = [
     b'{"value":1}{"value":1}',
     b'{"value":1},{"value":1}',
     b'{"value":1,}',
-    b'{"value":1,"x":1e999}',
     b'{"value":1,"x":"\xff"}',
-    b'{"value":1,"x":"\\udc00"}',
-    b'{"value":1,"x":' + b"9" * 50 + b"}",
+    b'{"value":1,"x":[{}',
+    b"{}]}",
     b'{"value":1,"x":' + b"[" * 100_000 + b"]" * 100_000 + b"}",
-    b'{"k":' + b"[" * 1024 + b"]" * 1024 + b"}",
     b'[{"value":1}]',
     b"null",
     b"\x1f\x8b\x08",
@@ -29,6 +36,9 @@ BAD = [
 ]
 ODD = [
     b'{"value":NaN}',
+    b'{"value":1,"x":1e999}',
+    b'{"value":1,"k":"\\udc00"}',
+    b'{"value":1,"k":' + b"9" * 50 + b"}",
     b"",
     b" \r",
     b"1",
@@ -38,13 +48,14 @@ ODD = [
     b'{"value":1,"x":"\\ud800"}',
     b'{"value":1,"a":5}',
     b'{"value":1,"a":[{"b":2}]}',
-    b'{"$value":1,"k":{"deep":' + b"[" * 1000 + b"]" * 1000 + b"}}",
+    b'{"$value":1,"k":{"deep":' + b"[" * 500 + b"]" * 500 + b"}}",
 ]
 
 
 def decode(lines):
-    records = reader_for(SPEC).json.decode(Lines.join(lines))
-    return {row: tuple(values) for row, *values in records.frame.rows()} | records.rejected
+    records = reader_for(SPEC).decoder.of_lines(Lines.join(lines))
+    rows = records.frame.select("row", r"^field_\d$").rows()
+    return {row: tuple(values) for row, *values in rows} | records.rejected
 
 
 def one_by_one(lines):
@@ -133,3 +144,93 @@ def test_uniform_lines_have_a_template():
 def test_a_table_that_several_threads_write_keeps_its_order():
     written = to_json_lines(pl.DataFrame({"n": range(20_001)}))
     assert written == b"".join(b'{"n":%d}\n' % n for n in range(20_001))
+
+
+NAMES = st.sampled_from(["k", "a", "b", "x", "é", 'q"'])
+SCALARS = (
+    st.none()
+    | st.booleans()
+    | st.integers()
+    | st.floats(allow_nan=False, allow_infinity=False)
+    | st.text('a7é"\\\n😀 {', max_size=4)
+)
+JSON = st.recursive(
+    SCALARS,
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(NAMES, inner, max_size=3),
+    max_leaves=8,
+)
+PATHS = [("k",), ("a",), ("a", "b"), ("x", 1), ("x", 0, "é"), ("b", 'q"')]
+
+
+def at(value, path):
+    for step in path:
+        fits = isinstance(value, list) and step in range(len(value))
+        value = value[step] if fits or (isinstance(value, dict) and step in value) else None
+    return value
+
+
+def is_spelling_of(text, value):
+    if isinstance(value, bool | list | dict):
+        return json.loads(text) == value
+    if isinstance(value, int | float):
+        return type(value)(Decimal(text)) == value and "e" not in text and not text.endswith(".0")
+    return text == value
+
+
+@given(
+    st.lists(
+        st.tuples(st.dictionaries(NAMES, JSON), st.booleans(), st.none() | st.integers(1, 60)),
+        min_size=1,
+        max_size=5,
+    )
+)
+def test_the_decoder_agrees_with_pythons_json(events):
+    lines = []
+    for event, is_ascii, lost in events:
+        line = json.dumps(event | {"value": 1}, ensure_ascii=is_ascii)
+        lines.append(line if lost is None else line[:lost] + line[lost + 1 :])
+    reader = reader_for('default value = 1; by k, a, a.b, x[1], x[0].é, `b.q"`')
+    records = reader.decoder.of_lines(Lines.join(line.encode() for line in lines))
+    rows = records.frame.select("row", r"^field_[1-6]$").rows()
+    found = {row: texts for row, *texts in rows}
+    for row, line in enumerate(lines):
+        try:
+            event = json.loads(line)
+        except ValueError:
+            assert row in records.rejected
+        else:
+            event = json.loads(
+                re.sub("[\ud800-\udfff]", "\ufffd", json.dumps(event, ensure_ascii=False))
+            )
+            assert all(map(is_spelling_of, found[row], (at(event, path) for path in PATHS)))
+
+
+def test_of_two_members_with_one_name_the_last_counts_with_a_warning(tmp_path, caplog):
+    (tmp_path / "in").write_text('{"value": 0, "value": 1}\n')
+    assert read_files("", tmp_path / "in").accepted == [(1, 0)]
+    assert 'two members named "value"' in caplog.text
+
+
+def test_a_list_is_one_key_however_it_is_spaced():
+    events = [
+        orjson.Fragment(b'{"value":1,"k":%s}' % k)
+        for k in (b'[1.0,"\\u00e9"]', '[ 1, "é" ]'.encode())
+    ]
+    assert read_objects("by k", events).accepted == [('[1, "é"]', 1, 0)] * 2
+
+
+def test_worker_processes_give_what_this_one_does(tmp_path, monkeypatch):
+    lines = [GOOD.replace(b"2}", b"[2]}"), *BAD[:4], *ODD[:4]] * 400
+    (tmp_path / "in.jsonl").write_bytes(b"\n".join(lines))
+    alone = read_files(SPEC, tmp_path / "in.jsonl")
+    monkeypatch.setattr(jsonlines, "_BYTES_FOR_WORKERS", 0)
+    assert read_files(SPEC, tmp_path / "in.jsonl") == alone
+    assert (len(alone.accepted), len(alone.rejects)) == (1600, 2000)
+
+
+def test_a_worker_that_is_killed_fails_the_run():
+    workers = Workers()
+    workers.is_allowed = True
+    os.kill(workers.call(os.getpid), signal.SIGKILL)
+    with pytest.raises(BbstreamError, match="decodes JSON"):
+        workers.call(os.getpid)

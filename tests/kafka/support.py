@@ -12,7 +12,8 @@ EVERY_EVENT = "prior uniform; report mean; emit every event"
 
 
 class Undecoded:
-    needs_keys = needs_times = True
+    needs_keys = needs_times = needs_headers = True
+    saved = dict
 
     @staticmethod
     def decode(messages):

@@ -219,6 +219,7 @@ def test_a_recreated_topic_stops_a_running_source_and_a_restart(kafka, open_sour
 def test_nothing_is_caught_up_during_an_outage(own_kafka, relay, open_source):
     topic = own_kafka.topic()
     source = open_source(topic, until_end=False, address=relay.address)
+    take(source)  # which connects its reader
     relay.go_down()
     drain(source, until=lambda _: not source.progress().reachable)
     assert source.progress().caught_up == {f"{topic}/0": False}

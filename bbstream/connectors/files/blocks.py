@@ -21,6 +21,7 @@ class Block:
     fraction: float | None = None  # of the file, where its read offset doesn't tell
     # Where the block starts, if it is a last line with no line end.
     unterminated_from: Mark | None = None
+    may_be_cut: bool = False  # half of that line could pass for all of it, as half of JSON can't
 
 
 class Split(NamedTuple):

@@ -29,11 +29,11 @@ def may_be_copy(path: str, original: str, mark: Mark) -> bool:
 
 
 def longest_start(
-    file: io.BufferedReader, name: str, marks: Iterable[tuple[Mark, T]]
+    file: io.BufferedReader, name: str, marks: Iterable[tuple[Mark, T]], line_format: str
 ) -> tuple[Mark, T] | None:
     """The longest of the marks that the file starts with, found in one pass."""
     waiting, read, found = sorted(marks, key=lambda pair: -pair[0].size), START, None
-    for chunk in format_of(file).content(file, name) if waiting else ():
+    for chunk in format_of(file).content(file, name, line_format) if waiting else ():
         while waiting and (missing := waiting[-1][0].size - read.size) <= len(chunk):
             read, chunk = read.after(chunk[:missing], 0), chunk[missing:]
             mark, owner = waiting.pop()
@@ -45,6 +45,8 @@ def longest_start(
     return found
 
 
-def starts_with(path: Path, mark: Mark) -> bool:
+def starts_with(path: Path, mark: Mark, line_format: str) -> bool:
     with path.open("rb") as file:
-        return not mark.size or longest_start(file, str(path), [(mark, None)]) is not None
+        return (
+            not mark.size or longest_start(file, str(path), [(mark, None)], line_format) is not None
+        )

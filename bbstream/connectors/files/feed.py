@@ -59,14 +59,23 @@ class Feed:
     """Runs on the thread that reads ahead."""
 
     def __init__(
-        self, names: Sequence[str], reader: EventReader, follow: bool, saved: list[Cursor]
+        self,
+        names: Sequence[str],
+        reader: EventReader,
+        follow: bool,
+        saved: list[Cursor],
+        will_resume: bool,
     ) -> None:
+        # A unit or a counter that was misread from half a line could not be put right.
+        self._needs_line_ends = will_resume and reader.spec.has_memory
         self._names = names
         self._reader = reader
         self._follow = follow
         files = find_files(names)
         with naming_failures("the input"):
-            places = resume(saved, {_absolute(path) for path in files}, follow)
+            places = resume(
+                saved, {_absolute(path) for path in files}, follow, reader.spec.line_format
+            )
         self.cursors = list(places)
         listed = {_absolute(path): path for path in files}
         self._unfinished: dict[tuple[int, int], InputFile] = {}
@@ -176,7 +185,7 @@ class Feed:
             yield None
         others = [(each.mark, each.cursor.path) for each in self._read_before if each.cursor]
         marks = [(mark, at) for mark, at in (*self._saved, *others) if may_be_copy(path, at, mark)]
-        if found := longest_start(file, input.name, marks):
+        if found := longest_start(file, input.name, marks, self._reader.spec.line_format):
             input.mark, original = found
             if original != path:
                 logger.info(
@@ -203,6 +212,9 @@ class Feed:
         was_caught_up = False
         for block in blocks:
             if input.is_replaced:
+                return
+            if block and block.may_be_cut and input.cursor and self._needs_line_ends:
+                logger.warning("%s: its last line waits until it has a line end.", input.name)
                 return
             if block and input.cursor:
                 input.mark, input.last_needed = block.end, time.monotonic()

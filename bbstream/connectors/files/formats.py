@@ -29,7 +29,7 @@ class Format(Protocol):
         `counted` is the end of a half-written line past `start`, whose events are to be taken back.
         """
 
-    def content(self, file: io.BufferedReader, name: str) -> Chunks:
+    def content(self, file: io.BufferedReader, name: str, line_format: str) -> Chunks:
         """The bytes that its marks are checksums of."""
 
     def split(

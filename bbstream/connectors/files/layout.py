@@ -11,11 +11,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from bbstream.errors import BbstreamError
 from bbstream.events.reader import EventReader
+from bbstream.events.sniffing import missing_statement
 from bbstream.events.values import FAILURE_WORDS, SUCCESS_WORDS, quoted
 
 HEAD_LINES = 1000
 _MOST_TITLE_LINES = 100
+_LINES_SNIFFED = 9
 _SEPARATORS = ",;\t|"
 _LETTERS = frozenset("yntfYNTF")
 _BARE = re.compile(
@@ -99,6 +102,8 @@ class Head:
     def _ends_in_data(self, titles: list[int]) -> bool:
         if len(titles) < 2:
             return False
+        if all(missing_statement(self._lines[row]) for row in titles[-2:]):
+            return True
         pairs = zip(self._cuts(titles[-2]), self._cuts(titles[-1]), strict=True)
         return any(
             _width(above) == _width(last) > 1 and any(map(_BARE.fullmatch, last.header))
@@ -158,6 +163,11 @@ class Head:
         """No line has all the fields. The likeliest header is what to suggest names from."""
         if not titles:
             return Layout(len(self._lines))
+        needed = [missing_statement(self._lines[row]) for row in titles[:_LINES_SNIFFED]]
+        if (common := max(needed, key=needed.count)) and not self._is_named_table:
+            raise BbstreamError(
+                f"{self._name} is no table, and no JSON: add `{common}` to the spec"
+            )
         cuts = [cut for row in titles for cut in self._cuts(row)]
         best = max(
             cuts, key=lambda cut: (-self._fields.missing_from(cut.header, self._name), _width(cut))

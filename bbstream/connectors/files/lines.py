@@ -4,6 +4,7 @@ import codecs
 import io
 import os
 from collections.abc import Callable, Generator, Iterator
+from copy import deepcopy
 from dataclasses import replace
 from functools import cache, partial
 from itertools import chain, pairwise
@@ -17,6 +18,7 @@ from bbstream.connectors.files.text import open_text, whole_lines
 from bbstream.events.delimited import TableDecoder
 from bbstream.events.encodings import table_line_as_utf8
 from bbstream.events.model import Events, Origin
+from bbstream.events.partials import UNFINISHED, PartialLines
 from bbstream.events.reader import EventReader
 from bbstream.events.records import MAX_RECORD_BYTES, Lines
 from bbstream.events.rows import Spans
@@ -33,7 +35,8 @@ def read_blocks(
     is_followed: Callable[[], bool] = bool,
     counted: Mark | None = None,
 ) -> Iterator[Block | None]:
-    chunks, is_reshaped = yield from open_text(read_chunks(file, name, is_followed), name)
+    chunks = read_chunks(file, name, is_followed)
+    chunks, is_reshaped = yield from open_text(chunks, name, reader.spec.line_format)
     layout = Layout()
     if not is_reshaped:
         is_live = is_followed() or not is_regular(os.fstat(file.fileno()))
@@ -42,16 +45,19 @@ def read_blocks(
     yield from text.blocks(chunks, start, counted=counted)
 
 
-def content(file: io.BufferedReader, name: str) -> Chunks:
-    return map(_terminated, _finite_lines(file, name))
+def content(file: io.BufferedReader, name: str, line_format: str) -> Chunks:
+    return map(_terminated, _finite_lines(file, name, line_format))
 
 
 def split(file: io.BufferedReader, name: str, reader: EventReader, size: int) -> list[Split]:
     """Only a file whose lines are its own bytes can be split: no compression, no other encoding.
 
-    Nor can a table of counts, whose totals show only beside the rows above them.
+    Nor can a table of counts, whose totals show only beside the rows above them, or a
+    container's log, whose lines may be in pieces.
     """
-    raw, chunks = os.pread(file.fileno(), CHUNK_BYTES, 0), _finite_lines(file, name)
+    if (line_format := reader.spec.line_format) == "cri":
+        return []
+    raw, chunks = os.pread(file.fileno(), CHUNK_BYTES, 0), _finite_lines(file, name, line_format)
     start = len(codecs.BOM_UTF8) * raw.startswith(codecs.BOM_UTF8)
     if not (first := next(chunks, b"")) or not raw.startswith(first, start):
         return []
@@ -83,8 +89,8 @@ def _read_range(
     return _TextFile(name, reader, layout, "line").blocks(whole_lines(chunks), START, is_cut)
 
 
-def _finite_lines(file: io.BufferedReader, name: str) -> Chunks:
-    return _result_of(open_text(read_chunks(file, name, bool), name))[0]
+def _finite_lines(file: io.BufferedReader, name: str, line_format: str) -> Chunks:
+    return _result_of(open_text(read_chunks(file, name, bool), name, line_format))[0]
 
 
 def _result_of(steps: Generator[None, None, T]) -> T:
@@ -105,7 +111,7 @@ def _find_layout(
 ) -> Generator[None, None, tuple[Layout, Chunks]]:
     held: list[bytes] = []
     lines: list[str] = []
-    layout = None
+    layout = Layout() if reader.spec.line_format else None
     while layout is None:
         chunk = next(chunks, None)
         if chunk == b"":
@@ -130,10 +136,8 @@ class _TextFile:
         self._unit = unit
         self._layout = layout
         self._table = self._new_table()
-        self._head, self._start = (
-            layout.start,
-            0,
-        )  # the lines above the records, and those read before
+        self._partials = PartialLines() if reader.spec.line_format == "cri" else None
+        self._start = 0  # the lines that were read before
         self._counted: Mark | None = None
         self._mark = Mark()
 
@@ -148,21 +152,25 @@ class _TextFile:
             elif chunk.endswith(b"\n"):
                 waiting = yield from self._whole_records(Lines(waiting + chunk), is_last=False)
             else:
-                before = self._mark
+                before, may_be_cut = self._mark, not chunk.lstrip().startswith(b"{")
                 for block in self._whole_records(Lines(waiting + chunk + b"\n"), is_last=True):
-                    yield replace(block, unterminated_from=before)
+                    yield replace(block, unterminated_from=before, may_be_cut=may_be_cut)
                 waiting = b""
         if waiting and is_cut:
             raise RowWasCut
         yield from self._whole_records(Lines(waiting), is_last=True)
         if self._table:
             self._table.end()
+        if self._partials:
+            self._reader.warnings.add(f"{self._name}: {UNFINISHED}")
 
     def _whole_records(self, lines: Lines, is_last: bool) -> Generator[Block, None, bytes]:
         """Returns what is left over."""
-        lines = self._take(lines, max(0, self._head - self._mark.lines))[1]
+        lines = self._take(lines, max(0, self._layout.start - self._mark.lines))[1]
         if self._mark.lines < self._start:
             skipped, lines = self._take(lines, self._start - self._mark.lines)
+            if self._partials is not None:
+                self._partials.join_lines(skipped)
             if self._table and self._table.needs_order and len(skipped):
                 self._table.decode(skipped, self._table.grammar.whole_rows(skipped, True)[1])
         if self._counted and len(lines):
@@ -178,6 +186,8 @@ class _TextFile:
                 break
             first = self._mark.lines
             block, lines = self._take(lines, count)
+            if self._partials is not None:
+                block = self._partials.join_lines(block)
             decode = cache(partial(self._decode, block, spans, first, self._table))
             if self._table and self._table.needs_order:
                 decode()
@@ -187,6 +197,8 @@ class _TextFile:
     def _retraction(self, half: bytes) -> Block:
         """Takes back what an earlier run counted from the start of the line that comes next."""
         self._counted, lines = None, Lines(half + b"\n")
+        if self._partials is not None:
+            lines = deepcopy(self._partials).join_lines(lines)
         table = self._new_table()
         spans = table.grammar.whole_rows(lines, True)[1] if table else Spans()
         events = self._decode(lines, spans, self._mark.lines, table)
@@ -207,5 +219,5 @@ class _TextFile:
             raw = raw.strip() if self._unit == "row" else raw.removesuffix(b"\r")
             return Origin(self._name, f"{self._unit} ", first + row + 1, raw)
 
-        records = table.decode(lines, spans) if table else self._reader.json.decode(lines)
+        records = table.decode(lines, spans) if table else self._reader.decoder.of_lines(lines)
         return self._reader.read(records, lambda rows: [origin(row) for row in rows], self._name)

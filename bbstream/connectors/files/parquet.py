@@ -36,7 +36,7 @@ def read_blocks(
         yield replace(block, end=replace(whole, lines=block.end.lines))
 
 
-def content(file: io.BufferedReader, name: str) -> Chunks:
+def content(file: io.BufferedReader, name: str, line_format: str = "") -> Chunks:
     offsets = range(0, os.fstat(file.fileno()).st_size, CHUNK_BYTES)
     return (os.pread(file.fileno(), CHUNK_BYTES, offset) for offset in offsets)
 

@@ -19,7 +19,9 @@ class Place(NamedTuple):
     counted: Mark | None = None  # the end of a half-written line that has grown since it was read
 
 
-def resume(cursors: list[Cursor], inputs: set[str], follow: bool) -> dict[Cursor, Place | None]:
+def resume(
+    cursors: list[Cursor], inputs: set[str], follow: bool, line_format: str
+) -> dict[Cursor, Place | None]:
     """Each cursor that still holds, with where its file is now, or None if it is no input.
 
     `inputs` are absolute paths. A file that was renamed in its folder, as by log rotation, is still
@@ -31,7 +33,7 @@ def resume(cursors: list[Cursor], inputs: set[str], follow: bool) -> dict[Cursor
         path = cursor.current_path()
         if path and not inputs & {str(path), cursor.path}:
             places[cursor] = None
-        elif path and (place := _point_into(cursor, path)):
+        elif path and (place := _point_into(cursor, path, line_format)):
             places[cursor] = place
     claimed = {str(place.path) for place in places.values() if place}
     # Newest first: an older cursor with the same path is of a file since rotated away.
@@ -41,7 +43,7 @@ def resume(cursors: list[Cursor], inputs: set[str], follow: bool) -> dict[Cursor
         claimed.add(cursor.path)
         if cursor.path not in inputs:
             places[cursor] = None
-        elif place := _search(cursor, claimed):
+        elif place := _search(cursor, claimed, line_format):
             places[cursor] = place
         else:
             _complain(cursor.path, follow)
@@ -52,22 +54,26 @@ def resume(cursors: list[Cursor], inputs: set[str], follow: bool) -> dict[Cursor
     return {cursor: places[cursor] for cursor in cursors if cursor in places}
 
 
-def _search(cursor: Cursor, claimed: set[str]) -> Place | None:
+def _search(cursor: Cursor, claimed: set[str], line_format: str) -> Place | None:
     copies = [path for path in _rotations(cursor.path) if str(path) not in claimed]
     for path in [Path(cursor.path), *(copies if cursor.mark.size else ())]:
-        if place := _point_into(cursor, path):
+        if place := _point_into(cursor, path, line_format):
             return place
     return None
 
 
-def _point_into(cursor: Cursor, path: Path) -> Place | None:
+def _point_into(cursor: Cursor, path: Path, line_format: str) -> Place | None:
     """If the file starts with what was read, point the cursor into it."""
     status, retry = path.stat(), cursor.retry
     if (cursor.inode, cursor.stamp) == (status.st_ino, stamp_of(status)):
         return Place(path)
-    if starts_with(path, cursor.mark):
+    if starts_with(path, cursor.mark, line_format):
         place = Place(path)
-    elif retry and starts_with(path, retry) and _has_grown(path, retry, cursor.mark):
+    elif (
+        retry
+        and starts_with(path, retry, line_format)
+        and _has_grown(path, retry, cursor.mark, line_format)
+    ):
         place = Place(path, cursor.mark)
     else:
         return None
@@ -75,11 +81,11 @@ def _point_into(cursor: Cursor, path: Path) -> Place | None:
     return place
 
 
-def _has_grown(path: Path, start: Mark, end: Mark) -> bool:
+def _has_grown(path: Path, start: Mark, end: Mark, line_format: str) -> bool:
     """Whether the text between the marks, but for its line end, is still there."""
     half, offset = b"", 0
     with path.open("rb") as file:
-        for chunk in format_of(file).content(file, str(path)):
+        for chunk in format_of(file).content(file, str(path), line_format):
             half += chunk[max(0, start.size - offset) : max(0, end.size - 1 - offset)]
             offset += len(chunk)
     return start.after(half + b"\n", 0).checksum == end.checksum

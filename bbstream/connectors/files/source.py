@@ -1,6 +1,8 @@
-"""Files as a `Source`. One thread reads ahead, two decode, and `poll` hands over in order."""
+"""Files as a `Source`. One thread reads ahead, several decode, and `poll` hands over in order."""
 
+import os
 import queue
+import sys
 import threading
 from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -14,8 +16,9 @@ from bbstream.connectors.files.paths import require_files
 from bbstream.connectors.protocols import Position, Progress, Source
 from bbstream.events.model import Events
 from bbstream.events.reader import EventReader
+from bbstream.events.workers import Workers
 
-_DECODERS = 2
+_MOST_DECODERS = 8  # past this, the thread that reads and the one that counts are the limit
 _FOLLOW_SECONDS = 0.05
 
 # A result with its future events, an error, or None once all is read.
@@ -28,16 +31,20 @@ def open_files(
     *,
     follow: bool = False,
     position: Position | None = None,
+    will_resume: bool = False,
 ) -> Source:
     """Each name is a path, a glob, a folder or `-`."""
     require_files(names)
-    return _FileSource(
-        Feed(names, reader, follow, from_position(position) if position else []), follow
-    )
+    feed = Feed(names, reader, follow, from_position(position) if position else [], will_resume)
+    return _FileSource(feed, follow, reader.workers)
+
+
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
 
 
 class _FileSource:
-    def __init__(self, feed: Feed, follow: bool) -> None:
+    def __init__(self, feed: Feed, follow: bool, workers: Workers) -> None:
         self.can_reopen = all(each.cursor is not None for each in feed.inputs)
         self.is_live = follow or not self.can_reopen
         self.is_exhausted = False
@@ -46,8 +53,10 @@ class _FileSource:
         self._cursors = dict.fromkeys(feed.cursors)
         self._open = dict.fromkeys(feed.inputs, False)  # whether each is caught up
         self._is_caught_up = False
-        self._items: queue.Queue[_Item] = queue.Queue(_DECODERS)
-        self._decoders = ThreadPoolExecutor(_DECODERS, "bbstream-decode")
+        decoders = min(_cores(), _MOST_DECODERS)
+        self._workers, workers.is_allowed = workers, decoders > 1
+        self._items: queue.Queue[_Item] = queue.Queue(decoders)
+        self._decoders = ThreadPoolExecutor(decoders, "bbstream-decode")
         self._is_closed = threading.Event()
         # A daemon, because nothing can interrupt a read from a pipe.
         self._thread = threading.Thread(target=self._read_ahead, name="bbstream-read", daemon=True)
@@ -86,6 +95,7 @@ class _FileSource:
     def close(self) -> None:
         self._is_closed.set()
         self._decoders.shutdown(cancel_futures=True)
+        self._workers.close()
         with suppress(queue.Empty):
             while True:
                 self._items.get_nowait()

@@ -11,7 +11,9 @@ from itertools import chain
 
 from bbstream.connectors.files.arrays import one_value_a_line
 from bbstream.connectors.files.chunks import Chunks, refuse_other_formats
+from bbstream.connectors.files.protobuf import one_message_a_line
 from bbstream.errors import BbstreamError
+from bbstream.events.decoding import RECORDED
 from bbstream.events.encodings import strip_byte_order_mark
 from bbstream.events.records import MAX_RECORD_BYTES
 
@@ -23,12 +25,16 @@ _UNDECIDED = re.compile(rb"[^\r\n]*\r*|\s*(?:\[[^,\]]*|\{\s*)?")
 _LONE_CARRIAGE_RETURN = re.compile(rb"[^\r\n]*\r+[^\r\n]")
 
 
-def open_text(chunks: Chunks, name: str) -> Generator[None, None, tuple[Chunks, bool]]:
-    """Return the file's lines, and whether they were made from JSON values. Yields to wait."""
+def open_text(
+    chunks: Chunks, name: str, line_format: str
+) -> Generator[None, None, tuple[Chunks, bool]]:
+    """Return the file's lines, and whether they were made from values. Yields to wait."""
     head = yield from _gather(
         chunks, lambda head: len(head) >= 4 or (head.isascii() and b"\n" in head)
     )
     refuse_other_formats(head, name)
+    if line_format == "protobuf" and not head.startswith(RECORDED):
+        return one_message_a_line(chain([head], chunks), name), True
     head, encoding = strip_byte_order_mark(head)
     chunks = chain([head], chunks)
     if encoding not in (None, "utf-8"):
@@ -38,7 +44,8 @@ def open_text(chunks: Chunks, name: str) -> Generator[None, None, tuple[Chunks, 
         raise BbstreamError(f"{name} looks like UTF-16 with no byte-order mark: save it as UTF-8")
     chunks = chain([head], chunks)
     is_array = _ARRAY.match(head) and not _ARRAY_THEN_LINES.match(head)
-    if is_array or _INDENTED_OBJECT.match(head) or _are_glued(head):
+    may_be_json = line_format in ("", "json", "otlp")
+    if may_be_json and (is_array or _INDENTED_OBJECT.match(head) or _are_glued(head)):
         return whole_lines(one_value_a_line(chunks, name, bool(is_array))), True
     if _LONE_CARRIAGE_RETURN.match(head):
         chunks = (chunk.replace(b"\r", b"\n") for chunk in chunks)

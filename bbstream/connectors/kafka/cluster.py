@@ -50,7 +50,6 @@ class Cluster:
         stopping: Callable[[], bool] = lambda: False,
     ) -> None:
         self.settings = read_settings(brokers, properties_file)
-        self.schema_registry_url = self.settings.schema_registry_url
         self.uses_confluent = client != "kafka-python" and bool(find_spec("confluent_kafka"))
         if client == "confluent" and not self.uses_confluent:
             raise UsageError("The confluent client is an extra: pip install 'bbstream[fast]'")

@@ -38,6 +38,13 @@ _MOST_AT_ONCE = 1_000_000
 _TURN_SECONDS = 1.0
 
 
+def _headers(message: Any) -> Any:
+    try:
+        return message.headers()
+    except (UnicodeDecodeError, SystemError):  # a name that is not text
+        return None
+
+
 class ConfluentReader:
     name = "confluent-kafka"
     getters = Getters(
@@ -45,6 +52,7 @@ class ConfluentReader:
         Message.key,
         Message.offset,
         lambda message: message.timestamp()[1],
+        _headers,
     )
 
     def __init__(self, cluster: Cluster) -> None:

@@ -14,7 +14,7 @@ from kafka import errors
 from kafka.net.sasl.oauth import AbstractTokenProvider
 
 from bbstream.connectors.kafka.properties import Properties
-from bbstream.connectors.kafka.tls import read_trust
+from bbstream.connectors.kafka.tls import Take, read_trust
 from bbstream.errors import UsageError
 
 _TIMEOUT_SECONDS = 4
@@ -89,6 +89,16 @@ def from_issuer(properties: Properties, jaas: Mapping[str, str]) -> Tokens:
         return jaas.get(name) or jaas.get(f"oauth.{name}")
 
     return Tokens(partial(_ask_issuer, url, (client, secret), form, read_trust(trust)), extensions)
+
+
+def for_registry(take: Take, trust: ssl.SSLContext) -> Tokens:
+    names = ("issuer.endpoint.url", "client.id", "client.secret")
+    url, client, secret = (take(f"bearer.auth.{name}") for name in names)
+    if not (url and client and secret and re.match(r"https?://[^/]", url)):
+        raise UsageError(f"the Schema Registry's OAuth needs bearer.auth.{', .'.join(names)}.")
+    scope = take("bearer.auth.scope")
+    form = {"grant_type": "client_credentials"} | ({"scope": scope} if scope else {})
+    return Tokens(partial(_ask_issuer, url, (client, secret), form, trust), {})
 
 
 def from_aws(brokers: str, jaas: Mapping[str, str]) -> Tokens:

@@ -3,6 +3,8 @@
 {"kind": "kafka", "topics": {"payments": {"id": "...", "offsets": [1041, 998]}}}
 {"kind": "kafka", "topics": {"payments": {"since": 1767225600000000}}}
 {"kind": "kafka", "since": 1767225600000000}
+
+Under `parse as cri`, "partial" has the starts of lines that have not ended.
 """
 
 import logging

@@ -13,6 +13,7 @@ from bbstream.connectors.kafka.cluster import Cluster, Offsets
 from bbstream.connectors.kafka.faults import raise_if_permanent
 from bbstream.connectors.kafka.patches import CompactedRecords
 from bbstream.errors import BbstreamError
+from bbstream.events.messages import Headers
 
 # Some of one partition's messages, in order. Each is the client's own object.
 PartitionRun = tuple[TopicPartition, list[Any]]
@@ -25,6 +26,7 @@ class Getters(NamedTuple):
     key: Callable[[Any], bytes | None]
     offset: Callable[[Any], int]
     time_ms: Callable[[Any], int]
+    headers: Callable[[Any], Headers | None]
 
     def before(self, end: int, messages: list[Any]) -> list[Any]:
         return messages[: bisect_left(messages, end, key=self.offset)]
@@ -66,7 +68,7 @@ def open_reader(cluster: Cluster) -> Reader:
 
 class PythonReader:
     name = "kafka-python"
-    getters = Getters(*map(attrgetter, ("value", "key", "offset", "timestamp")))
+    getters = Getters(*map(attrgetter, ("value", "key", "offset", "timestamp", "headers")))
 
     def __init__(self, cluster: Cluster) -> None:
         options = cluster.settings.for_kafka_python(

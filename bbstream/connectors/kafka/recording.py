@@ -1,48 +1,58 @@
 """Messages as JSON lines that count the same when they are read from a file."""
 
 import contextlib
+from base64 import b64encode
 from codecs import BOM_UTF8
 from datetime import UTC, datetime, timedelta
+from typing import Any
 
 import orjson
 
-from bbstream.events.messages import RawMessages, key_text, unframed
-from bbstream.events.registry import Registry, Undecodable
+from bbstream.events.documents import Undecodable
+from bbstream.events.fields import HEADER_PREFIX
+from bbstream.events.messages import VALUE_SCHEMA, RawMessages, key_texts, unframed
+from bbstream.events.registry import Registry
 from bbstream.events.values import bytes_text
 
 _EPOCH = datetime.fromtimestamp(0, UTC)
 
 
 class Recorder:
-    needs_keys = needs_times = True
+    needs_keys = needs_times = needs_headers = True
 
     def __init__(self, registry: Registry | None) -> None:
         self._registry = registry
 
+    def saved(self) -> dict[str, Any]:
+        return {}
+
     def decode(self, messages: RawMessages) -> list[bytes]:
         """Tombstones are left out, as they count for nothing."""
-        assert messages.keys is not None and messages.times is not None
-        origins = messages.origins(range(len(messages.values)))
-        rows = zip(messages.values, messages.keys, messages.times, origins, strict=True)
-        return [
-            self._record(value, key, time_ms, origin.source)
-            for value, key, time_ms, origin in rows
-            if value is not None
-        ]
+        assert messages.times is not None
+        keys, lines = key_texts(messages, self._registry), []
+        for row, (value, topic) in enumerate(zip(messages.values, messages.topics(), strict=True)):
+            if value is None:
+                continue
+            headers = dict((messages.headers and messages.headers[row]) or ())
+            with contextlib.suppress(Undecodable):
+                value = unframed(value, headers.get(VALUE_SCHEMA), f"{topic}-value", self._registry)
+            about = {"$key": keys[row], "$time": _time(messages.times[row]), "$topic": topic}
+            for name, raw in headers.items():
+                about[HEADER_PREFIX + name] = None if raw is None else bytes_text(raw)
+            lines.append(_line(value, about) + b"\n")
+        return lines
 
-    def _record(self, value: bytes, key: bytes | None, time_ms: int, topic: str) -> bytes:
-        with contextlib.suppress(Undecodable):
-            value = unframed(value, self._registry)
-        about = {"$key": key_text(key, self._registry), "$time": _time(time_ms), "$topic": topic}
-        return _line(value.removeprefix(BOM_UTF8).strip(), about) + b"\n"
 
-
-def _line(value: bytes, about: dict[str, str | datetime | None]) -> bytes:
-    if not value.startswith(b"{"):
-        text = bytes_text(value)
+def _line(whole: bytes, about: dict[str, Any]) -> bytes:
+    value = whole.removeprefix(BOM_UTF8).strip()
+    text = bytes_text(value)
+    is_protobuf = whole.startswith(b"\n{") and not value.endswith(b"}")  # a field of 123 bytes
+    if is_protobuf or not value.startswith(b"{"):
         is_quoted = len(text) > 1 and text[0] == text[-1] == '"'
         bare = None if text == "null" else text[1:-1] if is_quoted else text
-        return orjson.dumps({"$value": bare} | about, option=orjson.OPT_UTC_Z)
+        is_text = text.isprintable() and text.encode() == whole
+        exact = {} if is_text else {"$base64": b64encode(whole).decode()}
+        return orjson.dumps({"$value": bare} | about | exact, option=orjson.OPT_UTC_Z)
     # The event's own bytes are kept, so its numbers keep their spelling and its faults remain.
     members = value.replace(b"\n", b"\t").replace(b"\r", b"\t")[1:].lstrip()
     comma = b"" if members.startswith(b"}") else b","

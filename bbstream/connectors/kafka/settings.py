@@ -5,10 +5,10 @@ import re
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
-from urllib.parse import quote
 
 from bbstream.connectors.kafka import oauth, tuning
 from bbstream.connectors.kafka.properties import Properties, any_of
+from bbstream.connectors.kafka.registry import RegistrySettings, read_registry_settings
 from bbstream.connectors.kafka.tls import Tls, read_tls
 from bbstream.errors import UsageError
 
@@ -43,7 +43,7 @@ class Settings:
     sasl: Sasl | oauth.Tokens | None
     tls: Tls | None
     tuning: tuning.Tuning  # what the user has set
-    schema_registry_url: str | None = field(repr=False)
+    registry: RegistrySettings
 
     def number(self, name: str) -> int:
         return int(self.tuning.get(name, _DEFAULTS[name]))
@@ -115,7 +115,7 @@ def _settings(brokers: str | None, properties: Properties) -> Settings:
         sasl=_sasl(properties, brokers) if protocol.startswith("SASL") else None,
         tls=read_tls(properties.take) if protocol.endswith("SSL") else None,
         tuning=tuning.read_tuning(properties),
-        schema_registry_url=_schema_registry_url(properties),
+        registry=read_registry_settings(properties),
     )
 
 
@@ -146,16 +146,3 @@ def _sasl(properties: Properties, brokers: str) -> Sasl | oauth.Tokens:
     if not username or not password:
         raise UsageError("SASL needs sasl.username and sasl.password, or both in sasl.jaas.config.")
     return Sasl(mechanism, username, password)
-
-
-def _schema_registry_url(properties: Properties) -> str | None:
-    urls = properties.take("schema.registry.url")
-    if not urls:
-        return None
-    properties.choose(("USER_INFO", "URL"), "basic.auth.credentials.source")
-    login = properties.take("basic.auth.user.info", "schema.registry.basic.auth.user.info")
-    url = urls.split(",")[0].strip()
-    if not login:
-        return url
-    user, _, password = login.partition(":")
-    return url.replace("://", f"://{quote(user, safe='')}:{quote(password, safe='')}@", 1)

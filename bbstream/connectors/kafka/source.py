@@ -17,7 +17,8 @@ from bbstream.connectors.kafka.positions import (
 )
 from bbstream.connectors.kafka.reader import OutOfRange, PartitionRun, open_reader
 from bbstream.connectors.protocols import Position, Progress
-from bbstream.events.messages import RawMessages, RegistryUnavailable
+from bbstream.events.messages import RawMessages
+from bbstream.events.registry import RegistryUnavailable
 
 logger = logging.getLogger(__name__)
 
@@ -30,6 +31,10 @@ _REGISTRY_RETRY_SECONDS = 0.25
 class BatchDecoder(Protocol[T_co]):
     needs_keys: bool
     needs_times: bool
+    needs_headers: bool
+
+    def saved(self) -> Position:
+        """What it needs again after a restart."""
 
     def decode(self, messages: RawMessages) -> T_co:
         """May raise `RegistryUnavailable`, and is then given the same messages again."""
@@ -90,7 +95,7 @@ class TopicSource(Generic[T]):
         return decoded
 
     def position(self) -> Position:
-        return as_position(self._monitor.topics, self._next)
+        return as_position(self._monitor.topics, self._next) | self._decoder.saved()
 
     def progress(self) -> Progress:
         reachable = self._monitor.is_reachable and not self._registry_is_down
@@ -121,6 +126,8 @@ class TopicSource(Generic[T]):
 
     def _start(self) -> None:
         """Not done on opening, because a source may be opened only to check its topics."""
+        # Each reader that fails to connect leaves a thread behind, so wait out an outage first.
+        self._cluster.retry(partial(self._cluster.offsets, self._next, LATEST), "connect")
         self._reader = open_reader(self._cluster)
         self._has_started = True
         self._reader.add(self._next)
@@ -179,4 +186,5 @@ class TopicSource(Generic[T]):
             offsets=column(getters.offset),
             keys=column(getters.key) if self._decoder.needs_keys else None,
             times=column(getters.time_ms) if self._decoder.needs_times else None,
+            headers=column(getters.headers) if self._decoder.needs_headers else None,
         )

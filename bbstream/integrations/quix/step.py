@@ -86,11 +86,14 @@ class _MessageReader:
         events = Engine(self._spec, is_live=True).combiner().check(events, wall_clock())
         self._reject_log.note(events.rejected.height, events.rejects)
         by = key_columns(self._spec)[: len(self._spec.by)]
-        for row in events.accepted.to_dicts():
+        places = events.records_of(events.accepted["row"])
+        for place, row in zip(places, events.accepted.to_dicts(), strict=True):
             group = orjson.dumps([row[name] for name in by]).decode()
-            yield row["row"], {"kind": _COUNT, "key": group, "value": row}
+            yield place, {"kind": _COUNT, "key": group, "value": row}
         if self._keeps_rejects:
-            for place, reject in zip(events.rejected["row"], events.rejects(), strict=True):
+            for place, reject in zip(
+                events.records_of(events.rejected["row"]), events.rejects(), strict=True
+            ):
                 yield from (
                     (place, item)
                     for item in _items(reject_messages(self._spec.name, [reject], KAFKA_MAX_BYTES))
@@ -184,6 +187,11 @@ def _check(spec: Spec, endpoints: Endpoints) -> None:
             "`emit every N events`, or `bbstream run`."
         )
     check_plain_alerts(endpoints, "A Quix Streams step")
+    if spec.has_memory or spec.line_format == "cri":
+        raise UsageError(
+            "A Quix Streams step keeps only each key's counts, so it can't remember the earlier "
+            "events that `per`, `cumulative` and `parse as cri` need. Use `bbstream run`."
+        )
     if spec.forget:
         raise UsageError(
             "A Quix Streams step runs only when a key has a message, so it can't `forget` a quiet "
@@ -212,7 +220,14 @@ def _raw(messages: list[Message]) -> RawMessages:
         offsets=[place.offset for place in places],
         keys=[_bytes(message.key) for message in messages],
         times=[message.timestamp for message in messages],
+        headers=[
+            [(name, _bytes(v)) for name, v in _pairs(message.headers)] for message in messages
+        ],
     )
+
+
+def _pairs(headers: Any) -> Any:
+    return headers.items() if isinstance(headers, dict) else headers or ()
 
 
 def _bytes(value: Any) -> bytes | None:

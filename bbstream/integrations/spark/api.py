@@ -39,7 +39,7 @@ def reports(
     """
     if events.isStreaming:
         raise UsageError("This DataFrame is a stream. Pass it to `start`.")
-    spec = _checked(spec)
+    spec = _checked(spec, goes_on=False)
     options = Options(inputs=STANDARD, to=STANDARD, kafka=_kafka(brokers, kafka_config))
     given, endpoints = from_frame(events, spec), resolve(spec, options)
     spark, schema = events.sparkSession, _spark_type(report_schema(spec))
@@ -75,7 +75,7 @@ def start(
     """
     if not events.isStreaming:
         raise UsageError("This DataFrame is not a stream. Pass it to `reports`.")
-    spec, spark = _checked(spec), events.sparkSession
+    spec, spark = _checked(spec, goes_on=True), events.sparkSession
     if isinstance(spec.emit, AtEnd):
         raise UsageError("`emit at end` would never report, as a started query has no end.")
     options = Options(inputs=STANDARD, kafka=_kafka(brokers, kafka_config))
@@ -87,8 +87,8 @@ def start(
     return Stream(driver, events, until_end=False).query
 
 
-def _checked(spec: Spec) -> Spec:
-    check_spec(spec)
+def _checked(spec: Spec, *, goes_on: bool) -> Spec:
+    check_spec(spec, is_files=False, goes_on=goes_on)
     return bind(spec, os.environ)
 
 

@@ -37,7 +37,7 @@ class Command:
     """All that can be refused is refused before Spark starts."""
 
     def __init__(self, spec: Spec, options: Options, endpoints: Endpoints, screen: Screen) -> None:
-        check_spec(spec)
+        check_spec(spec, is_files=not endpoints.source.topics, goes_on=bool(options.state))
         _check_options(options, endpoints)
         self._spec = spec
         self._options = options
@@ -121,7 +121,14 @@ class Command:
 
     def _messages(self, spark: SparkSession, *, as_stream: bool) -> DataFrame:
         topics, since = list(self._topics), self._options.since
-        return kafka.read_topics(spark, self._settings, topics, since, as_stream=as_stream)
+        return kafka.read_topics(
+            spark,
+            self._settings,
+            topics,
+            since,
+            as_stream=as_stream,
+            with_headers=self._reader.fields.needs_headers,
+        )
 
     def _check_exit_conditions(self, driver: Driver, is_cut_short: bool) -> None:
         if is_cut_short:

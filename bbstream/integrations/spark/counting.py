@@ -5,15 +5,18 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from copy import deepcopy
 from dataclasses import dataclass
+from itertools import count, repeat
+from operator import itemgetter
 
 import polars as pl
+from pyspark import TaskContext
 from pyspark.sql import DataFrame
 
 from bbstream.engine import Combiner
 from bbstream.events.model import Events, RejectedRecord, key_columns, keys_of
 from bbstream.events.reader import EventReader
 from bbstream.integrations.spark import rows
-from bbstream.integrations.spark.inputs import Input
+from bbstream.integrations.spark.inputs import Input, gathered
 from bbstream.integrations.spark.rows import Made, Part, Summary
 from bbstream.runtime.outputs import Routed, reject_messages
 from bbstream.runtime.records import SHOWN_AT_ONCE, RecordCounts
@@ -31,6 +34,7 @@ class Counting:
     is_live: bool
     keeps_rejects: bool
     limits_rejects: bool
+    buckets: int  # among which units and counters are shared out
 
     def of(self, given: Input) -> DataFrame:
         read = given.read  # the DataFrame can't be sent to the executors
@@ -41,15 +45,23 @@ class Counting:
             yield from self._count(read(batches, reader, summary), summary)
             summary.seen_fields = set(reader.fields.columns) - reader.fields.unseen
             summary.warnings = reader.warnings.said | dict.fromkeys(reader.counters.messages())
+            summary.complaints = (
+                reader.fields.complaints() if summary.records != RecordCounts() else {}
+            )
 
         return rows.mapped(self.spec, given.frame, work)
 
     def _count(self, batches: Iterator[tuple[Part, Events]], summary: Summary) -> Made:
         combiners: dict[str, Combiner] = defaultdict(lambda: deepcopy(self.combiner))
+        task = TaskContext.get()
+        order = zip(repeat(task.partitionId() if task else 0), count())
         for part, events in batches:
             combiner = combiners[part.source if self.is_live else ""]
             events = combiner.check(events, self.now)
-            combiner.add(events)
+            if self.spec.has_memory:
+                yield from self._related(events.accepted, combiner.related_by, next(order))
+            else:
+                combiner.add(events)
             summary.records += RecordCounts.of(events)
             if self.limits_rejects and summary.reject_shares:
                 summary.reject_shares.see(events)
@@ -63,6 +75,27 @@ class Counting:
             summary.observations.add(combiner.observations(partition))
             if len(combiner):
                 yield rows.SUM, self._sums(combiner, summary)
+
+    def of_related(self, related: DataFrame, time: int) -> DataFrame:
+        """The second half of the work, for a spec with a memory. `time` is the newest event's."""
+
+        def work(batches: Iterator[pl.DataFrame], summary: Summary) -> Made:
+            parts = sorted(
+                (pickle.loads(v) for b in batches for v in b["value"]), key=itemgetter(0)
+            )
+            combiner = deepcopy(self.combiner)
+            summary.units = combiner.add_related(gathered(map(itemgetter(1), parts)), time)
+            summary.observations.trials = combiner.observations("").trials
+            if len(combiner):
+                yield rows.SUM, self._sums(combiner, summary)
+
+        return rows.mapped(self.spec, related, work)
+
+    def _related(self, accepted: pl.DataFrame, by: list[str], order: tuple[int, int]) -> Made:
+        shard = (pl.struct(by).hash(0) % self.buckets if by else pl.lit(0)).cast(pl.Int64)
+        for (number,), part in accepted.with_columns(shard=shard).group_by("shard"):
+            own = part.drop("shard").with_columns(pl.col(pl.String) + "")
+            yield rows.RELATED, rows.pickled((order, own)).with_columns(shard=number)
 
     def _sums(self, combiner: Combiner, summary: Summary) -> pl.DataFrame:
         sums = combiner.take()

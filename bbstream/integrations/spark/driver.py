@@ -15,7 +15,6 @@ from pyspark.sql import DataFrame, SparkSession
 from bbstream.clock import wall_clock
 from bbstream.engine import Due, Engine, key_of, saved_spec
 from bbstream.errors import BbstreamError, UsageError
-from bbstream.events.fields import Fields
 from bbstream.events.warnings import Warnings
 from bbstream.integrations.spark import rows
 from bbstream.integrations.spark.checkpoint import START_AFRESH, CheckpointFolder, Commit
@@ -30,15 +29,28 @@ from bbstream.runtime.options import Options
 from bbstream.runtime.outputs import KAFKA_MAX_BYTES
 from bbstream.runtime.pipeline import log_history
 from bbstream.runtime.records import RejectLog
+from bbstream.runtime.units import log_units
 from bbstream.spec.edits import classify_edit
 from bbstream.spec.model import EveryEvents, EveryInterval, Spec
 from bbstream.spec.statements import EditKind
 
+_MOST_BUCKETS, _EVENTS_PER_TASK = 64, 1_000_000
 # Makes a step's input, given the files that have turned out not to be splittable.
 InputMaker = Callable[[Collection[str]], Input]
 
 
-def check_spec(spec: Spec) -> None:
+def check_spec(spec: Spec, *, is_files: bool, goes_on: bool) -> None:
+    """It `goes_on` if it is a stream, or saves state for a later run."""
+    if spec.has_memory and goes_on:
+        raise UsageError(
+            "Spark counts `per` and `cumulative` only in one batch, since its checkpoint keeps no "
+            "units or counters. For a stream or --state, use the local engine."
+        )
+    if spec.line_format == "cri" and not is_files:
+        raise UsageError(
+            "`parse as cri` joins lines in order, which Spark can do only on files that it opens "
+            "itself. Use `bbstream run --engine spark FILES`, or the local engine."
+        )
     if isinstance(spec.emit, EveryEvents):
         raise UsageError(
             "`emit every event` and `emit every N events` need the events in order, and Spark "
@@ -143,6 +155,7 @@ class Driver:
             self._is_live,
             REJECTS in self.outputs,
             self._options.limits_rejects,
+            min(_MOST_BUCKETS, int(self.spark.conf.get("spark.sql.shuffle.partitions") or 1)),
         )
         whole: set[str] = set()
         while True:
@@ -151,6 +164,13 @@ class Driver:
                 break
             whole |= summary.cut_files
         self._account_for(summary, counted)
+        if rows.RELATED in summary.kinds:
+            tasks = min(counting.buckets, summary.records.accepted // _EVENTS_PER_TASK + 1)
+            related = rows.of_kind(counted, rows.RELATED).repartition(tasks, "shard")
+            newest = max(summary.observations.newest.values(), default=0)
+            counted = _cached(counting.of_related(related.select("value"), newest), stack)
+            summary.add(rows.summary_of(counted))
+            log_units(summary.units)
         return counted, summary
 
     def _account_for(self, summary: Summary, counted: DataFrame) -> None:
@@ -169,6 +189,7 @@ class Driver:
             Summary(
                 records=summary.records,
                 seen_fields=summary.seen_fields,
+                complaints=summary.complaints,
                 doubts=summary.doubts,
                 reject_shares=summary.reject_shares,
             )
@@ -182,10 +203,9 @@ class Driver:
         records = self.summary.records
         if self.commit.records.accepted > records.accepted:
             return  # earlier runs did find events, and this one may have had few
-        fields = Fields(self.spec)
-        fields.saw(self.summary.seen_fields)
-        for complaint in fields.complaints() if records.events or records.rejected else ():
-            raise BbstreamError(complaint)
+        for field, complaint in self.summary.complaints.items():
+            if field not in self.summary.seen_fields:
+                raise BbstreamError(complaint)
         self.commit.records.check()
 
     def _shards_needed(self, due: Due, changed: set[int]) -> set[int] | None:

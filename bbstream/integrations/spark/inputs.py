@@ -8,6 +8,7 @@ from pyspark import TaskContext
 from pyspark.sql import Column, DataFrame, types
 from pyspark.sql import functions as sql
 
+from bbstream.errors import UsageError
 from bbstream.events.fields import KEY, TIME, Fields
 from bbstream.events.messages import MessageDecoder, RawMessages
 from bbstream.events.model import Events
@@ -35,15 +36,17 @@ def from_frame(frame: DataFrame, spec: Spec) -> Input:
         metadata = {KEY: sql.col("key"), TIME: sql.unix_millis("timestamp").alias("time")}
         needed = {*fields.columns, *([TIME] if spec.has_watermark else [])}
         used = (column for field, column in metadata.items() if field in needed)
-        return Input(frame.select("topic", "partition", "offset", "value", *used), _read_messages)
+        if fields.needs_headers and "headers" not in frame.columns:
+            raise UsageError("For $header, set includeHeaders on Spark's Kafka source.")
+        names = ["topic", "partition", "offset", "value", *["headers"] * fields.needs_headers]
+        return Input(frame.select(*names, *used), _read_messages)
     quoted = ((each, frame[f"`{each.name.replace('`', '``')}`"]) for each in frame.schema)
     columns = [
         member for each, column in quoted for member in _members(each.name, column, each, fields)
     ]
     places = fields.locate([name for name, _ in columns], "the DataFrame")
-    return Input(
-        frame.select([columns[at][1].alias(name) for name, at in places.items()]), _read_rows
-    )
+    chosen = [columns[at][1].alias(name) for name, at in places.items()]
+    return Input(frame.select(chosen or [sql.lit(0).alias("unused")]), _read_rows)
 
 
 def _members(
@@ -56,6 +59,10 @@ def _members(
             yield from _members(f"{name}.{member.name}", column[member.name], member, fields)
     elif isinstance(field.dataType, types.MapType):
         yield from ((f"{name}.{key}", column[key]) for key in fields.inside(name))
+    elif isinstance(field.dataType, types.ArrayType):
+        element = types.StructField(name, field.dataType.elementType)
+        for place in fields.places_in(name):
+            yield from _members(f"{name}[{place}]", sql.get(column, place), element, fields)
 
 
 def _read_rows(
@@ -63,8 +70,8 @@ def _read_rows(
 ) -> Iterator[tuple[Part, Events]]:
     task = TaskContext.get()
     part = Part("input", task.partitionId() if task else 0)
-    reader.fields.saw(reader.fields.columns)
-    for rows in _gathered(batches):
+    for rows in gathered(batches):
+        reader.fields.saw(f for f, name in reader.fields.columns.items() if name in rows)
         first = summary.lengths.get(part, 0)
         yield part, reader.read_table(rows, first=first)
         summary.lengths[part] = first + rows.height
@@ -74,15 +81,17 @@ def _read_messages(
     batches: Iterator[pl.DataFrame], reader: EventReader, _summary: Summary
 ) -> Iterator[tuple[Part, Events]]:
     decoder = MessageDecoder(reader)
-    for batch in _gathered(batches):
+    for batch in gathered(batches):
         for (topic, partition), run in batch.group_by("topic", "partition", maintain_order=True):
             keys, times = (run[name].to_list() if name in run else None for name in ("key", "time"))
             values, offsets = run["value"].to_list(), run["offset"].to_list()
-            messages = RawMessages(values, [(topic, partition, 0)], offsets, keys, times)
+            given = run["headers"].to_list() if "headers" in run else ()
+            headers = [[(h["key"], h["value"]) for h in each or ()] for each in given] or None
+            messages = RawMessages(values, [(topic, partition, 0)], offsets, keys, times, headers)
             yield Part(f"{topic}/{partition}", 0), decoder.decode(messages)
 
 
-def _gathered(batches: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
+def gathered(batches: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
     held: list[pl.DataFrame] = []
     for batch in batches:
         held.append(batch)

@@ -42,12 +42,14 @@ def read_topics(
     since: int | None,
     *,
     as_stream: bool,
+    with_headers: bool,
 ) -> DataFrame:
     options = (
         {"kafka.max.poll.records": "20000"}
         | client_options(settings)
         | {
             "subscribe": ",".join(topics),
+            "includeHeaders": str(with_headers).lower(),
             "kafka.isolation.level": "read_committed",
             "kafka.allow.auto.create.topics": "false",
         }

@@ -2,6 +2,7 @@
 
 sum                        shard, and the columns of a `Combiner`'s sums
 entry                      shard, and the name and value of an entry of saved state
+related                    as value, pickled events of the units or counters that hash to its shard
 skipped                    as value, a pickled `Part` and its rejected records
 reports, alerts, rejects   for Kafka, a message's key as name and its JSON as value;
                            for the driver, a pickled frame as value and its window as shard
@@ -23,7 +24,7 @@ from pyspark.sql import DataFrame, SparkSession, types
 from pyspark.sql import functions as sql
 from pyspark.sql.pandas.types import from_arrow_schema, to_arrow_schema
 
-from bbstream.engine import Combiner, Key, Observations
+from bbstream.engine import Combiner, Key, Observations, UnitCounts
 from bbstream.errors import BbstreamError
 from bbstream.events.doubts import Doubts
 from bbstream.events.model import RejectedRecord
@@ -32,7 +33,7 @@ from bbstream.runtime.rejects import RejectShares
 from bbstream.spec.conditions import Field
 from bbstream.spec.model import Spec
 
-SUM, ENTRY, SKIPPED, SUMMARY = "sum", "entry", "skipped", "summary"
+SUM, RELATED, ENTRY, SKIPPED, SUMMARY = "sum", "related", "entry", "skipped", "summary"
 _KEYS_PER_TASK = 20_000
 
 _Addable = TypeVar("_Addable", Doubts, RejectShares)
@@ -57,12 +58,14 @@ class Summary:
     observations: Observations = field(default_factory=Observations)
     shards: set[int] = field(default_factory=set)  # those with new sums
     seen_fields: set[Field] = field(default_factory=set)
+    complaints: dict[Field, str] = field(default_factory=dict)  # of the fields not seen
     doubts: Doubts | None = None
     reject_shares: RejectShares | None = None
     warnings: dict[str, None] = field(default_factory=dict)
     lengths: dict[Part, int] = field(default_factory=dict)  # in lines or rows
     first_rejects: list[tuple[Part, RejectedRecord]] = field(default_factory=list)
     cut_files: set[str] = field(default_factory=set)  # those that can't be read in splits
+    units: UnitCounts = field(default_factory=UnitCounts)
     # From evaluation:
     new_keys: int = 0
     entries: int = 0
@@ -74,12 +77,14 @@ class Summary:
         self.observations.add(other.observations)
         self.shards |= other.shards
         self.seen_fields |= other.seen_fields
+        self.complaints = other.complaints | self.complaints
         self.doubts = _sum(self.doubts, other.doubts)
         self.reject_shares = _sum(self.reject_shares, other.reject_shares)
         self.warnings |= other.warnings
         self.lengths |= other.lengths
         self.first_rejects += other.first_rejects
         self.cut_files |= other.cut_files
+        self.units = self.units.plus(other.units)
         self.new_keys += other.new_keys
         self.entries += other.entries
         self.verdict = self.verdict or other.verdict

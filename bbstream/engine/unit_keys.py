@@ -1,0 +1,90 @@
+"""Numbers for the keys that units are under. None is used twice, so that dropping a key's entry
+drops its units too."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from bbstream.engine.counts import Key
+from bbstream.engine.protocols import Entry
+from bbstream.events.model import keys_of
+from bbstream.events.records import Mask
+
+_GONE = -1
+
+
+class UnitKeys:
+    def __init__(self, columns: list[str]) -> None:
+        self._columns = columns
+        self._numbers: dict[Key, int] = {}
+        self._keys: list[Key] = []
+        self._arm_numbers: dict[Key, int] = {}
+        # By key. The last is always free, for -1 to look up.
+        self._arms = np.full(1, _GONE, np.int32)
+        self._unsaved: set[Key] = set()
+
+    def numbers(self, frame: pl.DataFrame) -> NDArray[np.int32]:
+        rows = frame.select(*self._columns, all_keys=pl.repeat(True, pl.len()))
+        keys = rows.unique(maintain_order=True)
+        numbers = pl.Series("number", map(self._number, keys_of(keys, self._columns)), pl.Int32)
+        found = rows.join(
+            keys.with_columns(numbers), rows.columns, nulls_equal=True, maintain_order="left"
+        )
+        return found["number"].to_numpy()
+
+    def columns(self, numbers: Any) -> list[pl.Series]:
+        distinct, places = np.unique(numbers, return_inverse=True)
+        keys = [self._keys[number] for number in distinct.tolist()]
+        return [
+            pl.Series(name, [key[at] for key in keys], pl.String).gather(places)
+            for at, name in enumerate(self._columns)
+        ]
+
+    def arms(self, numbers: Any) -> NDArray[np.int32]:
+        arms: NDArray[np.int32] = self._arms[numbers]
+        return arms
+
+    def is_known(self, numbers: Any) -> Mask:
+        is_known: Mask = self.arms(numbers) != _GONE
+        return is_known
+
+    def precedes(self, one: int, other: int) -> bool:
+        """As Polars sorts them."""
+        ranks = [[(text is not None, text or "") for text in self._keys[n]] for n in (one, other)]
+        return ranks[0] < ranks[1]
+
+    def forget(self, key: Key) -> None:
+        if (number := self._numbers.pop(key, None)) is not None:
+            self._arms[number], self._keys[number] = _GONE, ()
+            self._unsaved.add(key)
+
+    def entries(self) -> Iterator[Entry]:
+        return ((("unit_key", key), number) for key, number in self._numbers.items())
+
+    def changes(self) -> Iterator[Entry]:
+        return ((("unit_key", key), self._numbers.get(key)) for key in self._unsaved)
+
+    def mark_saved(self) -> None:
+        self._unsaved = set()
+
+    def restore(self, numbers: Mapping[Key, int], highest: int) -> None:
+        self._keys = [()] * (max((highest, *numbers.values())) + 1)
+        self._arms = np.full(len(self._keys) + 1, _GONE, np.int32)
+        for key, number in numbers.items():
+            self._put(key, number)
+
+    def _number(self, key: Key) -> int:
+        if key not in self._numbers:
+            self._keys.append(key)
+            if len(self._keys) == len(self._arms):
+                self._arms = np.pad(self._arms, (0, len(self._arms)), constant_values=_GONE)
+            self._put(key, len(self._keys) - 1)
+            self._unsaved.add(key)
+        return self._numbers[key]
+
+    def _put(self, key: Key, number: int) -> None:
+        self._numbers[key], self._keys[number] = number, key
+        self._arms[number] = self._arm_numbers.setdefault(key[-1:], len(self._arm_numbers))

@@ -1,0 +1,100 @@
+"""Millions of units in arrays, since a dict would take five times the memory.
+
+A unit goes by a 128-bit hash of its name, so saved state never holds a user's ID.
+"""
+
+from base64 import b64decode, b64encode
+from collections.abc import Iterable
+from hashlib import blake2b
+
+import numpy as np
+from numpy.typing import NDArray
+
+Places = NDArray[np.int64]
+
+NO_KEY, NEVER = -1, -(2**62)
+PAGE = 64  # units in one entry of state
+# This is a stored format.
+UNIT = np.dtype(
+    [("hash", "<u8", 2), ("key", "<i4"), ("trial", "<i8"), ("success", "<i8"), ("is_mixed", "?")]
+)
+_FREE = -1
+
+
+class UnitTable:
+    """Units keep their places, which are in order of arrival."""
+
+    def __init__(self) -> None:
+        self._units = np.zeros(0, UNIT)
+        self._size = 0
+        self._slots = np.full(1024, _FREE, np.int32)  # open addressing, at most half full
+
+    def __len__(self) -> int:
+        return self._size
+
+    @property
+    def units(self) -> NDArray[np.void]:
+        return self._units[: self._size]
+
+    def places(self, names: Iterable[bytes]) -> Places:
+        """The names must differ. Those that are new are added, with no trial and no success."""
+        digests = b"".join([blake2b(name, digest_size=16).digest() for name in names])
+        hashes = np.frombuffer(digests, "<u8").reshape(-1, 2)
+        places = self._find(hashes)
+        is_new = places == _FREE
+        new = np.zeros(is_new.sum(), UNIT)
+        new["hash"], new["key"], new["success"] = hashes[is_new], NO_KEY, NEVER
+        places[is_new] = self._size + np.arange(len(new))
+        self._append(new)
+        return places
+
+    def page(self, number: int) -> str:
+        return b64encode(self.units[number * PAGE : (number + 1) * PAGE].tobytes()).decode()
+
+    def put_page(self, number: int, text: str) -> int:
+        """In any order, and then `index`. Returns how many units it has."""
+        units = np.frombuffer(b64decode(text), UNIT)
+        self._grow(end := number * PAGE + len(units))
+        self._units[end - len(units) : end], self._size = units, max(self._size, end)
+        return len(units)
+
+    def index(self) -> None:
+        self._slots = np.full(max(1024, 2 << self._size.bit_length()), _FREE, np.int32)
+        for start in range(0, self._size, 2**18):
+            self._insert(np.arange(start, min(start + 2**18, self._size)))
+
+    def _append(self, new: NDArray[np.void]) -> None:
+        start = self._size
+        self._grow(end := start + len(new))
+        self._units[start:end], self._size = new, end
+        if 2 * end > len(self._slots):
+            self.index()
+        else:
+            self._insert(np.arange(start, end))
+
+    def _grow(self, size: int) -> None:
+        if size > len(self._units):
+            units = np.zeros(max(size, 2 * len(self._units)), UNIT)
+            units[: self._size], self._units = self.units, units
+
+    def _find(self, hashes: NDArray[np.uint64]) -> Places:
+        found, rows = np.full(len(hashes), _FREE), np.arange(len(hashes))
+        slots = self._first_slots(hashes)
+        while len(rows):
+            places = self._slots[slots]
+            rows, slots, places = (each[places != _FREE] for each in (rows, slots, places))
+            is_it = (self._units["hash"][places] == hashes[rows]).all(axis=1)
+            found[rows[is_it]] = places[is_it]
+            rows, slots = rows[~is_it], (slots[~is_it] + 1) % len(self._slots)
+        return found
+
+    def _insert(self, places: Places) -> None:
+        slots = self._first_slots(self._units["hash"][places])
+        while len(places):
+            is_free = self._slots[slots] == _FREE
+            self._slots[slots[is_free]] = places[is_free]  # of several, one wins
+            has_lost = self._slots[slots] != places
+            places, slots = places[has_lost], (slots[has_lost] + 1) % len(self._slots)
+
+    def _first_slots(self, hashes: NDArray[np.uint64]) -> Places:
+        return (hashes[:, 0] % len(self._slots)).astype(np.int64)

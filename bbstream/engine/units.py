@@ -1,0 +1,263 @@
+"""`per`: from events to units.
+
+What a unit adds to the counts follows from its earliest trial and the times of its successes, in
+whatever order they came. When an event changes that, the difference goes to the aggregator.
+"""
+
+from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from bbstream.engine.counts import Key
+from bbstream.engine.protocols import Entry
+from bbstream.engine.unit_keys import UnitKeys
+from bbstream.engine.unit_table import NEVER, NO_KEY, PAGE, Places, UnitTable
+from bbstream.engine.watermark import BEGINNING
+from bbstream.errors import BbstreamError
+from bbstream.events.model import Events, key_columns
+from bbstream.events.records import Mask
+from bbstream.spec.durations import SECOND
+from bbstream.spec.model import Spec
+
+MAX_UNITS = 20_000_000
+_LOOK_AHEAD = 3600 * SECOND  # all units are searched this often, for those that will soon enter
+_MOST_EARLY = 1_000  # successes that are kept for a unit, in case an earlier trial turns up
+_ROWS_AT_ONCE = 250_000
+
+Rows = NDArray[np.void]  # of the table
+
+
+class UnitCounts(NamedTuple):
+    waiting: int = 0  # for `within` to pass
+    mixed: int = 0  # with trials in several arms
+
+    def plus(self, other: "UnitCounts") -> "UnitCounts":
+        return UnitCounts(self.waiting + other.waiting, self.mixed + other.mixed)
+
+
+class Units:
+    """A `Memory`. Without event times, every trial and success is at time 0."""
+
+    kinds: tuple[str, ...] = ("units", "unit_key", "unit_time")
+
+    def __init__(self, spec: Spec) -> None:
+        self.held: list[pl.DataFrame] = []
+        self._spec = spec
+        self._columns = key_columns(spec)
+        self._is_ordered = bool(spec.within or (spec.trial and spec.time))
+        self._table = UnitTable()
+        self._keys = UnitKeys(self._columns)
+        # Under `within`, the table has a unit's first success after its trial, or else its last.
+        self._early: dict[int, list[int]] = {}  # the ones before that, by place
+        self._time = self._horizon = BEGINNING
+        self._soon: Places = np.zeros(0, np.int64)  # all that will enter by the horizon
+        self._unsaved: set[int] = set()  # pages
+
+    def apply(self, events: Events) -> tuple[Events, pl.DataFrame]:
+        names = self._names(events.accepted)
+        distinct = names.unique(maintain_order=True).to_frame("unit").with_row_index("own")
+        frame = events.accepted.with_columns(unit=names).join(
+            distinct, on="unit", maintain_order="left"
+        )
+        frame = frame.with_columns(at=pl.col("time") if self._is_ordered else pl.lit(0, pl.Int64))
+        places = self._table.places(distinct["unit"].cast(pl.Binary).to_list())
+        if len(self._table) > MAX_UNITS:
+            raise BbstreamError(
+                f"`per` has seen more than {MAX_UNITS:,} units, the limit. A field that differs in "
+                "every event is no unit. If there really are that many, sample them with `where`."
+            )
+        before = self._table.units[places]
+        after = self._afresh_if_forgotten(before.copy(), places)
+        self._add_trials(after, frame.filter("is_trial"))
+        self._add_successes(after, places, frame.filter(pl.col("successes") > 0), before)
+        self._table.units[places] = after
+        self._unsaved.update(np.unique(places[after != before] // PAGE).tolist())
+        self._unsaved.update(np.unique(places[after["key"] == NO_KEY] // PAGE).tolist())
+        if self._spec.within:
+            is_soon = self._is_counted(after, self._horizon) & ~self._is_counted(after, self._time)
+            self._soon = np.union1d(self._soon, places[is_soon]) if is_soon.any() else self._soon
+        times = np.full(len(places), BEGINNING)
+        if "time" in frame:
+            np.maximum.at(times, frame["own"].to_numpy(), frame["time"].to_numpy())
+        return events, self._difference(before, after, times)
+
+    def advance(self, time: int, *, is_end: bool) -> Iterator[pl.DataFrame]:
+        if not (within := self._spec.within) or time <= self._time:
+            return
+        units, earlier, self._time = self._table.units, self._time, time
+        if time > self._horizon:
+            self._horizon, trials = time + _LOOK_AHEAD, units["trial"]
+            self._soon = np.flatnonzero(
+                (trials > earlier - within) & (trials <= self._horizon - within)
+            )
+        is_due = units["trial"][self._soon] <= time - within
+        due, self._soon = self._soon[is_due], self._soon[~is_due]
+        for start in range(0, len(due), _ROWS_AT_ONCE):
+            rows = units[due[start : start + _ROWS_AT_ONCE]]
+            rows = rows[self._is_counted(rows, time) & ~self._is_counted(rows, earlier)]
+            successes = self._is_success(rows).astype(np.int64)
+            yield self._rows(rows["key"], successes, 1 - successes, rows["trial"] + within)
+
+    def edit(self, spec: Spec) -> None:
+        self._spec = spec
+
+    def forget(self, key: Key) -> None:
+        self._keys.forget(key)
+
+    def counts(self) -> UnitCounts:
+        units = self._table.units
+        has_trial = self._keys.is_known(units["key"])
+        waiting = has_trial.sum() - self._is_counted(units, self._time).sum()
+        return UnitCounts(int(waiting), int((units["is_mixed"] & has_trial).sum()))
+
+    # State
+
+    def entries(self, keys: Collection[Key] | None = None) -> Iterator[Entry]:
+        if keys is None:  # a look at some keys' reports counts nothing more
+            yield from self._keys.entries()
+            yield from self._pages(range(-(-len(self._table) // PAGE)))
+
+    def changes(self) -> Iterator[Entry]:
+        yield from self._keys.changes()
+        yield from self._pages(sorted(self._unsaved))
+
+    def mark_saved(self) -> None:
+        self._unsaved = set()
+        self._keys.mark_saved()
+
+    def restore(self, entries: Iterable[Entry]) -> None:
+        numbers, size = {}, 0
+        for (kind, *name), value in entries:
+            if kind == "unit_key":
+                numbers[tuple(name[0])] = value
+            elif kind == "unit_time":
+                self._time, size = value[0], size - value[1]
+            else:
+                size += self._table.put_page(name[1], value[0])
+                self._early |= {name[1] * PAGE + place: times for place, times in value[1]}
+        if size:
+            raise ValueError("some pages of units are missing")
+        self._table.index()
+        self._keys.restore(numbers, int(self._table.units["key"].max(initial=NO_KEY)))
+
+    def _pages(self, numbers: Iterable[int]) -> Iterator[Entry]:
+        for number in numbers:
+            places = range(number * PAGE, (number + 1) * PAGE) if self._early else ()
+            early = [(at % PAGE, self._early[at]) for at in places if at in self._early]
+            yield ("units", None, number), (self._table.page(number), early)
+        yield ("unit_time",), (self._time, len(self._table))
+
+    # What events do to units
+
+    def _names(self, accepted: pl.DataFrame) -> pl.Series:
+        """With no `trial`, a unit is another in each key."""
+        keys = [] if self._spec.trial else map(pl.col, self._columns)
+        parts = [pl.format("{}:{}", key.str.len_bytes(), key).fill_null("-") for key in keys]
+        return accepted.select(pl.concat_str(*parts, pl.col("unit"))).to_series()
+
+    def _afresh_if_forgotten(self, units: Rows, places: Places) -> Rows:
+        is_gone = (units["key"] != NO_KEY) & ~self._keys.is_known(units["key"])
+        units["key"][is_gone], units["success"][is_gone] = NO_KEY, NEVER
+        units["is_mixed"][is_gone] = False
+        for place in places[is_gone].tolist():
+            self._early.pop(place, None)
+        return units
+
+    def _add_trials(self, units: Rows, trials: pl.DataFrame) -> None:
+        if self._is_ordered:  # of two at one time, the first key counts, so that order can't matter
+            trials = trials.sort("at", *self._columns)
+        own, times, keys = (
+            trials["own"].to_numpy(),
+            trials["at"].to_numpy(),
+            self._keys.numbers(trials),
+        )
+        is_first, known = trials["own"].is_first_distinct().to_numpy(), units[own]
+        wins = is_first & ((known["key"] == NO_KEY) | (times < known["trial"]))
+        if self._is_ordered:
+            ties = np.flatnonzero(
+                is_first & ~wins & (times == known["trial"]) & (keys != known["key"])
+            )
+            wins[ties] = [self._keys.precedes(keys[row], known["key"][row]) for row in ties]
+        units["key"][own[wins]], units["trial"][own[wins]] = keys[wins], times[wins]
+        if self._spec.compare:
+            arm = self._keys.arms(units["key"][own])
+            had_other = (known["key"] != NO_KEY) & (self._keys.arms(known["key"]) != arm)
+            units["is_mixed"][own[had_other | (self._keys.arms(keys) != arm)]] = True
+
+    def _add_successes(
+        self, units: Rows, places: Places, successes: pl.DataFrame, before: Rows
+    ) -> None:
+        own, times, kept = (
+            successes["own"].to_numpy(),
+            successes["at"].to_numpy(),
+            units["success"].copy(),
+        )
+        np.maximum.at(units["success"], own, times)
+        if not self._spec.within:  # then only the last matters
+            return
+        has_several = np.bincount(own, minlength=len(units)) + (kept != NEVER) > 1
+        has_moved = (units["trial"] != before["trial"]) | (before["key"] == NO_KEY)
+        has_several |= has_moved & (kept != NEVER)
+        more: dict[int, list[int]] = defaultdict(list)
+        for row, time in zip(
+            own[has_several[own]].tolist(), times[has_several[own]].tolist(), strict=True
+        ):
+            more[row].append(time)
+        for row in np.flatnonzero(has_several).tolist():
+            place, unit = int(places[row]), units[row]
+            every = sorted({*self._early.pop(place, ()), *more[row], int(kept[row])} - {NEVER})
+            if unit["key"] != NO_KEY:  # a trial can only move back, so later ones never matter
+                every = every[: bisect_left(every, unit["trial"]) + 1]
+            *early, unit["success"] = _thinned(every, self._spec.within)
+            if early:
+                self._early[place] = early[-_MOST_EARLY:]
+            self._unsaved.add(place // PAGE)
+
+    # What units add to the counts
+
+    def _is_counted(self, units: Rows, time: int) -> Mask:
+        has_trial, within = self._keys.is_known(units["key"]), self._spec.within
+        return has_trial & (units["trial"] <= time - within) if within else has_trial
+
+    def _is_success(self, units: Rows) -> Mask:
+        delay = units["success"] - units["trial"]
+        is_success: Mask = (delay >= 0) & (delay <= (self._spec.within or -NEVER))
+        return is_success
+
+    def _difference(self, before: Rows, after: Rows, times: Places) -> pl.DataFrame:
+        """For each unit, a row for any key that it has left, and one for its own."""
+        units = np.column_stack((before, after))
+        trials = self._is_counted(units, self._time).astype(np.int64)
+        successes = trials * self._is_success(units)
+        # An event that changes nothing still keeps its key from being forgotten.
+        is_news = (trials > 0) & [False, bool(self._spec.forget)]
+        stays = before["key"] == after["key"]
+        for counts in (trials, successes):
+            counts[:, 0] *= -1
+            counts[stays] = counts[stays].sum(axis=1, keepdims=True) * [0, 1]
+            is_news |= counts != 0
+        failures, times = trials - successes, np.column_stack((times, times))
+        return self._rows(*(each[is_news] for each in (units["key"], successes, failures, times)))
+
+    def _rows(self, keys: Any, successes: Any, failures: Any, times: Any) -> pl.DataFrame:
+        columns = {"row": np.arange(len(keys)), "successes": successes, "failures": failures}
+        rows = pl.DataFrame(columns).with_columns(self._keys.columns(keys))
+        if not self._spec.is_timed:
+            return rows
+        # A key is then forgotten only between batches, when its units can go with it.
+        return rows.with_columns(time=times, reached=pl.lit(BEGINNING, pl.Int64))
+
+
+def _thinned(times: list[int], within: int) -> list[int]:
+    """A time between two that are close decides nothing: any span that holds it holds one more."""
+    kept: list[int] = []
+    for time in times:
+        if len(kept) > 1 and time - kept[-2] <= within:
+            kept.pop()
+        kept.append(time)
+    return kept

@@ -1,0 +1,104 @@
+"""From lines, messages and Python's values to records. Under `parse as`, a record is its text."""
+
+from codecs import BOM_UTF8
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+import numpy as np
+import orjson
+import polars as pl
+
+from bbstream.events.fields import RAW, Fields
+from bbstream.events.jsonlines import JsonDecoder
+from bbstream.events.objects import to_json
+from bbstream.events.partials import PartialLines
+from bbstream.events.records import Lines, Records, in_row_order
+
+RECORDED = b'{"$'  # how `bbstream record` starts each line
+
+
+class RecordDecoder:
+    def __init__(self, line_format: str, fields: Fields, json: JsonDecoder) -> None:
+        self.is_json = RAW not in fields.columns
+        self._format = line_format
+        self._fields = fields
+        self._json = json
+
+    def of_lines(self, lines: Lines) -> Records:
+        if self.is_json:
+            return self._json.decode(lines)
+        rejected = lines.unreadable()
+        text = (lines := lines.blanked(rejected)).text
+        frame, name = self._texts(text), self._fields.columns[RAW]
+        if not lines.data.startswith(RECORDED):
+            return Records(frame, rejected)
+        recorded = self._json.members(lines)
+        found = recorded.frame
+        if self._format == "protobuf":
+            found = found.with_columns(_recorded_bytes(text.gather(found["row"])).alias(name))
+        else:  # a message that is a JSON object is recorded as that object
+            found = found.with_columns(pl.col(name).fill_null(text.gather(found["row"])))
+        others = frame.filter(~pl.col("row").is_in([*found["row"], *recorded.rejected]))
+        return Records(in_row_order([found, others]), rejected | recorded.rejected)
+
+    def of_values(self, values: Sequence[bytes]) -> Records:
+        """Unlike lines, they may hold line breaks, or no text at all."""
+        if self._format == "protobuf":
+            raw = pl.Series(self._fields.columns[RAW], values, pl.Binary)
+            return Records(pl.DataFrame([pl.Series("row", np.arange(len(values))), raw]))
+        lines = Lines.join(values)
+        if len(lines) > len(values) or BOM_UTF8 in lines.data:
+            values = [value.removeprefix(BOM_UTF8) for value in values]
+            # Like a newline, a tab is white space between JSON tokens and invalid in a string.
+            lines = Lines.join(value.replace(b"\n", b"\t") for value in values)
+        if self.is_json:
+            return self._json.decode(lines)
+        rejected = lines.unreadable()
+        readable = [b"" if row in rejected else value for row, value in enumerate(values)]
+        text = pl.Series(readable, dtype=pl.Binary).cast(pl.String).str.strip_chars_end("\r\n")
+        return Records(self._texts(text), rejected)
+
+    def of_items(
+        self, items: Iterable[object], partials: PartialLines
+    ) -> tuple[Records, list[bytes]]:
+        """Also returns each item's bytes. Under `parse as`, a dict stands for the parsed fields."""
+        raws, is_text, rejected = [], [], {}
+        for row, item in enumerate(items):
+            is_text.append(bool(self._format) and isinstance(item, str | bytes))
+            try:
+                raws.append(_encoded(item) if is_text[-1] else to_json(item))
+            except (TypeError, UnicodeEncodeError) as error:
+                raws.append(b"")
+                rejected[row] = f"not JSON data: {error}"
+        if self.is_json or self._format == "otlp":
+            records = self.of_values(raws)
+            return replace(records, rejected=records.rejected | rejected), raws
+        texts = [raw if own else b"" for raw, own in zip(raws, is_text, strict=True)]
+        if self._format == "cri":
+            texts = [line or b"" for line in partials.join(texts)]
+        unparsed = self.of_values(texts)
+        parsed = self._json.decode(
+            Lines.join(b"" if own else raw for raw, own in zip(raws, is_text, strict=True))
+        )
+        own = unparsed.frame.filter(
+            pl.Series(is_text, dtype=pl.Boolean).gather(unparsed.frame["row"])
+        )
+        frame = in_row_order([own, parsed.frame.drop(self._fields.columns[RAW])])
+        return Records(frame, unparsed.rejected | parsed.rejected | rejected), raws
+
+    def _texts(self, text: pl.Series) -> pl.DataFrame:
+        frame = pl.DataFrame({"row": np.arange(len(text)), self._fields.columns[RAW]: text})
+        # In Base64, an empty line is a message whose fields all have their defaults.
+        return frame if self._format == "protobuf" else frame.filter(text.str.contains(r"\S"))
+
+
+def _encoded(item: object) -> bytes:
+    return item if isinstance(item, bytes) else str(item).encode()
+
+
+def _recorded_bytes(lines: pl.Series) -> pl.Series:
+    """In Base64."""
+    found = [orjson.loads(line) for line in lines]
+    texts = pl.Series([str(each.get("$value")) for each in found], dtype=pl.String)
+    given = pl.Series([each.get("$base64") for each in found], dtype=pl.String, strict=False)
+    return given.fill_null(texts.str.encode("base64"))

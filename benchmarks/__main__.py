@@ -8,11 +8,13 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from benchmarks import files, kafka, keys, latency, quix, recovery, serve, spans
+from benchmarks import files, kafka, keys, latency, logs, quix, recovery, serve, spans, units
 from benchmarks.timing import Bench
 
 SUITES = {
+    "logs": logs.run,
     "files": files.run,
+    "units": units.run,
     "keys": keys.run,
     "spans": spans.run,
     "kafka": kafka.run,

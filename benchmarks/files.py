@@ -1,8 +1,6 @@
-"""Counting from files."""
+"""Counting from files of flat events."""
 
 from functools import partial
-
-import polars as pl
 
 from benchmarks import data
 from benchmarks.timing import SPEC, Bench, Cost, bbstream, peer, row
@@ -30,8 +28,6 @@ def run(bench: Bench) -> None:
     speed("Bytewax", "5x")
     time(f"{many} JSON lines", "json", "DuckDB", "DuckDB json", "at most 2x")
     time(f"{many} CSV rows", "csv", "DuckDB", "DuckDB csv", "at most 2x")
-    time("with 0.1% malformed lines", "damaged", "the clean run", "json", "at most 1.5x")
-    time("with an array in each line", "parsed", "the plain run", "json", "")
     for name in _VARIANTS:
         time(f"with {name}", name, "the plain run", "json", "")
     tenth = costs["tenth"]
@@ -50,15 +46,11 @@ def _measure(bench: Bench) -> dict[str, Cost]:
     events.write_ndjson(bench.folder / "all.jsonl")
     events.write_csv(bench.folder / "all.csv")
     tenth.write_ndjson(bench.folder / "tenth.jsonl")
-    events.with_columns(pl.concat_list("region")).write_ndjson(bench.folder / "arrays.jsonl")
-    undamaged = data.write_damaged(events, bench.folder / "damaged.jsonl", share=0.001)
     commands = {
         "json": (bbstream(SPEC, "all.jsonl"), counts),
         "DuckDB json": (peer("duckdb_count", "all.jsonl"), counts),
         "csv": (bbstream(SPEC, "all.csv"), counts),
         "DuckDB csv": (peer("duckdb_count", "all.csv"), counts),
-        "damaged": (bbstream(SPEC, "damaged.jsonl"), undamaged),
-        "parsed": (bbstream(SPEC, "arrays.jsonl"), counts),
         "tenth": (bbstream(SPEC, "tenth.jsonl"), data.counts(tenth)),
         "River": (peer("river_loop", "all.jsonl"), counts),
         "Bytewax": (peer("bytewax_flow", "all.jsonl"), counts),

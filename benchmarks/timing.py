@@ -19,12 +19,21 @@ PRIOR = "prior mix 0.5 Beta(20,20) + 0.5 Beta(30,10)"
 MODEL = f"{PRIOR}; report map, mean, se, predictive M=10, evidence"
 SPEC = f"success ok; by service; {MODEL}"
 
-# A child inherits its parent's peak memory, so a small process stands in between.
+# A child inherits its parent's peak memory, so a small process stands in between. It adds the
+# peaks of the command's own children, on Linux.
 _LAUNCHER = """
-import os, subprocess, sys, time
-start = time.perf_counter()
-_, status, usage = os.wait4(subprocess.Popen(sys.argv[2:]).pid, 0)
-kilobytes = usage.ru_maxrss / (1024 if sys.platform == "darwin" else 1)
+import contextlib, glob, os, re, subprocess, sys, threading, time
+start, child, peaks = time.perf_counter(), subprocess.Popen(sys.argv[2:]), {}
+def watch():
+    while not time.sleep(0.1):
+        for listing in glob.glob(f"/proc/{child.pid}/task/*/children"):
+            with contextlib.suppress(OSError, TypeError):
+                for pid in open(listing).read().split():
+                    status = open(f"/proc/{pid}/status").read()
+                    peaks[pid] = int(re.search(r"VmHWM:\\s*(\\d+)", status)[1])
+threading.Thread(target=watch, daemon=True).start()
+_, status, usage = os.wait4(child.pid, 0)
+kilobytes = usage.ru_maxrss / (1024 if sys.platform == "darwin" else 1) + sum(peaks.values())
 open(sys.argv[1], "w").write(f"{time.perf_counter() - start} {kilobytes * 1024 / 1e6}")
 sys.exit(os.waitstatus_to_exitcode(status))
 """
@@ -74,7 +83,7 @@ def peer(name: str, *arguments: object) -> list[str]:
 
 def check(who: object, lines: Iterable[bytes], expected: Counts) -> None:
     reports = map(orjson.loads, lines)
-    last = {report["key"]["service"]: (report["successes"], report["n"]) for report in reports}
+    last = {key: (r["successes"], r["n"]) for r in reports for key in r["key"].values()}
     if last != expected:
         raise SystemExit(f"The counts of {who} are wrong.")
 

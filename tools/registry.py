@@ -12,7 +12,7 @@ from pathlib import Path
 
 import httpx
 
-from tools.broker import free_port
+from tools.broker import free_ports
 from tools.jars import class_path
 
 _SECONDS_TO_START = 180
@@ -25,7 +25,7 @@ class SchemaRegistry:
         [self._archive] = Path(
             class_path(Path(__file__).with_name("registry-pom.xml"))
         ).parent.glob("*.tar.gz")
-        self._port = free_port()
+        self._port = free_ports(1)[0]
         self.url = f"http://127.0.0.1:{self._port}/apis/ccompat/v6"
 
     def __enter__(self) -> "SchemaRegistry":

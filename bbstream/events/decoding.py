@@ -5,16 +5,14 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 import numpy as np
-import orjson
 import polars as pl
 
 from bbstream.events.fields import RAW, Fields
 from bbstream.events.jsonlines import JsonDecoder
 from bbstream.events.objects import to_json
 from bbstream.events.partials import PartialLines
+from bbstream.events.recorded import RECORDED, unwrapped
 from bbstream.events.records import Lines, Records, in_row_order
-
-RECORDED = b'{"$'  # how `bbstream record` starts each line
 
 
 class RecordDecoder:
@@ -30,12 +28,15 @@ class RecordDecoder:
         rejected = lines.unreadable()
         text = (lines := lines.blanked(rejected)).text
         frame, name = self._texts(text), self._fields.columns[RAW]
-        if not lines.data.startswith(RECORDED):
+        if not (is_recorded := text.str.starts_with(RECORDED.decode())).any():
             return Records(frame, rejected)
-        recorded = self._json.members(lines)
+        recorded = self._json.members(lines.blanked((~is_recorded).arg_true()))
         found = recorded.frame
         if self._format == "protobuf":
-            found = found.with_columns(_recorded_bytes(text.gather(found["row"])).alias(name))
+            messages = pl.Series(
+                [unwrapped(lines[row])[1] for row in found["row"]], dtype=pl.Binary
+            )
+            found = found.with_columns(messages.bin.encode("base64").alias(name))
         else:  # a message that is a JSON object is recorded as that object
             found = found.with_columns(pl.col(name).fill_null(text.gather(found["row"])))
         others = frame.filter(~pl.col("row").is_in([*found["row"], *recorded.rejected]))
@@ -94,11 +95,3 @@ class RecordDecoder:
 
 def _encoded(item: object) -> bytes:
     return item if isinstance(item, bytes) else str(item).encode()
-
-
-def _recorded_bytes(lines: pl.Series) -> pl.Series:
-    """In Base64."""
-    found = [orjson.loads(line) for line in lines]
-    texts = pl.Series([str(each.get("$value")) for each in found], dtype=pl.String)
-    given = pl.Series([each.get("$base64") for each in found], dtype=pl.String, strict=False)
-    return given.fill_null(texts.str.encode("base64"))

@@ -5,6 +5,7 @@ from base64 import b64decode, b64encode
 from collections.abc import Iterable, Mapping
 from itertools import repeat
 
+from bbstream.events.recorded import RECORDED, unwrapped, wrapped
 from bbstream.events.records import MAX_RECORD_BYTES, Lines
 
 _LINE = re.compile(rb"(?s)([0-9][^ ]+ (stdout|stderr) )([PF])(?::[^ ]*)?(?: (.*))?")
@@ -37,7 +38,13 @@ class PartialLines:
     def join_lines(self, lines: Lines) -> Lines:
         if not (self._starts or b"out P" in lines.data or b"err P" in lines.data):
             return lines
-        return Lines.join(line or b"" for line in self.join(lines.split()))
+        if not lines.data.lstrip().startswith(RECORDED):
+            return Lines.join(line or b"" for line in self.join(lines.split()))
+        about, messages = zip(*map(unwrapped, lines.split()), strict=True)
+        joined = self.join(messages, (str(each.get("$key")) for each in about))
+        return Lines.join(
+            wrapped(a, line) if line else b"" for a, line in zip(about, joined, strict=True)
+        )
 
     def _joined(self, line: bytes, writer: str) -> bytes | None:
         if not (self._starts or b" P" in line[:80]) or not (parts := _LINE.match(line)):

@@ -61,7 +61,8 @@ LOG = {
 # A spec, its records, what is accepted, and a part of each reject's reason.
 CASES = {
     "combined": (
-        "parse as combined; success status < 500; by user, method, path, bytes, agent; time time; window 1m",
+        "parse as combined; success status < 500; by user, method, path, bytes, agent;"
+        "time time; window 1m",
         [
             ACCESS % ("-", "GET /a?b=1 HTTP/1.1", r'200 5 "-" "x \"y\"" "extra" 0.003'),
             ACCESS % ("ann", "POST /b HTTP/2.0", "503 -"),
@@ -76,7 +77,8 @@ CASES = {
         ["doesn't fit the combined"],
     ),
     "combined, with the time's format": (
-        'parse as combined; success status < 500; time time format "%d/%b/%Y:%H:%M:%S %z"; window 1m',
+        "parse as combined; success status < 500; window 1m;"
+        'time time format "%d/%b/%Y:%H:%M:%S %z"',
         [ACCESS % ("-", "GET / HTTP/1.1", "200 1")],
         [(1, 0, ELEVEN)],
         [],
@@ -124,7 +126,8 @@ CASES = {
         ["no resourceSpans", "invalid OpenTelemetry"],
     ),
     "log records": (
-        "parse as otlp; parse body as logfmt; success body.ok; by severityText; time time; window 1m",
+        "parse as otlp; parse body as logfmt; success body.ok; by severityText;"
+        "time time; window 1m",
         [json.dumps({"resourceLogs": [{"scopeLogs": [{"logRecords": [LOG]}]}]})],
         [("ERROR", 0, 1, ELEVEN)],
         [],

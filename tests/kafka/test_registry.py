@@ -22,7 +22,7 @@ from bbstream.events.messages import MessageDecoder
 from bbstream.events.registry import RegistryUnavailable
 from tests.broker_fixtures import with_java
 from tests.events.support import Tally, batch, reader_for
-from tools.broker import free_port
+from tools.broker import free_ports
 from tools.registry import SchemaRegistry
 
 
@@ -51,12 +51,13 @@ ODD = record(
     "Odd", k="string", value="int", at=MILLIS, id={"type": "string", "logicalType": "uuid"}
 )
 COMMON = 'syntax = "proto3"; package c; message Shop { string name = 1; }'
-PROTO = """syntax = "proto3"; package p; import "common.proto"; import "google/protobuf/timestamp.proto";
+PROTO = """syntax = "proto3"; package p; import "common.proto";
+import "google/protobuf/timestamp.proto";
 message First { string k = 1; bool value = 2; google.protobuf.Timestamp at = 3; }
 message Outer { message Inner { c.Shop shop = 1; int32 value = 2; } }"""
 
 
-def test_all_three_formats_from_a_real_registry_and_topic(kafka, bbstream):
+def test_all_three_formats_from_a_real_registry_and_topic(kafka, start):
     def reference(name):
         return {"name": name, "subject": name, "version": 1}
 
@@ -66,8 +67,10 @@ def test_all_three_formats_from_a_real_registry_and_topic(kafka, bbstream):
         union = registry.register(
             "union", '["Paid", "Refused"]', references=[reference("Paid"), reference("Refused")]
         )
-        odd = registry.register("odd", json.dumps(ODD).replace('"int"', '"int", "default": "x"'))
-        text = registry.register("text", '{"type": "object"}', "JSON")
+        odd = registry.register("odd", json.dumps(ODD))
+        text = registry.register(
+            "text", '{"$schema": "http://json-schema.org/draft-07/schema#"}', "JSON"
+        )
         registry.register("common.proto", COMMON, "PROTOBUF")
         proto = registry.register(
             "proto", PROTO, "PROTOBUF", references=[reference("common.proto")]
@@ -87,9 +90,17 @@ def test_all_three_formats_from_a_real_registry_and_topic(kafka, bbstream):
         in_header = [("__value_schema_id", framed(paid, b"")), ("arm", b"B")]
         kafka.produce(topic, [avro(PAID, {"k": "header", "value": False})], headers=in_header)
         spec = "by k, shop.name, $header.arm; prior uniform; report mle; emit at end"
-        urls = f"http://127.0.0.1:{free_port()},{registry.url}"
-        run = bbstream(
-            "run", "-e", spec, f"kafka:{topic}", "--until-end", "--schema-registry", urls
+        urls = f"http://127.0.0.1:{free_ports(1)[0]},{registry.url}"
+        run = start(
+            "run",
+            "-e",
+            spec,
+            "--brokers",
+            kafka.address,
+            f"kafka:{topic}",
+            "--until-end",
+            "--schema-registry",
+            urls,
         )
         assert run.wait() == 0, run.log
     assert {(*each["key"].values(), each["successes"]) for each in run.lines} == {
@@ -107,7 +118,9 @@ def test_all_three_formats_from_a_real_registry_and_topic(kafka, bbstream):
 
 GUID = uuid.UUID(int=5)
 ANSWERS = {
-    "/schemas/ids/1?subject=pay-value": {"schema": json.dumps(PAID)},
+    "/schemas/ids/1?subject=pay-value": {
+        "schema": json.dumps(PAID).replace('"boolean"', '"boolean", "default": "of the wrong type"')
+    },
     "/schemas/ids/2": {"schema": '"string"'},
     "/schemas/ids/3": {
         "schema": json.dumps(record("Request", paid="Paid")),
@@ -118,8 +131,10 @@ ANSWERS = {
     "/schemas/ids/5": {"schema": "{"},
     "/schemas/ids/6": {"schema": 'import "../x.proto";', "schemaType": "PROTOBUF"},
     "/schemas/ids/7": {
-        "schema": 'syntax = "proto3"; import "confluent/meta.proto"; import "google/type/date.proto";'
-        'message M { bool value = 1 [(confluent.field_meta) = {doc: "x"}]; google.type.Date d = 2; }',
+        "schema": 'syntax = "proto3"; import "confluent/meta.proto";'
+        'import "google/type/date.proto";'
+        'message M { bool value = 1 [(confluent.field_meta) = {doc: "x"}];'
+        "google.type.Date d = 2; }",
         "schemaType": "PROTOBUF",
     },
     f"/schemas/guids/{GUID}": {"schema": json.dumps(PAID)},

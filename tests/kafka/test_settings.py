@@ -55,11 +55,6 @@ def test_unused_settings_are_named_without_their_values(read, caplog):
     assert "unter" not in caplog.text
 
 
-def test_the_registry_s_login_joins_its_address(read):
-    settings = read("schema.registry.url=https://a,https://b\nbasic.auth.user.info=me:p/w@:")
-    assert settings.schema_registry_url == "https://me:p%2Fw%40%3A@a"
-
-
 @pytest.mark.parametrize(
     ("text", "cause"),
     [

@@ -16,6 +16,7 @@ def without_spark(monkeypatch):
     ("statement", "flags", "message"),
     [
         ("emit every 5 events", [], "need the events in order"),
+        ("per user", ["--state", "folder"], "only in one batch"),
         ("", ["--follow"], "--follow"),
         ("", ["--for", "1s"], "--for"),
         ("", ["--require", "mean > 0.5"], "--require"),

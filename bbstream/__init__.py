@@ -7,18 +7,34 @@ if TYPE_CHECKING:
     from bbstream.api import Evaluator
     from bbstream.errors import BbstreamError
     from bbstream.lang import SpecError, load, parse
+    from bbstream.notebook import Posterior, fit, plot, run
     from bbstream.spec.model import Spec
 
-__all__ = ["BbstreamError", "Evaluator", "Spec", "SpecError", "load", "parse"]
+__all__ = [
+    "BbstreamError",
+    "Evaluator",
+    "Posterior",
+    "Spec",
+    "SpecError",
+    "fit",
+    "load",
+    "parse",
+    "plot",
+    "run",
+]
 
 # Imported on first use, so that `bbstream check` and the pytest plugin start quickly.
 _HOMES = {
     "BbstreamError": "errors",
     "Evaluator": "api",
+    "Posterior": "notebook",
     "Spec": "spec.model",
     "SpecError": "lang",
+    "fit": "notebook",
     "load": "lang",
     "parse": "lang",
+    "plot": "notebook",
+    "run": "notebook",
 }
 
 
@@ -26,3 +42,7 @@ def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'bbstream' has no attribute {name!r}")
     return getattr(import_module(f"bbstream.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

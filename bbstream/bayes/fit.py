@@ -26,6 +26,8 @@ class Fit(NamedTuple):
     prior: Prior
     log_evidence: float
     is_capped: bool  # a component would be stronger still, were it not held to the data's size
+    # Where one rate for all would fit nearly as well: every strength from this one up does.
+    least_strength: float | None = None
 
 
 @dataclass(frozen=True)
@@ -50,16 +52,21 @@ class Groups:
 
 
 def fit(groups: Groups, components: int) -> list[Fit]:
-    """The best prior of each size from 1 to `components`. Raises if the data don't settle it."""
+    """The best prior of each size from 1 to `components`. Raises if there is no best one."""
     _check_enough(groups, components)
     fits: list[Fit] = []
     best = np.empty((3, 0))
     with np.errstate(all="ignore"):
         for size in range(1, components + 1):
             starts = [_from_slices(groups, size), *(_split(best, k) for k in range(size - 1))]
+            if size == 1:  # a few small groups can make a second peak, at a low strength
+                starts.append(np.array([[0], [special.logit(groups.pooled_rate)], [0]]))
             score, best = max((_climb(groups, start) for start in starts), key=lambda x: x[0])
             _check_gain(groups, score, fits)
-            fits.append(Fit(_as_prior(best), score, best[2].max() > _strongest(groups) - 1e-3))
+            is_capped = bool(best[2].max() > _strongest(groups) - 1e-3)
+            is_weak = size == 1 and score < _log_evidence_of_one_rate(groups) + _GAIN_BY_CHANCE
+            least = _least_strength(groups, score, best) if is_weak else None
+            fits.append(Fit(_as_prior(best), score, is_capped, least))
     return fits
 
 
@@ -84,7 +91,9 @@ def _check_enough(groups: Groups, components: int) -> None:
 
 
 def _check_gain(groups: Groups, score: float, smaller: list[Fit]) -> None:
-    if not smaller and score < _log_evidence_of_one_rate(groups) + _GAIN_BY_CHANCE:
+    if not (
+        smaller or _is_overdispersed(groups) or score > _log_evidence_of_one_rate(groups) + _NO_GAIN
+    ):
         raise _undetermined(
             "there is no spread between keys beyond what chance gives. "
             f"They may all share one rate, about {groups.pooled_rate:.4g}"
@@ -94,6 +103,32 @@ def _check_gain(groups: Groups, score: float, smaller: list[Fit]) -> None:
         raise _undetermined(
             f"{size + 1} components explain it no better than {size}. Use --components {size}"
         )
+
+
+def _is_overdispersed(groups: Groups) -> bool:
+    """Whether the evidence rises as the strength comes down from infinity. If so it has a maximum.
+
+    This is the sign of the score statistic for a spread.
+    """
+    rate = groups.pooled_rate
+    excess = groups.successes * (1 - rate) - groups.failures * rate
+    return bool(groups.copies @ excess**2 > groups.trials * rate * (1 - rate) * (1 + 1e-9))
+
+
+def _least_strength(groups: Groups, score: float, best: Floats) -> float:
+    """The lower end of the profile likelihood interval of one Beta's strength."""
+
+    def margin(log_strength: float) -> float:
+        def loss(log_odds: float) -> float:
+            return -_score(groups, np.array([[0], [log_odds], [log_strength]]))[0]
+
+        lowest = optimize.minimize_scalar(loss, (best[1, 0], best[1, 0] + _widths(best)[0])).fun
+        return float(_GAIN_BY_CHANCE - lowest - score)
+
+    weakest = np.log(_WEAKEST)
+    if margin(weakest) >= 0:
+        return _WEAKEST
+    return float(np.exp(optimize.brentq(margin, weakest, best[2, 0], xtol=1e-4)))
 
 
 def _undetermined(reason: str) -> BbstreamError:

@@ -2,7 +2,6 @@
 
 import logging
 import os
-from importlib.util import find_spec
 from pathlib import Path
 
 import click
@@ -10,6 +9,7 @@ import click
 from bbstream.cli import options as shared
 from bbstream.cli.specs import inline_option, spec_and_rest
 from bbstream.errors import BbstreamError, UsageError
+from bbstream.lang.reader import parse_prior
 from bbstream.runtime.endpoints import address_of
 from bbstream.runtime.options import KafkaOptions, Options
 from bbstream.spec.variables import bind
@@ -28,12 +28,20 @@ logger = logging.getLogger(__name__)
     type=click.Path(dir_okay=False, path_type=Path),
     help="A .png or .svg file.",
 )
+@click.option(
+    "--prior",
+    "priors",
+    metavar="PRIOR",
+    multiple=True,
+    help="Another prior to draw beside the spec's, with its posterior. It may repeat.",
+)
 @shared.since_option
 @shared.kafka_options
 def command(
     arguments: tuple[str, ...],
     inline: str | None,
     output: Path,
+    priors: tuple[str, ...],
     since: int | None,
     kafka: KafkaOptions,
 ) -> None:
@@ -46,24 +54,27 @@ def command(
     Examples:
       bbstream plot specs/two-coins.bbs specs/coin-flips.txt -o coins.png
       bbstream plot specs/ab-test.bbs specs/fixtures/signups.csv -o signups.svg
+      bbstream plot specs/two-coins.bbs specs/coin-flips.txt --prior jeffreys -o priors.png
       bbstream plot slo.bbs kafka:requests --since 6h -o today.png
     """
-    spec, inputs = spec_and_rest(inline, arguments)
-    _check_can_draw(output)
+    spec, inputs = spec_and_rest(inline, arguments, optional=("report",))
+    others = {text: parse_prior(text, spec) for text in priors}
+    _check_output(output)
     # Imported late: it takes a while, which --help and a broken spec shouldn't wait for.
-    from bbstream.cli.charts import PlotData, save
+    from bbstream.charts import PlotData, check_installed
     from bbstream.runtime.offline import read_events
+
+    check_installed()
+    from bbstream.charts.page import save
 
     spec = bind(spec, os.environ)
     options = Options(inputs=address_of(inputs), since=since, kafka=kafka)
-    save(PlotData(spec, read_events(spec, options)), output)
+    save(PlotData(spec, read_events(spec, options), others), output)
     logger.info("Wrote %s.", output)
 
 
-def _check_can_draw(output: Path) -> None:
+def _check_output(output: Path) -> None:
     if output.suffix.lower() not in (".png", ".svg"):
         raise UsageError(f"{output}: the picture's name must end in .png or .svg")
     if not output.parent.is_dir():
         raise BbstreamError(f"{output.parent}: there is no such folder")
-    if find_spec("matplotlib") is None:
-        raise BbstreamError("Plots need matplotlib. Install it with: pip install 'bbstream[plot]'")

@@ -1,6 +1,6 @@
 """How commands are told which specs to work on."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 import click
@@ -17,11 +17,17 @@ inline_option = click.option(
 paths_argument = click.argument("paths", nargs=-1, type=click.Path(path_type=Path))
 
 
-def spec_and_rest(inline: str | None, arguments: Sequence[str]) -> tuple[Spec, Sequence[str]]:
+def spec_and_rest(
+    inline: str | None, arguments: Sequence[str], optional: Collection[str] = ()
+) -> tuple[Spec, Sequence[str]]:
     """The first argument is the spec's path, unless `-e` gave its text."""
     if inline is None and not arguments:
         raise click.UsageError("Give a spec's file, or its text with -e.")
-    spec = load(arguments[0]) if inline is None else parse(inline)
+    spec = (
+        load(arguments[0], optional=optional)
+        if inline is None
+        else parse(inline, optional=optional)
+    )
     echo_warnings(spec)
     return spec, arguments[1:] if inline is None else arguments
 

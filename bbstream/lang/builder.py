@@ -1,6 +1,6 @@
 """Statements to a Spec: first the settings, then the reports, alerts and tests that use them."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any, TypeVar
@@ -43,14 +43,16 @@ _CONFLICTS = {
 _NEEDS = {("trial", "per"), ("trial", "success"), ("within", "trial"), ("split", "compare")}
 
 
-def build(statements: Iterable[Statement], mistakes: Mistakes) -> Spec:
+def build(
+    statements: Iterable[Statement], mistakes: Mistakes, optional: Collection[str] = ()
+) -> Spec:
     """Raises a `SpecError` with all the mistakes. The name is empty unless it is stated."""
     parsed = list(_parse_each(statements, mistakes))
     spec = _settings(parsed, mistakes)
     spec = replace(spec, report=_report(_of_kind(parsed, "report"), spec, mistakes))
     spec = replace(spec, alerts=_alerts(_of_kind(parsed, "alert"), spec, mistakes))
     for kind, example in _REQUIRED.items():
-        if not _of_kind(parsed, kind):
+        if not (kind in optional or _of_kind(parsed, kind)):
             start = Token("BREAK", "", line=1, column=1)
             hint = f"add a line such as: {example}"
             mistakes.add(Mistake(start, f"this spec has no `{kind}`", hint, missing=[kind]))

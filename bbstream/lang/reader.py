@@ -1,7 +1,7 @@
-"""The ways in: a spec's text or file, a gate's condition, a duration."""
+"""The ways in: a spec's text or file, a gate's condition, a prior, a duration."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -15,33 +15,45 @@ from bbstream.lang import literals
 from bbstream.lang.builder import build
 from bbstream.lang.conditions import read_condition, requirement_subject
 from bbstream.lang.diagnostics import Mistake, Mistakes, quoted
+from bbstream.lang.priors import read_prior
 from bbstream.lang.slips import condition_slips
 from bbstream.lang.syntax import normalise, parse_words, split_statements, tokenize
 from bbstream.spec import limits
 from bbstream.spec.conditions import Condition
 from bbstream.spec.model import Spec
+from bbstream.spec.priors import Prior
 from bbstream.spec.revision import revision_of
 
 _HERE = Path()
 
 
-def parse(text: str, *, name: str = "spec", origin: str = "<spec>", folder: Path = _HERE) -> Spec:
+def parse(
+    text: str,
+    *,
+    name: str = "spec",
+    origin: str = "<spec>",
+    folder: Path = _HERE,
+    optional: Collection[str] = (),
+) -> Spec:
     """Read a spec, or raise a SpecError that holds all of its errors.
 
-    `name` is used if the spec states none, and `origin` is what messages call the text.
+    `name` is used if the spec states none, and `origin` is what messages call the text. `optional`
+    names those of `prior` and `report` that the caller has no use for.
     """
     source = normalise(text)
     mistakes = _screen(source, origin)
-    spec = build(split_statements(source), mistakes)
+    spec = build(split_statements(source), mistakes, optional)
     return replace(
         spec, name=spec.name or name, revision=revision_of(spec), text=text, folder=folder
     )
 
 
-def load(path: str | PathLike[str]) -> Spec:
+def load(path: str | PathLike[str], *, optional: Collection[str] = ()) -> Spec:
     """Read a spec's file. Its name defaults to the file's stem."""
     file = Path(path)
-    return parse(read_text(file), name=file.stem, origin=str(file), folder=file.parent)
+    return parse(
+        read_text(file), name=file.stem, origin=str(file), folder=file.parent, optional=optional
+    )
 
 
 def specs_under(path: Path) -> list[Path]:
@@ -73,8 +85,7 @@ def parse_requirement(
     """Read a gate's condition, which may also name `alerts.NAME`."""
     source = normalise(text)
     mistakes = _screen(source, option)
-    words = [token for token in tokenize(source) if token.type != "COMMENT" and token != "\n"]
-    if not words:
+    if not (words := _words(source)):
         raise UsageError(f"{option} needs a condition, such as 'n >= 100 and mean > 99%'")
     with mistakes.caught():
         node = parse_words(words, "condition")
@@ -82,6 +93,19 @@ def parse_requirement(
         for warning in mistakes.warnings(condition_slips(node, condition)):
             warn(warning)
         return condition
+    raise mistakes.error()
+
+
+def parse_prior(text: str, spec: Spec, origin: str = "--prior") -> Prior:
+    """Read a `prior` statement, with or without its keyword. It may name the spec's objective."""
+    source = "prior " + re.sub(r"(?i)^\s*prior\s", "", normalise(text))
+    mistakes, words = _screen(source, origin), _words(source)
+    with mistakes.caught():
+        node = parse_words(words)
+        if node.data != "prior":
+            token = next(word for word in words if word.type == "FOR")
+            raise Mistake(token, "this prior is for every key", "leave out `for`")
+        return read_prior(node.children[0], spec)
     raise mistakes.error()
 
 
@@ -104,6 +128,10 @@ def parse_duration(text: str) -> int:
         return literals.duration(tokens[0], may_be_zero=True)
     except Mistake as mistake:
         raise UsageError(f"{mistake.message}: {mistake.hint}") from None
+
+
+def _words(source: str) -> list[Token]:
+    return [token for token in tokenize(source) if token.type != "COMMENT" and token != "\n"]
 
 
 def _screen(text: str, origin: str) -> Mistakes:

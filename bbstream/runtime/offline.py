@@ -1,18 +1,18 @@
 """Reads inputs to their end with no output and no state, for commands that only look at events."""
 
 import logging
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
 from dataclasses import replace
 
-from bbstream.engine import Engine, KeyCounts
+from bbstream.engine import Engine, ReportBatch
 from bbstream.events.model import Events
 from bbstream.events.reader import EventReader
 from bbstream.runtime.connections import Connections
 from bbstream.runtime.endpoints import source_of
 from bbstream.runtime.options import Options
 from bbstream.runtime.records import RecordCounts, RejectLog
-from bbstream.spec.model import AtEnd, Spec
+from bbstream.spec.model import Spec
 
 logger = logging.getLogger(__name__)
 
@@ -21,7 +21,7 @@ def read_events(spec: Spec, options: Options) -> Iterator[Events]:
     """Every batch of `options.inputs`, or else of the spec's input. Topics are read to their
     present end. Bad events are logged, and fail the read as they would a run.
 
-    The spec's variables must be bound. Feed the batches to an `Engine` to get reports.
+    The spec's variables must be bound. `report_batches` makes reports of the batches.
     """
     reader, log, records = EventReader(spec), RejectLog(strict=options.strict), RecordCounts()
     connections = Connections(replace(options, until_end=True))
@@ -32,17 +32,21 @@ def read_events(spec: Spec, options: Options) -> Iterator[Events]:
                 records += RecordCounts.of(events)
                 yield events
     logger.info("%s", records)
-    for suspicion in reader.suspicions():
-        logger.warning("%s", suspicion)
-    reader.check_fields()
+    check_input(reader, logger.warning)
     records.check()
 
 
-def count_events(spec: Spec, batches: Iterable[Events]) -> Iterator[KeyCounts]:
-    """Each key's final counts, or those of each of its windows in time order."""
-    engine = Engine(replace(spec, report=(), alerts=(), emit=None if spec.window else AtEnd()))
+def check_input(reader: EventReader, warn: Callable[[str], object]) -> None:
+    """At the end of the input: warn if the spec may not fit it, and fail if it doesn't."""
+    for suspicion in reader.suspicions():
+        warn(suspicion)
+    reader.check_fields()
+
+
+def report_batches(engine: Engine, batches: Iterable[Events]) -> Iterator[ReportBatch]:
+    """Every report of finite input."""
     for events in batches:
         engine.feed(events, now=0)  # only live input looks at the clock
+        yield from engine.drain()
     engine.finish()
-    for batch in engine.drain():
-        yield from batch.counts
+    yield from engine.drain()

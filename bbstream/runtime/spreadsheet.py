@@ -1,7 +1,7 @@
-"""Reports as spreadsheet cells: one column a number, and users' text stays text."""
+"""Reports as a flat table, with one column a number. In a spreadsheet, users' text stays text."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import polars as pl
 
@@ -17,12 +17,18 @@ _NOT_LEFT_ALONE = (
 
 
 def as_cells(spec: Spec, reports: pl.DataFrame) -> pl.DataFrame:
+    return as_flat_table(spec, reports, _as_text)
+
+
+def as_flat_table(
+    spec: Spec, reports: pl.DataFrame, escape: Callable[[pl.Series], pl.Series] = lambda text: text
+) -> pl.DataFrame:
     cells: list[pl.Series] = []
     for column in report_columns(spec):
         values = reports[column.name]
         if column.parts and isinstance(values.dtype, pl.Array):
             values = values.arr.to_struct(column.parts)
-        cells += map(_as_text, _flattened(values)) if column.is_users_text else _flattened(values)
+        cells += map(escape, _flattened(values)) if column.is_users_text else _flattened(values)
     for name, count in Counter(cell.name for cell in cells).items():
         if count > 1:
             raise UsageError(

@@ -1,3 +1,4 @@
+import mpmath
 import numpy as np
 import pytest
 from scipy import optimize, stats
@@ -61,6 +62,54 @@ def test_a_component_with_no_spread_is_held_to_the_size_of_the_data():
     assert [beta.alpha + beta.beta for beta in found.prior.components] == pytest.approx([4000] * 2)
 
 
+def exact_log_evidence(rows, mean, strength):
+    alpha, beta = mean * strength, (1 - mean) * strength
+    return mpmath.fsum(
+        mpmath.log(
+            mpmath.binomial(s + f, s) * mpmath.beta(alpha + s, beta + f) / mpmath.beta(alpha, beta)
+        )
+        for s, f in rows
+    )
+
+
+@mpmath.workdps(30)
+def test_a_spread_that_chance_could_give_is_still_fitted_and_bounded_below():
+    rows = [(28, 72), (38, 62), (22, 78), (33, 67)]
+    [found] = fit(groups_of(rows), 1)
+    [beta] = found.prior.components
+
+    def evidence(mean, log_strength):
+        return exact_log_evidence(rows, mean, mpmath.exp(log_strength))
+
+    def slope(*order):
+        return lambda *point: mpmath.diff(evidence, point, order)
+
+    mean, log_strength = mpmath.findroot([slope(1, 0), slope(0, 1)], (0.3, 4.5))
+    strength = float(mpmath.exp(log_strength))
+    assert [beta.alpha, beta.beta] == pytest.approx(
+        [float(mean) * strength, float(1 - mean) * strength], rel=1e-4
+    )
+    least = mpmath.log(found.least_strength)
+    best_there = evidence(mpmath.findroot(lambda m: slope(1, 0)(m, least), 0.3), least)
+    drop = mpmath.erfinv(0.9) ** 2  # half of chi-squared's 90% point
+    assert float(best_there + drop) == pytest.approx(found.log_evidence, abs=1e-3)
+
+
+def test_a_maximum_past_the_size_of_the_data_is_held_to_it():
+    [found] = fit(groups_of([(4_949, 5_051), (5_051, 4_949)]), 1)
+    [beta] = found.prior.components
+    assert (found.is_capped, beta.alpha + beta.beta) == (True, pytest.approx(20_000))
+
+
+def test_small_keys_that_differ_make_a_maximum_that_large_ones_hide():
+    rows = [(500, 500)] * 2 + [(6, 0), (0, 6)] * 8
+    [found] = fit(groups_of(rows), 1)
+    [beta] = found.prior.components
+    assert beta.alpha + beta.beta < 1
+    exact = exact_log_evidence(rows, mpmath.mpf(0.5), beta.alpha + beta.beta)
+    assert found.log_evidence == pytest.approx(float(exact))
+
+
 @pytest.mark.parametrize(
     ("rows", "components", "reason"),
     [
@@ -69,7 +118,7 @@ def test_a_component_with_no_spread_is_held_to_the_size_of_the_data():
         ([(5, 0), (9, 0)], 1, "every event is a success"),
         ([(1, 0), (0, 1), (3, 0)], 1, "no key has both"),
         ([(30, 70)] * 50, 1, "no spread"),
-        ([(28, 72), (36, 64), (24, 76), (33, 67)], 1, "no spread"),
+        ([(28, 72), (34, 66), (26, 74), (33, 67)], 1, "no spread"),
         ([(1, 9), (9, 1), (5, 5)], 2, "too few"),
         ([(10, 90)] * 20 + [(70, 30)] * 20, 3, "no better than 2"),
     ],

@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 from click.testing import CliRunner
 
+from bbstream.charts import PlotData
 from bbstream.cli import main
-from bbstream.cli.charts import PlotData
 from bbstream.events.reader import EventReader
 from bbstream.lang import parse
 
@@ -56,6 +56,22 @@ def test_fit_fails_on_a_single_key(invoke):
     result = invoke("fit", MODEL, [(1,), (0,), (1,)])
     assert (result.exit_code, result.stdout) == (1, "")
     assert "a single key" in result.stderr
+
+
+def test_fit_needs_no_prior_report_or_times_and_says_when_it_is_unsure(invoke):
+    rows = [("id", "k", "m"), *((i, k, 100) for i, k in enumerate([28, 38, 22, 33]))]
+    result = invoke("fit", "counts k of m; by id; window 1m; forget after 1d", rows)
+    assert (result.exit_code, result.stdout[:11]) == (0, "prior Beta(")
+    assert "weakly determined" in result.stderr
+
+
+def test_other_priors_are_drawn_with_their_posteriors(invoke, tmp_path):
+    out = tmp_path / "out.svg"
+    invoke("plot", "prior uniform", [(1,), (1,), (0,)], "-o", out, "--prior", "Beta(2, 5)")
+    for text in ("Beta(1, 1)", "Beta(2, 5)", "mean 60%", "mean 40%"):
+        assert f">{text}<" in out.read_text()
+    wrong = invoke("plot", "prior uniform", [(1,)], "-o", out, "--prior", "Beta(2)")
+    assert (wrong.exit_code, wrong.stderr[:10]) == (2, "--prior:1:")
 
 
 @pytest.mark.parametrize("scale", [1, 10**8])

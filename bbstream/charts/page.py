@@ -1,20 +1,22 @@
-"""Which panels a data gets, and where they go."""
+"""Which panels are drawn, and where they go."""
 
+import io
 import logging
 import warnings
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
+import matplotlib.figure
 import matplotlib.style
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
+from matplotlib.figure import SubFigure
 
-from bbstream.cli.charts import densities, estimates
-from bbstream.cli.charts.data import MAX_LINES, PlotData
-from bbstream.cli.charts.style import STYLE, describe_counts, label, shortened
+from bbstream.charts import densities, estimates, timeline
+from bbstream.charts.data import MAX_LINES, PlotData
+from bbstream.charts.style import STYLE, describe_counts, label, shortened
 from bbstream.engine import Key, KeyCounts
 from bbstream.errors import BbstreamError
 
@@ -26,11 +28,26 @@ _MAX_COMPARISONS = 4
 
 class _Row(NamedTuple):
     height: float
-    panels: list[Callable[[Axes], None]]
+    draw: Callable[[SubFigure], None]
+
+
+class Figure(matplotlib.figure.Figure):
+    def _repr_png_(self) -> bytes:
+        """A notebook shows Matplotlib's own figures only once pyplot has been used."""
+        self.savefig(png := io.BytesIO(), format="png")
+        return png.getvalue()
+
+
+def figure_of(data: PlotData) -> Figure:
+    with matplotlib.style.context(["default", STYLE]):
+        figure = _figure(data)
+        # Ticks are made when they are first drawn, and must get our style and not the caller's.
+        figure.draw_without_rendering()
+    return figure
 
 
 def save(data: PlotData, path: Path) -> None:
-    if not data.latest:
+    if not (data.latest or data.other_priors):
         raise BbstreamError("No event was counted, so there is nothing to draw.")
     with (
         matplotlib.style.context(["default", STYLE]),
@@ -43,29 +60,40 @@ def save(data: PlotData, path: Path) -> None:
 
 
 def _figure(data: PlotData) -> Figure:
-    rows = _rows(data)
+    rows = list(_rows(data))
     heights = [row.height for row in rows]
     figure = Figure(figsize=(_WIDTH, sum(heights) + 0.7), layout="constrained")
     figure.suptitle(_title(data), x=0.01, ha="left", fontweight="bold")
     strips = figure.subfigures(len(rows), height_ratios=heights, squeeze=False)[:, 0]
     for row, strip in zip(rows, strips, strict=True):
-        for place, draw in enumerate(row.panels, 1):
-            draw(strip.add_subplot(1, len(row.panels), place))
+        row.draw(strip)
     return figure
 
 
-def _rows(data: PlotData) -> list[_Row]:
+def _rows(data: PlotData) -> Iterator[_Row]:
+    def beside(height: float, *panels: Callable[[PlotData, Axes], None]) -> _Row:
+        def draw(strip: SubFigure) -> None:
+            for place, panel in enumerate(panels, 1):
+                panel(data, strip.add_subplot(1, len(panels), place))
+
+        return _Row(height, draw)
+
     keys = len(data.latest)
+    has_events = any(report.successes + report.failures for report in data.latest)
+    if not keys or (data.other_priors and not has_events):
+        yield beside(3.4, densities.priors)
+        return
     if keys == 1:
-        rows = [_Row(3.4, [partial(densities.update, data), partial(estimates.next_events, data)])]
+        yield beside(3.4, densities.update, estimates.next_events)
     else:
-        panels = [partial(densities.overlay, data, group) for group in _overlaid(data)]
-        rows = [_Row(3.2, [*panels[i : i + 2]]) for i in range(0, len(panels), 2)]
-        height = 1.1 + 0.22 * min(keys, estimates.MAX_RANKED + 1)
-        rows.append(_Row(height, [partial(estimates.ranking, data)]))
+        for group in _overlaid(data):
+            panels = [densities.overlay, *[estimates.differences] * bool(data.spec.compare)]
+            yield beside(3.2, *(partial(panel, group=group) for panel in panels))
+        yield beside(1.1 + 0.22 * min(keys, estimates.MAX_RANKED + 1), estimates.ranking)
+    if data.other_priors:
+        yield beside(3.2, densities.priors, densities.sensitivity)
     if any(len(history.places) > 1 for history in data.histories.values()):
-        rows.append(_Row(2.8, [partial(estimates.over_time, data)]))
-    return rows
+        yield _Row(timeline.height(data), partial(timeline.draw, data))
 
 
 def _overlaid(data: PlotData) -> list[list[KeyCounts]]:
@@ -80,6 +108,8 @@ def _overlaid(data: PlotData) -> list[list[KeyCounts]]:
 
 def _title(data: PlotData) -> str:
     spec, latest = data.spec, data.latest
+    if not latest:
+        return shortened(spec.name)
     subject = f"{len(latest):,} keys" if len(latest) > 1 else label(latest[0].key)
     counts = describe_counts(sum(m.successes for m in latest), sum(m.failures for m in latest))
     scope = " in the last window" if spec.window else ", after decay" if spec.halflife else ""

@@ -10,8 +10,8 @@ def compute(name: str, posterior: Posterior | PosteriorSet, **arguments: Argumen
     return evaluate(Measure(name, tuple(arguments.items())), posterior)
 
 
-def level_of(spec: Spec) -> float:
-    return _setting(spec, "level", ("interval", "hdi"), default=0.95)
+def level_of(spec: Spec, measures: tuple[str, ...] = ("interval", "hdi")) -> float:
+    return _setting(spec, "level", measures, default=0.95)
 
 
 def horizon_of(spec: Spec) -> int:

@@ -1,7 +1,8 @@
 """What the pictures need from the events, gathered in one pass without keeping them."""
 
 from collections import defaultdict, deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -10,10 +11,13 @@ import polars as pl
 
 from bbstream.bayes import Arms, Posterior, PosteriorSet
 from bbstream.bayes.arrays import Floats
-from bbstream.engine import Key, KeyCounts, KeyPriors
+from bbstream.charts.firing import FiringPeriods
+from bbstream.engine import Engine, Key, KeyCounts, KeyPriors
+from bbstream.errors import UsageError
 from bbstream.events.model import Events, key_columns
-from bbstream.runtime.offline import count_events
-from bbstream.spec.model import Spec, Window
+from bbstream.runtime.offline import report_batches
+from bbstream.spec.model import AtEnd, Spec, Window
+from bbstream.spec.priors import Prior
 
 # As many lines as colour can tell apart. With more keys, nobody's history is kept.
 MAX_LINES = 8
@@ -31,16 +35,50 @@ class History(NamedTuple):
 
 
 class PlotData:
-    def __init__(self, spec: Spec, batches: Iterable[Events]) -> None:
+    """`other_priors` are drawn beside the spec's own, each under its name."""
+
+    def __init__(
+        self, spec: Spec, batches: Iterable[Events], other_priors: Mapping[str, Prior] = {}
+    ) -> None:
+        if len(other_priors) >= MAX_LINES:
+            raise UsageError(f"At most {MAX_LINES - 1} more priors can be told apart.")
         self.spec = spec
+        self.other_priors = other_priors
+        self.firing = FiringPeriods(spec)
+        # Only alerts depend on how often a key is reported.
+        emit = spec.emit if spec.window or spec.alerts else AtEnd()
+        engine = Engine(replace(spec, report=(), emit=emit))
         if spec.window:
-            self.latest, self.histories = _by_window(count_events(spec, batches), spec.window)
+            self.latest, self.histories = _by_window(self._counts(engine, batches), spec.window)
+        elif spec.has_memory:  # what its events add is known only to the engine
+            self.latest, self.histories = _last_of_each(self._counts(engine, batches)), {}
         else:
             tracker = _Fading(spec.halflife) if spec.halflife else _Growing()
-            self.latest = list(count_events(spec, _watched(spec, batches, tracker)))
+            self.latest = _last_of_each(self._counts(engine, _watched(spec, batches, tracker)))
             keys = [report.key for report in self.latest if report.successes + report.failures]
             is_few = len(self.latest) <= MAX_LINES
             self.histories = {key: tracker.history(key) for key in keys} if is_few else {}
+        if self.latest:
+            engine.check_baseline()
+
+    @property
+    def is_by_time(self) -> bool:
+        """Whether a history's places are times."""
+        return bool(self.spec.window or self.spec.halflife)
+
+    def palette(self, group: list[KeyCounts]) -> list[KeyCounts]:
+        """The keys that share out the colours. A key keeps its colour from panel to panel."""
+        return self.latest if len(self.latest) <= MAX_LINES else group
+
+    def objectives(self, reports: Sequence[KeyCounts]) -> list[float]:
+        """One for each report, or none."""
+        found = (self.posterior(report).objective for report in reports)
+        return [objective for objective in found if objective is not None]
+
+    def _counts(self, engine: Engine, batches: Iterable[Events]) -> Iterator[KeyCounts]:
+        for batch in report_batches(engine, batches):
+            self.firing.note(batch)
+            yield from batch.counts
 
     def posterior(self, report: KeyCounts) -> Posterior:
         counts = np.array([[report.successes], [report.failures]], float)
@@ -92,6 +130,10 @@ class _Fading:
         for earlier, later in pairwise(table):
             later[1:] += earlier[1:] * 2 ** ((earlier[0] - later[0]) / self._halflife)
         return History(*table.T)
+
+
+def _last_of_each(reports: Iterable[KeyCounts]) -> list[KeyCounts]:
+    return list({report.key: report for report in reports}.values())
 
 
 def _watched(

@@ -12,6 +12,7 @@ from bbstream.text import printable
 # Okabe and Ito's palette, which colour-blind readers can tell apart.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#8C6D31")
 GREY = "#777777"
+OBJECTIVE: dict[str, Any] = {"color": "#333333", "linestyle": "-.", "linewidth": 1}
 
 STYLE: dict[str, Any] = {
     "axes.edgecolor": GREY,

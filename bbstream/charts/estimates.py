@@ -2,20 +2,23 @@
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.ticker import EngFormatter, MaxNLocator, NullFormatter
+from matplotlib.ticker import MaxNLocator
 
-from bbstream.cli.charts.data import MAX_LINES, PlotData
-from bbstream.cli.charts.measures import compute, horizon_of, level_of
-from bbstream.cli.charts.style import (
+from bbstream.bayes import Arms
+from bbstream.charts.data import MAX_LINES, PlotData
+from bbstream.charts.measures import compute, horizon_of, level_of
+from bbstream.charts.style import (
     COLOURS,
     GREY,
+    OBJECTIVE,
     colour,
     describe_counts,
     label,
     percent,
+    shortened,
     show_rates,
 )
-from bbstream.engine import KeyPriors
+from bbstream.engine import KeyCounts
 
 MAX_RANKED = 40
 _MAX_BARS = 40
@@ -43,36 +46,36 @@ def next_events(data: PlotData, axes: Axes) -> None:
     axes.legend(loc="upper left", ncols=2, borderaxespad=0)
 
 
-def over_time(data: PlotData, axes: Axes) -> None:
-    spec, level = data.spec, level_of(data.spec)
-    for key, (places, *counts) in data.histories.items():
-        posterior, shade = KeyPriors(spec, [key]).of(0, *counts), colour(key, data.latest)
-        x = places.astype("datetime64[us]") if spec.window or spec.halflife else places
-        low, high = compute("interval", posterior, level=level).T
-        marker = "." if len(x) <= 60 else ""
-        axes.plot(x, compute("mean", posterior), color=shade, marker=marker, linewidth=1.3)
-        axes.fill_between(x, low, high, color=shade, alpha=0.18, linewidth=0)
-    if len(data.histories) > 1:
-        names = [label(key) for key in data.histories]
-        axes.legend(axes.lines, names, loc="upper left", bbox_to_anchor=(1, 1))
-    if spec.window or spec.halflife:
-        axes.set_xlabel("end of window (UTC)" if spec.window else "time (UTC)")
-    else:
-        _show_events(axes)
-    axes.set_title(f"Mean and {percent(level)} interval over time")
-    axes.margins(x=0.01)
-    axes.grid(axis="y", alpha=0.25)
-    show_rates(axes.yaxis)
-
-
-def _show_events(axes: Axes) -> None:
-    axes.set_xlabel("events so far")
-    if axes.dataLim.x1 > 200 * axes.dataLim.x0:
-        axes.set_xscale("log")
-        axes.xaxis.set_minor_formatter(NullFormatter())
-    else:
-        axes.xaxis.set_major_locator(MaxNLocator(integer=True, steps=[1, 2, 5, 10]))
-    axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+def differences(data: PlotData, axes: Axes, group: list[KeyCounts]) -> None:
+    """Each arm's rate minus the baseline's, or the first arm's where there is no baseline."""
+    named = data.spec.compare and data.spec.compare.baseline
+    baseline = next((arm for arm in group if arm.key[-1] == named), group[0])
+    is_baseline = np.array([arm is baseline for arm in group])
+    posterior = data.posteriors(group, Arms(np.zeros(len(group), int), is_baseline))
+    level = level_of(data.spec, ("difference", "lift", "interval", "hdi"))
+    estimates = compute("difference", posterior, level=level)[~is_baseline]
+    others = [arm for arm in group if arm is not baseline]
+    for row, (arm, (median, low, high)) in enumerate(zip(others, estimates, strict=True)):
+        shade = colour(arm.key, data.palette(group))
+        axes.hlines(row, low, high, colors=shade, linewidth=4, alpha=0.5)
+        axes.scatter(median, row, s=30, color=shade, zorder=3)
+        axes.annotate(
+            f"{100 * median:+.3g} ({100 * low:+.3g} to {100 * high:+.3g})",
+            (median, row),
+            xytext=(0, 6),
+            textcoords="offset points",
+            ha="center",
+            bbox={"facecolor": "white", "linewidth": 0, "pad": 0.5},
+        )
+    axes.axvline(0, color=GREY, linewidth=1)
+    axes.set_yticks(range(len(others)), [label(arm.key[-1:]) for arm in others])
+    axes.tick_params(axis="y", length=0)
+    axes.set(ylim=(len(others) - 0.4, -0.9), xlabel="percentage points")
+    axes.margins(x=0.15)
+    axes.spines.left.set_visible(False)
+    axes.xaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))
+    axes.xaxis.set_major_formatter(lambda gap, _: f"{100 * gap:+.6g}" if abs(gap) > 1e-15 else "0")
+    axes.set_title(f"Difference from {label(baseline.key[-1:])}: median, {percent(level)} interval")
 
 
 def ranking(data: PlotData, axes: Axes) -> None:
@@ -88,16 +91,21 @@ def ranking(data: PlotData, axes: Axes) -> None:
     axes.hlines(y, low, high, colors=shades, linewidth=2.5, alpha=0.5)
     axes.scatter(compute("mean", posterior), y, s=24, c=shades, zorder=3)
     axes.scatter(compute("mle", posterior), y, s=18, color=GREY, marker="x", linewidths=0.9)
+    if objectives := data.objectives(reports):
+        axes.vlines(objectives, y - 0.5, y + 0.5, color=OBJECTIVE["color"], linewidth=1)
     axes.set_yticks(y, [label(report.key) for report in reports])
     axes.tick_params(axis="y", length=0)
     axes.set(ylim=(y[-1] + 0.7, -0.7), xlabel="rate")
-    axes.set_title(f"Mean and {percent(level)} interval, with the raw rate as a cross")
+    marks = "the raw rate as a cross" + " and the objective as a line" * bool(objectives)
+    axes.set_title(f"Mean and {percent(level)} interval, with {marks}")
     axes.grid(axis="x", alpha=0.25)
     axes.spines.left.set_visible(False)
     show_rates(axes.xaxis)
     beside = axes.get_yaxis_transform()
     for row, report in zip(y, reports, strict=True):
         counts = describe_counts(report.successes, report.failures)
+        if alerts := data.firing.at_end(report.key):
+            counts += f", firing: {shortened(', '.join(alerts))}"
         axes.text(1.01, row, counts, transform=beside, va="center", color=GREY)
     if hidden:
         axes.text(0.5, half, f"… {hidden:,} more …", transform=beside, ha="center", va="center")

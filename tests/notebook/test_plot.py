@@ -1,0 +1,74 @@
+import numpy as np
+import polars as pl
+import pytest
+from matplotlib.dates import date2num
+
+import bbstream
+
+START = 1767225600
+
+
+def panel(figure, title):
+    [axes] = [axes for axes in figure.axes if axes.get_title("left").startswith(title)]
+    return axes
+
+
+def test_rare_events_fill_the_time_panel_and_densities_have_a_scale():
+    figure = bbstream.plot("prior uniform; objective 50%", np.arange(10_000) % 200 == 199)
+    update = panel(figure, "Prior, likelihood")
+    assert "objective 50% →" in [text.get_text() for text in update.texts]
+    assert len(update.get_yticklabels()) > 2
+    assert update.get_ylim()[1] > bbstream.Posterior("uniform", 50, 9_950).pdf(0.005)
+    low, high = panel(figure, "Mean and").get_ylim()
+    assert low < 0.005 < 0.5 < high < 0.55
+    assert figure._repr_png_().startswith(b"\x89PNG")
+
+
+def test_a_thin_window_sets_the_scale_only_if_it_stands_out():
+    def top(last):
+        rows = {"t": START + 60 * np.arange(5), "k": [5, 4, 6, 5, last], "m": [1000] * 4 + [3]}
+        figure = bbstream.plot(
+            "counts k of m; time t; window 1m; prior jeffreys", pl.DataFrame(rows)
+        )
+        return panel(figure, "Mean and").get_ylim()[1]
+
+    assert top(0) < 0.02 < 0.8 < top(3)
+
+
+def test_firing_periods_are_those_of_a_run():
+    failed = [0, 9, 9, 0, 0, 9, 0, 0, 9, 9]
+    table = pl.DataFrame({"t": START + 60 * np.arange(10), "k": failed, "m": 10, "s": r"$\x$"})
+    spec = """counts k of m; by s; time t; window 1m; prior uniform; report mean
+    alert high when mean > 50%; alert never when n > 10"""
+    figure = bbstream.plot(spec, table)
+    lanes = panel(figure, "Alerts firing")
+    assert [label.get_text() for label in lanes.get_yticklabels()] == [r"$\x$: high"]
+    bars = np.array(lanes.collections[0].get_segments())[..., 0]
+    ends = date2num(bbstream.run(spec, table)["window.end"].to_numpy())
+    assert bars == pytest.approx(ends[[[1, 3], [5, 6], [8, 9]]], abs=1e-8)
+    assert figure._repr_png_()  # outside our style, the key is still not read as a formula
+
+
+def test_without_a_window_periods_are_in_events():
+    spec = "prior uniform; emit every 2 events; alert low when mean < 50%"
+    figure = bbstream.plot(spec, [1, 1, 0, 0, 0, 0, 1, 1, 1, 1])
+    [bar] = panel(figure, "Alerts firing").collections[0].get_segments()
+    assert bar[:, 0].tolist() == [6, 8]
+
+
+def test_the_difference_between_arms_is_the_reported_one():
+    spec = 'counts k of m; compare arm baseline "B"; prior uniform; report difference level=80%'
+    table = pl.DataFrame({"arm": ["A", "B"], "k": [40, 50], "m": 1000})
+    axes = panel(bbstream.plot(spec, table), "Difference from B: median, 80% interval")
+    [bar] = axes.collections[0].get_segments()
+    reported = bbstream.run(spec, table).select("difference.low", "difference.high").row(0)
+    assert bar[:, 0] == pytest.approx(reported)
+
+
+def test_with_no_table_the_priors_are_overlaid():
+    spec = 'by k; prior Beta(2, 2); prior Beta(2, 8) for k == "a"'
+    [axes] = bbstream.plot(spec, priors="jeffreys").axes
+    names = [text.get_text() for text in axes.get_legend().get_texts()]
+    assert names == ["Beta(2, 2)", "Beta(2, 8)", "jeffreys"]
+    rates, heights = axes.lines[0].get_data()
+    assert heights == pytest.approx(6 * rates * (1 - rates))

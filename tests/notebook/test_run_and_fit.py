@@ -1,0 +1,101 @@
+import io
+import warnings
+
+import pandas as pd
+import polars as pl
+import pytest
+from click.testing import CliRunner
+from polars.testing import assert_frame_equal
+
+import bbstream
+from bbstream.cli import main
+
+MODEL = "prior uniform; report mean"
+ROWS = {
+    "t": [1767225600 + 20 * row for row in range(9)],
+    "arm": list("ABABABABA"),
+    "value": [1, 0, 1, 1, 0, 0, 1, 1, 1],
+}
+WIDE = """compare arm baseline "A"; time t; window 1m; prior uniform
+report mean, interval, lift, hdi, predictive M=2, posterior, change over 3m
+alert busy when n > 1"""
+TIMES = ["window.start", "window.end", "change_3m.at"]
+
+
+def command(tmp_path, table, name, *arguments):
+    table.write_csv(path := tmp_path / "in.csv")
+    return CliRunner().invoke(main, [name, str(path), *arguments], catch_exceptions=False)
+
+
+@pytest.mark.parametrize("spec", [WIDE, f"by arm; {MODEL}; emit every 2 events"])
+def test_run_gives_the_table_that_the_command_writes(tmp_path, spec):
+    table = pl.DataFrame(ROWS)
+    found = bbstream.run(spec, table)
+    out = tmp_path / "out.csv"
+    command(tmp_path, table, "run", "-e", spec, "--format", "csv", "--to", str(out))
+    assert_frame_equal(found, pl.read_csv(io.BytesIO(out.read_bytes()), schema=found.schema))
+    assert found.columns == out.read_text("utf-8-sig").splitlines()[0].split(",")
+    assert found.height > 4
+
+
+def test_pandas_gives_pandas_with_the_same_values():
+    found, polars = bbstream.run(WIDE, pd.DataFrame(ROWS)), bbstream.run(WIDE, pl.DataFrame(ROWS))
+    assert_frame_equal(pl.from_pandas(found), polars)
+    assert {str(found[name].dt.tz) for name in TIMES} == {"UTC"}
+
+
+def test_no_reports_still_make_the_columns():
+    table = pl.DataFrame(ROWS)
+    empty, full = bbstream.run(WIDE, table.clear()), bbstream.run(WIDE, table)
+    assert empty.height == 0
+    assert empty.drop("^posterior.*$").schema == full.drop("^posterior.*$").schema
+
+
+def test_keys_are_not_escaped_as_for_a_spreadsheet():
+    table = bbstream.run(f"by k; {MODEL}", [{"k": "=1", "value": 1}])
+    assert table["key.k"].to_list() == ["=1"]
+
+
+def test_a_spec_may_be_a_file(tmp_path):
+    (path := tmp_path / "coin.bbs").write_text(MODEL)
+    for spec in (path, str(path), bbstream.load(path)):
+        assert bbstream.run(spec, [1, 1]).select("spec", "mean").row(0) == ("coin", 0.75)
+
+
+@pytest.mark.parametrize("function", [bbstream.run, bbstream.plot])
+@pytest.mark.parametrize(
+    ("statements", "words"),
+    [
+        ("by arms", 'no column "arms"; did you mean "arm"'),
+        ("success arm", "No event was accepted"),
+        ('compare arm baseline "a"', "No event had the baseline"),
+    ],
+)
+def test_it_fails_where_the_command_does(tmp_path, function, statements, words):
+    spec, table = f"{MODEL}; {statements}", pl.DataFrame(ROWS)
+    result = command(tmp_path, table, "run", "-e", spec, "--to", str(tmp_path / "out"))
+    assert result.exit_code == 1
+    with pytest.raises(bbstream.BbstreamError, match=words):
+        function(spec, table)
+
+
+def test_a_rejected_row_is_a_warning_at_the_callers_line():
+    with pytest.warns(UserWarning, match='1 of 3 rows were rejected.*position 1.*"maybe"') as seen:
+        assert bbstream.run(MODEL, [1, "maybe", 0])["n"].item() == 2
+    assert seen[0].filename == __file__
+
+
+def test_fit_gives_the_commands_prior_and_its_warning(tmp_path):
+    spec, table = "counts k of m", pl.DataFrame({"k": [28, 38, 22, 33], "m": [100] * 4})
+    with pytest.warns(UserWarning, match="weakly determined"):
+        prior = bbstream.fit(spec, table)
+    assert command(tmp_path, table, "fit", "-e", spec).stdout == f"prior {prior}\n"
+
+
+def test_a_well_determined_mixture_draws_no_warning():
+    table = pl.DataFrame({"k": [7 * i % 23 + 40 * (i % 2) for i in range(40)], "m": [70] * 40})
+    with warnings.catch_warnings(action="error"):
+        prior = bbstream.fit("counts k of m", table, components=2)
+    assert bbstream.Posterior(prior).cdf(0.45) == pytest.approx(0.5, abs=0.03)
+    with pytest.raises(bbstream.BbstreamError, match="from 1 to 8"):
+        bbstream.fit("counts k of m", table, components=0)

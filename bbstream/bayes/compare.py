@@ -13,6 +13,9 @@ from bbstream.bayes.roots import solve
 
 # Takes log odds (row, point) and an amount (row, 1). The negated amount undoes the move.
 _Move = Callable[[Floats, Floats], Floats]
+# Each component's mean, variance, third cumulant and width, on the scale that a move adds to.
+_Moments = Callable[[Mixture], tuple[Floats, Floats, Floats, Floats]]
+_Scale = tuple[_Move, _Moments]
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,6 +25,22 @@ class Arms:
     group: Ints
     is_baseline: Bools
     fewest: int = 2  # a group with fewer arms has no best one yet
+    whole_group: Ints | None = None  # if given, it also has the rows that `group` leaves out
+    shares: Floats | None = None  # of the traffic, as planned, where the arms are listed
+
+    def planned(self) -> tuple[Ints, Floats, Floats]:
+        """For each row: its whole group, its share, and that of the listed arms with no row.
+
+        Arms that aren't listed share equally, among those that have events.
+        """
+        group = self.group + 1 if self.whole_group is None else self.whole_group
+        if self.shares is None:
+            is_seen = self.group >= 0
+            seen = np.bincount(group, is_seen)[group]
+            return group, is_seen / np.maximum(seen, 1), np.zeros(len(group))
+        is_short = np.bincount(group) < self.fewest
+        unseen = np.where(is_short, 1 - np.bincount(group, self.shares), 0)
+        return group, self.shares, unseen[group]
 
     def line_ups(self) -> Iterator[Ints]:
         """For each size of group, a table of row numbers (group, arm)."""
@@ -86,44 +105,69 @@ def p_beats(arm: Mixture, baseline: Mixture, margin: float) -> Floats:
 
 
 def lift(arm: Mixture, baseline: Mixture, level: float) -> Floats:
+    return np.expm1(_gap_quantiles(arm, baseline, level, (_scale, _log_moments)))
+
+
+def difference(arm: Mixture, baseline: Mixture, level: float) -> Floats:
+    return _gap_quantiles(arm, baseline, level, (_add, _rate_moments)).clip(-1, 1)
+
+
+def _gap_quantiles(arm: Mixture, baseline: Mixture, level: float, scale: _Scale) -> Floats:
+    """The median and the ends. The upper one is solved as a lower tail, to keep its digits."""
     tail = (1 - level) / 2
-    median, low = (_log_ratio_quantile(arm, baseline, p) for p in (0.5, tail))
-    high = -_log_ratio_quantile(baseline, arm, tail)
-    return np.expm1(np.stack([median, low, high], axis=1))
+    median, low = (_gap_quantile(arm, baseline, p, *scale) for p in (0.5, tail))
+    return np.stack([median, low, -_gap_quantile(baseline, arm, tail, *scale)], axis=1)
 
 
-def _log_ratio_quantile(top: Mixture, bottom: Mixture, p: float) -> Floats:
+def _gap_quantile(
+    top: Mixture, bottom: Mixture, p: float, move: _Move, moments: _Moments
+) -> Floats:
     """Solved in standard units, where the probit of the CDF is nearly the identity. The start is
     the Cornish-Fisher expansion to its term for skewness."""
-    cumulants = _log_cumulants(top) + _log_cumulants(bottom) * np.array([[-1], [1], [-1]])
+    (own, own_width), (other, other_width) = (_cumulants(each, moments) for each in (top, bottom))
+    cumulants = own + other * np.array([[-1], [1], [-1]])
     mean, scale = cumulants[0], np.sqrt(cumulants[1])
     z = scipy.special.ndtri(p)
     start = z + np.clip(cumulants[2] / scale**3, -2, 2) * (z * z - 1) / 6
     last_point, last_value = np.full((2, len(mean)), np.nan)
 
     def residual(point: Floats, rows: Ints) -> tuple[Floats, Floats]:
-        chance = _p_below(top[rows], bottom[rows], _scale, mean[rows] + scale[rows] * point)
+        chance = _p_below(top[rows], bottom[rows], move, mean[rows] + scale[rows] * point)
         value = scipy.special.ndtri(chance) - z
         secant = (value - last_value[rows]) / (point - last_point[rows])
         last_point[rows], last_value[rows] = point, value
         return value, np.where(np.isnan(secant), 1, secant)
 
-    finest = np.minimum(scale, np.maximum(top.width.min(axis=0), bottom.width.min(axis=0)))
+    finest = np.minimum(scale, np.maximum(own_width, other_width))
     tolerance = (1e-8 * finest + 64 * np.spacing(abs(mean))) / scale
     quantile: Floats = mean + scale * solve(residual, (-1e9, 1e9), start, tolerance)
     return quantile
 
 
-def _log_cumulants(mixture: Mixture) -> Floats:
-    """Roughly the mean, variance and third cumulant of log(rate)."""
-    alpha, beta, weight = mixture.alpha, mixture.beta, mixture.weight
+def _cumulants(mixture: Mixture, moments: _Moments) -> tuple[Floats, Floats]:
+    """The first three, and the width of the narrowest component."""
+    (means, variances, thirds, widths), weight = moments(mixture), mixture.weight
+    mean = total(weight * means)
+    apart = means - mean
+    variance = total(weight * (variances + apart**2))
+    third = total(weight * (apart**3 + 3 * apart * variances + thirds))
+    return np.array([mean, variance, third]), widths.min(axis=0)
+
+
+def _rate_moments(mixture: Mixture) -> tuple[Floats, Floats, Floats, Floats]:
+    strength = mixture.alpha + mixture.beta
+    means, rests = mixture.alpha / strength, mixture.beta / strength
+    variances = means * rests / (strength + 1)
+    return means, variances, 2 * variances * (rests - means) / (strength + 2), np.sqrt(variances)
+
+
+def _log_moments(mixture: Mixture) -> tuple[Floats, Floats, Floats, Floats]:
+    """Roughly those of log(rate)."""
+    alpha, beta = mixture.alpha, mixture.beta
     gap = beta / (alpha * (alpha + beta))
     reciprocals = 1 / alpha + 1 / (alpha + beta)
     means, variances = -np.log1p(beta / alpha) - gap / 2, gap * (1 + reciprocals / 2)
-    mean = total(weight * means)
-    apart = means - mean
-    third = apart**3 + 3 * apart * variances - variances * reciprocals
-    return np.array([mean, total(weight * (variances + apart**2)), total(weight * third)])
+    return means, variances, -(variances * reciprocals), mixture.width
 
 
 def _p_below(first: Mixture, second: Mixture, move: _Move, amount: Floats) -> Floats:

@@ -1,4 +1,7 @@
-"""The function behind each measure. It takes a posterior, then the measure's arguments in order."""
+"""The function behind each measure. It takes a posterior, then the measure's arguments in order.
+
+An argument that has two names comes with the one that was written.
+"""
 
 from collections.abc import Callable, Sequence
 
@@ -10,11 +13,13 @@ from bbstream.bayes import (
     change,
     compare,
     evidence,
+    forecast,
     moments,
     objectives,
     predictive,
     quantiles,
     regions,
+    sequential,
 )
 from bbstream.bayes.arrays import Floats, chunks, log_total, total
 from bbstream.bayes.mixture import FAR, Mixture, rate_tails
@@ -27,13 +32,15 @@ def evaluate(measure: Measure, posterior: Posterior | PosteriorSet) -> Floats:
     """One value a row, laid out by the measure's shape. NaN or infinity means null."""
     if isinstance(posterior, Posterior) and not len(posterior):
         return evaluate(measure, posterior.given(np.ones(1), np.ones(1)))[:0]
-    function, arguments = _FUNCTIONS[measure.name], [value for _, value in measure.arguments]
+    function = _FUNCTIONS[measure.name]
+    given = zip(measure.definition.parameters, measure.arguments, strict=True)
+    arguments = [pair if parameter.mirror else pair[1] for parameter, pair in given]
     # Formulas run on whole arrays, and the rows where one does not apply are replaced afterwards.
     with np.errstate(all="ignore"):
         if measure.definition.needs in (Needs.ARMS, Needs.BASELINE):
             return function(posterior, *arguments)
         if isinstance(posterior, PosteriorSet):
-            return posterior.gathered([evaluate(measure, part) for _, part in posterior.parts])
+            return posterior.each(lambda part: evaluate(measure, part))
         distinct, places = posterior.distinct
         return function(distinct, *arguments).take(places, axis=0)
 
@@ -65,6 +72,10 @@ def distribution(posterior: Posterior, rates: Floats) -> Floats:
         return total(posterior.weight * rate_tails(posterior.alpha, posterior.beta, rates)[0])
 
 
+def _density_at(posterior: Posterior, rate: float) -> Floats:
+    return density(posterior, np.full((len(posterior), 1), rate))[:, 0]
+
+
 def _against_baseline(
     function: Callable[[Mixture, Mixture, float], Floats], *shape: int
 ) -> Callable[[Posterior | PosteriorSet, float], Floats]:
@@ -92,6 +103,7 @@ _FUNCTIONS: dict[str, Callable[..., Floats]] = {
     "shrinkage": moments.shrinkage,
     "predictive": predictive.predictive,
     "plugin": predictive.plugin,
+    "forecast": forecast.forecast,
     "evidence": evidence.evidence,
     "log_evidence": evidence.log_evidence,
     "log_evidence_sequence": evidence.log_evidence_sequence,
@@ -101,12 +113,16 @@ _FUNCTIONS: dict[str, Callable[..., Floats]] = {
     "quantile": quantiles.quantile,
     "interval": quantiles.interval,
     "p": quantiles.tail_probability,
+    "density": _density_at,
     "hdi": regions.hdi,
     "anytime": regions.anytime,
     "p_best": lambda posterior: posterior.contest[0],
     "expected_loss": lambda posterior: posterior.contest[1],
     "p_beats_baseline": _against_baseline(compare.p_beats),
     "lift": _against_baseline(compare.lift, 3),
+    "difference": _against_baseline(compare.difference, 3),
+    "anytime_difference": sequential.anytime_difference,
+    "srm": sequential.srm,
     "burn": objectives.burn,
     "P(burn)": objectives.burn_probability,
     "budget_left": objectives.budget_left,

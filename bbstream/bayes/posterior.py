@@ -4,6 +4,7 @@ The conjugate update of a mixture is in Murphy, "Probabilistic Machine Learning:
 (2022), section 4.6.2.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, partial
 
@@ -37,6 +38,10 @@ class Posterior:
     def given(self, successes: Floats, failures: Floats) -> "Posterior":
         """The same prior with other counts."""
         return Posterior(self.prior, successes, failures, objective=self.objective)
+
+    def each(self, function: Callable[["Posterior"], Floats]) -> Floats:
+        """What a `PosteriorSet` does for each of its priors."""
+        return function(self)
 
     @property
     def counts(self) -> tuple[Floats, Floats]:

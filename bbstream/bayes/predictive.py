@@ -19,8 +19,8 @@ def predictive(posterior: Posterior, trials: int) -> Floats:
     return np.minimum(chances, 1.0, out=chances)
 
 
-def plugin(posterior: Posterior, trials: int, at: str) -> Floats:
-    rate, rest = posterior.mode if at == "map" else np.array(posterior.counts) / posterior.trials
+def plugin(posterior: Posterior, trials: int, at: str | float) -> Floats:
+    rate, rest = _estimate(posterior, at)
     successes = np.arange(trials + 1)
     chances = np.empty((len(posterior), trials + 1))
     for rows in chunks(len(posterior), trials + 1):
@@ -28,6 +28,15 @@ def plugin(posterior: Posterior, trials: int, at: str) -> Floats:
         logs += scipy.special.xlogy(trials - successes, rest[rows, None])
         chances[rows] = np.exp(logs + _log_choose(trials))
     return chances
+
+
+def _estimate(posterior: Posterior, at: str | float) -> tuple[Floats, Floats]:
+    """A rate, and 1 minus it."""
+    if not isinstance(at, str):
+        return np.full(len(posterior), at), np.full(len(posterior), 1 - at)
+    if at == "map":
+        return posterior.mode
+    return posterior.successes / posterior.trials, posterior.failures / posterior.trials
 
 
 def _relative_chances(alpha: Floats, beta: Floats, trials: int) -> Floats:

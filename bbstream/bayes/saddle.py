@@ -41,6 +41,11 @@ def beta_peak(alpha: Floats, beta: Floats) -> Floats:
     return binomial_peak(alpha, beta) + np.log(alpha * beta / (alpha + beta))
 
 
+def log_gamma_rest(x: Floats) -> Floats:
+    """log Γ(x) - (x log x - x)."""
+    return _factorial_rest(x) - np.log(x)
+
+
 def deviance(count: Floats, expected: Floats, excess: Floats) -> Floats:
     """count · log(count / expected) - excess, where excess is count - expected, unrounded."""
     ratio = excess / (count + expected)

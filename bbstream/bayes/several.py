@@ -1,6 +1,6 @@
 """Rows that don't all have the same prior."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 
 import numpy as np
@@ -30,6 +30,13 @@ class PosteriorSet:
         for (rows, _), each in zip(self.parts, values, strict=True):
             table[tuple(map(slice, (None, *each.shape[1:])))][rows] = each
         return table
+
+    def each(self, function: Callable[[Posterior], Floats]) -> Floats:
+        return self.gathered([function(part) for _, part in self.parts])
+
+    @property
+    def counts(self) -> tuple[Floats, Floats]:
+        return self.each(lambda part: part.successes), self.each(lambda part: part.failures)
 
     @cached_property
     def mixture(self) -> Mixture:

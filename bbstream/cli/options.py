@@ -15,7 +15,7 @@ from bbstream.lang import parse_duration, parse_share
 from bbstream.runtime.options import KafkaOptions
 
 
-def _typed(
+def typed(
     parse: Callable[[str], Any],
 ) -> Callable[[click.Context, click.Parameter, str | None], Any]:
     def callback(_context: click.Context, _parameter: click.Parameter, text: str | None) -> Any:
@@ -62,13 +62,13 @@ state_option = click.option(
 since_option = click.option(
     "--since",
     metavar="WHEN",
-    callback=_typed(_instant),
+    callback=typed(_instant),
     help="Where a first read of Kafka starts: now, 10m (ago) or a timestamp.  [default: earliest]",
 )
 alerts_since_option = click.option(
     "--alerts-since",
     metavar="WHEN",
-    callback=_typed(_instant),
+    callback=typed(_instant),
     help="Send no alert change from before this time, as in a recount.",
 )
 data_loss_option = click.option(
@@ -83,18 +83,18 @@ until_end_option = click.option(
     "--until-end", is_flag=True, help="Stop at what was the topic's end at start-up."
 )
 for_option = click.option(
-    "--for", "duration", metavar="D", callback=_typed(parse_duration), help="Stop after this long."
+    "--for", "duration", metavar="D", callback=typed(parse_duration), help="Stop after this long."
 )
 max_rejected_option = click.option(
     "--max-rejected",
     metavar="SHARE",
-    callback=_typed(parse_share),
+    callback=typed(parse_share),
     help="Fail if more was rejected, overall or for a key.  [default: 1% with a gate]",
 )
 metrics_option = click.option(
     "--metrics",
     metavar="HOST:PORT",
-    callback=_typed(_host_and_port),
+    callback=typed(_host_and_port),
     help="Serve /metrics, /healthz and /readyz.",
 )
 
@@ -120,7 +120,7 @@ def http_options(command: Callable[..., None]) -> Callable[..., None]:
         click.option(
             "--http",
             metavar="HOST:PORT",
-            callback=_typed(_host_and_port),
+            callback=typed(_host_and_port),
             help="Serve the status page, the API, metrics and probes. :PORT means loopback.",
         ),
     ):

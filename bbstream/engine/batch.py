@@ -186,7 +186,10 @@ class ReportBatch:
         check_arm_count(compare, max(sizes, default=0))
         group = np.repeat(np.arange(len(sizes)), sizes)
         is_baseline = np.array([key[-1] == compare.baseline for key in self._keys], bool)
+        listed, shares = set(compare.arms or ()), None
+        if listed:
+            planned: dict[str | None, float] = dict(self.spec.split)
+            shares = np.array([planned.get(key[-1], 1 / len(listed)) for key in self._keys])
         # An arm with no events in a window would win or lose on its prior alone.
-        return Arms(
-            np.where(has_events, group, -1), is_baseline, max(2, len(set(compare.arms or ())))
-        )
+        compared = np.where(has_events, group, -1)
+        return Arms(compared, is_baseline, max(2, len(listed)), group, shares)

@@ -33,7 +33,9 @@ _SAMPLES = {
     ParameterKind.PRIOR: "uniform",
     ParameterKind.ESTIMATOR: "mle",
     ParameterKind.TRIALS: "10",
+    ParameterKind.COUNT: "1000",
 }
+_WITH_DECAY = {"anytime": "interval", "anytime_difference": "difference"}
 # What other tools call them.
 _SYNONYMS = {
     "average": "mean",
@@ -46,6 +48,8 @@ _SYNONYMS = {
     "var": "variance",
     "ci": "interval",
     "percentile": "quantile",
+    "pdf": "density",
+    "diff": "difference",
     "burn_rate": "burn",
     "budget": "budget_left",
     "error_budget": "budget_left",
@@ -163,27 +167,32 @@ def _named(token: Token, name: str, arguments: Sequence[Node], spec: Spec) -> Me
     given = _given(name, parameters, arguments, spec)
     values = []
     for parameter in parameters:
-        value = given.get(parameter.name, parameter.default)
-        if value is None:
-            hint = f"for example: {name} {_sample(parameter)}"
-            raise Mistake(token, f"`{name}` needs `{parameter.name}=`", hint)
-        values.append((parameter.name, value))
+        word = next((word for word in parameter.names if word in given), parameter.name)
+        if (value := given.get(word, parameter.default)) is None:
+            needed = " ".join(_sample(each) for each in parameters if each.default is None)
+            words = either(f"`{word}=`" for word in parameter.names)
+            raise Mistake(token, f"`{name}` needs {words}", f"for example: {name} {needed}")
+        values.append((word, value))
     return Measure(name, tuple(values))
 
 
 def _given(
     measure: str, parameters: Sequence[Parameter], arguments: Sequence[Node], spec: Spec
 ) -> dict[str, Argument]:
-    by_name = {parameter.name.lower(): parameter for parameter in parameters}
+    by_name = {word.lower(): (word, each) for each in parameters for word in each.names}
     given: dict[str, Argument] = {}
     for name, value in (argument.children for argument in arguments):
-        parameter = by_name.get(name.lower())
-        if parameter is None:
-            hint = suggest(name, [p.name for p in parameters]) if parameters else "it takes none"
+        if name.lower() not in by_name:
+            words = [word for word, _ in by_name.values()]
+            hint = suggest(name, words) if words else "it takes none"
             raise Mistake(name, f"`{measure}` has no parameter {quoted(name)}", hint)
-        if parameter.name in given:
+        word, parameter = by_name[name.lower()]
+        if word in given:
             raise Mistake(name, f"{quoted(name)} is given twice", "remove one")
-        given[parameter.name] = _argument(parameter, value, spec)
+        if any(other in given for other in parameter.names):
+            words = [f"`{other}=`" for other in parameter.names]
+            raise Mistake(name, f"`{measure}` takes {either(words)}, not both", "remove one")
+        given[word] = _argument(replace(parameter, name=word), value, spec)
     return given
 
 
@@ -192,9 +201,11 @@ def _argument(parameter: Parameter, value: Node | Token, spec: Spec) -> Argument
     match parameter.kind, value:
         case ParameterKind.TRIALS, Token():
             return literals.whole_number(first_token(value), what, high=limits.TRIALS)
+        case ParameterKind.COUNT, Token():
+            return literals.whole_number(first_token(value), what)
         case ParameterKind.LEVEL, Token():
             return float(literals.proportion(first_token(value), what))
-        case ParameterKind.RATE, Token():
+        case ParameterKind.RATE | ParameterKind.ESTIMATOR, Token():
             return float(literals.proportion(first_token(value), what, ends=True))
         case ParameterKind.DIFFERENCE, Token():
             return float(literals.proportion(first_token(value), what, low=-1, ends=True))
@@ -214,8 +225,11 @@ def _check_needs(token: Token, measure: Measure, spec: Spec) -> None:
     needs = measure.definition.needs
     if needs is Needs.OBJECTIVE:
         need_objective(token, spec)
-    if needs is Needs.NO_DECAY and spec.halflife is not None:
-        hint = "its guarantee needs whole counts; use `interval`, or a `window`"
+    if spec.halflife is not None and not measure.definition.allows_decay:
+        other = _WITH_DECAY.get(measure.name)
+        hint = (
+            f"its guarantee needs whole counts; use {f'`{other}`, or ' if other else ''}a `window`"
+        )
         raise Mistake(token, f"`{measure.name}` can't be used with `decay`", hint)
     if needs in (Needs.ARMS, Needs.BASELINE) and spec.compare is None:
         hint = 'add a line such as: compare variant baseline "A"'

@@ -173,18 +173,28 @@ class Gates:
 
     def objection(self) -> str | None:
         """Why `--require` is not met, if it isn't."""
+        return self._objection(self._last)
+
+    def passing(self, place: int) -> list[str | None]:
+        """The values of one key field whose keys would meet `--require`, if they were alone."""
+        apart: dict[str | None, dict[Key, _Judgement]] = {}
+        for key, last in self._last.items():
+            apart.setdefault(key[place], {})[key] = last
+        return [value for value, judged in apart.items() if self._objection(judged) is None]
+
+    def _objection(self, judged: Mapping[Key, _Judgement]) -> str | None:
         has_news = self._has_accepted and self._has_new_events
-        if not (has_news and any(last.has_events for last in self._last.values())):
+        if not (has_news and any(last.has_events for last in judged.values())):
             return "there were no events to judge"
         compare = self.spec.compare
         if compare and compare.arms and len(self.spec.by) not in self._only:
-            unseen = set(compare.arms) - {compare.baseline} - {key[-1] for key in self._last}
+            unseen = set(compare.arms) - {compare.baseline} - {key[-1] for key in judged}
             if unseen:
                 return f"there were no events for {', '.join(sorted(unseen))}"
         place = "the window that ends with the newest event" if self.spec.window else None
-        failing = [key for key, last in self._last.items() if not last.holds]
+        failing = [key for key, last in judged.items() if not last.holds]
         if not failing:
-            failing = [key for key, last in self._last.items() if not last.held_before]
+            failing = [key for key, last in judged.items() if not last.held_before]
             place = "the window before the last"
         if not failing:
             return None

@@ -30,7 +30,7 @@ from bbstream.runtime.stalls import StallLog
 from bbstream.runtime.status import Status
 from bbstream.runtime.watcher import SpecWatcher
 from bbstream.spec.durations import SECOND
-from bbstream.spec.edits import history_caveat
+from bbstream.spec.edits import edit_caveat
 from bbstream.spec.model import EveryEvents, Spec
 
 logger = logging.getLogger(__name__)
@@ -329,7 +329,7 @@ def log_resuming(keys: int, options: Options) -> None:
 
 
 def log_history(old: Spec, new: Spec) -> None:
-    if caveat := history_caveat(old, new):
+    if caveat := edit_caveat(old, new):
         logger.warning("%s", caveat)
 
 

@@ -47,10 +47,24 @@ def classify_edit(old: Spec, new: Spec) -> Edit:
     ]
     kind = max((info.edit for info in changed), key=list(EditKind).index, default=EditKind.NONE)
     statements = tuple(info.keyword for info in changed if info.edit is kind)
-    return Edit(kind, statements, history_caveat(old, new))
+    return Edit(kind, statements, edit_caveat(old, new))
 
 
-def history_caveat(old: Spec, new: Spec) -> str | None:
+def edit_caveat(old: Spec, new: Spec) -> str | None:
+    """What an edit that keeps the counts may not do as its author expects."""
+    return " ".join(filter(None, (_history_caveat(old, new), _split_caveat(old, new)))) or None
+
+
+def _split_caveat(old: Spec, new: Spec) -> str | None:
+    if old.split == new.split:
+        return None
+    return (
+        "`srm` holds all history to the new `split`, so this is no way to ramp traffic. "
+        "To ramp, count afresh, or give each phase its own key with `by`."
+    )
+
+
+def _history_caveat(old: Spec, new: Spec) -> str | None:
     """A pipeline keeps only as much history as its longest span needs."""
     if new.longest_span <= old.longest_span:
         return None

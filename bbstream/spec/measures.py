@@ -49,10 +49,11 @@ class ParameterKind(Enum):
     """The values that a parameter takes."""
 
     TRIALS = auto()  # a whole number from 1 up to a limit
+    COUNT = auto()  # the same, with a far higher limit
     LEVEL = auto()  # strictly between 0 and 1
     RATE = auto()  # from 0 to 1
     DIFFERENCE = auto()  # from -1 to 1
-    ESTIMATOR = auto()  # "map" or "mle"
+    ESTIMATOR = auto()  # "map", "mle" or a rate
     MULTIPLE = auto()  # 0 or more
     SIDE = auto()  # "<" or ">"
     PRIOR = auto()
@@ -62,7 +63,6 @@ class Needs(Enum):
     NOTHING = auto()
     ARMS = auto()
     BASELINE = auto()
-    NO_DECAY = auto()
     OBJECTIVE = auto()
     STEPS = auto()  # a span, step by step
 
@@ -72,6 +72,11 @@ class Parameter:
     name: str
     kind: ParameterKind
     default: Argument | None = None
+    mirror: str | None = None  # another name for it, which means the other side
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return (self.name, self.mirror) if self.mirror else (self.name,)
 
 
 @dataclass(frozen=True)
@@ -83,6 +88,7 @@ class Definition:
     bounds: tuple[float, float] = (0, 1)  # of each number in it
     # A released spec may have a key field of this name, and must keep its meaning.
     yields_to_key: bool = False
+    allows_decay: bool = True
 
 
 _LOG = (-math.inf, 0)
@@ -106,6 +112,15 @@ MEASURES = {
         "the chance of 0 to M successes if a point estimate were the true rate",
         Shape.DISTRIBUTION,
         (_TRIALS, Parameter("at", ParameterKind.ESTIMATOR, "map")),
+    ),
+    "forecast": Definition(
+        "the chance that, after n trials, the rate will surely be on that side of a threshold",
+        parameters=(
+            Parameter("n", ParameterKind.COUNT),
+            Parameter("above", ParameterKind.RATE, mirror="below"),
+            Parameter("level", ParameterKind.LEVEL, 0.9),
+        ),
+        yields_to_key=True,
     ),
     "evidence": Definition("how probable these counts were under the prior"),
     "log_evidence": Definition("the logarithm of the evidence", bounds=_LOG),
@@ -135,12 +150,18 @@ MEASURES = {
             Parameter("threshold", ParameterKind.RATE),
         ),
     ),
+    "density": Definition(
+        "the posterior's density at a rate",
+        parameters=(Parameter("at", ParameterKind.RATE),),
+        bounds=(0, math.inf),
+        yields_to_key=True,
+    ),
     "hdi": Definition("the ranges that hold the most probable rates", Shape.REGION, (_LEVEL,)),
     "anytime": Definition(
         "a range of the rate that stays valid however often you look",
         Shape.INTERVAL,
         (_LEVEL,),
-        Needs.NO_DECAY,
+        allows_decay=False,
     ),
     "p_best": Definition("the probability that this arm has the highest rate", needs=Needs.ARMS),
     "expected_loss": Definition("the rate given up by choosing this arm", needs=Needs.ARMS),
@@ -155,6 +176,29 @@ MEASURES = {
         (_LEVEL,),
         Needs.BASELINE,
         bounds=(-1, math.inf),
+    ),
+    "difference": Definition(
+        "this arm's rate minus the baseline's",
+        Shape.ESTIMATE,
+        (_LEVEL,),
+        Needs.BASELINE,
+        bounds=(-1, 1),
+        yields_to_key=True,
+    ),
+    "anytime_difference": Definition(
+        "a range of this arm's rate minus the baseline's that stays valid however often you look",
+        Shape.INTERVAL,
+        (_LEVEL,),
+        Needs.BASELINE,
+        bounds=(-1, 1),
+        yields_to_key=True,
+        allows_decay=False,
+    ),
+    "srm": Definition(
+        "a p-value for traffic being split as planned, valid however often you look",
+        needs=Needs.ARMS,
+        yields_to_key=True,
+        allows_decay=False,
     ),
     "burn": Definition(
         "how many times faster than the objective allows the error budget is being spent",

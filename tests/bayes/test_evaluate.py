@@ -10,6 +10,7 @@ from tests.bayes.support import JEFFREYS, TWO_COINS, UNIFORM, measure, posterior
 pytestmark = pytest.mark.filterwarnings("error")
 
 ARGUMENTS = {"against": prior_of(UNIFORM), "p": 0.1, "side": ">", "threshold": 0.6, "M": 12}
+ARGUMENTS |= {"n": 2000, "above": 0.6}
 NAMES = [name for name, each in MEASURES.items() if each.needs is not Needs.STEPS]
 PRIORS = [JEFFREYS, TWO_COINS, [(1 / 9, 1 + k * k, 40 - 4 * k) for k in range(9)]]
 ROWS = [(0, 0), (3, 1e-30), (20, 10), (20, 10), (6e5, 4e5), (0, 1e7), (0.25, 1), (300, 700)]
@@ -23,9 +24,13 @@ SHAPES = {
 }
 
 
+def arguments_of(name):
+    return ARGUMENTS | ({"at": 0.5} if name == "density" else {})
+
+
 def in_pairs(name, prior, rows):
     places = np.arange(len(rows))
-    return measure(name, posterior_of(prior, rows, places // 2, places[::2]), **ARGUMENTS)
+    return measure(name, posterior_of(prior, rows, places // 2, places[::2]), **arguments_of(name))
 
 
 @pytest.mark.parametrize("name", NAMES)
@@ -60,7 +65,8 @@ def test_the_limits_of_the_language_give_numbers(name, prior):
 def with_priors(name, priors, choice, rows):
     """Rows are compared in pairs, of which the first is the baseline."""
     places, parameters = np.arange(len(rows)), MEASURES[name].parameters
-    arguments = tuple((each.name, ARGUMENTS.get(each.name, each.default)) for each in parameters)
+    given = arguments_of(name)
+    arguments = tuple((each.name, given.get(each.name, each.default)) for each in parameters)
     arms, counts = Arms(places // 2, places % 2 == 0), np.array(rows, float).T
     chosen = posteriors([(prior_of(each), 0.9) for each in priors], np.array(choice), *counts, arms)
     return evaluate(Measure(name, arguments), chosen)
@@ -77,7 +83,9 @@ def test_rows_with_the_same_counts_answer_to_their_own_priors(name):
         assert np.isnan(together[row]).sum() == together[row].size - alone.size
 
 
-@pytest.mark.parametrize("name", ["p_best", "expected_loss", "p_beats_baseline", "lift"])
+@pytest.mark.parametrize(
+    "name", ["p_best", "expected_loss", "p_beats_baseline", "lift", "difference"]
+)
 def test_arms_with_different_priors_are_compared(name):
     """A Beta prior is the uniform one plus counts, which the oracle has checked."""
     priors = [[(1, 8, 3)], [(0.25, 2, 5), (0.75, 2, 5)]]

@@ -42,7 +42,9 @@ def measure_cell(value: Any, measure: Count | Measure) -> str:
     if shape is Shape.REGION:
         return " ".join(_range(*ends) for ends in value)
     if shape is Shape.ESTIMATE:
-        median, low, high = ("-" if v is None else f"{v:+.1%}" for v in value.values())
+        # As a percentage, a difference would be taken for a lift, and a small one would round to 0.
+        form = "+.1%" if measure.name == "lift" else "+#.4g"
+        median, low, high = ("-" if v is None else format(v, form) for v in value.values())
         return f"{median} [{low}, {high}]"
     if shape is Shape.CHANGE:
         before, after, p = (number(value[part]) for part in ("before", "after", "p"))

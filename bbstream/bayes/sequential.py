@@ -1,0 +1,85 @@
+"""Comparisons of arms that hold however often one looks, by Ville's inequality.
+
+`anytime_difference` projects the two arms' joint confidence sequence (see `regions`) onto their
+difference. `srm` is the test of Lindon and Malek, "Anytime-Valid Inference for Multinomial Count
+Data" (NeurIPS 2022).
+"""
+
+import numpy as np
+
+from bbstream.bayes.arrays import Floats, Ints, total
+from bbstream.bayes.evidence import regret
+from bbstream.bayes.posterior import Posterior
+from bbstream.bayes.roots import solve
+from bbstream.bayes.saddle import cross_difference, deviance, log_gamma_rest
+from bbstream.bayes.several import PosteriorSet
+
+_SPLIT_STRENGTH = 100.0
+_LOG_SLOPES = (-300.0, 300.0)  # past these a square overflows, and every rate is at its end
+
+
+def anytime_difference(posterior: Posterior | PosteriorSet, level: float) -> Floats:
+    ends = np.full((len(posterior), 2), np.nan)
+    if posterior.arms:
+        rows, baselines = posterior.arms.challengers()
+        (successes, failures), regrets = posterior.counts, posterior.each(regret)
+        drop = regrets[rows] + regrets[baselines] - np.log1p(-level)
+        # Lowering the baseline's rate is raising its rate of failure.
+        wins = np.array([successes[rows], failures[baselines]])
+        losses = np.array([failures[rows], successes[baselines]])
+        ends[rows, 0] = -_highest_sum(losses, wins, drop)
+        ends[rows, 1] = _highest_sum(wins, losses, drop)
+    return ends
+
+
+def _highest_sum(wins: Floats, losses: Floats, drop: Floats) -> Floats:
+    """The most that two rates add up to, less 1, with the log likelihood within `drop` of its top.
+
+    Both log likelihoods fall at the same slope there, so only that slope is searched for.
+    """
+    wins = np.where(wins + losses > 0, wins, 1)  # with no trials too, a rate of 1 costs nothing
+    trials = wins + losses
+
+    def residual(log_slope: Floats, rows: Ints) -> tuple[Floats, Floats]:
+        _, fall, growth = _raised(wins[:, rows], losses[:, rows], np.exp(log_slope))
+        return np.log(fall / drop[rows]), growth / fall
+
+    variance = total((wins + 0.5) * (losses + 0.5) / (trials + 1) ** 3)
+    tolerance = 1e-7 / np.sqrt(1 + total(trials))
+    slope = np.exp(solve(residual, _LOG_SLOPES, np.log(2 * drop / variance) / 2, tolerance))
+    rise, fall, _ = _raised(wins, losses, slope)
+    observed = cross_difference(wins[0], wins[1], losses[0], losses[1]) / (trials[0] * trials[1])
+    # The last term is the Lagrangian's, and cancels the slope's error to first order.
+    return np.minimum(observed + rise + (drop - fall) / slope, 1)
+
+
+def _raised(wins: Floats, losses: Floats, slope: Floats) -> tuple[Floats, Floats, Floats]:
+    """Where log likelihoods fall at this slope: how far the rates have risen in all, how far the
+    log likelihoods have fallen, and that fall's derivative by the log of the slope.
+
+    Each rate solves slope · rate · (1 - rate) = trials · rate - wins.
+    """
+    trials = wins + losses
+    root = np.sqrt((trials - slope) ** 2 + 4 * slope * wins)
+    far = root + abs(trials - slope)
+    rate = np.where(slope < trials, 2 * wins / far, far / (2 * slope))
+    rest = 2 * losses / (trials + slope + root)
+    excess = slope * rate * rest
+    fall = deviance(wins, trials * rate, -excess) + deviance(losses, trials * rest, excess)
+    return total(excess / trials), total(fall), total(slope * excess / root)
+
+
+def srm(posterior: Posterior | PosteriorSet) -> Floats:
+    """The ratio is that of the Dirichlet's density at the planned shares, after and before."""
+    if posterior.arms is None:
+        return np.full(len(posterior), np.nan)
+    group, shares, unseen = posterior.arms.planned()
+    trials = total(np.array(posterior.counts))
+    everyone = np.bincount(group, trials)[group]
+    before, whole = _SPLIT_STRENGTH * shares, _SPLIT_STRENGTH + everyone
+    own = log_gamma_rest(before + trials) - log_gamma_rest(before)
+    own += deviance(before + trials, whole * shares, trials - everyone * shares)
+    misfit = np.bincount(group, np.where(shares > 0, own, 0))[group]
+    strength = np.full(len(group), _SPLIT_STRENGTH)
+    misfit += unseen * deviance(strength, whole, -everyone)
+    return np.exp(np.minimum(log_gamma_rest(whole) - log_gamma_rest(strength) - misfit, 0))

@@ -1,0 +1,110 @@
+"""`bbstream simulate`."""
+
+import gc
+import json
+import os
+import sys
+from contextlib import closing
+from typing import Any
+
+import click
+
+from bbstream.cli.options import typed
+from bbstream.cli.specs import echo, inline_option, spec_and_rest
+from bbstream.lang import parse_duration, parse_share
+from bbstream.spec.variables import bind
+
+_LISTS = ("--rate", "--traffic", "--then", "--key")
+_DURATION: dict[str, Any] = {"metavar": "D", "callback": typed(parse_duration)}
+
+
+class _Command(click.Command):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        """Read `--rate A=4% B=5%` as the option twice."""
+        spelt: list[str] = []
+        for word in args:
+            is_spec = word.endswith(".bbs") or os.path.exists(word)  # noqa: PTH110
+            if len(spelt) > 1 and spelt[-2] in _LISTS and not (word.startswith("-") or is_spec):
+                spelt.append(spelt[-2])
+            spelt.append(word)
+        return super().parse_args(ctx, spelt)
+
+
+@click.command("simulate", cls=_Command, short_help="See how often alerts fire on made-up traffic.")
+@click.argument("arguments", nargs=-1, metavar="SPEC")
+@inline_option
+@click.option(
+    "--rate", "rates", metavar="[ARM=]R", multiple=True, required=True, help="The true rate."
+)
+@click.option(
+    "--traffic",
+    metavar="[ARM=]N/D",
+    multiple=True,
+    required=True,
+    help="Trials for each arm, such as 30/m or 1000/1d.",
+)
+@click.option("--for", "duration", required=True, help="The length of a run.", **_DURATION)
+@click.option("--then", metavar="[ARM=]R", multiple=True, help="The rate after --at.")
+@click.option("--at", help="When the rate changes.", **_DURATION)
+@click.option("--every", help="Without `window`, how often to look.  [default: 1d]", **_DURATION)
+@click.option(
+    "--burstiness",
+    metavar="RHO",
+    default="0",
+    callback=typed(parse_share),
+    help="Draw each step's rate from a Beta with this correlation.",
+)
+@click.option("--key", metavar="FIELD=VALUE", multiple=True, help="The key, for `… for` lines.")
+@click.option(
+    "--runs",
+    metavar="N",
+    type=click.IntRange(1, 1_000_000),
+    default=500,
+    show_default=True,
+    help="More make the figures surer.",
+)
+@click.option(
+    "--seed",
+    metavar="N",
+    type=click.IntRange(min=0),
+    default=0,
+    show_default=True,
+    help="The same seed gives the same figures.",
+)
+@click.option("--require", metavar="CONDITION", help="A gate, as under `run`.")
+def command(
+    arguments: tuple[str, ...],
+    inline: str | None,
+    runs: int,
+    seed: int,
+    require: str | None,
+    **traffic: Any,
+) -> None:
+    """Run a spec many times on random traffic, and say how often each alert fires, and how soon.
+
+    It opens none of the spec's inputs or outputs. A terminal gets sentences, and a pipe JSON.
+
+    \b
+    Examples:
+      bbstream simulate specs/ab-test.bbs --rate A=4% B=5% --traffic 1000/d --for 60d
+      bbstream simulate specs/slo.bbs --rate 99.95% --then 90% --at 6h --traffic 2/m --for 8h
+      bbstream simulate specs/canary.bbs --rate 99.8% --traffic 300/m --for 10m \\
+        --require 'no_worse > 0.95'
+    """
+    spec, rest = spec_and_rest(inline, arguments)
+    if rest:
+        raise click.UsageError(f"It draws its own events, so it has no use for {rest[0]}.")
+    # Imported late: it takes a while, which --help and a broken spec shouldn't wait for.
+    from bbstream.cli.terminal.progress import ProgressBar
+    from bbstream.simulation import read_scenario, simulate
+    from bbstream.simulation.wording import describe
+
+    spec = bind(spec, os.environ)
+    scenario = read_scenario(spec, **traffic)
+    gc.set_threshold(250_000)  # batches make many objects, which collections would scan in vain
+    with closing(ProgressBar("Simulating")) as bar:
+        outcome = simulate(spec, scenario, runs, seed=seed, require=require, on_progress=bar.show)
+    if sys.stdout.isatty():
+        echo("\n".join(describe(outcome, scenario)))
+    else:
+        click.echo(json.dumps(outcome.summary()))

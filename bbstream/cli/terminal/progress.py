@@ -1,0 +1,37 @@
+"""A progress bar on standard error, if that is a terminal and the work takes a while."""
+
+import sys
+import time
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from rich.progress import Progress
+
+_SECONDS_BEFORE_PROGRESS = 1.0
+
+
+class ProgressBar:
+    def __init__(self, label: str) -> None:
+        self._label = label
+        self._bar: Progress | None = None
+        self._due = time.monotonic() + _SECONDS_BEFORE_PROGRESS if sys.stderr.isatty() else None
+
+    def show(self, fraction: float) -> None:
+        if self._due and time.monotonic() > self._due:
+            self._bar = self._bar or self._start()
+            self._bar.update(self._bar.task_ids[0], completed=fraction)
+
+    def close(self) -> None:
+        """Take it away for good."""
+        if self._bar:
+            self._bar.stop()
+        self._bar = self._due = None
+
+    def _start(self) -> "Progress":
+        from rich.console import Console
+        from rich.progress import Progress
+
+        bar = Progress(console=Console(stderr=True), transient=True, redirect_stdout=False)
+        bar.add_task(self._label, total=1)
+        bar.start()
+        return bar

@@ -1,0 +1,127 @@
+"""Puts drawn traffic through the engine. Each run is a key, so that they all share its batches."""
+
+import logging
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from bbstream.engine import Due, Engine, ReportBatch
+from bbstream.errors import UsageError
+from bbstream.runtime.gates import Gates
+from bbstream.runtime.options import Options
+from bbstream.simulation.outcome import AlertOutcome, Outcome
+from bbstream.simulation.scenario import Scenario
+from bbstream.simulation.traffic import Traffic
+from bbstream.spec.conditions import Count, Field
+from bbstream.spec.durations import format_duration
+from bbstream.spec.model import Reported, Spec
+
+logger = logging.getLogger(__name__)
+
+_RUN = Field("$run", is_metadata=True)  # which no spec can name
+_KEYS_PER_ENGINE = 2_000  # more would only take more memory
+_BATCHES_PER_DRAW = 10_000
+
+
+def simulate(
+    spec: Spec,
+    scenario: Scenario,
+    runs: int,
+    *,
+    seed: int = 0,
+    require: str | None = None,
+    on_progress: Callable[[float], object] = lambda _: None,
+) -> Outcome:
+    """The spec's variables must be bound. `on_progress` is told the share that is done."""
+    if not (spec.alerts or require is not None):
+        raise UsageError("There is nothing to simulate. Add an `alert` to the spec, or --require.")
+    counting, options = _counting_trials(spec), Options(require=require)
+    Gates(counting, options, logger.warning)
+    for caveat in _caveats(spec, scenario):
+        logger.warning("%s", caveat)
+    alerts = {
+        alert.name: AlertOutcome([[] for _ in range(runs)], [[] for _ in range(runs)])
+        for alert in spec.alerts
+    }
+    random, passed = np.random.default_rng(seed), 0
+    size = max(1, _KEYS_PER_ENGINE // len(scenario.traffic))
+    for cohort in (range(first, min(first + size, runs)) for first in range(0, runs, size)):
+        gates, traffic = Gates(counting, options), Traffic(spec, scenario, cohort, random)
+        for time, batch in _reports(gates, scenario, traffic):
+            _record(batch, time, alerts)
+            on_progress((cohort.start + len(cohort) * time / scenario.duration) / runs)
+        passed += sum(
+            _has_baseline(spec, scenario, traffic.trials[int(run) - cohort.start].tolist())
+            for run in gates.passing(0)
+            if run
+        )
+    return Outcome(runs, alerts, None if require is None else passed, scenario.phases[-1].start)
+
+
+def _counting_trials(spec: Spec) -> Spec:
+    """Trials are drawn as such, so whatever makes them out of events is left out."""
+    return replace(
+        spec,
+        parses=(),
+        each=None,
+        per=None,
+        trial=None,
+        within=None,
+        weight=None,
+        counts=None,
+        emit=None,
+        by=(_RUN, *spec.by),
+        window=spec.window and replace(spec.window, grace=0, offset=0),
+    )
+
+
+def _reports(
+    gates: Gates, scenario: Scenario, traffic: Traffic
+) -> Iterator[tuple[int, ReportBatch]]:
+    """Each batch with the time that it has come to. The gates have seen them all at the end."""
+    spec, step = gates.spec, scenario.step
+    # No report is read. But the longest span decides for how long a quiet key is reported.
+    longest = (Reported("n", Count("n", spec.longest_span)),) if spec.longest_span else ()
+    engine = Engine(replace(spec, report=longest))
+    # Windows close one by one however many are due, whereas totals are reported as they stand.
+    stride = step * max(1, _BATCHES_PER_DRAW // traffic.trials.size) if spec.window else step
+    for start in range(0, scenario.duration, stride):
+        end = min(start + stride, scenario.duration)
+        engine.feed(traffic.draw(start, end), end)
+        # As at the end of any run, a step that has only begun is reported too.
+        engine.release(Due(end + -end % step if spec.window else end, changed=True))
+        for batch in engine.drain():
+            if spec.window:
+                gates.observe(batch)
+            yield end, batch
+    if gates.requirement and not spec.window:
+        for batch in engine.recall():
+            gates.judge(batch, range(len(batch.counts)))
+
+
+def _record(batch: ReportBatch, time: int, alerts: dict[str, AlertOutcome]) -> None:
+    for change in batch.changes:
+        alert, run = alerts[change.alert], int(change.key[0] or 0)
+        when = min(change.time, time) if batch.spec.window else time
+        if change.state == "firing" and change.previous in ("ok", "pending"):
+            alert.pages[run].append(when)
+        elif change.state == "ok" and change.previous == "firing":
+            alert.ends[run].append(when)
+
+
+def _has_baseline(spec: Spec, scenario: Scenario, trials: list[int]) -> bool:
+    """A run that never sees the baseline fails, whatever its gate says."""
+    baseline = spec.compare.baseline if spec.compare else None
+    return baseline is None or trials[scenario.arms.index(baseline)] > 0
+
+
+def _caveats(spec: Spec, scenario: Scenario) -> Iterator[str]:
+    for name, length in (("half-life", spec.halflife), ("`forget after`", spec.forget)):
+        if length and not spec.window and length < min(scenario.step, scenario.duration):
+            yield (
+                f"Each step's trials come at once, and a step of {format_duration(scenario.step)} "
+                f"is longer than the {name}. Give a shorter --every."
+            )
+    if len({share for _, share in spec.split}) > 1 and len(set(scenario.traffic)) == 1:
+        yield "Every arm gets the same traffic, unlike in `split`. Give each its own --traffic."

@@ -12,6 +12,7 @@ from bbstream.errors import BbstreamError
 from bbstream.text import THREAD_PREFIX, printable, printable_lines
 
 _COMMANDS = (
+    "init",
     "run",
     "serve",
     "check",

@@ -5,8 +5,10 @@ import json
 import random
 import time
 
+from click.testing import CliRunner
 from kafka import TopicPartition
 
+from bbstream.cli import main
 from bbstream.connectors.kafka.state_topic import identity
 from tests.broker_fixtures import eventually
 from tests.kafka.support import EVERY_EVENT
@@ -86,3 +88,13 @@ def test_a_recording_replays_with_the_same_counts(pipeline, kafka, start, tmp_pa
     assert "6 rejected" in replay.log
     assert "6 rejected" in live.log
     assert str(10**30) in (tmp_path / "events.jsonl").read_text()
+
+
+def test_init_writes_a_spec_that_reads_its_topic(kafka, start, tmp_path):
+    topic, brokers = kafka.topic(2), ("--brokers", kafka.address)
+    kafka.produce(topic, [f"service=pay status={status}" for status in (200, 200, 503, 0)])
+    made = CliRunner().invoke(main, ["init", f"kafka:{topic}", *brokers], catch_exceptions=False)
+    assert "parse as logfmt" in made.stdout
+    (tmp_path / "first.bbs").write_text(made.stdout)
+    last = start("run", "first.bbs", "--until-end", *brokers).finish().lines[-1]
+    assert (last["key"], last["successes"], last["n"]) == ({"service": "pay"}, 2, 4)

@@ -94,9 +94,10 @@ def _finite_lines(file: io.BufferedReader, name: str, line_format: str) -> Chunk
 
 
 def _result_of(steps: Generator[None, None, T]) -> T:
-    """A file that is not followed never makes anything wait."""
+    """A file that is not followed has nothing to wait for."""
     try:
-        next(steps)
+        while True:
+            next(steps)
     except StopIteration as done:
         result: T = done.value
     return result

@@ -50,7 +50,7 @@ def split(file: io.BufferedReader, name: str, reader: EventReader, size: int) ->
 def _blocks(
     file: io.BufferedReader, name: str, reader: EventReader, rows: range, skipped: int = 0
 ) -> Iterator[Block]:
-    with _explained(name):
+    with explained(name):
         selected = select_fields(pl.scan_parquet(file), reader.fields, name)
         for first in range(skipped, len(rows), BLOCK_RECORDS):
             end = min(first + BLOCK_RECORDS, len(rows))
@@ -63,7 +63,7 @@ def _height(file: io.BufferedReader, name: str) -> int:
     tail = os.pread(file.fileno(), CHUNK_BYTES, max(0, size - CHUNK_BYTES))
     if not tail.endswith(b"PAR1"):
         raise Incomplete(f"{name} is not valid Parquet: it is cut short")
-    with _explained(name):
+    with explained(name):
         height = int(pl.scan_parquet(file).select(pl.len()).collect().item())
     footer = tail[-8 - int.from_bytes(tail[-8:-4], "little") :]
     if not height and _COLUMN_WITH_VALUES.search(footer):
@@ -75,7 +75,7 @@ def _height(file: io.BufferedReader, name: str) -> int:
 
 
 @contextmanager
-def _explained(name: str) -> Iterator[None]:
+def explained(name: str) -> Iterator[None]:
     try:
         yield
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:

@@ -1,0 +1,90 @@
+"""The fields that split a table's events: keys, arms, and the series of counters."""
+
+from typing import NamedTuple
+
+import polars as pl
+
+from bbstream.events.fields import KEY
+from bbstream.events.values import numbers, outcomes
+from bbstream.starter.outcomes import Outcome
+from bbstream.starter.words import common_values, mentions
+
+_ARMS = "variant variation arm treatment policy cohort bucket track"
+_BASELINES = ("control", "baseline", "stable", "default", "a", "old", "random")
+# The earlier, the likelier.
+_KEYS = (
+    "service app application job",
+    "route endpoint operation handler",
+    "item product seller shop campaign page tenant",
+    "region country zone cluster",
+    "type kind category channel source name method",
+)
+_SERIES = "instance pod host hostname node replica container shard"
+_NO_KEYS = "level severity stream msg message protocol agent referrer error status code bytes ms"
+_MOST_KEYS = 100
+_MOST_ARMS = 8
+_FEWEST_STEPS = 5
+
+
+class Keys(NamedTuple):
+    by: str | None
+    arm: str | None
+    baseline: str | None
+    others: list[str]  # that would also do
+
+    @property
+    def fields(self) -> list[str]:
+        return [name for name in (self.by, self.arm) if name]
+
+
+def keys_in(frame: pl.DataFrame, outcome: Outcome, taken: set[str]) -> Keys:
+    full = [c for c in frame if c.name not in taken and c.null_count() <= len(c) / 20]
+    arms = (c for c in full if mentions(c.name, _ARMS) and 1 < c.n_unique() <= _MOST_ARMS)
+    arm = next(arms, None)
+    ranked = sorted(
+        (rank, column.n_unique(), place, column.name)
+        for place, column in enumerate(full)
+        if column is not arm and (rank := _rank(column, bool(outcome.counts))) is not None
+    )
+    names = [name for *_, name in ranked]
+    if arm is None:
+        return Keys(next(iter(names), None), None, None, names[1:])
+    values = {value.lower(): value for value in common_values(arm)}
+    return Keys(None, arm.name, next((values[b] for b in _BASELINES if b in values), None), names)
+
+
+def series_in(frame: pl.DataFrame, outcome: Outcome, keys: Keys) -> list[str] | None:
+    """If the counts are counters that only rise, the fields that tell them apart within a key."""
+    named = [name for name in frame.columns if mentions(name, _SERIES) and name not in keys.fields]
+    for series in (
+        (named, [*named, *(n for n in keys.others if n not in named)]) if outcome.counts else ()
+    ):
+        groups = [pl.lit(0), *(frame[name] for name in (*keys.fields, *series))]
+        part, whole = (numbers(frame[name]) for name in outcome.counts)
+        group = pl.struct(each.alias(str(place)) for place, each in enumerate(groups))
+        steps = pl.select(part=part, whole=whole, group=group).select(
+            pl.col("part", "whole").diff().over("group")
+        )
+        steps = steps.drop_nulls()
+        rises = ((steps["whole"] > 0) & steps["part"].is_between(0, steps["whole"])).sum()
+        falls = ((steps["whole"] < 0) | (steps["part"] < 0)).sum()
+        # A counter falls only when its process restarts.
+        if rises >= max(_FEWEST_STEPS, steps.height / 4, 10 * falls):
+            return series
+    return None
+
+
+def _rank(column: pl.Series, has_totals: bool) -> int | None:
+    """Lower is likelier. None if it is no key."""
+    name, distinct = column.name, column.n_unique()
+    is_few = distinct <= (len(column) if has_totals else min(_MOST_KEYS, max(2, len(column) / 2)))
+    if not is_few or mentions(name, _NO_KEYS) or not (values := common_values(column)):
+        return None
+    is_number = numbers(column).count() == column.count()
+    rank = next((rank for rank, words in enumerate(_KEYS) if mentions(name, words)), None)
+    if rank is not None and (not is_number or mentions(name, "id")):
+        return rank if distinct > 1 or rank == 0 else None
+    is_flag = outcomes(column).count() == column.count()
+    if distinct == 1 or is_number or is_flag or values[0].startswith("["):
+        return None
+    return len(_KEYS) + (name != KEY.name) + mentions(name, _SERIES)

@@ -8,13 +8,14 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from benchmarks import files, kafka, keys, latency, quix, recovery, serve, spans
+from benchmarks import files, kafka, keys, latency, quix, recovery, serve, simulate, spans
 from benchmarks.timing import Bench
 
 SUITES = {
     "files": files.run,
     "keys": keys.run,
     "spans": spans.run,
+    "simulate": simulate.run,
     "kafka": kafka.run,
     "latency": latency.run,
     "recovery": recovery.run,

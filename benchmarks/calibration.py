@@ -2,139 +2,109 @@
 
     python -m benchmarks.calibration [healthy] [breaches] [recovery] [--runs N]
 
-Each run is a key of one engine. Traffic is Poisson, and a healthy service spends half its budget.
+This is `bbstream simulate` on that spec with the rival alerts added. A healthy service spends half
+its budget.
 """
 
 import argparse
-from collections import defaultdict
+import gc
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-import polars as pl
 
 import bbstream
-from bbstream.engine import Engine
-from bbstream.events.reader import EventReader
-from bbstream.spec.model import Spec
+from bbstream.simulation import AlertOutcome, Phase, Scenario, simulate
+from bbstream.simulation.outcome import Times, waits
+from bbstream.spec.durations import UNITS
 from benchmarks.timing import row
 
 _TRAFFIC = (0.1, 0.5, 2, 10, 100)  # requests a minute
 _HEALTHY = 0.0005
-_DAY = 1440  # minutes
-_START = 1_767_225_600
-_WARM_UP = 360
+_MINUTE, _HOUR, _DAY = UNITS["m"], UNITS["h"], UNITS["d"]
+_WARM_UP = 6 * _HOUR
 _FAST = "mle over 1h < 98.56% and mle over 5m < 98.56%"
 _SLOW = "mle over 6h < 99.4% and mle over 30m < 99.4%"
 _RIVALS = f"""
-    counts ok of total; by service; time ts; window 1m; prior uniform; report mean
+    window 1m; prior uniform; report mean
     alert plain when {_FAST} or {_SLOW}
     alert guarded when {_FAST} and n over 1h >= 1000 or {_SLOW} and n over 6h >= 1000
 """
 _RULES = ("page", "plain", "guarded")
 
-# By alert and traffic, then by run: the minutes at which a page opened, or ended.
-Minutes = dict[tuple[str, float], dict[int, list[int]]]
+Results = list[dict[str, AlertOutcome]]  # for each level of traffic
 
 
-def _spec(*own: str) -> Spec:
-    slo, rivals = (
-        bbstream.load(Path(__file__).parents[1] / "specs/slo.bbs"),
-        bbstream.parse(_RIVALS),
+def _simulate(
+    rules: Sequence[str], errors: dict[int, float], duration: int, runs: int, burstiness: float = 0
+) -> Results:
+    """`errors` has the error rate from each time on."""
+    slo = bbstream.load(Path(__file__).parents[1] / "specs/slo.bbs")
+    alerts = (*slo.alerts, *bbstream.parse(_RIVALS).alerts)
+    spec = replace(slo, report=(), alerts=tuple(each for each in alerts if each.name in rules))
+    scenario = Scenario(
+        duration=duration,
+        step=_MINUTE,
+        phases=tuple(Phase(start, (1 - error,)) for start, error in errors.items()),
+        traffic=(),
+        key=("pay",),
+        burstiness=burstiness,
     )
-    alerts = (*(alert for alert in slo.alerts if alert.name in own), *rivals.alerts)
-    return replace(
-        slo, success=None, counts=rivals.counts, time=rivals.time, report=(), alerts=alerts
-    )
+    return [
+        simulate(spec, replace(scenario, traffic=(traffic / _MINUTE,)), runs, seed=1).alerts
+        for traffic in _TRAFFIC
+    ]
 
 
-def simulate(
-    spec: Spec, errors: Sequence[float], runs: int, burstiness: float = 0
-) -> tuple[Minutes, Minutes]:
-    """`errors` has each minute's error rate. A return from `no_data` is no new page."""
-    random, engine, reader = np.random.default_rng(1), Engine(spec, is_live=True), EventReader(spec)
-    traffic = np.repeat(_TRAFFIC, runs)
-    opened: Minutes = defaultdict(lambda: defaultdict(list))
-    ended: Minutes = defaultdict(lambda: defaultdict(list))
-    for first in range(0, len(errors), 60):
-        rates = np.array(errors[first : first + 60])[:, None] * np.ones(len(traffic))
-        if burstiness:
-            strength = 1 / burstiness - 1
-            rates = random.beta(rates * strength, (1 - rates) * strength)
-        totals = random.poisson(traffic, rates.shape)
-        minutes, keys = np.nonzero(totals)
-        oks = (totals - random.binomial(totals, rates))[minutes, keys]
-        columns = {"ts": _START + 60 * (first + minutes), "service": keys, "ok": oks}
-        table = pl.DataFrame(columns | {"total": totals[minutes, keys]})
-        engine.feed(reader.read_objects(table), now=2**60)
-        if first + 60 >= len(errors):
-            engine.finish()
-        for change in (change for batch in engine.drain() for change in batch.transitions):
-            key, minute = int(change.key[0]), change.window + 1 - _START // 60
-            if "ok" in (change.previous, change.state):
-                (ended if change.state == "ok" else opened)[change.alert, traffic[key]][key].append(
-                    minute
-                )
-    return opened, ended
-
-
-def _table(title: str, lines: dict[str, Callable[[float], str]]) -> None:
+def _heading(title: str) -> None:
     print()
     row(title, *(f"{traffic:g}/min" for traffic in _TRAFFIC))
     row(*["---"] * (len(_TRAFFIC) + 1))
-    for name, cell in lines.items():
-        row(name, *map(cell, _TRAFFIC))
 
 
-def _median_wait(found: dict[int, list[int]], since: int, runs: int) -> str:
-    waits = [min((m - since for m in own if m > since), default=np.inf) for own in found.values()]
-    median = np.median([*waits, *[np.inf] * (runs - len(waits))])
+def _lines(
+    results: Results, rules: Sequence[str], what: str, cell: Callable[[AlertOutcome], str]
+) -> None:
+    for rule in rules:
+        row(f"{rule}, {what}", *(cell(alerts[rule]) for alerts in results))
+
+
+def _median_wait(times: Times, since: int) -> str:
+    median = np.median(waits(times, since)) / _MINUTE
     return "never" if np.isinf(median) else f"{median:.0f}"
 
 
+def _pages_if_any(alert: AlertOutcome) -> str:
+    counts = [sum(time > _WARM_UP for time in times) for times in alert.pages]
+    return f"{sum(counts) / max(1, np.count_nonzero(counts)):.2f}"
+
+
 def healthy(runs: int) -> None:
-    runs //= 5
-    for title, burstiness in (("bursty errors", 0.1), ("independent errors", 0)):
-        opened, _ = simulate(
-            _spec("page", "ticket", "silent"), [_HEALTHY] * 30 * _DAY, runs, burstiness
-        )
-
-        def each(rule: str, opened: Minutes = opened) -> Callable[[float], str]:
-            return lambda at: f"{sum(map(len, opened[rule, at].values())) / runs:.2f}"
-
-        rules = (*_RULES, "ticket", "silent")
-        _table(f"false alarms in 30 days, {title}", {rule: each(rule) for rule in rules})
+    rules = (*_RULES, "ticket", "silent")
+    for title, burstiness in (("independent errors", 0), ("bursty errors", 0.1)):
+        results = _simulate(rules, {0: _HEALTHY}, 30 * _DAY, runs // 5, burstiness)
+        _heading(f"30 days, {title}")
+        _lines(results, rules, "false alarms", lambda alert: f"{alert.counts.mean():.2f}")
 
 
 def breaches(runs: int) -> None:
+    def wait(alert: AlertOutcome) -> str:
+        return _median_wait(alert.pages, _WARM_UP)
+
     for error in (1, 0.1, 0.02):
-        opened, _ = simulate(_spec("page"), [_HEALTHY] * _WARM_UP + [error] * _DAY, runs)
-
-        def wait(rule: str, opened: Minutes = opened) -> Callable[[float], str]:
-            return lambda at: _median_wait(opened[rule, at], _WARM_UP, runs)
-
-        def pages(rule: str, opened: Minutes = opened) -> Callable[[float], str]:
-            def cell(at: float) -> str:
-                counts = [sum(m > _WARM_UP for m in own) for own in opened[rule, at].values()]
-                return f"{sum(counts) / max(1, np.count_nonzero(counts)):.2f}"
-
-            return cell
-
-        lines = {f"{rule}, median minutes to page": wait(rule) for rule in _RULES}
-        lines |= {f"{rule}, pages in a run that had any": pages(rule) for rule in _RULES[:2]}
-        _table(f"a day at {error:.0%} errors", lines)
+        results = _simulate(_RULES, {0: _HEALTHY, _WARM_UP: error}, _WARM_UP + _DAY, runs)
+        _heading(f"a day at {error:.0%} errors")
+        _lines(results, _RULES, "median minutes to page", wait)
+        _lines(results, _RULES[:2], "pages in a run that had any", _pages_if_any)
 
 
 def recovery(runs: int) -> None:
-    errors = [_HEALTHY] * _WARM_UP + [1] * 60 + [_HEALTHY] * (_DAY + 240)
-    _, ended = simulate(_spec("page"), errors, runs)
-    line = {
-        "page, median minutes to end": lambda at: _median_wait(
-            ended["page", at], _WARM_UP + 60, runs
-        )
-    }
-    _table("after an hour's outage", line)
+    end = _WARM_UP + _HOUR
+    errors = {0: _HEALTHY, _WARM_UP: 1, end: _HEALTHY}
+    results = _simulate(["page"], errors, end + _DAY + 4 * _HOUR, runs)
+    _heading("after an hour's outage")
+    _lines(results, ["page"], "median minutes to end", lambda alert: _median_wait(alert.ends, end))
 
 
 def main() -> None:
@@ -143,6 +113,7 @@ def main() -> None:
     parser.add_argument("parts", nargs="*", help=f"of {', '.join(parts)}; default: all")
     parser.add_argument("--runs", type=int, default=100, help="`healthy` makes a fifth as many")
     options = parser.parse_args()
+    gc.set_threshold(250_000)  # as the command does
     for name in options.parts or parts:
         parts[name](options.runs)
 

@@ -40,6 +40,7 @@ class Alerts:
         self.editions = {alert.name: 0 for alert in alerts}
         self.muted_before: int | None = None
         self.firing: Counter[str] = Counter()
+        self._raised: Counter[str] = Counter()  # keys that are not `ok`
         self._statuses: dict[_Place, AlertStatus] = {}
         self._ended: dict[_Place, Transition] = {}  # with no report, and not yet sent
         self._unsaved: set[_Place] = set()
@@ -122,6 +123,10 @@ class Alerts:
         states: list[str] = []
         batch.alert_states[alert.name] = states
         forgotten = deque(batch.forgotten)
+        holds = batch.holds(alert.condition) if batch.counts else []
+        if not (self._raised[alert.name] or any(holds)):  # as in nearly every batch
+            states += ["ok"] * len(holds)
+            return
 
         def ends_before(row: int) -> Iterator[Transition]:
             while forgotten and forgotten[0][0] <= row:
@@ -131,7 +136,7 @@ class Alerts:
                     yield end._replace(time=self._clock.time_of(each))
 
         for row, (counts, evidence) in enumerate(
-            zip(batch.counts, _evidence(alert, batch), strict=True)
+            zip(batch.counts, _evidence(alert, batch, holds), strict=True)
         ):
             if forgotten:
                 yield from ends_before(row)
@@ -214,16 +219,19 @@ class Alerts:
         old = self._statuses.pop(place, _OK)
         if status is not _OK:
             self._statuses[place] = status
+        self._raised[place[0]] += (status is not _OK) - (old is not _OK)
         self.firing[place[0]] += (status.state == "firing") - (old.state == "firing")
         self._unsaved.add(place)
 
 
-def _evidence(alert: Alert, batch: ReportBatch) -> Iterable[tuple[bool, bool, bool, bool]]:
+def _evidence(
+    alert: Alert, batch: ReportBatch, holds: list[bool]
+) -> Iterable[tuple[bool, bool, bool, bool]]:
     """For each report: whether `when` holds, whether it does on events alone, whether it reads
     something empty, and whether `until` holds on events alone."""
     if not batch.counts:
         return ()
-    holds, is_empty = batch.holds(alert.condition), batch.reads_empty(alert.condition)
+    is_empty = batch.reads_empty(alert.condition)
     # An empty window's measures are just the prior's, so they can't keep an alert raised.
     certain = batch.holds(alert.condition, hides_empty=True) if any(is_empty) else holds
     may_end = [False] * len(holds)

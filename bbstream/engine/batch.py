@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
+from itertools import chain
+from operator import attrgetter, itemgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,9 +20,11 @@ from bbstream.events.conditions import holds
 from bbstream.spec.columns import Column, report_columns
 from bbstream.spec.conditions import (
     AlertState,
+    And,
     Condition,
     Count,
     Field,
+    Or,
     Reading,
     Subject,
     quantities,
@@ -28,6 +32,8 @@ from bbstream.spec.conditions import (
 )
 from bbstream.spec.measures import Measure, Needs
 from bbstream.spec.model import Spec
+
+_MANY_REPORTS = 1_000  # with fewer, a query for each part costs more than the measures it spares
 
 
 class _Counts(NamedTuple):
@@ -87,12 +93,24 @@ class ReportBatch:
 
         With `hides_empty`, the measures of an empty window or span are unknown, not the prior's.
         """
+        return self._truth(condition, hides_empty).to_list()
+
+    def _truth(self, condition: Condition, hides_empty: bool) -> pl.Series:
+        """A part that is true nowhere settles an `and`, and spares the measures of the rest."""
+        if isinstance(condition, And | Or) and len(self.counts) >= _MANY_REPORTS:
+            truth = self._truth(condition.operands[0], hides_empty)
+            for operand in condition.operands[1:]:
+                if isinstance(condition, Or):
+                    truth = truth | self._truth(operand, hides_empty)
+                elif truth.any():
+                    truth = truth & self._truth(operand, hides_empty)
+            return truth
         given = {subject: self.values(subject) for subject in dict.fromkeys(subjects(condition))}
         for subject in given if hides_empty else ():
             if isinstance(subject, Reading):
                 is_empty = pl.Series(self._counts(subject.measure.span).trials == 0)
                 given[subject] = given[subject].set(is_empty, None)
-        return holds(condition, given).to_list()
+        return holds(condition, given)
 
     def reads_empty(self, condition: Condition) -> list[bool]:
         """Whether, in each report, it names a count or measure of an empty window or span."""
@@ -151,14 +169,12 @@ class ReportBatch:
     def _counts(self, span: int | None) -> _Counts:
         if span not in self._by_span:
             dtype = np.int64 if self.spec.halflife is None else np.float64
-            if span is None:
-                tallies = [each[1:4] for each in self.counts]
-            else:
-                place = self.spec.spans.index(span)
-                tallies = [each.spans[place] for each in self.counts]
-            events, successes, failures = (
-                np.array([tally[part] for tally in tallies], dtype) for part in range(3)
-            )
+            tallies = map(itemgetter(1, 2, 3), self.counts)
+            if span is not None:
+                spans = map(attrgetter("spans"), self.counts)
+                tallies = map(itemgetter(self.spec.spans.index(span)), spans)
+            table = np.fromiter(chain.from_iterable(tallies), dtype, 3 * len(self.counts))
+            events, successes, failures = table.reshape(-1, 3).T.copy()
             self._by_span[span] = _Counts(events > 0, successes, failures)
         return self._by_span[span]
 

@@ -54,11 +54,15 @@ class _Tier:
 
     def add(self, step: int, tally: Tally) -> None:
         steps, sums = self.steps, self.sums
+        if not steps or steps[-1] < step:  # as nearly all are
+            steps.append(step)
+            sums.fromlist([sums[-3] + tally[0], sums[-2] + tally[1], sums[-1] + tally[2]])
+            return
         place = bisect_left(steps, step)
         if place == len(steps) or steps[place] != step:
             steps.insert(place, step)
             sums[3 * place : 3 * place] = sums[3 * place : 3 * place + 3]
-        for index in range(3 * place + 3, len(sums), 3):  # one cell, unless the event was late
+        for index in range(3 * place + 3, len(sums), 3):
             sums[index] += tally[0]
             sums[index + 1] += tally[1]
             sums[index + 2] += tally[2]
@@ -75,9 +79,13 @@ class _Tier:
         self.steps.frombytes(cells[:, 0].tobytes())
         self.sums.frombytes((cells[:, 1:].cumsum(axis=0) + self.sums[-3:]).tobytes())
 
-    def drop_before(self, step: int) -> None:
-        count = bisect_left(self.steps, step)
-        del self.steps[:count], self.sums[: 3 * count]
+    def pop_before(self, step: int) -> Tally:
+        """Drop those cells, and return their sum."""
+        count, sums = bisect_left(self.steps, step), self.sums
+        place = 3 * count
+        tally = sums[place] - sums[0], sums[place + 1] - sums[1], sums[place + 2] - sums[2]
+        del self.steps[:count], sums[:place]
+        return tally
 
 
 class History:
@@ -94,34 +102,45 @@ class History:
 
     def add(self, key: Key, step: int, tally: Tally, level: int = 0) -> None:
         width = _WIDTHS[level]
-        self._tier(key, level).add(_floor(step, width), tally)
+        self._tier(key, level).add(step - step % width, tally)
         self._unsaved.add((key, level, step // (width * _PAGE)))
 
     def age(self, key: Key, horizon: Horizon) -> None:
         """Merge what no span can split any more, and drop what none holds."""
         needed, frontiers = horizon
         for level, tier in enumerate(self._tiers.get(key, ())):
-            kept = frontiers[level]
-            if tier.steps and tier.steps[0] < kept:
-                for step, events, successes, failures in tier.cells(tier.steps[0], kept).tolist():
-                    self._unsaved.add((key, level, step // (_WIDTHS[level] * _PAGE)))
-                    if step >= needed:
-                        self.add(key, step, (events, successes, failures), level + 1)
-                tier.drop_before(kept)
+            while tier.steps and (step := tier.steps[0]) < frontiers[level]:
+                # The rest of this page, or of the wider cell that it joins, goes all at once.
+                length = _WIDTHS[level] * _PAGE
+                self._unsaved.add((key, level, step // length))
+                limit = _floor(step, length) + length
+                if step < needed:
+                    tier.pop_before(min(limit, needed, frontiers[level]))
+                else:
+                    width = _WIDTHS[level + 1]
+                    limit = min(limit, _floor(step, width) + width, frontiers[level])
+                    self.add(key, step, tier.pop_before(limit), level + 1)
 
     def since(self, key: Key, starts: Iterable[int]) -> tuple[Tally, ...]:
         """The counts from each of these steps on. They go from the latest to the earliest."""
         tiers = iter(self._tiers.get(key) or [_Tier()])
         tier, found = next(tiers), []
-        events, successes, failures = tier.sums[-3:]
+        steps, sums = tier.steps, tier.sums
+        events, successes, failures = sums[-3], sums[-2], sums[-1]
+        # Where every step has a cell, as for any busy key, a step's place needs no search.
+        shift = steps[0] if steps and steps[-1] - steps[0] + 1 == len(steps) else None
+        last = steps[-1] if steps else 0
         for start in starts:
-            place = 3 * bisect_left(tier.steps, start)
-            while not place and (older := next(tiers, None)):
-                events += older.sums[-3] - tier.sums[0]
-                successes += older.sums[-2] - tier.sums[1]
-                failures += older.sums[-1] - tier.sums[2]
-                tier, place = older, 3 * bisect_left(older.steps, start)
-            sums = tier.sums
+            if shift is not None and shift < start <= last:
+                place = 3 * (start - shift)
+            else:
+                place = 3 * bisect_left(steps, start) if steps and steps[0] < start else 0
+                while not place and (older := next(tiers, None)):
+                    events += older.sums[-3] - sums[0]
+                    successes += older.sums[-2] - sums[1]
+                    failures += older.sums[-1] - sums[2]
+                    steps, sums, shift = older.steps, older.sums, None
+                    place = 3 * bisect_left(steps, start)
             found.append(
                 (events - sums[place], successes - sums[place + 1], failures - sums[place + 2])
             )
@@ -167,7 +186,7 @@ class History:
             self._tier(key, level).extend(np.concatenate([own[page] for page in sorted(own)]))
 
     def _tier(self, key: Key, level: int) -> _Tier:
-        tiers = self._tiers.setdefault(key, [])
+        tiers = self._tiers.get(key) or self._tiers.setdefault(key, [])
         while len(tiers) <= level:
             tiers.append(_Tier())
         return tiers[level]

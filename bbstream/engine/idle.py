@@ -19,6 +19,9 @@ class IdleKeys:
     def __iter__(self) -> Iterator[Key]:
         return iter(self._since)
 
+    def __len__(self) -> int:
+        return len(self._since)
+
     def oldest(self) -> tuple[Key, int] | None:
         return next(iter(self._since.items()), None)
 

@@ -45,13 +45,17 @@ class Spans:
         if not self:
             self.arrivals.clear()
 
-    def close(self, key: Key, window: int, tally: Tally) -> None:
-        """`tally` has the window's own counts."""
-        steps = self.arrivals.pop(key, window) if self._width > 1 else {window: tally}
-        for step, counts in steps.items():
-            if counts[0]:
-                self.history.add(key, step, counts)
-        self.history.age(key, self._bounds(window)[1])
+    def close(self, key: Key, window: int, tally: Tally) -> tuple[Tally, ...]:
+        """Takes the window's own counts, and gives those of its spans."""
+        history, (starts, horizon) = self.history, self._bounds(window)
+        if self._width > 1:
+            for step, counts in self.arrivals.pop(key, window).items():
+                if counts[0]:
+                    history.add(key, step, counts)
+        elif tally[0]:
+            history.add(key, window, tally)
+        history.age(key, horizon)
+        return history.since(key, starts)
 
     def counts(self, key: Key, window: int) -> tuple[Tally, ...]:
         return self.history.since(key, self._bounds(window)[0])

@@ -33,6 +33,7 @@ class Windows:
     def __init__(self, spec: Spec, window: Window) -> None:
         self.spec = spec
         self._window = window
+        self._reach = window.first_holding(window.start(0) - 1)  # from a pane to its first window
         self._panes: dict[int, dict[Key, Tally]] = {}
         self._pane_heap: list[int] = []
         # Each key's last reported window and its counts there, while that or a span has events.
@@ -85,6 +86,7 @@ class Windows:
         ):
             self._add(enters, key, (events, successes, failures))
             self._add(leaves, key, (-events, -successes, -failures))
+            self._hold(key, leaves)
             if needs_arrivals:
                 self._spans.arrivals.add(key, enters, leaves - 1, (events, successes, failures))
 
@@ -121,7 +123,7 @@ class Windows:
 
     def take(self) -> Iterator[Group | Forgotten]:
         while True:
-            if self.spec.forget and (expired := self._expired()):
+            if self._idle and (expired := self._expired()):
                 self._forget(expired.key)
                 yield expired
             elif self._queued:
@@ -133,7 +135,7 @@ class Windows:
     def recall(self, alerted: Iterable[Key]) -> Iterator[Group]:
         latest = dict.fromkeys(alerted, (self._closed_before - 1, NOTHING)) | self._latest
         for keys in _grouped(latest, self.spec.compare is not None):
-            yield [self._counts(key, *latest[key], is_fresh=False) for key in keys]
+            yield [self._recalled(key, *latest[key]) for key in keys]
 
     def group_of(self, key: Key) -> Collection[Key]:
         return self._arms.get(key[:-1], ()) if self.spec.compare else [key]
@@ -153,7 +155,8 @@ class Windows:
     def restore(self, entries: Iterable[Entry]) -> None:
         for (kind, fields, *pane), value in entries:
             if kind == "pane":
-                self._add(pane[0], tuple(fields), value)
+                self._add(pane[0], tuple(fields), tuple(value))
+                self._hold(tuple(fields), pane[0])
             else:
                 self._latest[tuple(fields)] = (value[0], tuple(value[1]))
                 self._hold(tuple(fields), _NEVER)
@@ -165,17 +168,17 @@ class Windows:
         return ("pane", key, pane), self._panes.get(pane, {}).get(key)
 
     def _add(self, pane: int, key: Key, counts: Tally) -> None:
-        if pane not in self._panes:
+        if (keys := self._panes.get(pane)) is None:
+            keys = self._panes[pane] = {}
             heapq.heappush(self._pane_heap, pane)
-        keys = self._panes.setdefault(pane, {})
-        keys[key] = plus(keys.get(key, NOTHING), counts)
-        self._hold(key, pane)
+        keys[key] = plus(keys[key], counts) if key in keys else counts
         self._unsaved.add((pane, key))
 
     def _hold(self, key: Key, pane: int) -> None:
         if self.spec.compare:
             self._arms.setdefault(key[:-1], set()).add(key)
-        self._last_pane[key] = max(self._last_pane.get(key, pane), pane)
+        if self._last_pane.get(key, pane) <= pane:
+            self._last_pane[key] = pane
 
     def _adopt_panes(self) -> None:
         panes: dict[Key, dict[int, Tally]] = defaultdict(dict)
@@ -222,9 +225,8 @@ class Windows:
             before = self._latest.pop(key, None)
             tally = plus(before[1] if before else NOTHING, self._free_pane(window, key))
             self._unsaved.add((None, key))
-            if has_spans:
-                spans.close(key, window, tally)
-            counts = self._counts(key, window, tally, is_fresh=True)
+            in_spans = spans.close(key, window, tally) if has_spans else ()
+            counts = self._counts(key, window, tally, in_spans, True)
             has_events = tally[0] or (has_spans and spans.hold_events(counts.spans))
             if has_events or (reports_silence and before):
                 group.append(counts)
@@ -236,19 +238,26 @@ class Windows:
                 self._let_go(key, keeps_history=spans.outlast_reports)
         return group
 
-    def _counts(self, key: Key, window: int, tally: Tally, *, is_fresh: bool) -> KeyCounts:
-        newest_step_ends = self._window.start(self._last_pane.get(key, window))
-        is_tail = window > self._window.first_holding(newest_step_ends - 1)
-        if not self._spans:
-            return KeyCounts(key, *tally, is_fresh, window, None, is_tail)
-        spans, steps = self._spans.counts(key, window), self._spans.steps(key, window)
-        return KeyCounts(key, *tally, is_fresh, window, None, is_tail, spans, steps)
+    def _recalled(self, key: Key, window: int, tally: Tally) -> KeyCounts:
+        spans = self._spans.counts(key, window) if self._spans else ()
+        return self._counts(key, window, tally, spans, False)
+
+    def _counts(
+        self, key: Key, window: int, tally: Tally, spans: tuple[Tally, ...], is_fresh: bool
+    ) -> KeyCounts:
+        is_tail = window > self._last_pane.get(key, window) + self._reach
+        steps = self._spans.steps(key, window) if spans else None
+        events, successes, failures = tally
+        return KeyCounts(
+            key, events, successes, failures, is_fresh, window, None, is_tail, spans, steps
+        )
 
     def _free_pane(self, pane: int, key: Key) -> Tally:
-        if key not in self._panes.get(pane, ()):
+        keys = self._panes.get(pane)
+        if not keys or key not in keys:
             return NOTHING
-        counts = self._panes[pane].pop(key)
-        if not self._panes[pane]:
+        counts = keys.pop(key)
+        if not keys:
             del self._panes[heapq.heappop(self._pane_heap)]
         self._unsaved.add((pane, key))
         return counts

@@ -95,6 +95,7 @@ def _reports(
             if spec.window:
                 gates.observe(batch)
             yield end, batch
+        engine.mark_saved()  # or the list of what is unsaved would grow for good
     if gates.requirement and not spec.window:
         for batch in engine.recall():
             gates.judge(batch, range(len(batch.counts)))

@@ -41,8 +41,10 @@ class Figure(matplotlib.figure.Figure):
 def figure_of(data: PlotData) -> Figure:
     with matplotlib.style.context(["default", STYLE]):
         figure = _figure(data)
-        # Ticks are made when they are first drawn, and must get our style and not the caller's.
-        figure.draw_without_rendering()
+        # Ticks are made on first use, and must get our style and not the caller's.
+        for axes in figure.axes:
+            axes.get_xticklabels()
+            axes.get_yticklabels()
     return figure
 
 

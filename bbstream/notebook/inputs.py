@@ -33,10 +33,10 @@ def read_table(spec: Spec, table: Any, warn: Warn) -> Iterator[Events]:
     events = reader.read_objects(table)
     check_input(reader, warn)
     if count := events.rejected.height:
-        row, reason = events.rejected.select("row", "reason").row(0)
-        first = f"The first is at position {row}: {reason}"
+        [row] = events.records_of(events.rejected["row"][:1])
+        first = f"The first is at position {row}: {events.rejected['reason'][0]}"
         if events.accepted.is_empty():
             raise BbstreamError(f"{NONE_ACCEPTED}. {first}")
         total = count + events.accepted.height + events.filtered.height
-        warn(f"{count:,} of {total:,} rows were rejected. {first}")
+        warn(f"{count:,} of {total:,} events were rejected. {first}")
     yield events

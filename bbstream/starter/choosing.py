@@ -97,10 +97,9 @@ def _trial(spec: Spec, sample: Sample) -> str | None:
 @contextmanager
 def _quiet() -> Iterator[None]:
     """What a wrong guess makes the readers say is of no use to anyone."""
-    logger = logging.getLogger("bbstream")
-    level = logger.level
-    logger.setLevel(logging.ERROR)
+    before = logging.root.manager.disable
+    logging.disable(logging.WARNING)
     try:
         yield
     finally:
-        logger.setLevel(level)
+        logging.disable(before)

@@ -20,8 +20,10 @@ _KEYS = (
     "type kind category channel source name method",
 )
 _SERIES = "instance pod host hostname node replica container shard"
-_NO_KEYS = "level severity stream msg message protocol agent referrer error status code bytes ms"
-_MOST_KEYS = 100
+_NO_KEYS = """level severity stream msg message protocol agent referrer error status code bytes ms
+time timestamp"""
+_MOST_KEYS = 1000
+_MOST_UNNAMED_KEYS = 100
 _MOST_ARMS = 8
 _FEWEST_STEPS = 5
 
@@ -85,6 +87,7 @@ def _rank(column: pl.Series, has_totals: bool) -> int | None:
     if rank is not None and (not is_number or mentions(name, "id")):
         return rank if distinct > 1 or rank == 0 else None
     is_flag = outcomes(column).count() == column.count()
-    if distinct == 1 or is_number or is_flag or values[0].startswith("["):
+    is_many = distinct > _MOST_UNNAMED_KEYS and not has_totals
+    if distinct == 1 or is_many or is_number or is_flag or values[0].startswith("["):
         return None
     return len(_KEYS) + (name != KEY.name) + mentions(name, _SERIES)

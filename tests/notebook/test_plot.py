@@ -14,14 +14,13 @@ def panel(figure, title):
 
 
 def test_rare_events_fill_the_time_panel_and_densities_have_a_scale():
-    figure = bbstream.plot("prior uniform; objective 50%", np.arange(10_000) % 200 == 199)
+    figure = bbstream.plot("prior uniform; objective 2%", np.arange(10_000) % 200 == 199)
     update = panel(figure, "Prior, likelihood")
-    assert "objective 50% →" in [text.get_text() for text in update.texts]
+    assert "objective 2% →" in [text.get_text() for text in update.texts]
     assert len(update.get_yticklabels()) > 2
     assert update.get_ylim()[1] > bbstream.Posterior("uniform", 50, 9_950).pdf(0.005)
     low, high = panel(figure, "Mean and").get_ylim()
-    assert low < 0.005 < 0.5 < high < 0.55
-    assert figure._repr_png_().startswith(b"\x89PNG")
+    assert low < 0.005 < 0.02 < high < 0.025
 
 
 def test_a_thin_window_sets_the_scale_only_if_it_stands_out():
@@ -46,7 +45,8 @@ def test_firing_periods_are_those_of_a_run():
     bars = np.array(lanes.collections[0].get_segments())[..., 0]
     ends = date2num(bbstream.run(spec, table)["window.end"].to_numpy())
     assert bars == pytest.approx(ends[[[1, 3], [5, 6], [8, 9]]], abs=1e-8)
-    assert figure._repr_png_()  # outside our style, the key is still not read as a formula
+    # Outside our style, the key is still not read as a formula.
+    assert figure._repr_png_().startswith(b"\x89PNG")
 
 
 def test_without_a_window_periods_are_in_events():

@@ -80,7 +80,9 @@ def test_it_fails_where_the_command_does(tmp_path, function, statements, words):
 
 
 def test_a_rejected_row_is_a_warning_at_the_callers_line():
-    with pytest.warns(UserWarning, match='1 of 3 rows were rejected.*position 1.*"maybe"') as seen:
+    with pytest.warns(
+        UserWarning, match='1 of 3 events were rejected.*position 1.*"maybe"'
+    ) as seen:
         assert bbstream.run(MODEL, [1, "maybe", 0])["n"].item() == 2
     assert seen[0].filename == __file__
 

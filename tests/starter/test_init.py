@@ -108,7 +108,7 @@ CASES = {
     ),
     "under comments": (["# Rats, 1982", "y,K", "0,20", "4,19"], ["counts y of K"], (4, 39)),
     "w3c": (
-        ["#Fields: cs-method sc-status", "GET 200", "GET 500"],
+        ["#Fields: cs-method sc-status", "GET 200", "PUT 500"],
         ["default `sc-status` = 0"],
         (1, 2),
     ),

@@ -58,16 +58,14 @@ def keys_in(frame: pl.DataFrame, outcome: Outcome, taken: set[str]) -> Keys:
 def series_in(frame: pl.DataFrame, outcome: Outcome, keys: Keys) -> list[str] | None:
     """If the counts are counters that only rise, the fields that tell them apart within a key."""
     named = [name for name in frame.columns if mentions(name, _SERIES) and name not in keys.fields]
-    for series in (
-        (named, [*named, *(n for n in keys.others if n not in named)]) if outcome.counts else ()
-    ):
-        groups = [pl.lit(0), *(frame[name] for name in (*keys.fields, *series))]
-        part, whole = (numbers(frame[name]) for name in outcome.counts)
-        group = pl.struct(each.alias(str(place)) for place, each in enumerate(groups))
-        steps = pl.select(part=part, whole=whole, group=group).select(
-            pl.col("part", "whole").diff().over("group")
-        )
-        steps = steps.drop_nulls()
+    if not outcome.counts:
+        return None
+    part, whole = (numbers(frame[name]) for name in outcome.counts)
+    for series in (named, [*named, *(name for name in keys.others if name not in named)]):
+        groups = [pl.lit(frame[name]) for name in (*keys.fields, *series)]
+        rise = pl.col("part", "whole").diff()
+        counts = pl.DataFrame({"part": part, "whole": whole})
+        steps = counts.select(rise.over(groups) if groups else rise).drop_nulls()
         rises = ((steps["whole"] > 0) & steps["part"].is_between(0, steps["whole"])).sum()
         falls = ((steps["whole"] < 0) | (steps["part"] < 0)).sum()
         # A counter falls only when its process restarts.

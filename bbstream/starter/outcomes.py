@@ -152,7 +152,7 @@ def _flag(frame: pl.DataFrame, column: pl.Series) -> Iterator[Outcome]:
         )
     else:
         why = f"{name} is yes or no." + " No answer is a failure." * is_sparse
-        failures = ({own: 0}, *[{own: None}] * is_sparse)
+        failures: tuple[Event, ...] = ({own: 0}, {own: None})[: 1 + is_sparse]
         where = _companion(frame, column)
         yield Outcome(
             score,

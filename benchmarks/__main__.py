@@ -8,7 +8,19 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from benchmarks import files, kafka, keys, latency, logs, quix, recovery, serve, spans, units
+from benchmarks import (
+    files,
+    kafka,
+    keys,
+    latency,
+    logs,
+    quix,
+    recovery,
+    serve,
+    simulate,
+    spans,
+    units,
+)
 from benchmarks.timing import Bench
 
 SUITES = {
@@ -17,6 +29,7 @@ SUITES = {
     "units": units.run,
     "keys": keys.run,
     "spans": spans.run,
+    "simulate": simulate.run,
     "kafka": kafka.run,
     "latency": latency.run,
     "recovery": recovery.run,

@@ -173,7 +173,10 @@ class Fields:
         names, given = set(map(loosely, header)), {TIME, *self.in_path(source)}
         needed = self.columns.keys() - given - self._optional
         lacks_list = bool(self.lists) and not any(loosely(f.name) in names for f in self.lists)
-        return sum(loosely(field.name) not in names for field in needed) + lacks_list
+        # Otherwise any title would pass for the header.
+        lacks_all = not needed and not any(loosely(f.name) in names for f in self._optional)
+        missing = sum(loosely(field.name) not in names for field in needed)
+        return missing + (lacks_list or (lacks_all and bool(self._optional)))
 
     def locate(self, header: Sequence[str], source: str) -> dict[str, int]:
         """The place of each of our columns in a table's header, unless only the path gives it."""

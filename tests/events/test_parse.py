@@ -417,3 +417,11 @@ def test_protobuf_from_every_input(descriptors, tmp_path):
     assert read_objects(inside, [{"data": b64encode(PAID).decode()}]).accepted == [(1, 0)]
     with pytest.raises(BbstreamError, match=r'there is "shop\.Payment"'):
         reader_for(spec.replace("Payment", "Pay"))
+
+
+@pytest.mark.parametrize("head", ["#Fields: method status", "Export\nof today\nmethod status"])
+def test_a_title_is_no_header_when_every_field_has_a_default(tmp_path, head):
+    separator = " " if "#" in head else ","
+    (tmp_path / "in").write_text(f"{head}\nGET 200\nGET 500\n".replace(" ", separator))
+    tally = read_files("default status = 0; success status == 200", tmp_path / "in")
+    assert tally.accepted == [(1, 0), (0, 1)]

@@ -102,7 +102,7 @@ def test_all_three_formats_from_a_real_registry_and_topic(kafka, start):
             "--schema-registry",
             urls,
         )
-        assert run.wait() == 0, run.log
+        run.finish()
     assert {(*each["key"].values(), each["successes"]) for each in run.lines} == {
         ("avro", None, None, 1),
         ("7", None, None, 0),

@@ -7,6 +7,7 @@ from lark import Token
 from bbstream.lang import literals
 from bbstream.lang.conditions import alert_subject, read_condition
 from bbstream.lang.diagnostics import Mistake, quoted
+from bbstream.lang.fixes import add_line
 from bbstream.lang.measures import read_steps
 from bbstream.lang.syntax import Node, first_token
 from bbstream.spec.model import Alert, EveryEvents, EveryInterval, Spec
@@ -30,7 +31,7 @@ def _streak(token: Token, spec: Spec) -> int:
         return read_steps(token, spec, f"`for {token}`")
     if spec.window is None and not isinstance(spec.emit, EveryEvents | EveryInterval):
         message = "`for` counts reports, so the spec must say when they go out"
-        hint = "add a `window`, or a line such as: emit every 1m"
+        hint = add_line("emit every 1m", "add a `window`, or a line such as")
         raise Mistake(token, message, hint, missing=("window", "emit"))
     return literals.whole_number(token, "the number of reports")
 

@@ -11,6 +11,7 @@ from bbstream.lang import literals
 from bbstream.lang.alerts import read_alert
 from bbstream.lang.conditions import key_field, read_condition
 from bbstream.lang.diagnostics import Mistake, Mistakes, closest, quoted
+from bbstream.lang.fixes import add_line
 from bbstream.lang.measures import field_name, read_quantity
 from bbstream.lang.printer import format_field, format_value
 from bbstream.lang.priors import read_prior
@@ -45,6 +46,13 @@ _NEEDS = {("trial", "per"), ("trial", "success"), ("within", "trial"), ("split",
 
 def build(statements: Iterable[Statement], mistakes: Mistakes) -> Spec:
     """Raises a `SpecError` with all the mistakes. The name is empty unless it is stated."""
+    parsed, spec = draft(statements, mistakes)
+    mistakes.raise_any()
+    return replace(spec, warnings=mistakes.warnings(slips(parsed, spec)))
+
+
+def draft(statements: Iterable[Statement], mistakes: Mistakes) -> tuple[list[Parsed], Spec]:
+    """The spec without the parts that have mistakes."""
     parsed = list(_parse_each(statements, mistakes))
     spec = _settings(parsed, mistakes)
     spec = replace(spec, report=_report(_of_kind(parsed, "report"), spec, mistakes))
@@ -52,11 +60,9 @@ def build(statements: Iterable[Statement], mistakes: Mistakes) -> Spec:
     for kind, example in _REQUIRED.items():
         if not _of_kind(parsed, kind):
             start = Token("BREAK", "", line=1, column=1)
-            hint = f"add a line such as: {example}"
+            hint = add_line(example)
             mistakes.add(Mistake(start, f"this spec has no `{kind}`", hint, missing=[kind]))
-    spec = replace(spec, tests=read_tests(parsed, spec, mistakes))
-    mistakes.raise_any()
-    return replace(spec, warnings=mistakes.warnings(slips(parsed, spec)))
+    return parsed, replace(spec, tests=read_tests(parsed, spec, mistakes))
 
 
 def _parse_each(statements: Iterable[Statement], mistakes: Mistakes) -> Iterator[Parsed]:
@@ -102,7 +108,7 @@ def _settings(parsed: Sequence[Parsed], mistakes: Mistakes) -> Spec:
     ):
         mistakes.add(mistake)
     for statement in _of_kind(parsed, "objectives_for")[:1] if "objective" not in places else ():
-        hint = "add a line such as: objective 99.9%"
+        hint = add_line("objective 99.9%")
         message = "the other keys have no objective"
         mistakes.add(Mistake(statement.words[0], message, hint, missing=["objective"]))
     return spec
@@ -169,7 +175,7 @@ def _conflicts(places: dict[str, Token]) -> Iterator[Mistake]:
             yield Mistake(places[other], message, hint)
     for one, other in sorted(_NEEDS):
         if one in places and other not in places:
-            hint = f"add a line such as: {EXAMPLES[other]}"
+            hint = add_line(EXAMPLES[other])
             yield Mistake(places[one], f"`{one}` needs `{other}`", hint, missing=[other])
 
 
@@ -196,7 +202,8 @@ def _inconsistencies(spec: Spec, places: dict[str, Token]) -> Iterator[Mistake]:
     if spec.is_timed and spec.time is None and spec.source.traits.is_path:
         keyword = next(places[k] for k in ("window", "halflife", "forget", "within") if k in places)
         message = f"`{keyword.lower()}` needs each event's time, and a file has none of its own"
-        yield Mistake(keyword, message, "name the field that holds it: time ts", missing=["time"])
+        hint = add_line("time ts", "name the field that holds it")
+        yield Mistake(keyword, message, hint, missing=["time"])
     alerts = (("alerts_to", address) for address in spec.alert_addresses)
     for output, address in (("to", spec.to), *alerts, ("rejects_to", spec.rejects_to)):
         if address and address.kind == spec.source.kind:

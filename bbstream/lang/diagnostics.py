@@ -11,6 +11,7 @@ from itertools import islice
 from lark import Token
 
 from bbstream.errors import UsageError
+from bbstream.lang.fixes import Fix, Hint, rewrite
 
 # A pager's URL is a secret, and a mistake on its line would print it.
 _SECRET_ADDRESS = re.compile(r'^.*(?:alerts|alertmanager|webhook).*|^[ \t]*"https?:.*', re.I | re.M)
@@ -30,6 +31,8 @@ class Diagnostic:
     message: str
     hint: str
     source_line: str
+    is_warning: bool = False
+    fixes: tuple[Fix, ...] = ()
 
     def __str__(self) -> str:
         start = self.column - 1
@@ -39,8 +42,9 @@ class Diagnostic:
         rest = self.source_line[start : start + _CONTEXT]
         carets = "^" * max(1, _width(_visible(rest[: self.length])))
         more = "…" if len(self.source_line) > start + _CONTEXT else ""
+        kind = "warning: " if self.is_warning else ""
         return (
-            f"{self.origin}:{self.line}:{self.column}: {_visible(self.message)}\n"
+            f"{self.origin}:{self.line}:{self.column}: {kind}{_visible(self.message)}\n"
             f"  {before}{_visible(rest)}{more}\n"
             f"  {' ' * _width(before)}{carets}\n"
             f"  hint: {_visible(self.hint)}"
@@ -83,13 +87,15 @@ class Mistakes:
     def add(self, mistake: Mistake) -> None:
         if any(word.lower() in self._doubtful for word in mistake.missing):
             return
-        self._found.append(self._placed(mistake, mistake.message))
+        self._found.append(self._placed(mistake))
         if len(self._found) == _MOST_MISTAKES:
             self.raise_any()
 
     def warnings(self, slips: Iterable[Mistake]) -> tuple[str, ...]:
-        shown = islice(slips, _MOST_MISTAKES)
-        return tuple(str(self._placed(slip, f"warning: {slip.message}")) for slip in shown)
+        return tuple(map(str, self.as_warnings(slips)))
+
+    def as_warnings(self, slips: Iterable[Mistake]) -> list[Diagnostic]:
+        return [self._placed(slip, is_warning=True) for slip in islice(slips, _MOST_MISTAKES)]
 
     @contextmanager
     def caught(self, defines: Iterable[str] = ()) -> Iterator[None]:
@@ -107,12 +113,14 @@ class Mistakes:
     def error(self) -> SpecError:
         return SpecError(sorted(self._found, key=lambda found: (found.line, found.column)))
 
-    def _placed(self, mistake: Mistake, message: str) -> Diagnostic:
+    def _placed(self, mistake: Mistake, is_warning: bool = False) -> Diagnostic:
         line, column = mistake.token.line or 1, mistake.token.column or 1
         place = (self._origin, line, column, len(mistake.token))
+        message, hint = mistake.message, mistake.hint
         if "***" in self._lines[line - 1]:
             message = _URL.sub("…", message)
-        return Diagnostic(*place, message, mistake.hint, self._lines[line - 1])
+        fixes = tuple(hint.fixes(mistake.token)) if isinstance(hint, Hint) else ()
+        return Diagnostic(*place, message, str(hint), self._lines[line - 1], is_warning, fixes)
 
 
 def closest(word: str, choices: Iterable[str]) -> str | None:
@@ -126,8 +134,21 @@ def closest(word: str, choices: Iterable[str]) -> str | None:
 def suggest(word: str, choices: Iterable[str], otherwise: str = "") -> str:
     choices = list(choices)
     if match := closest(word, choices):
-        return f"did you mean `{match}`?"
+        return did_you_mean(word, match)
     return otherwise or f"use {either(f'`{choice}`' for choice in choices)}"
+
+
+def did_you_mean(word: str, *meant: str) -> Hint:
+    """`word` is the mistake's token, or the part of it that is wrong, as in `intervl.low`."""
+
+    def fixes(token: Token) -> Iterator[Fix]:
+        if found := re.search(rf"(?<![^.`]){re.escape(word)}(?![^.`])", token, re.I):
+            for each in meant:
+                text = token[: found.start()] + each + token[found.end() :]
+                is_odd_name = token.type == "WORD" and re.search(r"^\d|[^\w.@$\[\]-]", text)
+                yield rewrite(f"`{text}`" if is_odd_name else text, token)
+
+    return Hint(f"did you mean {either(f'`{each}`' for each in meant)}?", fixes)
 
 
 def either(choices: Iterable[str]) -> str:

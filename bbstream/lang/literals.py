@@ -6,13 +6,13 @@ from fractions import Fraction
 
 from lark import Token
 
-from bbstream.lang.diagnostics import Mistake, quoted, suggest
+from bbstream.lang.diagnostics import Mistake, did_you_mean, quoted, suggest
 from bbstream.spec import limits
 from bbstream.spec.conditions import Field, Value
 from bbstream.spec.durations import UNITS, format_duration
 from bbstream.spec.variables import VARIABLE
 
-_METADATA = ("$key", "$time", "$topic", "$header.NAME")
+METADATA = ("$key", "$time", "$topic", "$header.NAME")
 
 
 def number(token: Token) -> Fraction:
@@ -51,7 +51,7 @@ def proportion(token: Token, what: str, *, low: int = 0, ends: bool = False) -> 
         return result
     allowed = f"from {low} to 1" if ends else f"above {low} and below 1"
     forgot_percent = 1 < abs(result) < 100 and low <= result / 100 and not token.endswith("%")
-    hint = f"did you mean `{token}%`?" if forgot_percent else "write it as 0.95 or 95%"
+    hint = did_you_mean(token, f"{token}%") if forgot_percent else "write it as 0.95 or 95%"
     raise Mistake(token, f"{what} must be {allowed}, not {token}", hint)
 
 
@@ -113,7 +113,7 @@ def field(token: Token) -> Field:
         return Field(name(token))
     # What follows a dot is a header's name, or a part of a parsed key, and keeps its letter case.
     base, dot, rest = token.partition(".")
-    if base.lower() not in (("$key", "$header") if dot else _METADATA):
-        known = f"metadata is {', '.join(_METADATA)}; put any other field in backticks"
-        raise Mistake(token, f"unknown metadata {quoted(token)}", suggest(token, _METADATA, known))
+    if base.lower() not in (("$key", "$header") if dot else METADATA):
+        known = f"metadata is {', '.join(METADATA)}; put any other field in backticks"
+        raise Mistake(token, f"unknown metadata {quoted(token)}", suggest(token, METADATA, known))
     return Field(base.lower() + dot + rest, is_metadata=True)

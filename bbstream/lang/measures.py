@@ -7,7 +7,8 @@ from typing import Any
 from lark import Token
 
 from bbstream.lang import literals
-from bbstream.lang.diagnostics import Mistake, either, quoted, suggest
+from bbstream.lang.diagnostics import Mistake, did_you_mean, quoted, suggest
+from bbstream.lang.fixes import add_line
 from bbstream.lang.priors import format_prior, need_objective, read_prior
 from bbstream.lang.syntax import Node, first_token
 from bbstream.spec import limits
@@ -26,7 +27,7 @@ from bbstream.spec.measures import (
 from bbstream.spec.model import Spec
 from bbstream.spec.priors import Prior
 
-_ESTIMATORS = ("map", "mle")
+ESTIMATORS = ("map", "mle")
 _TAIL = "write P(rate < 99%) or P(rate > 99%)"
 _TAIL_WORDS = {measure: word for word, measure in TAILS.items()}
 _SAMPLES = {
@@ -93,14 +94,14 @@ def over(quantity: Count | Measure, token: Token | None, spec: Spec) -> Count | 
 def read_steps(token: Token, spec: Spec, what: str) -> int:
     """A duration, in steps of the window."""
     if spec.window is None:
-        hint = "add a line such as: window 1m"
+        hint = add_line("window 1m")
         raise Mistake(token, f"{what} needs a `window`", hint, missing=["window"])
     step = spec.window.step
     steps, rest = divmod(literals.duration(token), step)
     if rest:
         message = f"{token} is not a whole number of the window's steps of {format_duration(step)}"
-        nearest = (f"`{format_duration(each * step)}`" for each in (steps, steps + 1) if each)
-        raise Mistake(token, message, f"did you mean {either(nearest)}?")
+        nearest = (format_duration(each * step) for each in (steps, steps + 1) if each)
+        raise Mistake(token, message, did_you_mean(token, *nearest))
     return steps
 
 
@@ -121,7 +122,7 @@ def format_measure(measure: Count | Measure) -> str:
 
 def suggest_measure(word: str, others: Sequence[str] = ()) -> str:
     if word.lower() in _SYNONYMS:
-        return f"did you mean `{_SYNONYMS[word.lower()]}`?"
+        return did_you_mean(word, _SYNONYMS[word.lower()])
     names = [*others, *(name for name in MEASURES if name not in _TAIL_WORDS)]
     return suggest(word, names, f"choose from {', '.join(names)} and P(rate < x)")
 
@@ -200,7 +201,7 @@ def _argument(parameter: Parameter, value: Node | Token, spec: Spec) -> Argument
             return float(literals.proportion(first_token(value), what, low=-1, ends=True))
         case ParameterKind.PRIOR, _ if not isinstance(value, Token):
             return read_prior(value, spec)
-        case ParameterKind.ESTIMATOR, _ if first_token(value).lower() in _ESTIMATORS:
+        case ParameterKind.ESTIMATOR, _ if first_token(value).lower() in ESTIMATORS:
             return first_token(value).lower()
     token = first_token(value)
     raise Mistake(token, f"{what} can't be {quoted(token)}", f"for example: {_sample(parameter)}")
@@ -218,7 +219,7 @@ def _check_needs(token: Token, measure: Measure, spec: Spec) -> None:
         hint = "its guarantee needs whole counts; use `interval`, or a `window`"
         raise Mistake(token, f"`{measure.name}` can't be used with `decay`", hint)
     if needs in (Needs.ARMS, Needs.BASELINE) and spec.compare is None:
-        hint = 'add a line such as: compare variant baseline "A"'
+        hint = add_line('compare variant baseline "A"')
         raise Mistake(token, f"`{measure.name}` needs `compare`", hint, missing=["compare"])
     if needs is Needs.BASELINE and spec.compare and spec.compare.baseline is None:
         hint = 'end the `compare` line with: baseline "A"'

@@ -6,6 +6,7 @@ from lark import Token
 
 from bbstream.lang import literals
 from bbstream.lang.diagnostics import Mistake, quoted, suggest
+from bbstream.lang.fixes import add_line
 from bbstream.lang.syntax import Node, first_token
 from bbstream.lang.syntax_errors import DECIMAL_COMMA
 from bbstream.spec import limits
@@ -14,8 +15,14 @@ from bbstream.spec.priors import Beta, BetaAtObjective, BetaInterval, Prior, err
 
 _Component = Beta | BetaInterval | BetaAtObjective
 
-_NAMED = {"uniform": Beta(1.0, 1.0), "jeffreys": Beta(0.5, 0.5)}
-_PARAMETERS = ("mean", "strength", "low", "high", "level")
+NAMED_PRIORS = {"uniform": Beta(1.0, 1.0), "jeffreys": Beta(0.5, 0.5)}
+BETA_PARAMETERS = {
+    "mean": "the rate that you expect; it goes with `strength`",
+    "strength": "how many events the prior is worth",
+    "low": "the lowest rate that you find likely; it goes with `high`",
+    "high": "the highest rate that you find likely",
+    "level": "how sure you are that the rate is from `low` to `high`",
+}
 _FORMS = "write Beta(2, 8), Beta(mean=20%, strength=10) or Beta(low=5%, high=40%, level=90%)"
 _DEFAULT_LEVEL = 0.9
 _WEIGHT_TOLERANCE = Fraction(1, 10**6)
@@ -36,7 +43,7 @@ def read_prior(node: Node, spec: Spec) -> Prior:
 
 def need_objective(token: Token, spec: Spec) -> float:
     if spec.objective is None:
-        message, hint = "this needs the spec's `objective`", "add a line such as: objective 99.9%"
+        message, hint = "this needs the spec's `objective`", add_line("objective 99.9%")
         raise Mistake(token, message, hint, missing=["objective"])
     return spec.objective
 
@@ -71,12 +78,12 @@ def _distribution(node: Node, spec: Spec) -> _Component:
         return _beta(name, [shape.children for shape in shapes], spec)
     if name.lower() == "mix":
         raise Mistake(name, "a mixture can't stand here", "list all components in one `mix`")
-    if name.lower() not in _NAMED:
-        hint = suggest(name, ["Beta", *_NAMED, "mix"])
+    if name.lower() not in NAMED_PRIORS:
+        hint = suggest(name, ["Beta", *NAMED_PRIORS, "mix"])
         raise Mistake(name, f"unknown distribution {quoted(name)}", hint)
     if shapes:
         raise Mistake(name, f"{quoted(name)} takes no parameters", _FORMS)
-    return _NAMED[name.lower()]
+    return NAMED_PRIORS[name.lower()]
 
 
 def _beta(name: Token, shapes: list[list[Token]], spec: Spec) -> _Component:
@@ -97,8 +104,8 @@ def _beta(name: Token, shapes: list[list[Token]], spec: Spec) -> _Component:
 def _parameters(shapes: list[list[Token]]) -> dict[str, Token]:
     given = {}
     for name, value in shapes:
-        if name.lower() not in _PARAMETERS:
-            hint = suggest(name, _PARAMETERS, _FORMS)
+        if name.lower() not in BETA_PARAMETERS:
+            hint = suggest(name, BETA_PARAMETERS, _FORMS)
             raise Mistake(name, f"Beta has no parameter {quoted(name)}", hint)
         if name.lower() in given:
             raise Mistake(name, f"{quoted(name)} is given twice", "remove one")

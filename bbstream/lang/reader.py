@@ -31,7 +31,7 @@ def parse(text: str, *, name: str = "spec", origin: str = "<spec>", folder: Path
     `name` is used if the spec states none, and `origin` is what messages call the text.
     """
     source = normalise(text)
-    mistakes = _screen(source, origin)
+    mistakes = screen(source, origin)
     spec = build(split_statements(source), mistakes)
     return replace(
         spec, name=spec.name or name, revision=revision_of(spec), text=text, folder=folder
@@ -72,7 +72,7 @@ def parse_requirement(
 ) -> Condition:
     """Read a gate's condition, which may also name `alerts.NAME`."""
     source = normalise(text)
-    mistakes = _screen(source, option)
+    mistakes = screen(source, option)
     words = [token for token in tokenize(source) if token.type != "COMMENT" and token != "\n"]
     if not words:
         raise UsageError(f"{option} needs a condition, such as 'n >= 100 and mean > 99%'")
@@ -106,7 +106,7 @@ def parse_duration(text: str) -> int:
         raise UsageError(f"{mistake.message}: {mistake.hint}") from None
 
 
-def _screen(text: str, origin: str) -> Mistakes:
+def screen(text: str, origin: str) -> Mistakes:
     """Refuse what is too long, or is not text, before any of it is parsed."""
     mistakes = Mistakes(text, origin)
     if len(text.encode(errors="replace")) > limits.SIZE:

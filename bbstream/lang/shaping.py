@@ -6,7 +6,7 @@ from decimal import Decimal
 from lark import Token
 
 from bbstream.lang import literals
-from bbstream.lang.diagnostics import Mistake, Mistakes, either, quoted, suggest
+from bbstream.lang.diagnostics import Mistake, Mistakes, did_you_mean, either, quoted, suggest
 from bbstream.lang.syntax import Parsed
 from bbstream.spec import limits
 from bbstream.spec.conditions import Field
@@ -67,7 +67,7 @@ def _text(token: Token) -> str | None:
 def _parse(field: Token | None, word: Token, *strings: Token) -> Parse:
     name = word.lower()
     if name not in FORMATS:
-        meant = (f"did you mean `{own}`?" for own, others in _SYNONYMS.items() if name in others)
+        meant = (did_you_mean(word, own) for own, others in _SYNONYMS.items() if name in others)
         known = f"the formats are {either(FORMATS)}; CSV and Parquet need no `parse`"
         raise Mistake(
             word, f"unknown format {quoted(word)}", next(meant, suggest(name, FORMATS, known))

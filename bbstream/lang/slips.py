@@ -8,6 +8,7 @@ from lark import Token
 
 from bbstream.lang.conditions import CONNECTIVES
 from bbstream.lang.diagnostics import Mistake, quoted
+from bbstream.lang.fixes import add_line, rewrite, with_fix
 from bbstream.lang.syntax import Node, Parsed, first_token
 from bbstream.spec.conditions import (
     And,
@@ -65,11 +66,7 @@ def slips(parsed: Sequence[Parsed], spec: Spec) -> Iterator[Mistake]:
                 if not isinstance(condition := getattr(spec, statement.kind), Field):
                     yield from condition_slips(children[0], condition)
             case "alert":
-                alert = next(alerts)
-                found = list(condition_slips(children[1], alert.condition))
-                yield from found or _unheard_silence(first_token(children[1]), alert, spec)
-                if alert.until:
-                    yield from condition_slips(children[3], alert.until)
+                yield from _alert_slips(statement.tree, next(alerts), spec)
             case "priors_for" | "objectives_for":
                 earlier = overrides[statement.kind]
                 condition = getattr(spec, statement.kind)[len(earlier)].condition
@@ -81,10 +78,9 @@ def slips(parsed: Sequence[Parsed], spec: Spec) -> Iterator[Mistake]:
             case "per":
                 yield from _peeks_at_units(statement.words[0], spec)
             case "counts" if children[0].lower() == "failures" and not children[1]:
-                hint = "write `counts failures failures of …`; if this is meant, put it in ``"
-                yield Mistake(children[0], "this field is counted as the successes", hint)
+                yield _failures_as_successes(children[0])
             case "alerts_to" if not spec.alerts:
-                hint = "add a line such as: alert degraded when P(rate < 99%) > 0.95"
+                hint = add_line("alert degraded when P(rate < 99%) > 0.95")
                 yield Mistake(statement.words[0], "this spec has no alert to send", hint)
 
 
@@ -100,6 +96,14 @@ def condition_slips(node: Node, condition: Condition) -> Iterator[Mistake]:
         wrong, right = ("or", "and") if outcome else ("and", "or")
         hint = f"is an `{wrong}` meant to be `{right}`, or is a comparison the wrong way round?"
         yield Mistake(first_token(node), f"this condition is {_ALWAYS[outcome]}", hint)
+
+
+def _alert_slips(node: Node, alert: Alert, spec: Spec) -> Iterator[Mistake]:
+    _, when, _, until, *_ = node.children
+    found = list(condition_slips(when, alert.condition))
+    yield from found or _unheard_silence(first_token(when), alert, spec)
+    if alert.until:
+        yield from condition_slips(until, alert.until)
 
 
 def _predicate_nodes(node: Node) -> Iterator[Node]:
@@ -139,8 +143,9 @@ def _out_of_range(node: Node, test: Predicate, outcome: bool) -> Mistake:
     if not isinstance(test, Comparison):
         return Mistake(name, "none of these values is possible", hint)
     value = node.children[-1]
-    if not isinstance(test.value, str) and low < test.value / 100 < high < test.value:
-        hint += f"; did you mean {value}%?" if "%" not in value else ""
+    is_percent = not isinstance(test.value, str) and low < test.value / 100 < high < test.value
+    if is_percent and "%" not in value:
+        hint = with_fix(f"{hint}; did you mean {value}%?", rewrite(f"{value}%", value))
     return Mistake(value, f"this comparison is {_ALWAYS[outcome]}", hint)
 
 
@@ -148,6 +153,12 @@ def _shadowed(token: Token, condition: Condition, earlier: list[Condition]) -> I
     if any(True not in outcomes(And((condition, Not(each)))) for each in earlier[-_LOOK_BACK:]):
         hint = "the first match wins, so put the narrower condition first"
         yield Mistake(token, "an earlier line takes all of these keys", hint)
+
+
+def _failures_as_successes(token: Token) -> Mistake:
+    hint = "write `counts failures failures of …`; if this is meant, put it in ``"
+    fix = rewrite(f"{token} failures", token)
+    return Mistake(token, "this field is counted as the successes", with_fix(hint, fix))
 
 
 def _peeks_at_units(token: Token, spec: Spec) -> Iterator[Mistake]:
@@ -163,7 +174,8 @@ def _forgets_early(token: Token, spec: Spec) -> Iterator[Mistake]:
     if spec.forget < spec.longest_span:
         longest = format_duration(spec.longest_span)
         message = f"a quiet key is forgotten while its span of {longest} still holds events"
-        yield Mistake(token, message, f"write: forget after {longest}")
+        hint = with_fix(f"write: forget after {longest}", rewrite(longest, token))
+        yield Mistake(token, message, hint)
     elif spec.within and spec.forget <= spec.within:
         message = "a quiet key is forgotten with the units that are still waiting"
         yield Mistake(token, message, "make it longer than `within`")

@@ -4,6 +4,7 @@ Statements are parsed one at a time, so that a mistake in one hides none in the 
 """
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -112,17 +113,14 @@ def parse_words(words: Sequence[Token], start: str = "statement") -> Node:
     _check_nesting(words)
     parser = start_parsing(start)
     for index, token in enumerate(words):
-        choices = parser.choices()
-        if is_keyword(token) and token.type not in choices and token.type not in RESERVED:
-            token.type = "WORD"
         try:
-            parser.feed_token(token)
+            _feed(parser, token)
         except UnexpectedToken:
-            raise unexpected(words, index, _accepted_after(words[:index], start)) from None
+            raise unexpected(words, index, accepted_after(words[:index], start)) from None
     try:
         tree: Node = parser.feed_eof(words[-1])
     except UnexpectedToken:
-        raise unexpected(words, len(words), _accepted_after(words, start)) from None
+        raise unexpected(words, len(words), accepted_after(words, start)) from None
     return tree
 
 
@@ -130,12 +128,23 @@ def is_keyword(token: Token) -> bool:
     return token.type == token.upper() != "WORD"
 
 
-def _accepted_after(words: Sequence[Token], start: str) -> set[str]:
-    """Parses again, because a parser that has failed may have reduced past some choices."""
+def accepted_after(words: Sequence[Token], start: str = "statement") -> set[str]:
+    """The types of token that can come next: none, if the words hold a mistake.
+
+    Parses afresh, because a parser that has failed may have reduced past some choices.
+    """
     parser = start_parsing(start)
-    for token in words:
-        parser.feed_token(token)
-    return set(parser.accepts())
+    with suppress(UnexpectedToken):
+        for token in words:
+            _feed(parser, token)
+        return set(parser.accepts())
+    return set()
+
+
+def _feed(parser: Any, token: Token) -> None:
+    if is_keyword(token) and token.type not in parser.choices() and token.type not in RESERVED:
+        token.type = "WORD"
+    parser.feed_token(token)
 
 
 def nesting_change(token: Token) -> int:

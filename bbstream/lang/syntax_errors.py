@@ -6,23 +6,22 @@ from itertools import pairwise
 
 from lark import Token
 
-from bbstream.lang.diagnostics import Mistake, closest, either, quoted, suggest
+from bbstream.lang.diagnostics import Mistake, closest, did_you_mean, either, quoted, suggest
+from bbstream.lang.fixes import Fix, Replacement, replacement, rewrite, with_fix
+from bbstream.spec.measures import MEASURES
 from bbstream.spec.model import STATEMENTS
+from bbstream.spec.statements import TEST_STATEMENTS
 
 CONTINUES = {"COMMA", "PLUS", "AND", "OR"}
 ALERT_CLAUSES = ("UNTIL", "LABELS", "ANNOTATIONS")
 RESERVED = {"AND", "OR", "NOT", "IN"}
 
-EXAMPLES = {
-    **{
-        info.keyword.split()[0]: info.example
-        for info in STATEMENTS.values()
-        if "…" not in info.keyword
-    },
-    "test": 'test "a title" {',
-    "given": "given 20 successes, 10 failures",
-    "expect": 'expect for service "pay": mean = 0.665, n > 20',
+BY_FIRST_WORD = {
+    info.keyword.split()[0]: info
+    for info in (*STATEMENTS.values(), *TEST_STATEMENTS)
+    if "…" not in info.keyword
 }
+EXAMPLES = {word: info.example for word, info in BY_FIRST_WORD.items()}
 
 DECIMAL_COMMA = "write decimals with a point and no separators, as in 0.5 and 1000"
 
@@ -48,8 +47,10 @@ _DESCRIPTIONS = {
 _NAME_FIELDS = {"WHERE", "TRIAL", "SUCCESS", "WEIGHT", "COUNTS", "PER", "BY", "COMPARE", "TIME"}
 _UNSPOKEN = {"BACKTICKED", "METADATA"}  # wherever these fit, so does "a name"
 
+_CURLY_QUOTES = "“”„‘’«»"  # noqa: RUF001
+_DASHES = "−–—"  # noqa: RUF001
 _STRAYS = {
-    "“”„‘’«»": 'use straight double quotes, as in "eu"; a word processor curls them',  # noqa: RUF001
+    _CURLY_QUOTES: 'use straight double quotes, as in "eu"; a word processor curls them',
     "'": 'strings take double quotes, as in "eu"',
     '"': "close the string with a double quote on the same line",
     "`": "close the name with a backtick on the same line",
@@ -59,8 +60,15 @@ _STRAYS = {
     "$": 'a variable goes inside a string, as in "${TOPIC}"',
     "/": "a comment starts with `#`, and a path goes in double quotes",
     "≤≥≠": "write `<=`, `>=` or `!=`",
-    "−–—": "write a plain hyphen: -",  # noqa: RUF001
+    _DASHES: "write a plain hyphen: -",
 }
+# Other languages' signs, and ours for them.
+_SIGNS = {
+    **{"&&": "and", "&": "and", "||": "or", "|": "or", "!": "not", "//": "#"},
+    **{"≤": "<=", "≥": ">=", "≠": "!=", "<>": "!=", "===": "=="},
+    **dict.fromkeys(_DASHES, "-"),
+}
+_NULL_TESTS = {"==": "is null", "!=": "is not null"}
 
 
 def unexpected(words: Sequence[Token], index: int, accepted: set[str]) -> Mistake:
@@ -73,7 +81,7 @@ def unexpected(words: Sequence[Token], index: int, accepted: set[str]) -> Mistak
         return Mistake(token, message, _hint_at_end(words, accepted))
     token = words[index]
     if token.type == "STRAY":
-        return _stray(token)
+        return _stray(words[index:])
     if index == 0 and "PRIOR" in accepted:
         return Mistake(token, f"{quoted(token)} is not a statement", _statement_hint(token))
     message = f"expected {_describe(accepted)}, but found {quoted(token)}"
@@ -95,15 +103,41 @@ def _run_on(words: Sequence[Token]) -> Mistake | None:
     for last, first in pairwise(words[-4:]):
         if last.type in CONTINUES and last.line != first.line and first.lower() in EXAMPLES:
             message = f"this {quoted(last)} continues the statement on the next line"
-            return Mistake(last, message, "remove it, or finish the statement")
+            hint = with_fix("remove it, or finish the statement", rewrite("", last))
+            return Mistake(last, message, hint)
     return None
 
 
-def _stray(token: Token) -> Mistake:
+def _stray(words: Sequence[Token]) -> Mistake:
+    """The mistake at the first of these."""
+    token = words[0]
     hint = next((hint for chars, hint in _STRAYS.items() if token in chars), None)
+    if hint and (fix := _straight_quotes(words) or _own_sign(words)):
+        hint = with_fix(hint, fix)
     name = unicodedata.name(token, f"U+{ord(token):04X}").lower()
     general = "remove it, or put the field that holds it in backticks"
     return Mistake(token, f"unexpected character {token} ({name})", hint or general)
+
+
+def _straight_quotes(words: Sequence[Token]) -> Fix | None:
+    quotes = [w for w in words if w.line == words[0].line and w in {*_CURLY_QUOTES, "'", '"'}]
+    if len(quotes) < 2 or quotes[0] is not words[0]:
+        return None
+    return Fix("Use straight double quotes", tuple(replacement('"', each) for each in quotes[:2]))
+
+
+def _own_sign(words: Sequence[Token]) -> Fix | None:
+    """For the sign that the words start with, which may be two tokens."""
+    for sign in (words[:2], words[:1]):
+        if ours := _SIGNS.get("".join(sign)):
+            after = words[len(sign) : len(sign) + 1]
+            if not ours.isalpha():
+                return rewrite(ours, sign[0], sign[-1])
+            # A word must not run into its neighbours.
+            is_tight = bool(after) and after[0].start_pos == sign[-1].end_pos
+            text = f"{ours} " if ours == "not" else f" {ours} "
+            return rewrite(text if is_tight else ours, sign[0], sign[-1])
+    return None
 
 
 def _statement_hint(token: Token) -> str:
@@ -116,9 +150,10 @@ def _statement_hint(token: Token) -> str:
 
 def _hint_at_end(words: Sequence[Token], accepted: set[str]) -> str:
     if "RPAR" in accepted:
-        return "a `(` is never closed"
+        end = words[-1].end_pos or 0
+        return with_fix("a `(` is never closed", Fix("Add the )", (Replacement(end, end, ")"),)))
     if accepted == {"EQUALS"}:
-        return _two_words(words)
+        return _two_words(words, len(words))
     if "OPERATOR" in accepted and words[0].type == "WHERE":
         return f"compare it with something, as in {words[-1]} == true"
     return _example(words)
@@ -131,15 +166,18 @@ def _slip(words: Sequence[Token], index: int, accepted: set[str]) -> str | None:
     if token == "=" and accepted == {"OPERATOR"}:
         return "parameters take no brackets, as in: predictive M=10"
     if token == "=" and "OPERATOR" in accepted:
-        return "write `==` to compare"
+        return with_fix("write `==` to compare", rewrite("==", token))
     if previous + token in ("<>", "==="):
-        return "the comparisons are == != < <= > >="
+        fix = rewrite(_SIGNS[previous + token], previous, token)
+        return with_fix("the comparisons are == != < <= > >=", fix)
     if "DURATION" in accepted or (previous.type == "NUMBER" and "EVENTS" in accepted):
         return "a duration is written 500ms, 30s, 15m, 1h or 7d; " + _example(words)
     if token.lower() == "null" and previous.type == "OPERATOR":
-        return "write `is null` or `is not null`"
+        hint, test = "write `is null` or `is not null`", _NULL_TESTS.get(previous)
+        gap = " " * (words[index - 2].end_pos == previous.start_pos)
+        return with_fix(hint, rewrite(gap + test, previous, token)) if test else hint
     if token.type in RESERVED and "BACKTICKED" in accepted:
-        return f"if {token} is a field, put it in backticks: `{token}`"
+        return _written(f"if {token} is a field, put it in backticks", f"`{token}`", token)
     return None
 
 
@@ -156,24 +194,32 @@ def _misplaced(words: Sequence[Token], index: int) -> str | None:
 
 def _word_slip(words: Sequence[Token], index: int, accepted: set[str]) -> str | None:
     token, previous = words[index], words[index - 1]
-    keywords = [kind.lower() for kind in accepted - _DESCRIPTIONS.keys() - _UNSPOKEN]
-    if token.type == "WORD" and (keyword := closest(token, sorted(keywords))):
-        return f"did you mean `{keyword}`?"
+    if token.type == "WORD" and (keyword := closest(token, keywords_among(accepted))):
+        return did_you_mean(token, keyword)
     if token.type in ("WORD", "BACKTICKED") and "STRING" in accepted:
-        return f'text goes in double quotes: "{token.strip("`")}"'
+        return _written("text goes in double quotes", f'"{token.strip("`")}"', token)
     if token.type in ("NUMBER", "DURATION") and "BACKTICKED" in accepted:
         return f"a name that starts with a digit goes in backticks; {_example(words)}"
     if token.type == "STRING" and "BACKTICKED" in accepted:
-        return f"a name takes no quotes, or backticks: `{token[1:-1]}`"
+        return _written("a name takes no quotes, or backticks", f"`{token[1:-1]}`", token)
     if accepted == {"EQUALS"} or token.type == previous.type == "WORD":
-        return _two_words(words)
+        return _two_words(words, index)
     return None
 
 
-def _two_words(words: Sequence[Token]) -> str:
+def _written(rule: str, text: str, token: Token) -> str:
+    return with_fix(f"{rule}: {text}", rewrite(text, token))
+
+
+def _two_words(words: Sequence[Token], index: int) -> str:
     """After two words in a row, the grammar waits for the `=` of a measure's parameter."""
     if words[0].type == "REPORT":
-        return f"put commas between measures; {_example(words)}"
+        hint = f"put commas between measures; {_example(words)}"
+        before, second = words[index - 2], words[index - 1]
+        if second.lower() not in MEASURES or before.type in ("REPORT", "COMMA", "AS"):
+            return hint
+        end = before.end_pos or 0
+        return with_fix(hint, Fix(f"Put a comma before {second}", (Replacement(end, end, ","),)))
     if words[0].type in _NAME_FIELDS:
         return f"a field with spaces goes in backticks, as in `Order Date`; {_example(words)}"
     return _example(words)
@@ -183,8 +229,12 @@ def _example(words: Sequence[Token]) -> str:
     return f"for example: {EXAMPLES.get(words[0].type.lower(), 'n >= 20 and mean > 99%')}"
 
 
+def keywords_among(accepted: set[str]) -> list[str]:
+    return sorted(kind.lower() for kind in accepted - _DESCRIPTIONS.keys() - _UNSPOKEN)
+
+
 def _describe(accepted: set[str]) -> str:
-    keywords = sorted(f"`{kind.lower()}`" for kind in accepted - _DESCRIPTIONS.keys() - _UNSPOKEN)
+    keywords = [f"`{keyword}`" for keyword in keywords_among(accepted)]
     return either(keywords + [words for kind, words in _DESCRIPTIONS.items() if kind in accepted])
 
 

@@ -128,41 +128,133 @@ class Spec:
     """A parsed spec. Its fields are the table of statements, from which edits, the revision,
     variables and hints all follow."""
 
-    name: str = statement("name", EditKind.NEW_PIPELINE, "checkout", "")
-    source: Address | None = statement("from", _RECOUNT, 'kafka "payments"')
-    to: Address | None = statement("to", EditKind.NEW_PIPELINE, 'kafka "payments.posteriors"')
-    alerts_to: Address | None = statement("alerts to", _RESTART, 'kafka "pages"')
-    more_alerts_to: tuple[Address, ...] = statement("alerts to …", _RESTART, "", ())
-    rejects_to: Address | None = statement("rejects to", _RESTART, 'file "rejects.jsonl"')
-    parses: tuple[Parse, ...] = statement("parse", _RECOUNT, "as logfmt", (), is_bound=True)
-    each: Field | None = statement("each", _RECOUNT, "Records")
-    defaults: tuple[Default, ...] = statement("default", _RECOUNT, "clicks = 0", (), is_bound=True)
-    where: Condition | None = statement(
-        "where", _RECOUNT, 'region == "eu" and status != 404', is_bound=True
+    name: str = statement(
+        "name",
+        EditKind.NEW_PIPELINE,
+        "checkout",
+        "",
+        does="Names the reports, metrics and saved state.",
     )
-    per: Field | None = statement("per", _RECOUNT, "user")
-    trial: Condition | None = statement("trial", _RECOUNT, 'type == "exposure"', is_bound=True)
+    source: Address | None = statement(
+        "from", _RECOUNT, 'kafka "payments"', does="Where events come from."
+    )
+    to: Address | None = statement(
+        "to",
+        EditKind.NEW_PIPELINE,
+        'kafka "payments.posteriors"',
+        does="Where reports go, in place of standard output.",
+    )
+    alerts_to: Address | None = statement(
+        "alerts to", _RESTART, 'kafka "pages"', does="Where alert changes go."
+    )
+    more_alerts_to: tuple[Address, ...] = statement("alerts to …", _RESTART, "", ())
+    rejects_to: Address | None = statement(
+        "rejects to", _RESTART, 'file "rejects.jsonl"', does="Where bad events go."
+    )
+    parses: tuple[Parse, ...] = statement(
+        "parse",
+        _RECOUNT,
+        "as logfmt",
+        (),
+        is_bound=True,
+        does="Reads the whole line, or one field's text, in a format.",
+    )
+    each: Field | None = statement(
+        "each", _RECOUNT, "Records", does="Makes one event of each element of a list."
+    )
+    defaults: tuple[Default, ...] = statement(
+        "default",
+        _RECOUNT,
+        "clicks = 0",
+        (),
+        is_bound=True,
+        does="The value of a missing, null or empty field.",
+    )
+    where: Condition | None = statement(
+        "where",
+        _RECOUNT,
+        'region == "eu" and status != 404',
+        is_bound=True,
+        does="Only the events that meet this condition count.",
+    )
+    per: Field | None = statement(
+        "per", _RECOUNT, "user", does="Counts units, such as users, in place of events."
+    )
+    trial: Condition | None = statement(
+        "trial",
+        _RECOUNT,
+        'type == "exposure"',
+        is_bound=True,
+        does="The event that makes a unit a trial.",
+    )
     success: Field | Condition | None = statement(
-        "success", _RECOUNT, "status >= 100 and status < 500", is_bound=True
+        "success",
+        _RECOUNT,
+        "status >= 100 and status < 500",
+        is_bound=True,
+        does="The field or condition that says whether an event succeeded.",
     )
     within: int | None = statement("success … within", _RECOUNT, "")
-    weight: Field | None = statement("weight", _RECOUNT, "hits")
-    counts: Counts | None = statement("counts", _RECOUNT, "clicks of views")
-    by: tuple[Field, ...] = statement("by", _RECOUNT, "service, region", ())
+    weight: Field | None = statement(
+        "weight", _RECOUNT, "hits", does="The field that says how many events a row stands for."
+    )
+    counts: Counts | None = statement(
+        "counts",
+        _RECOUNT,
+        "clicks of views",
+        does="Each event holds so many successes out of so many trials.",
+    )
+    by: tuple[Field, ...] = statement(
+        "by",
+        _RECOUNT,
+        "service, region",
+        (),
+        does="Keeps one estimate for each value of these fields.",
+    )
     compare: Compare | None = statement(
-        "compare", _RECOUNT, 'variant in ("A", "B") baseline "A"', is_bound=True
+        "compare",
+        _RECOUNT,
+        'variant in ("A", "B") baseline "A"',
+        is_bound=True,
+        does="The field whose values are compared as arms.",
     )
     split: tuple[tuple[str, float], ...] = statement(
-        "split", _LIVE, '"A" 50%, "B" 50%', (), is_bound=True
+        "split",
+        _LIVE,
+        '"A" 50%, "B" 50%',
+        (),
+        is_bound=True,
+        does="Each arm's planned share of the traffic.",
     )
-    time: Time | None = statement("time", _RECOUNT, 'ts format "%d/%m/%Y %H:%M"', is_bound=True)
-    window: Window | None = statement("window", _RECOUNT, "15m every 1m grace 30s")
-    halflife: int | None = statement("decay", _RECOUNT, "halflife 1h")
+    time: Time | None = statement(
+        "time",
+        _RECOUNT,
+        'ts format "%d/%m/%Y %H:%M"',
+        is_bound=True,
+        does="The field that holds an event's time.",
+    )
+    window: Window | None = statement(
+        "window",
+        _RECOUNT,
+        "15m every 1m grace 30s",
+        does="Counts in windows of time. `every` makes them overlap, `offset` moves their origin,"
+        " and `grace` is the wait for late events.",
+    )
+    halflife: int | None = statement(
+        "decay",
+        _RECOUNT,
+        "halflife 1h",
+        does="Lets old events fade: their weight halves with each half-life.",
+    )
     prior: Prior = statement(
-        "prior", _LIVE, "mix 0.5 Beta(20, 20) + 0.5 Beta(30, 10)", Prior((), ())
+        "prior",
+        _LIVE,
+        "mix 0.5 Beta(20, 20) + 0.5 Beta(30, 10)",
+        Prior((), ()),
+        does="What you believe of the rate before any event.",
     )
     priors_for: tuple[Override[Prior], ...] = statement("prior … for", _LIVE, "", (), is_bound=True)
-    objective: float | None = statement("objective", _LIVE, "99.9%")
+    objective: float | None = statement("objective", _LIVE, "99.9%", does="The rate aimed at.")
     objectives_for: tuple[Override[float], ...] = statement(
         "objective … for", _LIVE, "", (), is_bound=True
     )
@@ -172,6 +264,7 @@ class Spec:
         "mean, interval level=95%, P(rate < 99%) as below_slo",
         (),
         is_unordered=True,
+        does="The measures in each report. `over` takes one on a span, and `as` names it.",
     )
     alerts: tuple[Alert, ...] = statement(
         "alert",
@@ -180,9 +273,16 @@ class Spec:
         (),
         is_bound=True,
         is_unordered=True,
+        does="Fires when a report meets the condition. `for` makes it wait, and `until` keeps it "
+        "firing.",
     )
-    emit: Emit | None = statement("emit", _LIVE, "every 100 events")
-    forget: int | None = statement("forget", _LIVE, "after 30d")
+    emit: Emit | None = statement("emit", _LIVE, "every 100 events", does="When reports go out.")
+    forget: int | None = statement(
+        "forget",
+        _LIVE,
+        "after 30d",
+        does="Drops a key, with its counts and alerts, once it has been quiet this long.",
+    )
 
     revision: str = ""
     # What a gate reads. The engine keeps its spans too, but makes no more reports for them.

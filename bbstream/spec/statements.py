@@ -19,13 +19,37 @@ class StatementInfo(NamedTuple):
     keyword: str
     edit: EditKind
     example: str  # for hints
+    summary: str
     is_bound: bool = False  # evaluation needs its `${VARIABLES}`, unlike an address's
     is_unordered: bool = False  # it holds named items, whose order means nothing
 
 
+# These set no field of `Spec`'s table, so editing them changes nothing that runs.
+TEST_STATEMENTS = (
+    StatementInfo(
+        "test", EditKind.NONE, 'test "a title" {', "Holds an example that `bbstream test` runs."
+    ),
+    StatementInfo(
+        "given", EditKind.NONE, "given 20 successes, 10 failures", "Feeds events to the test."
+    ),
+    StatementInfo(
+        "expect",
+        EditKind.NONE,
+        'expect for service "pay": mean = 0.665, n > 20',
+        "Checks the report on the events given so far.",
+    ),
+)
+
+
 def statement(
-    keyword: str, edit: EditKind, example: str, default: Any = None, **flags: bool
+    keyword: str,
+    edit: EditKind,
+    example: str,
+    default: Any = None,
+    *,
+    does: str = "",
+    **flags: bool,
 ) -> Any:
     """A field of `Spec` that a statement sets."""
-    info = StatementInfo(keyword, edit, f"{keyword} {example}", **flags)
+    info = StatementInfo(keyword, edit, f"{keyword} {example}", does, **flags)
     return field(default=default, metadata={StatementInfo: info})

@@ -11,7 +11,19 @@ from bbstream.cli.allocators import configure_allocators
 from bbstream.errors import BbstreamError
 from bbstream.text import THREAD_PREFIX, printable, printable_lines
 
-_COMMANDS = ("run", "serve", "check", "test", "fmt", "explain", "plot", "fit", "record", "state")
+_COMMANDS = (
+    "run",
+    "serve",
+    "check",
+    "test",
+    "fmt",
+    "explain",
+    "plot",
+    "fit",
+    "record",
+    "state",
+    "lsp",
+)
 
 
 class _Commands(click.Group):

@@ -25,8 +25,8 @@ _RANGE = Measure("interval", (("level", 0.9),))
 def explain(spec: Spec) -> str:
     sections = {
         "What is counted": [*_events(spec), *_keys(spec), *_memory(spec), *_forgetting(spec)],
-        **({"What is aimed at": _objectives(spec)} if spec.objective else {}),
-        "What the prior believes": _priors(spec),
+        **({"What is aimed at": describe_objectives(spec)} if spec.objective else {}),
+        "What the prior believes": describe_priors(spec),
         "What is reported": [_cadence(spec), *_fields(spec)],
         **{f"Alert {alert.name}": describe_alert(spec, alert) for alert in spec.alerts},
     }
@@ -96,7 +96,7 @@ def _forgetting(spec: Spec) -> Iterator[str]:
         yield f"A key is forgotten, with its alerts, after {format_duration(spec.forget)} of quiet."
 
 
-def _objectives(spec: Spec) -> Iterator[str]:
+def describe_objectives(spec: Spec) -> Iterator[str]:
     def aim(objective: float) -> str:
         return f"{100 * objective:.12g}%, which allows 1 failure in {_rounded(1 / (1 - objective))}"
 
@@ -107,7 +107,7 @@ def _objectives(spec: Spec) -> Iterator[str]:
     yield "A burn rate of 1 spends exactly that, and one of 10 spends it 10 times as fast."
 
 
-def _priors(spec: Spec) -> Iterator[str]:
+def describe_priors(spec: Spec) -> Iterator[str]:
     for each in spec.priors_for:
         yield f"Where {format_condition(each.condition)}:"
         yield from _prior(each.value, spec.objective)

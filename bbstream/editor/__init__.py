@@ -1,0 +1,1 @@
+"""The language server: what `check`, `explain` and `fmt` know, as you type."""

@@ -1,0 +1,35 @@
+"""Semantic tokens. Unlike a pattern, the parser knows the keyword `time` from a field so named."""
+
+from lark import Token
+from lsprotocol import types
+
+from bbstream.editor.document import Document
+from bbstream.lang.syntax import is_keyword
+
+_KINDS = {
+    "COMMENT": "comment",
+    "STRING": "string",
+    "NUMBER": "number",
+    "DURATION": "number",
+    "OPERATOR": "operator",
+}
+_TYPES = ["keyword", *dict.fromkeys(_KINDS.values())]
+LEGEND = types.SemanticTokensLegend(_TYPES, [])
+
+
+def colours(document: Document) -> types.SemanticTokens:
+    """Five numbers a token, whose place is given from the one before."""
+    data: list[int] = []
+    last = types.Position(0, 0)
+    for token in (token for each in document.review.statements for token in each.tokens):
+        if kind := _kind(token):
+            place = document.range(token.start_pos or 0, token.end_pos or 0)
+            lines = place.start.line - last.line
+            gap = place.start.character - (0 if lines else last.character)
+            data += [lines, gap, place.end.character - place.start.character, _TYPES.index(kind), 0]
+            last = place.start
+    return types.SemanticTokens(data)
+
+
+def _kind(token: Token) -> str | None:
+    return "keyword" if is_keyword(token) else _KINDS.get(token.type)

@@ -1,0 +1,66 @@
+"""What can be typed at the cursor."""
+
+from collections.abc import Iterator
+
+from lsprotocol import types
+
+from bbstream.editor import terms
+from bbstream.editor.context import Place, names_after, place_at
+from bbstream.editor.document import Document
+from bbstream.editor.terms import Term
+from bbstream.lang.review import review
+from bbstream.lang.syntax import accepted_after
+from bbstream.lang.syntax_errors import ALERT_CLAUSES, BY_FIRST_WORD, keywords_among
+from bbstream.spec.model import Spec
+
+_IN_TESTS = ("given", "expect")
+
+
+def completions(document: Document, offset: int) -> Iterator[types.CompletionItem]:
+    # With one more letter there is always a word at the cursor, and a statement that it is in.
+    typed = review(f"{document.source[:offset]}x{document.source[offset:]}")
+    place = place_at(typed, offset)
+    if place is None or not _is_name(place):
+        return
+    start, end = place.token.start_pos or 0, (place.token.end_pos or 0) - 1
+    rest, word = document.source[end:].lstrip(" \t"), document.range(start, end)
+    seen = {str(place.token)}
+    for term in _terms(place, typed.spec):
+        if term.name not in seen:
+            seen.add(term.name)
+            suffix = "" if rest.startswith(term.suffix.strip()) else term.suffix
+            yield types.CompletionItem(
+                term.name,
+                kind=term.kind,
+                detail=term.usage or None,
+                documentation=term.meaning or None,
+                sort_text=f"{len(seen):05}",
+                filter_text=term.name if place.token[0] == "`" else term.name.strip("`"),
+                text_edit=types.TextEdit(word, term.name + suffix),
+            )
+
+
+def _is_name(place: Place) -> bool:
+    """A letter straight after a number is a duration's unit."""
+    last = place.before[-1] if place.before else None
+    if last and last.type == "NUMBER" and last.end_pos == place.token.start_pos:
+        return False
+    return place.token.type in ("WORD", "BACKTICKED", "METADATA") or place.token.isalpha()
+
+
+def _terms(place: Place, spec: Spec) -> Iterator[Term]:
+    if place.before:
+        yield from names_after(place.before, spec)
+        yield from _keywords(accepted_after(place.before))
+        return
+    if place.earlier:
+        yield from _keywords(accepted_after(place.earlier[-1]) & {*ALERT_CLAUSES})
+    marks = [words[0].type for words in place.earlier if words[0].type in ("TEST", "RBRACE")]
+    is_in_test = marks[-1:] == ["TEST"]
+    for word, info in BY_FIRST_WORD.items():
+        if (word in _IN_TESTS) == is_in_test:
+            yield terms.statement(info)
+
+
+def _keywords(accepted: set[str]) -> Iterator[Term]:
+    return (Term(word, types.CompletionItemKind.Keyword) for word in keywords_among(accepted))

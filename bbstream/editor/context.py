@@ -1,0 +1,100 @@
+"""The statement at a place in the text, and the names that can stand there.
+
+The grammar says what a name would be: it is asked what it takes there, and what it takes next.
+"""
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from lark import Token
+
+from bbstream.editor import terms
+from bbstream.editor.terms import Term
+from bbstream.lang.review import Review
+from bbstream.lang.syntax import accepted_after, nesting_change
+from bbstream.spec.model import Spec
+
+
+class Place(NamedTuple):
+    token: Token
+    before: Sequence[Token]  # the words of its statement
+    after: Sequence[Token]
+    earlier: Sequence[Sequence[Token]]  # the statements before its own
+
+    @property
+    def keyword(self) -> Token:
+        return self.before[0] if self.before else self.token
+
+
+def place_at(review: Review, offset: int) -> Place | None:
+    """None in a space or a comment."""
+    earlier: list[Sequence[Token]] = []
+    for words in filter(None, (statement.words for statement in review.statements)):
+        for index, token in enumerate(words):
+            if (token.start_pos or 0) <= offset < (token.end_pos or 0):
+                return Place(token, words[:index], words[index + 1 :], earlier)
+        earlier.append(words)
+    return None
+
+
+def names_after(words: Sequence[Token], spec: Spec) -> Iterable[Term]:
+    """What can follow the first words of a statement, keywords aside."""
+    here, then = accepted_after(words), accepted_after([*words, Token("WORD", "name")])
+    if "WORD" not in here:
+        return ()
+    if "METADATA" in here:
+        return _subjects(words[0], spec) if "OVER" in then else _fields(words, spec)
+    if "BACKTICKED" in here:
+        return ()  # a name of the user's choosing
+    if words[0].type == "PARSE":
+        return terms.formats()
+    if then == {"OPERATOR"}:
+        return terms.tails()
+    if then == {"EQUALS"}:
+        return _parameters(words)
+    if words[-1] == "=":
+        return terms.parameter_values(_owner(words)[0], words[-2].lower())
+    return terms.distributions() if "LPAR" in then else ()
+
+
+def _subjects(keyword: Token, spec: Spec) -> Iterable[Term]:
+    match keyword.type:
+        case "REPORT":
+            return (*terms.measures(), *terms.counts(" over "))
+        case "ALERT":
+            return terms.alert_subjects(spec)
+        case "EXPECT":
+            return terms.expectations(spec)
+        case "PRIOR" | "OBJECTIVE":
+            return terms.key_fields(spec)
+    return terms.event_fields(spec)
+
+
+def _fields(words: Sequence[Token], spec: Spec) -> Iterable[Term]:
+    match words[0].type:
+        case "REPORT" | "ALERT":
+            return ()  # a new name
+        case "GIVEN" | "EXPECT":
+            return terms.key_fields(spec)
+    return terms.event_fields(spec)
+
+
+def _parameters(words: Sequence[Token]) -> Iterable[Term]:
+    owner, given = _owner(words)
+    known = terms.beta_parameters() if owner == "beta" else terms.parameters(owner)
+    return (term for term in known if term.name.lower() not in given)
+
+
+def _owner(words: Sequence[Token]) -> tuple[str, set[str]]:
+    """The measure or distribution whose parameters the words end with, and their names."""
+    given, depth = set(), 0
+    for index in reversed(range(1, len(words))):
+        token, previous = words[index], words[index - 1]
+        depth -= nesting_change(token)
+        if depth < 0:
+            return previous.lower(), given
+        if depth == 0 and token == "=":
+            given.add(previous.lower())
+        elif depth == 0 and token.type == "WORD" and "=" not in (previous, *words[index + 1 :][:1]):
+            return token.lower().partition(".")[0], given
+    return "", given

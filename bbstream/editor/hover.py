@@ -1,0 +1,119 @@
+"""What the word under the cursor means, and what `explain` says of its statement."""
+
+import re
+import textwrap
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+from lsprotocol import types
+
+from bbstream.editor import terms
+from bbstream.editor.context import Place, names_after, place_at
+from bbstream.editor.document import Document
+from bbstream.editor.terms import Term
+from bbstream.errors import BbstreamError
+from bbstream.lang.alerts import read_alert
+from bbstream.lang.diagnostics import Mistake
+from bbstream.lang.priors import read_prior
+from bbstream.lang.review import Review
+from bbstream.lang.syntax import Parsed, is_keyword
+from bbstream.lang.syntax_errors import BY_FIRST_WORD
+from bbstream.spec.model import Spec
+from bbstream.text import printable, printable_lines
+
+_WIDTH = 72
+
+
+def hover(document: Document, offset: int, kind: types.MarkupKind) -> types.Hover | None:
+    review = document.review
+    # A cursor that is a bar may be at a word's end.
+    place = place_at(review, offset) or place_at(review, offset - 1)
+    if place is None:
+        return None
+    name = _name(place, review.spec)
+    term = name or _statement(place)
+    # On one of an alert's measures, the question is what that measure is.
+    facts = [] if name and place.keyword.type == "ALERT" else _facts(place, review)
+    block = _fenced if kind is types.MarkupKind.Markdown else _plain
+    parts = [block(term.usage or term.name, "bbstream"), term.meaning] if term else []
+    if facts:
+        parts.append(block("\n".join(facts), "text"))
+    if not parts:
+        return None
+    word = document.range(place.token.start_pos or 0, place.token.end_pos or 0)
+    return types.Hover(types.MarkupContent(kind, "\n\n".join(parts)), word)
+
+
+def _statement(place: Place) -> Term | None:
+    info = BY_FIRST_WORD.get(place.keyword.lower())
+    return terms.statement(info) if info and is_keyword(place.token) else None
+
+
+def _name(place: Place, spec: Spec) -> Term | None:
+    token, before, after = place.token, place.before, place.after
+    if not before or token.type not in ("WORD", "BACKTICKED", "METADATA"):
+        return None
+    if token.lower() == "p" and len(after) > 1 and after[0] == "(":
+        return _find(after[1], terms.tails())
+    if (before[0].type, before[-1].type) == ("REPORT", "AS"):
+        return _find(token, terms.reported(spec))
+    names = list(names_after(before, spec))
+    if names and before[0].type in ("ALERT", "EXPECT"):
+        # These may also be written in ways that are not offered, such as `predictive[0]`.
+        names += [*terms.reported(spec), *terms.measures()]
+    return _find(token, names) or _find(re.split(r"[.\[]", token)[0], names)
+
+
+def _find(word: str, among: Iterable[Term]) -> Term | None:
+    word = word.strip("`")
+    found = [t for t in among if t.meaning and t.name.strip("`").lower() == word.lower()]
+    return min(found, key=lambda term: term.name.strip("`") != word, default=None)
+
+
+def _facts(place: Place, review: Review) -> list[str]:
+    statement = next((each for each in review.parsed if each.words[0] is place.keyword), None)
+    if statement is None or place.keyword.type not in ("PRIOR", "OBJECTIVE", "ALERT"):
+        return []
+    try:
+        sentences = list(_explained(statement, review.spec))
+    except Mistake:
+        return []  # a diagnostic says what it is
+    except BbstreamError as error:
+        sentences = [str(error)]
+    if sentences and review.has_errors:
+        sentences.append("This leaves out the lines that have errors.")
+    return [line for sentence in sentences for line in _wrapped(printable(sentence))]
+
+
+def _explained(statement: Parsed, spec: Spec) -> Iterable[str]:
+    # These are slow to import, so they wait until they are needed.
+    from bbstream.explanation.alerts import describe_alert
+    from bbstream.explanation.sections import describe_objectives, describe_priors
+
+    match statement.kind:
+        case "prior" | "priors_for":
+            prior = read_prior(statement.tree.children[0], spec)
+            return describe_priors(replace(spec, prior=prior, priors_for=()))
+        case "objective" | "objectives_for" if spec.objective:
+            return describe_objectives(spec)
+        case "alert" if spec.prior.components:
+            alert = read_alert(statement.tree, spec)
+            # The draft lacks it if its name is taken, and its spans must be among the spec's.
+            return describe_alert(replace(spec, alerts=(*spec.alerts, alert)), alert)
+    return ()
+
+
+def _wrapped(sentence: str) -> Sequence[str]:
+    return textwrap.wrap(
+        sentence, _WIDTH, subsequent_indent="  ", break_on_hyphens=False, break_long_words=False
+    )
+
+
+def _fenced(text: str, language: str) -> str:
+    """Users' text goes only here, where it is no markup, in a fence that it can't close."""
+    fence = "`" * (1 + max(map(len, ["``", *re.findall("`+", text)])))
+    return f"{fence}{language}\n{_plain(text, language)}\n{fence}"
+
+
+def _plain(text: str, _language: str) -> str:
+    return printable_lines(text)

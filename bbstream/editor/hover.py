@@ -19,6 +19,7 @@ from bbstream.lang.review import Review
 from bbstream.lang.syntax import Parsed, is_keyword
 from bbstream.lang.syntax_errors import BY_FIRST_WORD
 from bbstream.spec.model import Spec
+from bbstream.spec.statements import StatementInfo
 from bbstream.text import printable, printable_lines
 
 _WIDTH = 72
@@ -30,23 +31,25 @@ def hover(document: Document, offset: int, kind: types.MarkupKind) -> types.Hove
     place = place_at(review, offset) or place_at(review, offset - 1)
     if place is None:
         return None
-    name = _name(place, review.spec)
-    term = name or _statement(place)
+    name, statement = _name(place, review.spec), _statement(place)
     # On one of an alert's measures, the question is what that measure is.
     facts = [] if name and place.keyword.type == "ALERT" else _facts(place, review)
     block = _fenced if kind is types.MarkupKind.Markdown else _plain
-    parts = [block(term.usage or term.name, "bbstream"), term.meaning] if term else []
+    parts = [block(name.usage or name.name, "bbstream"), name.meaning] if name else []
+    if statement:
+        parts.append(statement.summary)
     if facts:
         parts.append(block("\n".join(facts), "text"))
+    elif statement:
+        parts += ["For example:", block(statement.example, "bbstream")]
     if not parts:
         return None
     word = document.range(place.token.start_pos or 0, place.token.end_pos or 0)
     return types.Hover(types.MarkupContent(kind, "\n\n".join(parts)), word)
 
 
-def _statement(place: Place) -> Term | None:
-    info = BY_FIRST_WORD.get(place.keyword.lower())
-    return terms.statement(info) if info and is_keyword(place.token) else None
+def _statement(place: Place) -> StatementInfo | None:
+    return BY_FIRST_WORD.get(place.keyword.lower()) if is_keyword(place.token) else None
 
 
 def _name(place: Place, spec: Spec) -> Term | None:

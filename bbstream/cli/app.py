@@ -18,6 +18,7 @@ _COMMANDS = (
     "test",
     "fmt",
     "explain",
+    "simulate",
     "plot",
     "fit",
     "record",

@@ -81,13 +81,13 @@ def _fields(words: Sequence[Token], spec: Spec) -> Iterable[Term]:
 
 def _parameters(words: Sequence[Token]) -> Iterable[Term]:
     owner, given = _owner(words)
-    known = terms.beta_parameters() if owner == "beta" else terms.parameters(owner)
-    return (term for term in known if term.name.lower() not in given)
+    return terms.beta_parameters(given) if owner == "beta" else terms.parameters(owner, given)
 
 
 def _owner(words: Sequence[Token]) -> tuple[str, set[str]]:
     """The measure or distribution whose parameters the words end with, and their names."""
-    given, depth = set(), 0
+    given: set[str] = set()
+    depth = 0
     for index in reversed(range(1, len(words))):
         token, previous = words[index], words[index - 1]
         depth -= nesting_change(token)

@@ -4,7 +4,6 @@ import asyncio
 from importlib.metadata import version
 
 from lsprotocol import types
-from pygls.capabilities import get_capability
 from pygls.lsp.server import LanguageServer
 
 from bbstream.editor.colours import LEGEND, colours
@@ -72,13 +71,14 @@ def _closed(ls: _Server, params: types.DidCloseTextDocumentParams) -> None:
     ls.text_document_publish_diagnostics(types.PublishDiagnosticsParams(uri, []))
 
 
-def _hover(ls: _Server, params: types.HoverParams) -> types.Hover | None:
+async def _hover(ls: _Server, params: types.HoverParams) -> types.Hover | None:
     if not (document := ls.documents.get(params.text_document.uri)):
         return None
-    shown = get_capability(ls.client_capabilities, "text_document.hover.content_format") or ()
-    markup = types.MarkupKind
+    able, markup = ls.client_capabilities.text_document, types.MarkupKind
+    shown = (able.hover.content_format if able and able.hover else None) or ()
     kind = markup.Markdown if markup.Markdown in shown else markup.PlainText
-    return hover(document, document.offset(params.position), kind)
+    # The first figures wait for SciPy to load, and typing must not.
+    return await asyncio.to_thread(hover, document, document.offset(params.position), kind)
 
 
 def _complete(ls: _Server, params: types.CompletionParams) -> list[types.CompletionItem]:

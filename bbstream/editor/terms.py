@@ -1,7 +1,7 @@
 """The words of the language's tables and of a spec, each with its meaning."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import fields, is_dataclass
+from dataclasses import fields, is_dataclass, replace
 from typing import NamedTuple
 
 from lark import Token, Tree
@@ -48,9 +48,10 @@ def distributions() -> Iterator[Term]:
         yield Term(name, Kind.Class, f"Stands for `{format_prior(Prior((1.0,), (beta,)))}`.")
 
 
-def beta_parameters() -> Iterator[Term]:
+def beta_parameters(given: set[str]) -> Iterator[Term]:
     for name, meaning in BETA_PARAMETERS.items():
-        yield Term(name, Kind.Property, _sentence(meaning), f"Beta({name}=…)", "=")
+        if name not in given:
+            yield Term(name, Kind.Property, _sentence(meaning), f"Beta({name}=…)", "=")
 
 
 def measures() -> Iterator[Term]:
@@ -64,11 +65,15 @@ def tails() -> Iterator[Term]:
         yield Term(word, Kind.Variable, _sentence(MEASURES[name].summary), f"P({word} < …)")
 
 
-def parameters(measure: str) -> Iterator[Term]:
+def parameters(measure: str, given: set[str]) -> Iterator[Term]:
     for each in _parameters(measure):
+        if given & {name.lower() for name in each.names}:
+            continue
         default = "It has no default." if each.default is None else f"By default, {each.default}."
         meaning = f"A parameter of `{measure}`, {MEASURES[measure].summary}. {default}"
-        yield Term(each.name, Kind.Property, meaning, f"{measure} {_argument(each)}", "=")
+        for name in each.names:
+            usage = f"{measure} {_argument(replace(each, name=name))}"
+            yield Term(name, Kind.Property, meaning, usage, "=")
 
 
 def parameter_values(measure: str, name: str) -> Iterator[Term]:

@@ -7,7 +7,7 @@ from typing import Any
 from lark import Token
 
 from bbstream.lang import literals
-from bbstream.lang.diagnostics import Mistake, did_you_mean, quoted, suggest
+from bbstream.lang.diagnostics import Mistake, did_you_mean, either, quoted, suggest
 from bbstream.lang.fixes import add_line
 from bbstream.lang.priors import format_prior, need_objective, read_prior
 from bbstream.lang.syntax import Node, first_token

@@ -26,6 +26,8 @@ def items(marked):
         ("prior Beta(mean=|", {"objective"}),
         ("prior uniform for |", {"service", "median", "not"}),
         ("report mean, plugin M=3 |", {"at", "over", "as"}),
+        ("report forecast n=9 |", {"above", "below", "level", "over", "as"}),
+        ("report forecast below=5% |", {"n", "level", "over", "as"}),
         ("report plugin at=|", {"map", "mle"}),
         ("report log_bayes_factor against=|", {"Beta", "uniform", "jeffreys"}),
         ("report log_bayes_factor against=Beta(mean=1%, strength=2) |", {"over", "as"}),

@@ -24,6 +24,7 @@ _COMMANDS = (
     "fit",
     "record",
     "state",
+    "lsp",
 )
 
 

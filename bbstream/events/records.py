@@ -1,5 +1,6 @@
 """The two stages between bytes and events: whole lines, and the records decoded from them."""
 
+import io
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -34,6 +35,14 @@ class Lines:
     @classmethod
     def join(cls, lines: Iterable[bytes]) -> "Lines":
         return cls(b"\n".join([*lines, b""]))
+
+    @classmethod
+    def of_texts(cls, texts: pl.Series) -> "Lines":
+        """Like a line break, a tab is white space between values, and invalid in JSON's strings."""
+        if texts.str.contains("\n", literal=True).any():
+            texts = texts.str.replace_all("\n", "\t", literal=True)
+        texts.to_frame().write_csv(data := io.BytesIO(), include_header=False, quote_style="never")
+        return cls(data.getvalue(), (texts.str.len_bytes().to_numpy() + 1).cumsum(dtype=np.int64) - 1)
 
     def __len__(self) -> int:
         return len(self.ends)

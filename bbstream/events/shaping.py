@@ -108,7 +108,8 @@ class Shaper:
         if field != RAW:
             found = found.with_columns(reason=f"{field.name}: " + pl.col("reason"))
         places = places.gather(found["parent"])
-        changed = overlaid(frame[places], found.drop("parent"))
+        is_same = has_it.all() and "raw" not in found
+        changed = overlaid(frame if is_same else frame[places], found.drop("parent"))
         if has_it.all():
             return changed
         parts = changed.with_columns(place=places), frame.with_row_index("place").filter(~has_it)

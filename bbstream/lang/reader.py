@@ -41,7 +41,7 @@ def parse(
     names those of `prior` and `report` that the caller has no use for.
     """
     source = normalise(text)
-    mistakes = _screen(source, origin)
+    mistakes = screen(source, origin)
     spec = build(split_statements(source), mistakes, optional)
     return replace(
         spec, name=spec.name or name, revision=revision_of(spec), text=text, folder=folder
@@ -84,7 +84,7 @@ def parse_requirement(
 ) -> Condition:
     """Read a gate's condition, which may also name `alerts.NAME`."""
     source = normalise(text)
-    mistakes = _screen(source, option)
+    mistakes = screen(source, option)
     if not (words := _words(source)):
         raise UsageError(f"{option} needs a condition, such as 'n >= 100 and mean > 99%'")
     with mistakes.caught():
@@ -99,7 +99,7 @@ def parse_requirement(
 def parse_prior(text: str, spec: Spec, origin: str = "--prior") -> Prior:
     """Read a `prior` statement, with or without its keyword. It may name the spec's objective."""
     source = "prior " + re.sub(r"(?i)^\s*prior\s", "", normalise(text))
-    mistakes, words = _screen(source, origin), _words(source)
+    mistakes, words = screen(source, origin), _words(source)
     with mistakes.caught():
         node = parse_words(words)
         if node.data != "prior":
@@ -134,7 +134,7 @@ def _words(source: str) -> list[Token]:
     return [token for token in tokenize(source) if token.type != "COMMENT" and token != "\n"]
 
 
-def _screen(text: str, origin: str) -> Mistakes:
+def screen(text: str, origin: str) -> Mistakes:
     """Refuse what is too long, or is not text, before any of it is parsed."""
     mistakes = Mistakes(text, origin)
     if len(text.encode(errors="replace")) > limits.SIZE:

@@ -42,15 +42,18 @@ def _with_interval(interval: BetaInterval) -> Beta:
     def alpha_for(beta: float) -> float:
         return _least_shape(lambda alpha: scipy.special.betainc(alpha, beta, low) < tail)
 
-    beta = _least_shape(lambda beta: scipy.special.betaincc(alpha_for(beta), beta, high) < tail)
-    alpha = alpha_for(beta)
-    tails = scipy.special.betainc(alpha, beta, low), scipy.special.betaincc(alpha, beta, high)
-    if not all(math.isclose(found, tail, rel_tol=1e-5) for found in tails):
-        raise UsageError(
-            f"no Beta with usable shapes has {interval.level:g} of its mass between {low:g} and "
-            f"{high:g}; widen the interval, or write Beta(mean=…, strength=…)"
-        )
-    return Beta(alpha, beta)
+    # By the normal approximation. A search among shapes that large would take seconds to fail.
+    strength = low * (1 - high) * (2 * scipy.special.ndtri(tail) / (high - low)) ** 2
+    if strength < 10 * _SEARCHED_SHAPES[1]:
+        beta = _least_shape(lambda beta: scipy.special.betaincc(alpha_for(beta), beta, high) < tail)
+        alpha = alpha_for(beta)
+        tails = scipy.special.betainc(alpha, beta, low), scipy.special.betaincc(alpha, beta, high)
+        if all(math.isclose(found, tail, rel_tol=1e-5) for found in tails):
+            return Beta(alpha, beta)
+    raise UsageError(
+        f"no Beta with usable shapes has {interval.level:g} of its mass between {low:g} and "
+        f"{high:g}; widen the interval, or write Beta(mean=…, strength=…)"
+    )
 
 
 def _least_shape(is_enough: Callable[[float], object]) -> float:

@@ -144,4 +144,6 @@ def logfmt(text: pl.Series, wanted: Collection[str]) -> Matched:
 def _as_iso(written: pl.Series) -> pl.Series:
     distinct = written.drop_nulls().unique()  # a busy server logs each second many times
     times = distinct.str.to_datetime(_ACCESS_TIME, strict=False)
-    return written.replace(distinct, times.dt.to_string("%Y-%m-%dT%H:%M:%S%.fZ").fill_null(distinct))
+    return written.replace(
+        distinct, times.dt.to_string("%Y-%m-%dT%H:%M:%S%.fZ").fill_null(distinct)
+    )

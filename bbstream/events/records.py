@@ -42,7 +42,9 @@ class Lines:
         if texts.str.contains("\n", literal=True).any():
             texts = texts.str.replace_all("\n", "\t", literal=True)
         texts.to_frame().write_csv(data := io.BytesIO(), include_header=False, quote_style="never")
-        return cls(data.getvalue(), (texts.str.len_bytes().to_numpy() + 1).cumsum(dtype=np.int64) - 1)
+        return cls(
+            data.getvalue(), (texts.str.len_bytes().to_numpy() + 1).cumsum(dtype=np.int64) - 1
+        )
 
     def __len__(self) -> int:
         return len(self.ends)

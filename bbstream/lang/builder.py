@@ -48,12 +48,14 @@ def build(
     statements: Iterable[Statement], mistakes: Mistakes, optional: Collection[str] = ()
 ) -> Spec:
     """Raises a `SpecError` with all the mistakes. The name is empty unless it is stated."""
-    parsed, spec = draft(statements, mistakes)
+    parsed, spec = draft(statements, mistakes, optional)
     mistakes.raise_any()
     return replace(spec, warnings=mistakes.warnings(slips(parsed, spec)))
 
 
-def draft(statements: Iterable[Statement], mistakes: Mistakes) -> tuple[list[Parsed], Spec]:
+def draft(
+    statements: Iterable[Statement], mistakes: Mistakes, optional: Collection[str] = ()
+) -> tuple[list[Parsed], Spec]:
     """The spec without the parts that have mistakes."""
     parsed = list(_parse_each(statements, mistakes))
     spec = _settings(parsed, mistakes)

@@ -1,7 +1,9 @@
 """The encodings that Excel writes, as Beautiful Soup reads them.
 
-It is slow to import and most input is ASCII, so it is imported on first use.
+It is slow to import and most input is UTF-8, so it is imported on first use.
 """
+
+from bbstream.events.records import is_utf8
 
 
 def strip_byte_order_mark(head: bytes) -> tuple[bytes, str | None]:
@@ -15,7 +17,7 @@ def strip_byte_order_mark(head: bytes) -> tuple[bytes, str | None]:
 
 def table_line_as_utf8(line: bytes) -> bytes:
     """Decided line by line, so that one damaged line can't change how the others are read."""
-    if line.isascii():
+    if is_utf8(line):
         return line
     from bs4.dammit import UnicodeDammit
 

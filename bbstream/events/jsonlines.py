@@ -101,18 +101,15 @@ class JsonDecoder:
         work = self._all_paths, lines.data, *_runs(lines)
         is_large = self._bytes_picked > _BYTES_FOR_WORKERS and len(lines) >= _FEWEST_FOR_TEMPLATE
         values, faults = self._workers.call(pick, *work) if is_large else pick(*work)
-        frame = self._frame(rows, {path: _column(Lines(text)) for path, text in values.items()})
         for name in _doubled_members(lines.slice(0, _LINES_CHECKED), self._all_paths):
             self._warnings.add(f"some events have two members named {name}; the last counts")
-        if not faults:
-            return frame
-        is_valid = np.ones(len(lines), bool)
-        is_valid[places := list(faults)] = False
+        places = np.fromiter(faults, np.int64)
         spans = zip(lines.starts[places].tolist(), lines.ends[places].tolist(), strict=True)
         for row, fault, (a, b) in zip(rows[places].tolist(), faults.values(), spans, strict=True):
             shown = lines.data[a : min(b, a + 200)].decode(errors="ignore")
             rejected[row] = f"invalid JSON ({fault}): {quoted(' '.join(shown.split()))}"
-        return frame.filter(is_valid)
+        found = {path: _column(Lines(text)) for path, text in values.items()}
+        return self._frame(np.delete(rows, places), found)
 
     def _frame(self, rows: Rows, found: Mapping[JsonPath, pl.DataFrame]) -> pl.DataFrame:
         columns = [pl.Series("row", rows)]
@@ -203,16 +200,15 @@ def _column(values: Lines) -> pl.DataFrame:
         text = text.scatter(np.flatnonzero(is_escaped), pl.Series(strings, dtype=pl.String))
     if is_string.all():
         return text.to_frame("")
-    if any(mark in values.data for mark in (b".", b"e", b"E", b"-0")):
-        is_number = pl.Series((first <= ord("9")) & ~is_string)
-        if is_number.any() and len(at := (is_number & text.str.contains("[.eE]|^-0")).arg_true()):
-            floats = text.gather(at).cast(pl.Float64)
-            text = text.scatter(
-                at.filter(floats.is_finite()), as_text(floats.filter(floats.is_finite()))
-            )
+    is_number = (first >= ord("-")) & (first <= ord("9"))
+    if is_number.any() and any(mark in values.data for mark in (b".", b"e", b"E", b"-")):
+        places = (pl.Series(is_number) & text.str.contains("[.eE]|^-0")).arg_true()
+        floats = text.gather(places).cast(pl.Float64)
+        if (is_finite := floats.is_finite()).any():
+            text = text.scatter(places.filter(is_finite), as_text(floats.filter(is_finite)))
     is_null, is_nested = first == ord("n"), (first | 32) == ord("{")
     if (is_missing := is_null | (first == ord("\n"))).any():
-        text = text.set(pl.Series(is_missing), None)
+        text = text.zip_with(pl.Series(~is_missing), text.clear(1))
     if not (is_null.any() or is_nested.any()):
         return text.to_frame("")
     marks = pl.Series(mark_of(""), is_nested).set(pl.Series(~(is_null | is_nested)), None)

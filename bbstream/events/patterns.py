@@ -52,7 +52,7 @@ class _Words:
         if b"\\" in data:
             data = data.replace(b"\\\\", b"__").replace(b'\\"', b"__")
         self.bytes = np.frombuffer(data, np.uint8)
-        marks = np.flatnonzero(self.bytes ^ 2 <= 32)  # a quote, a space or a control character
+        marks = np.flatnonzero((self.bytes <= ord(" ")) | (self.bytes == ord('"')))
         is_quote = self.bytes[marks] == ord('"')
         self.ends = marks[~(is_quote | np.logical_xor.accumulate(is_quote))]
         self.starts = np.concatenate(([0], self.ends + 1))[:-1]

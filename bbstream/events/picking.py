@@ -6,12 +6,12 @@ imports nothing that is slow to load.
 
 import re
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import lru_cache, reduce
 from io import BytesIO
 from itertools import repeat
-from operator import or_
-from typing import Any, NamedTuple
+from operator import attrgetter, or_
+from typing import Any, NamedTuple, get_args
 
 import msgspec
 
@@ -21,14 +21,14 @@ _ABSENT = msgspec.Raw(b"")
 _ENCODER = msgspec.json.Encoder()
 _FAULTS = (msgspec.DecodeError, RecursionError)
 _UNFIT_FOR_STRUCT = re.compile(r'["\\\x00-\x1f]')
-_SELDOM_THERE = re.compile(r"[\w-]*[.$\[][\w.$\[\]-]*", re.ASCII)
+_OBJECTS_AT_ONCE = 200
 # Python's json writes NaN and Infinity, and JavaScript half a surrogate pair.
 _STRING_OR_NOT_FINITE = re.compile(rb'("(?:[^"\\\n]|\\.)*+"?)|NaN|-?Infinity')
 _ESCAPE = re.compile(rb"(?i)\\ud[89ab]..\\ud[c-f]..|(\\ud[89a-f][0-9a-f]{2})|\\.")
 
 
 class Picked(NamedTuple):
-    # For each path that some line may have, a line for each line: the value, or nothing.
+    # For each path that some line has, a line for each valid line: the value, or nothing.
     values: dict[JsonPath, bytes]
     faults: dict[int, str]
 
@@ -40,17 +40,23 @@ def pick(
 
     A run is decoded at once, and line by line if that fails. So a bad line costs only its run.
     """
-    picked = Picked({}, {})
-    for group in _passes(paths):
-        objects = _decode(_decoder(group), data, ends, rows, picked.faults)
-        found: dict[JsonPath, Iterable[Any]] = {(): objects}
-        for path in group:
-            # Most dots step into an object, and a search is quicker than a look at each line.
-            names = (s for s in path if isinstance(s, str) and _SELDOM_THERE.fullmatch(s))
-            if all(name.encode() in data for name in names):
-                values = _step(_holders(found, path[:-1]), path[-1])
-                picked.values[path] = _ENCODER.encode_lines(values)
-    return picked
+    parts: dict[JsonPath, list[bytes]] = {path: [] for path in paths}
+    faults: dict[int, str] = {}
+    for number, group in enumerate(_passes(paths)):
+        getters = [(path, _getter(path), parts[path].append) for path in group]
+        for objects in _decode(_decoder(group), data, ends, rows, faults, is_first=not number):
+            for path, get, keep in getters:
+                try:
+                    is_there = any(map(get, objects))
+                    keep(
+                        _ENCODER.encode_lines(map(get, objects))
+                        if is_there
+                        else b"\n" * len(objects)
+                    )
+                except AttributeError:  # something on the way is no object
+                    keep(_ENCODER.encode_lines(reduce(_step, path, objects)))
+    values = {path: b"".join(each) for path, each in parts.items()}
+    return Picked({path: text for path, text in values.items() if text.lstrip(b"\n")}, faults)
 
 
 def _decode(
@@ -59,26 +65,33 @@ def _decode(
     ends: Sequence[int],
     rows: Sequence[int],
     faults: dict[int, str],
-) -> list[Any]:
+    *,
+    is_first: bool,
+) -> Iterator[Any]:
+    """A few hundred objects at a time, which stay in the processor's cache.
+
+    The first pass decides which lines are faults, and all passes leave those out.
+    """
     objects: list[Any] = []
-    view, start = memoryview(data), 0
-    for end, row in zip(ends, rows, strict=True):
+    view, start, first, empty = memoryview(data), 0, 0, decoder.decode(b"{}")
+    for end, last in zip(ends, rows, strict=True):
         try:
-            run = decoder.decode_lines(view[start:end]) if row > len(objects) + 1 else []
+            run = decoder.decode_lines(view[start:end]) if last > first + 1 else []
         except _FAULTS:
             run = []
-        if len(objects) + len(run) == row:
+        if len(run) == last - first and (is_first or faults.keys().isdisjoint(range(first, last))):
             objects += run
         else:
-            for line in BytesIO(view[start:end]):
-                try:
-                    objects.append(decoder.decode(line))
-                except _FAULTS as error:
-                    objects.append(mended := _mended(decoder, line))
-                    if mended is None:
-                        faults[len(objects) - 1] = describe_fault(error)
-        start = end
-    return objects
+            for row, line in enumerate(BytesIO(view[start:end]), first):
+                if isinstance(found := _decode_line(decoder, line), str) and is_first:
+                    faults[row] = found
+                elif row not in faults:
+                    objects.append(empty if isinstance(found, str) else found)
+        start, first = end, last
+        if len(objects) >= _OBJECTS_AT_ONCE:
+            yield objects
+            objects = []
+    yield objects
 
 
 def describe_fault(error: Exception) -> str:
@@ -98,11 +111,16 @@ def mend(text: bytes) -> bytes:
     return _ESCAPE.sub(lambda m: rb"\ufffd" if m[1] else m[0], text)
 
 
-def _mended(decoder: msgspec.json.Decoder[Any], line: bytes) -> Any:
+def _decode_line(decoder: msgspec.json.Decoder[Any], line: bytes) -> Any:
+    """Its object, or a string that says what is wrong with it."""
     try:
-        return None if (mended := mend(line)) == line else decoder.decode(mended)
-    except _FAULTS:
-        return None
+        return decoder.decode(line)
+    except _FAULTS as error:
+        return (
+            describe_fault(error)
+            if (mended := mend(line)) == line
+            else _decode_line(decoder, mended)
+        )
 
 
 @lru_cache(maxsize=256)
@@ -143,19 +161,24 @@ def _object_type(paths: list[JsonPath]) -> Any:
     types = {name: _type([path[1:] for path in paths if path[0] == name]) for name in names}
     if any(map(_is_odd, names)):
         return dict.__class_getitem__((str, *types.values()))
-    members = [(_attribute(name), types[name], _ABSENT) for name in names]
+    members = [(_attribute(name), types[name], _empty(types[name])) for name in names]
     renamed = {_attribute(name): name for name in names}
-    return msgspec.defstruct("Members", members, rename=renamed, gc=False)
+    return msgspec.defstruct("Members", members, rename=renamed, gc=False, frozen=True)
+
+
+def _empty(kind: Any) -> Any:
+    """Stands for a member that is left out."""
+    inner = next(iter(get_args(kind)), None)
+    return inner() if isinstance(inner, msgspec.StructMeta) else _ABSENT
 
 
 def _attribute(name: str) -> str:
     return f"_{name.encode().hex()}"
 
 
-def _holders(found: dict[JsonPath, Iterable[Any]], path: JsonPath) -> Iterable[Any]:
-    if path not in found:
-        found[path] = list(_step(_holders(found, path[:-1]), path[-1]))
-    return found[path]
+def _getter(path: JsonPath) -> Callable[[Any], Any]:
+    """The quick way, through objects alone. For any other path it raises `AttributeError`."""
+    return attrgetter(".".join(_attribute(s) if isinstance(s, str) else "_" for s in path))
 
 
 def _step(holders: Iterable[Any], step: str | int) -> Iterable[Any]:

@@ -62,7 +62,7 @@ class Lines:
 
     @cached_property
     def is_utf8(self) -> bool:
-        return self.is_ascii or _is_utf8(self.data)
+        return self.is_ascii or is_utf8(self.data)
 
     @cached_property
     def text(self) -> pl.Series:
@@ -102,7 +102,7 @@ class Lines:
         """The lines that no format can read, each with the reason."""
         reasons = {}
         if not self.is_utf8:
-            rows = (row for row, line in enumerate(self.split()) if not _is_utf8(line))
+            rows = (row for row, line in enumerate(self.split()) if not is_utf8(line))
             reasons = dict.fromkeys(rows, NOT_TEXT)
         too_long = np.flatnonzero(self.ends - self.starts > MAX_RECORD_BYTES)
         return reasons | dict.fromkeys(too_long.tolist(), TOO_LONG)
@@ -138,7 +138,7 @@ class Lines:
         return [table[str(place)] for place in places]
 
 
-def _is_utf8(data: bytes) -> bool:
+def is_utf8(data: bytes) -> bool:
     try:
         if len(data) > _LONG:  # Polars is three times as quick, and lets go of the GIL
             return bool(len(pl.Series([data]).cast(pl.String)))

@@ -3,6 +3,7 @@
 Each reads its work from a pipe, so it ends with its parent, however that ends.
 """
 
+import os
 import pickle
 import queue
 import subprocess
@@ -15,6 +16,8 @@ from bbstream.errors import BbstreamError
 
 T = TypeVar("T")
 _PIPE_BYTES = 2**20
+# Or glibc would fault in fresh pages for every block.
+_REUSE_BUFFERS = {"MALLOC_MMAP_THRESHOLD_": str(16 << 20), "MALLOC_TRIM_THRESHOLD_": str(32 << 20)}
 _PROGRAM = "import sys; sys.path = sys.argv[1:]; import bbstream.events.workers as w; w.serve()"
 
 
@@ -58,6 +61,7 @@ def _start() -> subprocess.Popen[bytes]:
         stdout=subprocess.PIPE,
         pipesize=_PIPE_BYTES,
         start_new_session=True,
+        env=_REUSE_BUFFERS | os.environ,
     )
 
 

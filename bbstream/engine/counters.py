@@ -35,6 +35,10 @@ class Counters:
     def __init__(self, spec: Spec, metadata: EngineMetadata, *, is_live: bool, limit: int) -> None:
         self.held: list[pl.DataFrame] = []
         self._spec = spec
+        # The counter that is given as a part of the trials comes first.
+        self._names = ["successes", "failures"][
+            :: -1 if spec.counts and spec.counts.is_failures else 1
+        ]
         self._is_live = is_live
         self._limit = limit
         self._trials = LimitTrials(metadata)
@@ -55,7 +59,8 @@ class Counters:
 
     def advance(self, time: int, *, is_end: bool) -> Iterator[pl.DataFrame]:
         if is_end and self.held:
-            samples, self.held = pl.concat(self.held).sort("time", maintain_order=True), []
+            order = "time", pl.col("successes") + pl.col("failures"), self._names[0]
+            samples, self.held = pl.concat(self.held).sort(order), []
             for part in samples.iter_slices(_ROWS_AT_ONCE):
                 yield self._rises(part.with_columns(row=pl.int_range(pl.len())))
         after = self._spec.forget
@@ -97,8 +102,7 @@ class Counters:
         return samples.select((pl.col("time") < newest).fill_null(False)).to_series()
 
     def _rises(self, samples: pl.DataFrame) -> pl.DataFrame:
-        assert self._spec.counts
-        names = ["successes", "failures"][:: -1 if self._spec.counts.is_failures else 1]
+        names = self._names
         part, rest = samples[names[0]], samples[names[1]]
         times = samples["time"].to_list() if "time" in samples else [None] * samples.height
         series = keys_of(samples, self._columns)

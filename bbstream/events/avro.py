@@ -8,6 +8,7 @@ from graphlib import CycleError, TopologicalSorter
 from typing import Any
 
 import fastavro
+import numpy as np
 from fastavro import _read_py
 from fastavro.read import LOGICAL_READERS
 
@@ -15,6 +16,7 @@ from bbstream.events.documents import Undecodable
 from bbstream.events.objects import to_json
 
 _LENIENT = "bbstream."  # before the name of a logical type
+_FLOAT = {"type": "float", "logicalType": f"{_LENIENT}float"}  # or 0.1 would read as 0.10000000149
 
 
 def decoder(text: str, references: dict[str, str]) -> Callable[[bytes], bytes]:
@@ -41,6 +43,11 @@ def _for_reading(part: dict[str, Any]) -> dict[str, Any]:
     part.pop("default", None)
     if isinstance(part.get("logicalType"), str):
         part["logicalType"] = _LENIENT + part["logicalType"]
+    for name in ("type", "items", "values"):
+        if isinstance(kinds := part.get(name), list):
+            part[name] = [_FLOAT if kind == "float" else kind for kind in kinds]
+        elif kinds == "float" and (name != "type" or "name" in part):
+            part[name] = _FLOAT
     return part
 
 
@@ -77,3 +84,4 @@ LOGICAL_READERS.update(
         for name, read in LOGICAL_READERS.items()
     }
 )
+LOGICAL_READERS[f"float-{_LENIENT}float"] = lambda data, *_: np.float32(data)

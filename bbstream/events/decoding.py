@@ -71,9 +71,13 @@ class RecordDecoder:
             except (TypeError, UnicodeEncodeError) as error:
                 raws.append(b"")
                 rejected[row] = f"not JSON data: {error}"
-        if self.is_json or self._format == "otlp":
+        if self.is_json:
             records = self.of_values(raws)
             return replace(records, rejected=records.rejected | rejected), raws
+        if self._format == "otlp":  # whose records are objects too
+            is_text = [
+                own or b'"resource' in raw[:40] for own, raw in zip(is_text, raws, strict=True)
+            ]
         texts = [raw if own else b"" for raw, own in zip(raws, is_text, strict=True)]
         if self._format == "cri":
             texts = [line or b"" for line in partials.join(texts)]

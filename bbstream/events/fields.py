@@ -32,6 +32,7 @@ NO_TIME = (
 _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 _MOST_NAMES = 1000
 _NAMES_SHOWN = 12
+_MISSPELT = 0.85  # how alike two names are
 
 
 class Fields:
@@ -86,6 +87,11 @@ class Fields:
     def wants_names(self) -> bool:
         return bool(self.unseen) and max(len(self._names), self._objects_seen) < _MOST_NAMES
 
+    @property
+    def hidden(self) -> list[Field]:
+        """Those that only their defaults have given so far."""
+        return [field for field in self.defaults if field in self.unseen]
+
     def lookups(self, prefix: str) -> dict[str, list[str]]:
         """For each column whose field starts with the prefix, the rest of its name."""
         own = (field for field in self.columns if field.name.startswith(prefix))
@@ -110,8 +116,8 @@ class Fields:
         if self.wants_names:
             self._names = self._names | dict.fromkeys(names, "")
 
-    def saw_object(self, line: bytes, prefix: str) -> None:
-        if self.wants_names:
+    def saw_object(self, line: bytes, prefix: str, *, is_telling: bool = False) -> None:
+        if self.wants_names or (is_telling and len(self._names) < 2 * _MOST_NAMES):
             self._objects_seen += 1 + len(line) // 1000
             self._names = self._names | dict(islice(names_in(line, prefix), _MOST_NAMES))
 
@@ -123,11 +129,18 @@ class Fields:
 
     def suspicions(self) -> list[str]:
         """A default would hide a misspelt field for good."""
-        names = [f".{loosely(name)}" for name in self._names]
+        own = {loosely(field.name) for field in self.columns}
+        names = [loosely(name[:200]) for name in self._names]
+        others = [name for name in names if name not in own]
+
+        def has_twin(name: str) -> bool:
+            is_inside = any(f".{each}".endswith(f".{name}") for each in names)
+            return is_inside or bool(difflib.get_close_matches(name, others, 1, _MISSPELT))
+
         return [
             f"a default stood in for every event, as {self._complaint(field)}"
-            for field in self.defaults
-            if field in self.unseen and any(n.endswith(f".{loosely(field.name)}") for n in names)
+            for field in self.hidden
+            if has_twin(loosely(field.name))
         ]
 
     def _complaint(self, field: Field) -> str:
@@ -184,12 +197,15 @@ class Fields:
         names, given = set(map(loosely, header)), self.in_path(source)
         may_lack = self._optional | given.keys()
         wanted = [f for f in self.columns if f not in may_lack or loosely(f.name) in names]
-        if RAW in self.columns and (len(named) == 1 or VALUE.name in header):
+        is_parsed = self.used != (VALUE,) and all(field in wanted for field in self.used)
+        if RAW in self.columns and (len(named) == 1 or VALUE.name in header) and not is_parsed:
             places = {RAW: named[0] if len(named) == 1 else header.index(VALUE.name)}
         elif wanted == [VALUE] and len(named) == 1:
             places = {VALUE: named[0]}
         else:
             places = {field: _place(field, header, source) for field in wanted}
+        if len(named) == 1 and not places and not given:  # any text would pass for such a table
+            _place(next(iter(self.columns)), header, source)
         self.saw([*places, *given])
         self.saw_names(filter(None, header))
         return {self.columns[field]: place for field, place in places.items()}

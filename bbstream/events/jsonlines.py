@@ -5,7 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 import msgspec
@@ -25,7 +25,7 @@ from bbstream.events.workers import Workers
 Lookups = Mapping[str, Sequence[str]]
 
 _SPACE = " \t\r"
-_NAME_SAMPLE = 50
+_NAME_SAMPLE, _TELLING_LINES = 50, 3
 _FEWEST_FOR_TEMPLATE = 2000  # with fewer lines, setting it up costs more than it saves
 _RUN_LINES = 64
 _BYTES_FOR_WORKERS = 8 * 2**20  # decoded without them, since they take a while to start
@@ -89,6 +89,11 @@ class JsonDecoder:
         if self._fields.wants_names:
             for row in np.flatnonzero(~others)[:_NAME_SAMPLE]:
                 self._fields.saw_object(lines[row], self._prefix)
+        # A field that only failures have may first come late, and in another letter case.
+        if hidden := [pl.escape_regex(f.name.rpartition(".")[2]) for f in self._fields.hidden]:
+            has_one = lines.text.str.contains(rf'(?i)(?:{"|".join(hidden)})(?:\\?"\s*:|=)')
+            for row in has_one.arg_true()[:_TELLING_LINES]:
+                self._fields.saw_object(lines[row], self._prefix, is_telling=True)
         return frames, others
 
     def _template_for(self, lines: Lines) -> Template | None:
@@ -119,7 +124,11 @@ class JsonDecoder:
                 each.rename({"": name, mark_of(""): mark_of(name)}, strict=False) for each in given
             ]
             absent = pl.Series(name, dtype=pl.String).clear(len(rows))
-            columns += reduce(overlaid, named).get_columns() if named else [absent]
+            columns += (
+                reduce(partial(overlaid, nulls_count=False), named).get_columns()
+                if named
+                else [absent]
+            )
         return pl.DataFrame(columns)
 
     def _bare(self, lines: Lines, rows: Rows, rejected: dict[int, str]) -> pl.DataFrame:

@@ -167,7 +167,11 @@ class MessageDecoder:
                 if value is not None and self._format == "protobuf":
                     values[row] = _without_frame(value)
                 elif value is not None:
-                    values[row] = unframed(value, header, f"{topic}-value", self._registry)
+                    text = unframed(value, header, f"{topic}-value", self._registry)
+                    is_line = self._format and text is not value and text.startswith(b'"')
+                    values[row] = orjson.loads(text).encode() if is_line else text
+            except orjson.JSONDecodeError:
+                values[row], rejected[row] = None, "invalid JSON"
             except Undecodable as error:
                 values[row], rejected[row] = None, str(error)
         return values, rejected

@@ -1,12 +1,15 @@
 """OpenTelemetry's JSON encoding, to one flat object for each span or log record."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 
 from bbstream.events.documents import Undecodable
 from bbstream.events.picking import describe_fault, mend
+
+S = TypeVar("S")
+L = TypeVar("L")
 
 _STATUS_CODES = {"STATUS_CODE_UNSET": 0, "STATUS_CODE_OK": 1, "STATUS_CODE_ERROR": 2}
 _KINDS = ("UNSPECIFIED", "INTERNAL", "SERVER", "CLIENT", "PRODUCER", "CONSUMER")
@@ -23,21 +26,21 @@ class _Attribute(_Message):
 
 
 class _Described(_Message):
-    attributes: list[_Attribute] = []
+    attributes: list[_Attribute] | None = None
 
 
 class _Status(_Message):
-    code: int | str = 0
+    code: int | str | None = None
     message: str | None = None
 
 
 class _Span(_Described):
     name: str | None = None
-    kind: int | str = 0
+    kind: int | str | None = None
     trace_id: str | None = None
     parent_span_id: str | None = None
-    start_time_unix_nano: int = 0
-    end_time_unix_nano: int = 0
+    start_time_unix_nano: int | None = None
+    end_time_unix_nano: int | None = None
     status: _Status | None = None
 
     def fields(self) -> dict[str, Any]:
@@ -48,19 +51,19 @@ class _Span(_Described):
         )
         return {
             "name": self.name,
-            "kind": _KIND_CODES.get(str(self.kind), self.kind),
+            "kind": _KIND_CODES.get(str(self.kind), self.kind or 0),
             "traceId": self.trace_id,
             "parentSpanId": self.parent_span_id or None,
-            "status.code": _STATUS_CODES.get(str(status.code), status.code),
+            "status.code": _STATUS_CODES.get(str(status.code), status.code or 0),
             "status.message": status.message,
-            "duration_ms": (end - start) / 1e6 if end >= start > 0 else None,
+            "duration_ms": (end - start) / 1e6 if start and end and end >= start else None,
             "time": start or None,
         }
 
 
 class _Log(_Described):
-    time_unix_nano: int = 0
-    observed_time_unix_nano: int = 0
+    time_unix_nano: int | None = None
+    observed_time_unix_nano: int | None = None
     severity_text: str | None = None
     severity_number: int | str | None = None
     event_name: str | None = None
@@ -80,14 +83,14 @@ class _Log(_Described):
 
 class _Scope(_Message):
     scope: _Described | None = None
-    spans: list[_Span] = []
-    log_records: list[_Log] = []
+    spans: list[_Span] | None = None
+    log_records: list[_Log] | None = None
 
 
 class _Resource(_Message):
     resource: _Described | None = None
-    scope_spans: list[_Scope] = []
-    scope_logs: list[_Scope] = []
+    scope_spans: list[_Scope] | None = None
+    scope_logs: list[_Scope] | None = None
 
 
 class _Export(_Message):
@@ -104,23 +107,27 @@ def events(text: bytes, names: frozenset[str] | None) -> Iterator[bytes]:
         export = _DECODER.decode(mend(text))
         if export.resource_spans is None and export.resource_logs is None:
             raise Undecodable("not OpenTelemetry JSON: it has no resourceSpans or resourceLogs")
-        for resource in (*(export.resource_spans or ()), *(export.resource_logs or ())):
+        for resource in _both(export.resource_spans, export.resource_logs):
             outer = _attributes(resource.resource, names)
-            for scope in (*resource.scope_spans, *resource.scope_logs):
+            for scope in _both(resource.scope_spans, resource.scope_logs):
                 shared = outer | _attributes(scope.scope, names)
-                for record in (*scope.spans, *scope.log_records):
+                for record in _both(scope.spans, scope.log_records):
                     given = shared | _attributes(record, names)
                     own = record.fields().items()
                     given |= {name: v for name, v in own if v is not None or name not in given}
                     yield msgspec.json.encode(given)
     except (msgspec.DecodeError, RecursionError) as error:
         raise Undecodable(f"invalid OpenTelemetry JSON ({describe_fault(error)})") from None
-    except (TypeError, KeyError, AttributeError):
+    except (TypeError, KeyError, AttributeError, OverflowError):
         raise Undecodable("invalid OpenTelemetry JSON (a malformed value)") from None
 
 
+def _both(spans: list[S] | None, logs: list[L] | None) -> list[S | L]:
+    return [*(spans or ()), *(logs or ())]
+
+
 def _attributes(holder: _Described | None, names: frozenset[str] | None) -> dict[str, Any]:
-    given = holder.attributes if holder else ()
+    given = (holder and holder.attributes) or ()
     return {each.key: _value(each.value) for each in given if names is None or each.key in names}
 
 

@@ -43,7 +43,7 @@ class Parsers(NamedTuple):
         matched = partial(self._matched, lookups, prefix)
         match parse.format:
             case "json":
-                return partial(_json, json)
+                return partial(_json, json, parse.field in self.fields.lists)
             case "otlp":
                 return partial(_converted, json, self._otlp(lookups))
             case "protobuf":
@@ -63,10 +63,11 @@ class Parsers(NamedTuple):
         """In an element, a field goes by its own name, or by its whole path."""
         prefix, fields = f"{path.name}.", self.fields
         inside = fields.lookups(prefix)
+        outer = [name for f, name in fields.columns.items() if f.is_metadata or f in fields.lists]
         lookups = {
             column: inside.get(column, names)
             for column, names in fields.lookups("").items()
-            if column in inside or column not in map(fields.columns.get, fields.lists)
+            if column in inside or column not in outer
         }
         json = JsonDecoder(lookups, fields, self.warnings, self.workers)
         bare = [fields.columns[each] for each in (VALUE, path) if each in fields.used]
@@ -113,10 +114,10 @@ def require_protobuf() -> None:
         raise UsageError("Protobuf needs an extra: pip install 'bbstream[protobuf]'")
 
 
-def _json(json: JsonDecoder, values: pl.Series) -> pl.DataFrame:
+def _json(json: JsonDecoder, may_be_list: bool, values: pl.Series) -> pl.DataFrame:
     text = as_text(values).str.strip_chars()
-    # A list has no members, but `each` may want it.
-    strays = (~(text.str.starts_with("{") | text.str.starts_with("["))).arg_true()
+    # A list has no members, and it is `each` that checks it.
+    strays = (~(text.str.starts_with("{") | (text.str.starts_with("[") & may_be_list))).arg_true()
     said = (f"{quoted(each)} is not a JSON object" for each in text.gather(strays))
     reasons = dict(zip(strays, said, strict=True))
     return _decoded(json, Lines.of_texts(text), np.arange(len(text)), reasons)

@@ -21,6 +21,7 @@ COMBINED = (
     rf"^{_WORD} {_WORD} {_WORD} \[[\w/:.+-]+(?: [-+][0-9]{{4}})?\] {_QUOTED} "
     rf"(?:[0-9]{{1,3}}|-) (?:[0-9]+|-)(?:[ \t]+{_WORD})*\s*$"
 )
+_TWO_IN_ONE = r'\] ".*\[[0-9]{2}/[A-Za-z]{3}/[0-9]{4}:[^\]]*\] "'  # a line end was lost
 CRI = r"^[0-9][^ ]+ std(?:out|err) F(?::[^ ]*)?(?: |$)"
 _PAIR = rf'[^\x00-\x20"=]+=(?:{_QUOTED}|{_PLAIN}*)'
 LOGFMT = rf"^[ \t]*(?:{_PLAIN}+[ \t]+)*{_PAIR}(?:[ \t]+(?:{_PAIR}|{_PLAIN}+))*\s*$"
@@ -61,7 +62,7 @@ class _Words:
 
     def values(self, rows: Rows, starts: Rows, ends: Rows, null: Collection[str]) -> pl.Series:
         """A column with that text in those rows."""
-        is_quoted = self.bytes[starts] == ord('"')
+        is_quoted = (self.bytes[starts] == ord('"')) & (self.bytes[ends - 1] == ord('"'))
         text = self.lines.cut(starts + is_quoted, ends - is_quoted)
         if is_quoted.any() and text.str.contains("\\", literal=True).any():
             text = text.str.replace_many(_ESCAPES).zip_with(pl.Series(is_quoted), text)
@@ -87,7 +88,7 @@ def regex(pattern: str) -> Matcher:
 
 def combined(text: pl.Series, wanted: Collection[str], *, keeps_time: bool = False) -> Matched:
     """`keeps_time` as it is written, for a spec that gives its format."""
-    words = _Words(text, fits := text.str.contains(COMBINED))
+    words = _Words(text, fits := text.str.contains(COMBINED) & ~text.str.contains(_TWO_IN_ONE))
     rows = np.flatnonzero(fits.to_numpy())
     first = words.firsts[rows]
     time = first + 3 + (words.bytes[words.ends[first + 3] - 1] != ord("]"))  # its last word
@@ -132,7 +133,13 @@ def logfmt(text: pl.Series, wanted: Collection[str]) -> Matched:
         after = words.starts[at] + len(spelt)
         if not len(at := at[(after == words.ends[at]) | (words.bytes[after] == ord("="))]):
             continue
-        rows = np.searchsorted(words.lasts, at)
+        rows, is_alone = (
+            np.searchsorted(words.lasts, at),
+            words.ends[at] - words.starts[at] == len(spelt),
+        )
+        if is_alone.any():  # it may be a word of an unquoted message
+            is_kept = ~(is_alone & np.isin(rows, rows[~is_alone]))
+            rows, at = rows[is_kept], at[is_kept]
         is_last = np.diff(rows, append=-1) != 0
         rows, starts, ends = rows[is_last], words.starts[at[is_last]], words.ends[at[is_last]]
         values = words.values(rows, np.minimum(starts + len(spelt) + 1, ends), ends, ["", "null"])

@@ -73,8 +73,8 @@ class EventReader:
 
     def read(self, records: Records, origins: Origins, source: str = "") -> Events:
         """`source` is a file's name, whose folders may give some of the fields."""
-        self._had_events |= bool(self.spec.each and records.frame.height)
         shaped = self._shaper.apply(self._with_path(records, source))
+        self._had_events |= bool(records.frame.height) and self.spec.each in self.fields.unseen
         self._note((records := shaped.records).frame)
         batch = self._checked(records)
         is_filtered = batch.leave_out(~self._where.wanted(batch) if self._where else None)
@@ -131,10 +131,14 @@ class EventReader:
     def missing_fields(self) -> list[str]:
         return list(self.fields.complaints().values()) if self._had_events else []
 
+    def misfits(self) -> list[str]:
+        """The suspicions that close a gate."""
+        return [*self.doubts.messages(), *self.fields.suspicions()]
+
     def suspicions(self) -> list[str]:
         """What looks wrong so far, though every event could be read."""
         cut = [UNFINISHED] if self.partials else []
-        return [*self.doubts.messages(), *self.counters.messages(), *self.fields.suspicions(), *cut]
+        return [*self.misfits(), *self.counters.messages(), *cut]
 
     def _read_items(self, items: Iterable[object]) -> Events:
         records, raws = self.decoder.of_items(items, self.partials)

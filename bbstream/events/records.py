@@ -171,7 +171,7 @@ def mark_of(column: str) -> str:
     return f"{column} mark"
 
 
-def overlaid(under: pl.DataFrame, over: pl.DataFrame) -> pl.DataFrame:
+def overlaid(under: pl.DataFrame, over: pl.DataFrame, *, nulls_count: bool = True) -> pl.DataFrame:
     """`under`, with each field that `over` has in the same row."""
     columns = {}
     for name in (name for name in over.columns if not name.endswith(mark_of(""))):
@@ -180,6 +180,8 @@ def overlaid(under: pl.DataFrame, over: pl.DataFrame) -> pl.DataFrame:
         is_there = (
             text.is_not_null() if marks[0] is None else text.is_not_null() | marks[0].is_not_null()
         )
+        if name in under and not nulls_count:
+            is_there &= text.is_not_null() | under[name].is_null()
         if name in under and not is_there.any():
             continue
         columns[name] = text.zip_with(is_there, as_text(under[name])) if name in under else text

@@ -99,7 +99,7 @@ def as_text(column: pl.Series) -> pl.Series:
 
 
 def _float_text(column: pl.Series) -> pl.Series:
-    text = (column.fill_nan(None) + 0.0).cast(pl.String).str.strip_suffix(".0")
+    text = column.fill_nan(None).cast(pl.String).str.strip_suffix(".0").replace("-0", "0")
     scientific = text.str.contains("e", literal=True).arg_true()
     spelt = [np.format_float_positional(float(each), trim="-") for each in text.gather(scientific)]
     return text.scatter(scientific, spelt) if spelt else text

@@ -95,7 +95,7 @@ def _step(statement: Parsed, spec: Spec, mistakes: Mistakes) -> SpecTestStep:
     scope = _scope(heading, spec) if heading else Scope()
     if statement.kind == "given":
         *nodes, cadence = nodes
-        inputs = tuple(_input(node) for node in nodes)
+        inputs = tuple(_input(spec, node) for node in nodes)
         _check_scope(statement.words[0], scope, inputs, spec)
         return Given(scope, inputs, cadence and _repeat(cadence, inputs), statement.line)
     if scope.time is not None and spec.window is None:
@@ -158,7 +158,7 @@ def _moment(token: Token) -> int:
     return microseconds(moment)
 
 
-def _input(node: Node) -> GivenInput:
+def _input(spec: Spec, node: Node) -> GivenInput:
     if node.data == "event_file":
         return EventFile(literals.path(node.children[0]))
     amount = node.children[0]
@@ -166,7 +166,7 @@ def _input(node: Node) -> GivenInput:
     if node.data != "event":
         return Outcome(node.data == "successes", count)
     event = node.children[1]
-    if isinstance(event, Token):
+    if isinstance(event, Token) and not (spec.line_format and event.type == "STRING"):
         return _outcome(event, count)
     return JsonEvent(_json(event), count)
 

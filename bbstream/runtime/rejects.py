@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 
+import numpy as np
 import orjson
 import polars as pl
 
@@ -24,13 +25,19 @@ class RejectShares:
     def see(self, events: Events) -> None:
         columns = key_columns(self._spec)
         rejected = events.rejected.filter(~pl.col("is_harmless"))
+        # A broken record may have held as many events as a whole one, so each weighs the same.
+        sources = events.sources
+        shares = None if sources is None else 1 / np.bincount(sources)[sources]
         for tally, frame in ((self.accepted, events.accepted), (self.rejected, rejected)):
+            size = pl.len() if shares is None else pl.col("share").sum()
+            if shares is not None:
+                frame = frame.with_columns(share=shares[frame["row"].to_numpy()])
             if not columns or columns[0] not in frame:
-                tally[(None,) * len(columns)] += frame.height
+                tally[(None,) * len(columns)] += frame.select(size).item()
             else:
-                sizes = frame.group_by(columns).len()
-                for key, size in zip(keys_of(sizes, columns), sizes["len"], strict=True):
-                    tally[key] += size
+                sizes = frame.group_by(columns).agg(size=size)
+                for key, each in zip(keys_of(sizes, columns), sizes["size"], strict=True):
+                    tally[key] += each
 
     def add(self, other: "RejectShares") -> None:
         self.accepted.update(other.accepted)
@@ -48,7 +55,8 @@ class RejectShares:
         for subject, rejected, accepted in tallies:
             if rejected > 0 and (share := rejected / max(rejected, rejected + accepted)) > limit:
                 return (
-                    f"{rejected:,} of {rejected + accepted:,} records{subject} were rejected "
+                    f"{round(rejected, 2):,.15g} of {rejected + accepted:,.0f} records{subject} "
+                    "were rejected "
                     f"({100 * share:.3g}%), more than the {100 * limit:g}% that --max-rejected "
                     "allows. They may be the failures: make the spec read them, or raise the limit."
                 )

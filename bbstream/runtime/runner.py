@@ -50,7 +50,7 @@ def _check_exit_conditions(pipeline: Pipeline) -> None:
         raise Interrupted("Stopped before the end of the input, so there are no final reports.")
     if pipeline.work.checkpoint.records.events and not is_mid_file:
         engine.check_baseline()
-    accepted, doubts = pipeline.status.records.accepted, pipeline.reader.doubts.messages()
+    accepted, doubts = pipeline.status.records.accepted, pipeline.reader.misfits()
     pipeline.gates.check_evidence(accepted, pipeline.reject_shares, doubts)
     pipeline.gates.decide()
     if pipeline.status.pages_owed and not pipeline.keeps_state:

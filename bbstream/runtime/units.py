@@ -5,11 +5,13 @@ import math
 
 from bbstream.clock import Clock
 from bbstream.engine import Engine, UnitCounts
+from bbstream.spec.durations import SECOND
 
 logger = logging.getLogger(__name__)
 
 _SECONDS_BETWEEN_LOOKS = 5
 _SECONDS_BETWEEN_LINES = 60
+_AHEAD = 86_400 * SECOND
 
 
 class UnitLog:
@@ -25,6 +27,8 @@ class UnitLog:
         if self._counts != self._said and (is_end or now - self._said_at >= _SECONDS_BETWEEN_LINES):
             self._said, self._said_at = self._counts, now
             log_units(self._counts)
+        if is_end and engine.spec.within and engine.watermark > self._clock.now() + _AHEAD:
+            logger.warning("An event is dated in the future, so `within` has passed too soon.")
         return self._counts
 
 

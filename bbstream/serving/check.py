@@ -86,7 +86,7 @@ def _doubt(
     ):
         subject = f" for {name_keys(spec, stale)}" if spec.key_fields else ""
         return f"no event of the last {format_duration(max_age)} is in the reports{subject}"
-    if doubts := [*pipeline.status.misfits, *pipeline.reader.doubts.messages()]:
+    if doubts := [*pipeline.status.misfits, *pipeline.reader.misfits()]:
         return f"the counts are in doubt: {doubts[0]}"
     return board.recent_rejects(only, involved).excess(DEFAULT_MAX_REJECTED)
 

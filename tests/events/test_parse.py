@@ -425,3 +425,64 @@ def test_a_title_is_no_header_when_every_field_has_a_default(tmp_path, head):
     (tmp_path / "in").write_text(f"{head}\nGET 200\nGET 500\n".replace(" ", separator))
     tally = read_files("default status = 0; success status == 200", tmp_path / "in")
     assert tally.accepted == [(1, 0), (0, 1)]
+
+
+@pytest.mark.parametrize(
+    ("spec", "item", "found"),
+    [
+        (
+            "parse as combined; success status < 500; by agent",
+            ACCESS % ("-", "-", '200 5 "-" "x"é'),
+            [('"x"é', 1, 0)],
+        ),
+        ("parse as combined; success status < 500", ACCESS % ("-", "-", '200 5 "-" "x"') * 2, []),
+        (
+            'parse as logfmt; success status == "ok"; by p',
+            r"status=ok p=c:\temp msg=the status now",
+            [(r"c:\temp", 1, 0)],
+        ),
+        (
+            "parse log as json; default log.error = null; success log.error is null",
+            {"log": "[ERROR] down"},
+            [],
+        ),
+        ("parse as otlp; success status.code == 0", {"status.code": 0}, [(1, 0)]),
+        (
+            "parse as otlp; success status.code == 0",
+            {
+                "resourceSpans": [
+                    {"scopeSpans": [{"spans": [{"status": {"code": None}, "attributes": None}]}]}
+                ]
+            },
+            [(1, 0)],
+        ),
+        ("by a.b, c", '{"a.b": null, "a": {"b": 1}, "c": -0, "value": 1}', [("1", "0", 1, 0)]),
+        ("each l; by $topic", {"$topic": "t", "l": [{"value": 1, "$topic": "z"}]}, [("t", 1, 0)]),
+    ],
+)
+def test_what_only_looks_like_something_else(spec, item, found):
+    spec = spec if "parse" in spec else f"parse as json; {spec}"
+    assert read_objects(spec, [item]).accepted == found
+
+
+@pytest.mark.parametrize(
+    ("text", "status"),
+    [
+        ('{"a": 1}\n' * 60, 0),
+        ('{"a": 1}\n' * 60 + '{"Error": "x"}', 3),
+        ('{"Records": [{"error": "x"}]}', 3),
+        ("id,errors\n1,x\n", 3),
+        ("some words\nand more\n", 1),
+    ],
+)
+def test_a_default_does_not_open_a_gate_on_input_that_does_not_fit(runner, text, status):
+    spec = "default error = null; success error is null"
+    assert runner.on(text, spec, "in", require="mle > 0.9").status == status
+
+
+def test_a_broken_record_weighs_as_much_as_a_whole_one(runner):
+    whole = json.dumps({"l": [1] * 200})
+    assert (
+        "1 of 2 records" in runner.on(f"{whole}\n{whole[:-9]}", "each l", "in", require="n > 0").log
+    )
+    assert runner.on('{"l": []}', "each l; success ok", "in").status == 0

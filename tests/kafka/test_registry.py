@@ -137,6 +137,7 @@ ANSWERS = {
         "google.type.Date d = 2; }",
         "schemaType": "PROTOBUF",
     },
+    "/schemas/ids/8": {"schema": json.dumps(record("F", k=["null", "float"]))},
     f"/schemas/guids/{GUID}": {"schema": json.dumps(PAID)},
 }
 GOOD = avro(PAID, {"k": "a", "value": True})
@@ -200,6 +201,13 @@ def test_deleted_references_guids_and_built_in_imports(server):
         read(server.registry, [GOOD, framed(7, b"\0\x08\x01")], headers=headers).accepted
         == [(1, 0)] * 2
     )
+
+
+def test_a_float_keeps_its_spelling_and_a_string_may_be_a_line(server):
+    value = framed(8, avro(["null", "float"], 0.1))
+    assert read(server.registry, [value], "success k == 0.1").accepted == [(1, 0)]
+    line = framed(2, avro("string", 'value="1"'))
+    assert read(server.registry, [line], "parse as logfmt").accepted == [(1, 0)]
 
 
 def test_a_key_is_decoded_for_a_run_and_for_a_recording(server):

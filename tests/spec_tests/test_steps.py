@@ -180,3 +180,14 @@ def test_an_arm_is_the_same_however_its_accent_is_typed():
         'expect for v "b": p_beats_baseline = 0.90'
     )
     assert failures(settings, steps) == []
+
+
+def test_lines_lists_units_and_counters_in_tests():
+    specs = {
+        "parse as logfmt; success ok": 'given 2 * "ok=1", {"ok": 0}',
+        "each l": 'given {"l": [1, 1, 0]}',
+        "per u": 'given 5 * {"u": 1, "value": 1}, 1 success, 1 failure',
+        "counts k of m cumulative; time t": 'given {"t":9,"k":3,"m":4}, {"t":1,"k":1,"m":1}',
+    }
+    for spec, given in specs.items():
+        assert failures(spec, f"{given}; expect n = 3, failures = 1") == []

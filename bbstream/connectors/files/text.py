@@ -13,8 +13,8 @@ from bbstream.connectors.files.arrays import one_value_a_line
 from bbstream.connectors.files.chunks import Chunks, refuse_other_formats
 from bbstream.connectors.files.protobuf import one_message_a_line
 from bbstream.errors import BbstreamError
-from bbstream.events.recorded import RECORDED
 from bbstream.events.encodings import strip_byte_order_mark
+from bbstream.events.recorded import RECORDED
 from bbstream.events.records import MAX_RECORD_BYTES
 
 _HEAD_BYTES = 2**16

@@ -44,7 +44,9 @@ class Counting:
             summary.doubts, summary.reject_shares = reader.doubts, RejectShares(self.spec)
             yield from self._count(read(batches, reader, summary), summary)
             summary.seen_fields = set(reader.fields.columns) - reader.fields.unseen
-            summary.warnings = reader.warnings.said | dict.fromkeys(reader.counters.messages())
+            summary.warnings = reader.warnings.said | dict.fromkeys(
+                [*reader.counters.messages(), *reader.fields.suspicions()]
+            )
             summary.complaints = (
                 reader.fields.complaints() if summary.records != RecordCounts() else {}
             )

@@ -89,8 +89,7 @@ def _reports(
     for start in range(0, scenario.duration, stride):
         end = min(start + stride, scenario.duration)
         engine.feed(traffic.draw(start, end), end)
-        # As at the end of any run, a step that has only begun is reported too.
-        engine.release(Due(end + -end % step if spec.window else end, changed=True))
+        engine.release(Due(end if end < scenario.duration else _last_end(spec, end), changed=True))
         for batch in engine.drain():
             if spec.window:
                 gates.observe(batch)
@@ -99,6 +98,12 @@ def _reports(
     if gates.requirement and not spec.window:
         for batch in engine.recall():
             gates.judge(batch, range(len(batch.counts)))
+
+
+def _last_end(spec: Spec, time: int) -> int:
+    """As at the end of any run, the window that holds the last moment is reported too."""
+    window = spec.window
+    return int(window.end(window.first_holding(time - 1))) if window else time
 
 
 def _record(batch: ReportBatch, time: int, alerts: dict[str, AlertOutcome]) -> None:

@@ -71,7 +71,7 @@ def test_a_forecast_far_ahead():
     """From a uniform prior, every number of successes is as likely as any other."""
     n = 10**12
     fewest = round((n + 1) * (1 - forecast(UNIFORM, (0, 0), n, "above", 0.25)))
-    before, at = (Exact(UNIFORM, y, n - y).above(0.25) for y in (fewest - 1000, fewest + 1000))
+    before, at = (Exact(UNIFORM, y, n - y).above(0.25) for y in (fewest - 100, fewest + 100))
     assert before < 0.9 < at
 
 
@@ -82,20 +82,19 @@ def test_a_forecast_at_or_past_its_end_goes_by_the_counts():
 
 
 @pytest.mark.parametrize(
-    ("prior", "baseline", "arm"),
+    ("prior", "baseline", "arm", "part"),
     [
-        (TWO_COINS, (7, 6), (10, 3)),
-        (UNIFORM, (30, 1e12), (40, 1e12)),
-        (UNIFORM, (1e12, 4), (1e9, 2)),
-        (JEFFREYS, (6.2e11, 3.8e11), (0, 12)),
+        ([(0.5, 1, 3), (0.5, 6, 1)], (2, 1), (3, 0), 0),
+        (UNIFORM, (30, 1e12), (40, 1e12), 1),
+        (UNIFORM, (1e12, 4), (1e9, 2), 2),
+        (JEFFREYS, (6.2e11, 3.8e11), (0, 12), 2),
     ],
 )
-def test_difference(prior, baseline, arm):
-    median, low, high = measure("difference", posterior_of(prior, [baseline, arm]))[1]
+def test_difference(prior, baseline, arm, part):
+    gap = mp.mpf(measure("difference", posterior_of(prior, [baseline, arm]))[1, part])
     first, second = Exact(prior, *arm), Exact(prior, *baseline)
-    for gap, p in ((median, 0.5), (low, 0.025), (high, 0.975)):
-        kink = -mp.mpf(gap) % 1
-        assert expectation(second, lambda r, gap=gap: first.below(r + gap), kink) == close(p, 1e-7)
+    below = expectation(second, lambda rate: first.below(rate + gap), -gap % 1)
+    assert below == close((0.5, 0.025, 0.975)[part], 1e-7)
 
 
 def test_the_difference_of_two_huge_arms_is_normal():

@@ -45,7 +45,7 @@ def test_spans_give_what_their_counts_alone_would():
     spec = "time ts; window 1m; report srm, srm over 2m, anytime_difference over 2m as gain"
     *_, silent, last = reports(ARMS + spec, ("A", 4, 90, 0), ("B", 9, 30, 0), ("B", 5, 20, 60))
     _, whole = reports(ARMS + ALL, ("A", 4, 90), ("B", 14, 50))
-    (alone,) = reports(ARMS + ALL, ("B", 5, 20))
+    alone, _ = reports(ARMS + ALL, ("A", 0, 0), ("B", 5, 20))
     assert (last["srm_2m"], last["gain"]) == (whole["srm"], whole["gain"])
     assert silent["srm"] == last["srm"] == pytest.approx(alone["srm"], rel=1e-12)
 

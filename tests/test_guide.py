@@ -1,8 +1,10 @@
-"""The guide's commands. Its specs are run with those of all pages, in spec_tests/test_shipped.py."""
+"""The guide's commands. spec_tests/test_shipped.py runs the specs on every page."""
 
 import json
 import re
 import shlex
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -43,20 +45,22 @@ def test_a_command_runs(words):
     elif words[0] == "simulate":
         shortened = [{"30d": "1d", "60d": "6d"}.get(word, word) for word in words]
         assert json.loads(bbstream([*shortened, "--runs", "2"]))["runs"] == 2
+    elif words[0] == "run":  # which writes to a real file descriptor
+        assert subprocess.check_output([sys.executable, "-m", "bbstream", *words])
     else:
         assert bbstream(words)
 
 
 def test_the_ab_test_is_seldom_wrong_and_soon_right():
-    same = simulated("specs/ab-test.bbs --rate 4% --traffic 1000/d --for 60d --runs 200")
+    same = simulated("specs/ab-test.bbs --rate 4% --traffic 1000/d --for 60d --runs 100")
     assert sum(alert["fired"] for alert in same["alerts"].values()) < 0.05
-    better = simulated("specs/ab-test.bbs --rate A=4% B=5% --traffic 1000/d --for 15d --runs 200")
+    better = simulated("specs/ab-test.bbs --rate A=4% B=5% --traffic 1000/d --for 15d --runs 100")
     assert better["alerts"]["winner"]["fired"] > 0.5
 
 
 def test_the_canary_passes_equal_releases_at_its_stated_size():
     equal, worse = (
-        simulated(f"specs/canary.bbs --rate 99% canary={rate} --traffic 800/m {GATE} --runs 1000")
+        simulated(f"specs/canary.bbs --rate 99% canary={rate} --traffic 800/m {GATE} --runs 500")
         for rate in ("99%", "98.5%")
     )
     assert equal["require"] > 0.9

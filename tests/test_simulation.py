@@ -10,6 +10,7 @@ from scipy import stats
 
 from bbstream import parse
 from bbstream.cli import main
+from bbstream.engine import batch
 from bbstream.simulation import AlertOutcome, Outcome, read_scenario, runs, simulate
 from bbstream.simulation.wording import describe
 from bbstream.spec.durations import UNITS
@@ -140,6 +141,17 @@ def test_a_gate(spec, condition, share):
 def test_a_gate_stays_closed_if_an_arm_has_no_traffic(traffic):
     options = f"--rate 1 --traffic {traffic} --for 5m --runs 3 --require 'failures == 0'"
     assert simulated(ARMS, options)["require"] == 0
+
+
+def test_conditions_mean_the_same_in_large_batches(monkeypatch):
+    spec = """window 1m; alert a when (n > 9 and mle < 1) or (not mle > 0.4 and n over 3m < 3)
+        until n == 0 or (mle == 1 and mean over 2m > 0.7)"""
+    found = []
+    for many in (1, 10**9):
+        monkeypatch.setattr(batch, "_MANY_REPORTS", many)
+        found.append(alert(spec, "--rate 60% --traffic 1/m --for 1h --runs 20"))
+    assert found[0] == found[1]
+    assert found[0]["pages"] > 1
 
 
 def test_it_opens_no_input_or_output(tmp_path, monkeypatch):

@@ -26,6 +26,11 @@ def log_total(logs: Floats) -> Floats:
     return largest + np.log(total(np.exp(logs - largest)))
 
 
+def group_totals(group: Ints, values: Floats) -> Floats:
+    """For each row, the sum over its group."""
+    return np.bincount(group, values).astype(float)[group]
+
+
 def chunks(rows: int, elements_per_row: int) -> Iterator[Ints]:
     """Row numbers, in runs small enough that working arrays stay in the processor's cache."""
     size = max(1, _CHUNK_ELEMENTS // elements_per_row)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import scipy
 
-from bbstream.bayes.arrays import Bools, Floats, Ints, chunks, total
+from bbstream.bayes.arrays import Bools, Floats, Ints, chunks, group_totals, total
 from bbstream.bayes.mixture import FAR, Mixture
 from bbstream.bayes.quadrature import integrate, landmarks, tails_across
 from bbstream.bayes.roots import solve
@@ -35,12 +35,11 @@ class Arms:
         """
         group = self.group + 1 if self.whole_group is None else self.whole_group
         if self.shares is None:
-            is_seen = self.group >= 0
-            seen = np.bincount(group, is_seen)[group]
+            is_seen = (self.group >= 0).astype(float)
+            seen = group_totals(group, is_seen)
             return group, is_seen / np.maximum(seen, 1), np.zeros(len(group))
-        is_short = np.bincount(group) < self.fewest
-        unseen = np.where(is_short, 1 - np.bincount(group, self.shares), 0)
-        return group, self.shares, unseen[group]
+        is_short = np.bincount(group)[group] < self.fewest
+        return group, self.shares, np.where(is_short, 1 - group_totals(group, self.shares), 0)
 
     def line_ups(self) -> Iterator[Ints]:
         """For each size of group, a table of row numbers (group, arm)."""

@@ -22,7 +22,7 @@ def forecast(posterior: Posterior, trials: int, bound: tuple[str, float], level:
     is_above = bound[0] == "above"
     left = np.ceil(np.maximum(trials - posterior.trials, 0))
     needed = _fewest_needed(posterior, left, is_above, bound[1], level)
-    chances = (needed == 0).astype(float)
+    chances: Floats = (needed == 0).astype(float)
     undecided = np.flatnonzero((needed > 0) & (needed <= left))
     mixture = posterior.mixture if is_above else posterior.mixture.mirrored
     for chunk in chunks(len(undecided), 32 * len(mixture.alpha)):

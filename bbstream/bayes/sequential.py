@@ -7,7 +7,7 @@ Data" (NeurIPS 2022).
 
 import numpy as np
 
-from bbstream.bayes.arrays import Floats, Ints, total
+from bbstream.bayes.arrays import Floats, Ints, group_totals, total
 from bbstream.bayes.evidence import regret
 from bbstream.bayes.posterior import Posterior
 from bbstream.bayes.roots import solve
@@ -50,7 +50,8 @@ def _highest_sum(wins: Floats, losses: Floats, drop: Floats) -> Floats:
     rise, fall, _ = _raised(wins, losses, slope)
     observed = cross_difference(wins[0], wins[1], losses[0], losses[1]) / (trials[0] * trials[1])
     # The last term is the Lagrangian's, and cancels the slope's error to first order.
-    return np.minimum(observed + rise + (drop - fall) / slope, 1)
+    highest: Floats = observed + rise + (drop - fall) / slope
+    return np.minimum(highest, 1)
 
 
 def _raised(wins: Floats, losses: Floats, slope: Floats) -> tuple[Floats, Floats, Floats]:
@@ -75,11 +76,11 @@ def srm(posterior: Posterior | PosteriorSet) -> Floats:
         return np.full(len(posterior), np.nan)
     group, shares, unseen = posterior.arms.planned()
     trials = total(np.array(posterior.counts))
-    everyone = np.bincount(group, trials)[group]
+    everyone = group_totals(group, trials)
     before, whole = _SPLIT_STRENGTH * shares, _SPLIT_STRENGTH + everyone
     own = log_gamma_rest(before + trials) - log_gamma_rest(before)
     own += deviance(before + trials, whole * shares, trials - everyone * shares)
-    misfit = np.bincount(group, np.where(shares > 0, own, 0))[group]
+    misfit = group_totals(group, np.where(shares > 0, own, 0))
     strength = np.full(len(group), _SPLIT_STRENGTH)
     misfit += unseen * deviance(strength, whole, -everyone)
     return np.exp(np.minimum(log_gamma_rest(whole) - log_gamma_rest(strength) - misfit, 0))

@@ -21,7 +21,8 @@ _LONGEST_CONDITION = 2000  # characters
 _MOST_TESTS = 20
 _MOST_COST = 50_000  # for all keys together, where a closed form costs 1
 _COSTS = {Needs.ARMS: 50, Needs.BASELINE: 200, Needs.STEPS: 200}
-_SEARCHED = ("median", "quantile", "interval", "anytime", "map")
+_SEARCHED = dict.fromkeys(("median", "quantile", "interval", "anytime", "map"), 10)
+_SEARCHED["forecast"] = 200  # it ends in a comparison
 
 
 def verdict(reason: str | None, reports: list[Any] | None = None) -> dict[str, Any]:
@@ -54,7 +55,7 @@ def _check_cost(gates: Gates, spec: Spec, keys: int) -> None:
         over = format_duration(longest)
         raise UsageError(f"The reports keep no steps for that. Add `report change over {over}`.")
     cost = sum(
-        _COSTS.get(each.definition.needs, 10 if each.name in _SEARCHED else 1)
+        _COSTS.get(each.definition.needs, _SEARCHED.get(each.name, 1))
         for each in set(gates.spec.gated)
     )
     if keys > MOST_REPORTS or keys * cost * len(spec.prior.weights) > _MOST_COST:

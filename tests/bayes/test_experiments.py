@@ -54,7 +54,7 @@ def forecast(prior, counts, n, side, threshold, level=0.9):
         (JEFFREYS, (0, 0), 30, "below", 0.1),
         (JEFFREYS, (1, 30), 60, "above", 0.5),
         (UNIFORM, (5, 10**12), 20, "above", 4e-12),
-        (UNIFORM, (500_000_640_770, 499_999_359_230), 20, "above", 0.5),
+        (UNIFORM, (500_000_640_775, 499_999_359_225), 3, "above", 0.5),
     ],
 )
 def test_forecast_against_the_sum_over_outcomes(prior, counts, left, side, threshold):

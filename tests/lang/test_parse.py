@@ -207,7 +207,7 @@ def test_a_file_gives_its_name_and_folder_but_not_its_revision(tmp_path):
 
 def test_the_reference_lists_every_measure_as_the_table_does():
     page = (Path(__file__).parents[2] / "docs/language.md").read_text("utf-8")
-    section = page.split("\n## Measures")[1].split("\n## ")[0]
+    section = page.split("\n## Measures")[1].split("\n| measure | needs")[0]
     rows = re.findall(r"^\| `([^`]+)` \| (.+?) \|", section, re.M)
     listed, needed = {}, 'prior uniform; compare arm baseline "a"; objective 99%; window 1m'
     for usage, summary in rows:

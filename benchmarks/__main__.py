@@ -8,11 +8,25 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from benchmarks import files, kafka, keys, latency, quix, recovery, serve, simulate, spans
+from benchmarks import (
+    files,
+    kafka,
+    keys,
+    latency,
+    logs,
+    quix,
+    recovery,
+    serve,
+    simulate,
+    spans,
+    units,
+)
 from benchmarks.timing import Bench
 
 SUITES = {
+    "logs": logs.run,
     "files": files.run,
+    "units": units.run,
     "keys": keys.run,
     "spans": spans.run,
     "simulate": simulate.run,

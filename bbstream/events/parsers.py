@@ -89,7 +89,8 @@ class Parsers(NamedTuple):
                 ]
             )
         misfits = (~fits).arg_true()
-        reasons = {row: f"{quoted(text[row])} doesn't {verb}" for row in misfits}
+        said = (f"{quoted(each)} doesn't {verb}" for each in text.gather(misfits))
+        reasons = dict(zip(misfits, said, strict=True))
         columns = {column: found[name] for column, (name, *_) in lookups.items() if name in found}
         return _events(np.arange(len(text)), reasons).with_columns(**columns)
 
@@ -116,11 +117,9 @@ def _json(json: JsonDecoder, values: pl.Series) -> pl.DataFrame:
     text = as_text(values).str.strip_chars()
     # A list has no members, but `each` may want it.
     strays = (~(text.str.starts_with("{") | text.str.starts_with("["))).arg_true()
-    reasons = {row: f"{quoted(text[row])} is not a JSON object" for row in strays}
-    lines = Lines(
-        text.str.replace_all("\n", "\t", literal=True).str.join("\n").item().encode() + b"\n"
-    )
-    return _decoded(json, lines, np.arange(len(text)), reasons)
+    said = (f"{quoted(each)} is not a JSON object" for each in text.gather(strays))
+    reasons = dict(zip(strays, said, strict=True))
+    return _decoded(json, Lines.of_texts(text), np.arange(len(text)), reasons)
 
 
 def _protobuf(

@@ -25,7 +25,6 @@ _SELDOM_THERE = re.compile(r"[\w-]*[.$\[][\w.$\[\]-]*", re.ASCII)
 # Python's json writes NaN and Infinity, and JavaScript half a surrogate pair.
 _STRING_OR_NOT_FINITE = re.compile(rb'("(?:[^"\\\n]|\\.)*+"?)|NaN|-?Infinity')
 _ESCAPE = re.compile(rb"(?i)\\ud[89ab]..\\ud[c-f]..|(\\ud[89a-f][0-9a-f]{2})|\\.")
-_MAY_BE_MENDED = re.compile(rb"NaN|Infinity|\\u[dD][89a-fA-F]")
 
 
 class Picked(NamedTuple):
@@ -86,12 +85,12 @@ def describe_fault(error: Exception) -> str:
     if isinstance(error, RecursionError):
         return "nested too deep"
     text = str(error).removeprefix("JSON is malformed: ")
-    return "cut short" if text == "Input data was truncated" else re.sub(r" \(byte \d+\)", "", text)
+    return "cut short" if text == "Input data was truncated" else text.partition(" (byte")[0]
 
 
 def mend(text: bytes) -> bytes:
     """Valid JSON for what other languages' libraries write as JSON."""
-    if not _MAY_BE_MENDED.search(text):
+    if not (b"NaN" in text or b"Infinity" in text or b"\\u" in text):
         return text
     text = _STRING_OR_NOT_FINITE.sub(
         lambda m: m[1] or (b"null" if m[0] == b"NaN" else b'"%b"' % m[0]), text
@@ -101,7 +100,7 @@ def mend(text: bytes) -> bytes:
 
 def _mended(decoder: msgspec.json.Decoder[Any], line: bytes) -> Any:
     try:
-        return None if (mended := mend(line)) is line else decoder.decode(mended)
+        return None if (mended := mend(line)) == line else decoder.decode(mended)
     except _FAULTS:
         return None
 

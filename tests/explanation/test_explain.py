@@ -17,6 +17,7 @@ SPELLINGS = {
     "quantile": "quantile p=5%",
 }
 SPELLINGS["log_bayes_factor"] = "log_bayes_factor against=uniform"
+SPELLINGS |= {"forecast": "forecast n=9 above=50%", "density": "density at=0.3"}
 EVERY_MEASURE = ", ".join(SPELLINGS.get(name, name) for name in MEASURES)
 
 

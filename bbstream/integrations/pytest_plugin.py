@@ -33,6 +33,7 @@ class SpecTestItem(pytest.Item):
     def __init__(self, *, spec: "Spec", test: "SpecTest", **options: Any) -> None:
         super().__init__(**options)
         self._spec, self._test = spec, test
+        self.funcargs: dict[str, object] = {}  # some plugins expect it of every test
 
     def runtest(self) -> None:
         from bbstream.spec_tests import run_test

@@ -3,9 +3,10 @@
 import json
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import partial, reduce
+from itertools import count
 from typing import Any
 
 import msgspec
@@ -28,10 +29,11 @@ _SPACE = " \t\r"
 _NAME_SAMPLE, _TELLING_LINES = 50, 3
 _FEWEST_FOR_TEMPLATE = 2000  # with fewer lines, setting it up costs more than it saves
 _RUN_LINES = 64
-_BYTES_FOR_WORKERS = 8 * 2**20  # decoded without them, since they take a while to start
+_BYTES_FOR_WORKERS = 6 * 2**20  # decoded without them, since they take a while to start
 _STEP = re.compile(r"(?<=.)(?:\.(?=.)|((?:\[[0-9]{1,9}\])+)(?:\.(?=.)|$))")
 _MOST_STEPS = 5  # in a name whose dots may be anywhere
-_LINES_CHECKED, _SUSPECTS_PARSED = 200, 20  # of each batch, for doubled names
+_LINES_CHECKED, _SUSPECTS_PARSED = 200, 20  # of a batch, for doubled names
+_BATCHES_A_CHECK = 16
 
 
 class JsonDecoder:
@@ -58,24 +60,26 @@ class JsonDecoder:
         }
         self._all_paths = tuple({path: 0 for paths in self._paths.values() for path in paths})
         self._template: Template | None = None  # that of the last batch, while it fits
-        self._bytes_picked = 0
+        self._bytes_picked, self._large_batches = 0, count()
         self._nothing = pl.DataFrame(schema={"row": pl.Int64} | dict.fromkeys(lookups, pl.String))
 
     def decode(self, lines: Lines) -> Records:
         rejected = lines.unreadable()
         lines = lines.blanked(rejected)
-        frames, others = self._objects(lines, rejected)
+        frames, others, is_ascii = self._objects(lines, rejected)
         if others.any():
             frames.append(self._bare(lines.filter(others), np.flatnonzero(others), rejected))
-        return Records(in_row_order(frames), rejected, lines.is_ascii and b"\\" not in lines.data)
+        return Records(in_row_order(frames), rejected, is_ascii)
 
     def members(self, lines: Lines) -> Records:
         """Of the lines that hold an object, which must be UTF-8. The others are no records."""
         rejected: dict[int, str] = {}
         return Records(in_row_order(self._objects(lines, rejected)[0]), rejected)
 
-    def _objects(self, lines: Lines, rejected: dict[int, str]) -> tuple[list[pl.DataFrame], Mask]:
-        """Also returns which lines hold something else."""
+    def _objects(
+        self, lines: Lines, rejected: dict[int, str]
+    ) -> tuple[list[pl.DataFrame], Mask, bool]:
+        """Also returns which lines hold something else, and whether all text is surely ASCII."""
         rest, rows, frames = lines, np.arange(len(lines)), [self._nothing]
         if template := self._template_for(lines):
             fits, values = template.match(lines)
@@ -84,8 +88,11 @@ class JsonDecoder:
             rest, rows = lines.filter(~fits), rows[~fits]
         is_object, others = _starts_object(rest), np.zeros(len(lines), bool)
         others[rows[~is_object]] = True
+        texts: Iterable[bytes] = [lines.data]
         if is_object.any():
-            frames.append(self._pick(rest.filter(is_object), rows[is_object], rejected))
+            frame, values = self._pick(rest.filter(is_object), rows[is_object], rejected)
+            frames.append(frame)
+            texts = values if is_object.sum() == len(lines) else texts
         if self._fields.wants_names:
             for row in np.flatnonzero(~others)[:_NAME_SAMPLE]:
                 self._fields.saw_object(lines[row], self._prefix)
@@ -94,19 +101,23 @@ class JsonDecoder:
             has_one = lines.text.str.contains(rf'(?i)(?:{"|".join(hidden)})(?:\\?"\s*:|=)')
             for row in has_one.arg_true()[:_TELLING_LINES]:
                 self._fields.saw_object(lines[row], self._prefix, is_telling=True)
-        return frames, others
+        return frames, others, all(text.isascii() and b"\\" not in text for text in texts)
 
     def _template_for(self, lines: Lines) -> Template | None:
         if len(lines) < _FEWEST_FOR_TEMPLATE:
             return None
         return self._template or common_template(lines, self._all_paths)
 
-    def _pick(self, lines: Lines, rows: Rows, rejected: dict[int, str]) -> pl.DataFrame:
+    def _pick(
+        self, lines: Lines, rows: Rows, rejected: dict[int, str]
+    ) -> tuple[pl.DataFrame, Iterable[bytes]]:
+        """Also returns the values as they are written."""
         self._bytes_picked += len(lines.data)
-        work = self._all_paths, lines.data, *_runs(lines)
+        work = lines.data, self._all_paths, *_runs(lines)
         is_large = self._bytes_picked > _BYTES_FOR_WORKERS and len(lines) >= _FEWEST_FOR_TEMPLATE
         values, faults = self._workers.call(pick, *work) if is_large else pick(*work)
-        for name in _doubled_members(lines.slice(0, _LINES_CHECKED), self._all_paths):
+        is_checked = not is_large or next(self._large_batches) % _BATCHES_A_CHECK == 0
+        for name in _doubled_members(lines.slice(0, _LINES_CHECKED * is_checked), self._all_paths):
             self._warnings.add(f"some events have two members named {name}; the last counts")
         places = np.fromiter(faults, np.int64)
         spans = zip(lines.starts[places].tolist(), lines.ends[places].tolist(), strict=True)
@@ -114,21 +125,15 @@ class JsonDecoder:
             shown = lines.data[a : min(b, a + 200)].decode(errors="ignore")
             rejected[row] = f"invalid JSON ({fault}): {quoted(' '.join(shown.split()))}"
         found = {path: _column(Lines(text)) for path, text in values.items()}
-        return self._frame(np.delete(rows, places), found)
+        return self._frame(np.delete(rows, places), found), values.values()
 
     def _frame(self, rows: Rows, found: Mapping[JsonPath, pl.DataFrame]) -> pl.DataFrame:
         columns = [pl.Series("row", rows)]
         for name, paths in self._paths.items():
             given = (found[path] for path in reversed(paths) if path in found)
-            named = [
-                each.rename({"": name, mark_of(""): mark_of(name)}, strict=False) for each in given
-            ]
-            absent = pl.Series(name, dtype=pl.String).clear(len(rows))
-            columns += (
-                reduce(partial(overlaid, nulls_count=False), named).get_columns()
-                if named
-                else [absent]
-            )
+            named = [_named(each, name) for each in given]
+            named = named or [pl.DataFrame(schema={name: pl.String}).clear(len(rows))]
+            columns += reduce(partial(overlaid, nulls_count=False), named).get_columns()
         return pl.DataFrame(columns)
 
     def _bare(self, lines: Lines, rows: Rows, rejected: dict[int, str]) -> pl.DataFrame:
@@ -153,7 +158,7 @@ class JsonDecoder:
 
 def values_as_text(values: Lines, name: str) -> pl.DataFrame:
     """Each line is one valid JSON value."""
-    return _column(values).rename({"": name, mark_of(""): mark_of(name)}, strict=False)
+    return _named(_column(values), name)
 
 
 def _paths(name: str) -> list[JsonPath]:
@@ -198,8 +203,12 @@ def _plain(text: pl.Series) -> pl.DataFrame:
     return column.with_columns(pl.when(text.is_null()).then(False).alias(mark_of("")))
 
 
+def _named(column: pl.DataFrame, name: str) -> pl.DataFrame:
+    return pl.DataFrame(map(pl.Series.alias, column, (name, mark_of(name))))
+
+
 def _column(values: Lines) -> pl.DataFrame:
-    """Spelt so that 7, 7.0 and "7" are one."""
+    """From a line for each value, spelt so that 7, 7.0 and "7" are one."""
     first = values.bytes[values.starts]
     is_string = first == ord('"')
     text = values.cut(values.starts + is_string, values.ends - is_string)

@@ -30,7 +30,7 @@ class Lines:
     def __init__(self, data: bytes, ends: Rows | None = None) -> None:
         self.data = data
         self.bytes = np.frombuffer(data, np.uint8)
-        self.ends = np.flatnonzero(self.bytes == NEWLINE) if ends is None else ends
+        self.ends = _line_ends(self.bytes) if ends is None else ends
 
     @classmethod
     def join(cls, lines: Iterable[bytes]) -> "Lines":
@@ -119,10 +119,7 @@ class Lines:
             return pl.Series(dtype=pl.String)
         # Arrow's strings lie end to end, so what is between two spans is a string as well.
         offsets = np.column_stack((starts, ends)).ravel()
-        strings = nanoarrow.c_array_from_buffers(
-            nanoarrow.large_string(), len(offsets) - 1, [None, offsets, self.data]
-        )
-        return pl.Series(strings).gather_every(2)
+        return _spans(nanoarrow.large_string(), self.data, offsets).gather_every(2)
 
     def cells(self, separator: str, places: Sequence[int], width: int) -> list[pl.Series]:
         """Cut every line at each separator, heeding no quotes. An empty or absent cell is null."""
@@ -138,10 +135,25 @@ class Lines:
         return [table[str(place)] for place in places]
 
 
+def _spans(kind: object, data: bytes, offsets: Rows) -> pl.Series:
+    """Without a copy."""
+    return pl.Series(nanoarrow.c_array_from_buffers(kind, len(offsets) - 1, [None, offsets, data]))
+
+
+def _line_ends(data: NDArray[np.uint8]) -> Rows:
+    """In pieces that fit the processor's cache."""
+    starts = range(0, len(data) + 1, _LONG)
+    return np.concatenate([np.flatnonzero(data[at : at + _LONG] == NEWLINE) + at for at in starts])
+
+
 def is_utf8(data: bytes) -> bool:
     try:
         if len(data) > _LONG:  # Polars is three times as quick, and lets go of the GIL
-            return bool(len(pl.Series([data]).cast(pl.String)))
+            return bool(
+                len(
+                    _spans(nanoarrow.large_binary(), data, np.array([0, len(data)])).cast(pl.String)
+                )
+            )
         return data.isascii() or bool(data.decode())
     except (UnicodeDecodeError, pl.exceptions.PolarsError):
         return False

@@ -131,8 +131,7 @@ def _respelt(text: str) -> str:
 
 
 def composed_column(text: pl.Series) -> pl.Series:
-    is_ascii = text.str.len_bytes().sum() == text.str.len_chars().sum()
-    return text if is_ascii else text.str.normalize("NFC")
+    return text if text.str.join("").item().isascii() else text.str.normalize("NFC")
 
 
 def composed(text: str) -> str:

@@ -3,22 +3,23 @@
 Each reads its work from a pipe, so it ends with its parent, however that ends.
 """
 
+import mmap
 import os
 import pickle
 import queue
 import subprocess
 import sys
+import tempfile
 from collections.abc import Callable
 from contextlib import suppress
+from pathlib import Path
 from typing import Any, TypeVar
 
 from bbstream.errors import BbstreamError
 
 T = TypeVar("T")
 _PIPE_BYTES = 2**20
-# Or glibc would fault in fresh pages for every block.
-_REUSE_BUFFERS = {"MALLOC_MMAP_THRESHOLD_": str(16 << 20), "MALLOC_TRIM_THRESHOLD_": str(32 << 20)}
-_PROGRAM = "import sys; sys.path = sys.argv[1:]; import bbstream.events.workers as w; w.serve()"
+_PROGRAM = "import sys; sys.path = sys.argv[2:]; import bbstream.events.workers as w; w.serve()"
 
 
 class Workers:
@@ -26,54 +27,69 @@ class Workers:
 
     def __init__(self) -> None:
         self.is_allowed = False
-        self._idle: queue.SimpleQueue[subprocess.Popen[bytes]] = queue.SimpleQueue()
+        self._idle: queue.SimpleQueue[_Worker] = queue.SimpleQueue()
 
-    def call(self, function: Callable[..., T], *arguments: Any) -> T:
+    def call(self, function: Callable[..., T], data: bytes, *arguments: Any) -> T:
+        """The function is given the data as a buffer, and the other arguments."""
         if not self.is_allowed:
-            return function(*arguments)
+            return function(data, *arguments)
         try:
-            process = self._idle.get_nowait()
+            worker = self._idle.get_nowait()
         except queue.Empty:
-            process = _start()
-        assert process.stdin and process.stdout
+            worker = _Worker()
         try:
-            pickle.dump((function, arguments), process.stdin)
-            process.stdin.flush()
-            result: T = pickle.load(process.stdout)
-        except (OSError, EOFError, pickle.UnpicklingError):
-            status = _stop(process)
-            raise BbstreamError(f"A process that decodes JSON ended with {status}.") from None
-        self._idle.put(process)
+            result = worker.call(function, data, arguments)
+        except (OSError, EOFError, pickle.UnpicklingError) as error:
+            worker.stop()
+            raise BbstreamError(f"A process that decodes JSON has failed: {error}") from None
+        self._idle.put(worker)
         return result
 
     def close(self) -> None:
         """No call may be under way."""
         self.is_allowed = False
         while not self._idle.empty():
-            _stop(self._idle.get())
+            self._idle.get().stop()
 
 
-def _start() -> subprocess.Popen[bytes]:
-    # In a session of its own, it doesn't get the terminal's Ctrl-C.
-    return subprocess.Popen(
-        [sys.executable, "-c", _PROGRAM, *sys.path],
-        stdin=subprocess.PIPE,
-        stdout=subprocess.PIPE,
-        pipesize=_PIPE_BYTES,
-        start_new_session=True,
-        env=_REUSE_BUFFERS | os.environ,
-    )
+class _Worker:
+    def __init__(self) -> None:
+        # Sharing the data takes one copy, where the pipe would take three.
+        if sys.platform == "linux":
+            self._shared = os.memfd_create("bbstream")
+        else:
+            self._shared, path = tempfile.mkstemp()
+            Path(path).unlink()
+        self._process = subprocess.Popen(
+            [sys.executable, "-c", _PROGRAM, str(self._shared), *sys.path],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            pass_fds=[self._shared],
+            pipesize=_PIPE_BYTES,
+            start_new_session=True,  # so that it doesn't get the terminal's Ctrl-C
+        )
 
+    def call(self, function: Callable[..., T], data: bytes, arguments: tuple[Any, ...]) -> T:
+        assert self._process.stdin and self._process.stdout
+        if os.pwrite(self._shared, data, 0) < len(data):
+            raise OSError("there is no room to share its input")
+        pickle.dump((function, len(data), arguments), self._process.stdin)
+        self._process.stdin.flush()
+        result: T = pickle.load(self._process.stdout)
+        return result
 
-def _stop(process: subprocess.Popen[bytes]) -> int:
-    with suppress(OSError), process:
-        process.kill()
-    return process.wait()
+    def stop(self) -> None:
+        with suppress(OSError), self._process:
+            self._process.kill()
+        os.close(self._shared)
 
 
 def serve() -> None:
+    shared = memoryview(b"")
     with suppress(EOFError, BrokenPipeError, pickle.UnpicklingError):
         while True:
-            function, arguments = pickle.load(sys.stdin.buffer)
-            pickle.dump(function(*arguments), sys.stdout.buffer)
+            function, size, arguments = pickle.load(sys.stdin.buffer)
+            if size > len(shared):
+                shared = memoryview(mmap.mmap(int(sys.argv[1]), 0, access=mmap.ACCESS_READ))
+            pickle.dump(function(shared[:size], *arguments), sys.stdout.buffer)
             sys.stdout.buffer.flush()

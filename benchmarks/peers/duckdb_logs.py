@@ -1,4 +1,4 @@
-"""DuckDB's bare group-by count over a log, told the types and to skip bad lines."""
+"""DuckDB's bare group-by count over a log, told to skip bad lines."""
 
 import json
 import sys
@@ -7,8 +7,7 @@ import duckdb
 
 LINES = "read_csv($1, columns={line: 'text'}, delim='\x01', quote='', header=false)"
 SOURCES = {
-    "json": """select service, http.status as status from read_ndjson(
-        $1, columns={service: 'text', http: 'struct(status int)'}, ignore_errors=true)""",
+    "json": "select service, http.status as status from read_ndjson($1, ignore_errors=true)",
     "combined": rf"""select unnest(regexp_extract(
         line, '^\S+ \S+ (\S+) \[[^\]]+\] "[^"]*" (\d+) ', ['service', 'status'])) from {LINES}""",
     "logfmt": rf"""select regexp_extract(line, ' service=(\S+)', 1) as service,

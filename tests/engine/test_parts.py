@@ -1,13 +1,10 @@
-"""Looking at one key, a step with state of its own, and counting in many places."""
+"""Looking at one key, and counting in many places."""
 
-from dataclasses import replace
-
-import polars as pl
 import pytest
 from hypothesis import given
 
-from bbstream.engine import Engine, Observations, engine
-from tests.engine.driver import LATER, Driver, Event, batch, pick
+from bbstream.engine import Engine, Observations
+from tests.engine.driver import LATER, Driver, batch, pick
 from tests.engine.test_invariants import ALERTS, BASE, events
 
 SPECS = [
@@ -28,43 +25,6 @@ def test_a_peek_at_one_key_gives_its_share_of_a_peek_at_all(text, arrivals):
     assert len(driver.engine.peek(key)) <= 2
     assert driver.engine.peek(key).drain_dicts() == [r for r in everything if r["key"]["k"] == "a"]
     assert driver.engine.snapshot() == before
-
-
-class FirstOnly:
-    """Lets through only each key's first batch."""
-
-    kinds = ("seen",)
-
-    def __init__(self):
-        self._seen, self._unsaved = set(), set()
-
-    def apply(self, events, now):
-        fresh = events.accepted.filter(~pl.col("key_0").is_in([k for (k,) in self._seen]))
-        self._unsaved |= {(key,) for key in fresh["key_0"]}
-        self._seen |= self._unsaved
-        return replace(events, accepted=fresh)
-
-    def entries(self, keys=None):
-        return ((("seen", key), 1) for key in self._seen if keys is None or key in keys)
-
-    def changes(self):
-        return self.entries(self._unsaved)
-
-    def mark_saved(self):
-        self._unsaved = set()
-
-    def restore(self, entries):
-        self._seen = {tuple(key) for (_, key), _ in entries}
-
-
-def test_a_steps_state_is_saved_and_restored_with_the_counts(monkeypatch):
-    monkeypatch.setattr(engine, "make_steps", lambda *_, **__: [FirstOnly()])
-    driver = Driver(BASE + "by k")
-    driver.feed(Event(1, ("a",)))
-    driver.restart()
-    driver.feed(Event(1, ("a",)), Event(1, ("b",)))
-    assert driver.commit() - {'["course"]', '["spec"]'} == {'["seen",["b"]]', '["total",["b"]]'}
-    assert pick(driver.finish(), "n") == [1, 1]
 
 
 @pytest.mark.parametrize("text", SPECS[1:])

@@ -1,7 +1,6 @@
 import json
-import os
 import re
-import signal
+import sys
 from decimal import Decimal
 
 import orjson
@@ -228,9 +227,9 @@ def test_worker_processes_give_what_this_one_does(tmp_path, monkeypatch):
     assert (len(alone.accepted), len(alone.rejects)) == (1600, 2000)
 
 
-def test_a_worker_that_is_killed_fails_the_run():
+def test_a_worker_that_ends_fails_the_run():
     workers = Workers()
     workers.is_allowed = True
-    os.kill(workers.call(os.getpid), signal.SIGKILL)
+    assert workers.call(bytes, b"shared") == b"shared"
     with pytest.raises(BbstreamError, match="decodes JSON"):
-        workers.call(os.getpid)
+        workers.call(sys.exit, b"")

@@ -152,7 +152,7 @@ def test_followed_content_is_counted_once(runner, change):
     pipeline.start()
     step_until(pipeline, 100)
     total = change(runner)
-    runner.write("logs/z.log", "oops\n")
+    runner.write("logs/z.log", "{oops\n")
     step_until(pipeline, total, rejected=1)
     pipeline.close()
 
@@ -167,7 +167,7 @@ def test_a_compressed_file_is_waited_for_and_then_not_read_again(runner):
     runner.write("logs/a.gz", packed[60:], "a")
     step_until(pipeline, 100)
     path.touch()
-    runner.write("logs/z.log", "oops\n")
+    runner.write("logs/z.log", "{oops\n")
     step_until(pipeline, 100, rejected=1)
     pipeline.close()
 
@@ -181,4 +181,5 @@ def step_until(pipeline, accepted, rejected=0):
         pipeline.step()
     for _ in range(8):
         pipeline.step()
-    assert pipeline.status.records.accepted == accepted
+    records = pipeline.status.records
+    assert (records.accepted, records.rejected) == (accepted, rejected)

@@ -10,7 +10,7 @@ from kafka.errors import RetriableError
 
 from bbstream.connectors.kafka import Cluster, TopicSource
 from bbstream.errors import BbstreamError
-from bbstream.events.messages import RegistryUnavailable
+from bbstream.events.registry import RegistryUnavailable
 from tests.broker_fixtures import eventually
 from tests.kafka.support import Undecoded
 

@@ -6,7 +6,7 @@ import pytest
 
 from tests.spark.support import assert_same_as_local, assert_same_reports, read, run
 
-pytestmark = [pytest.mark.spark, pytest.mark.usefixtures("spark")]
+pytestmark = [pytest.mark.spark, pytest.mark.newest_spark, pytest.mark.usefixtures("spark")]
 
 MODEL = """counts ok of total; by k; time ts; forget after 20m
     objective 90%; objective 50% for k == "1"; prior Beta(mean=objective, strength=10)

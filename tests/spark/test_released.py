@@ -2,7 +2,7 @@ import pytest
 
 from tests.released.test_released import assert_resumes, fixtures
 
-pytestmark = [pytest.mark.spark, pytest.mark.usefixtures("spark")]
+pytestmark = [pytest.mark.spark, pytest.mark.newest_spark, pytest.mark.usefixtures("spark")]
 
 
 @fixtures("spark-*")

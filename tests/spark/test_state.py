@@ -8,7 +8,7 @@ import pytest
 import bbstream
 from tests.spark.support import MODEL, read
 
-pytestmark = pytest.mark.spark
+pytestmark = [pytest.mark.spark, pytest.mark.newest_spark]
 
 
 class Steps:

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import httpx
 import orjson
+from confluent_kafka import Producer
 
 from benchmarks.timing import Bench, cpu_seconds, row
 from tools.broker import Broker, free_ports
@@ -63,8 +64,6 @@ def _measure(folder: Path, brokers: str, client: str, stack: ExitStack) -> None:
         "600 MB, 20%",
     )
 
-    load = Load(brokers, "events", seed=1, keys=3, per_second=2)
-    load.start()
     for how, target in ((signal.SIGKILL, "20 s"), (signal.SIGTERM, "5 s")):
         other = start(replicas=2)
         time.sleep(3)
@@ -76,7 +75,6 @@ def _measure(folder: Path, brokers: str, client: str, stack: ExitStack) -> None:
             "",
             target,
         )
-    load.finish()
     first.terminate()
     first.wait()
 
@@ -100,11 +98,19 @@ def _send_for(brokers: str, seconds: float) -> None:
 def _longest_wait(
     brokers: str, replica: subprocess.Popen, how: signal.Signals, watched: int
 ) -> float:
-    """From the signal to the slowest spec's first committed report that the replica didn't make."""
+    """From the signal to the slowest spec's committed report of an event that came after it."""
     consumer = reader(brokers, "reports", **{"fetch.wait.max.ms": 50})
+    producer = Producer({"bootstrap.servers": brokers})
     began, ended, waits = time.time(), [], {}
     replica.send_signal(how)
-    threading.Thread(target=lambda: (replica.wait(), ended.append(time.time()))).start()
+
+    def send_once_it_has_ended() -> None:
+        replica.wait()
+        ended.append(time.time())
+        producer.produce("events", b'{"key": "0", "ok": 1}')
+        producer.flush()
+
+    threading.Thread(target=send_once_it_has_ended).start()
     while len(waits) < _SPECS and time.time() < began + 3 * watched:
         message = consumer.poll(0.1)
         if message is not None and ended and message.timestamp()[1] > 1000 * ended[0]:

@@ -90,9 +90,9 @@ class JsonDecoder:
         others[rows[~is_object]] = True
         texts: Iterable[bytes] = [lines.data]
         if is_object.any():
-            frame, values = self._pick(rest.filter(is_object), rows[is_object], rejected)
+            frame, written = self._pick(rest.filter(is_object), rows[is_object], rejected)
             frames.append(frame)
-            texts = values if is_object.sum() == len(lines) else texts
+            texts = written if is_object.sum() == len(lines) else texts
         if self._fields.wants_names:
             for row in np.flatnonzero(~others)[:_NAME_SAMPLE]:
                 self._fields.saw_object(lines[row], self._prefix)

@@ -187,7 +187,9 @@ def _starts_object(lines: Lines) -> Mask:
 
 def _runs(lines: Lines) -> tuple[list[int], list[int]]:
     """Cut after each line that doesn't end in a brace, since its value could go on in the next."""
-    last = lines.bytes[lines.ends - 1 - (lines.bytes[lines.ends - 1] == ord("\r"))]
+    last = lines.bytes[lines.ends - 1]
+    if (is_return := last == ord("\r")).any():
+        last = lines.bytes[lines.ends - 1 - is_return]
     is_end = last != ord("}")
     is_end[:-1] |= is_end[1:]
     is_end[_RUN_LINES::_RUN_LINES] = is_end[-1] = True

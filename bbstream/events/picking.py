@@ -1,27 +1,30 @@
 """Picks the values at some paths out of lines of JSON, with msgspec. All else is only checked.
 
-A value comes back as its own bytes, so no number loses a digit. Worker processes run this, so it
-imports nothing that is slow to load.
+A value comes back as JSON, and no number loses a digit. Worker processes run this, so it imports
+nothing that is slow to load.
 """
 
 import re
 import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache, reduce
 from io import BytesIO
 from itertools import repeat
 from operator import or_
-from typing import Any, NamedTuple, get_args
+from typing import Annotated, Any, NamedTuple, get_args
 
 import msgspec
 
 JsonPath = tuple[str | int, ...]  # members' names, and places in lists
 
 _ABSENT = msgspec.Raw(b"")
+_NEVER = Annotated[int, msgspec.Meta(gt=0, lt=0)]
 _ENCODER = msgspec.json.Encoder()
 _FAULTS = (msgspec.DecodeError, RecursionError)
 _UNFIT_FOR_STRUCT = re.compile(r'["\\\x00-\x1f]')
-_OBJECTS_AT_ONCE = 200
+_OBJECTS_AT_ONCE, _FEWEST_TO_CUT = 200, 16
+_PLACE = re.compile(r"\(byte (\d+)\)$")
 # Python's json writes NaN and Infinity, and JavaScript half a surrogate pair.
 _STRING_OR_NOT_FINITE = re.compile(rb'("(?:[^"\\\n]|\\.)*+"?)|NaN|-?Infinity')
 _ESCAPE = re.compile(rb"(?i)\\ud[89ab]..\\ud[c-f]..|(\\ud[89a-f][0-9a-f]{2})|\\.")
@@ -38,18 +41,22 @@ def pick(
 ) -> Picked:
     """`data` comes in runs of lines, each of which ends at one of `ends` and of `rows`.
 
-    A run is decoded at once, and line by line if that fails. So a bad line costs only its run.
+    A run is decoded at once. One that fails is cut around its bad line, or decoded line by line.
     """
     parts: dict[JsonPath, list[bytes]] = {path: [] for path in paths}
     faults: dict[int, str] = {}
+    dotted = {path for path in paths if any(map(_is_dotted, path))}
     for number, group in enumerate(_passes(paths)):
         getters = [(path, _getter(path), parts[path].append) for path in group]
-        for objects in _decode(_decoder(group), data, ends, rows, faults, is_first=not number):
+        for objects, are_plain in _decode(group, data, ends, rows, faults, is_first=not number):
             for path, get, keep in getters:
+                if are_plain and path in dotted:
+                    keep(b"\n" * len(objects))
+                    continue
                 try:
                     found = get(objects)
                 except AttributeError:  # something on the way is no object
-                    found = list(reduce(_step, path, objects))
+                    found = list(reduce(_step, path, iter(objects)))
                 is_absent = found and found[0] is _ABSENT and found.count(_ABSENT) == len(found)
                 keep(b"\n" * len(found) if is_absent else _ENCODER.encode_lines(found))
     values = {path: b"".join(each) for path, each in parts.items()}
@@ -57,24 +64,33 @@ def pick(
 
 
 def _decode(
-    decoder: msgspec.json.Decoder[Any],
+    paths: tuple[JsonPath, ...],
     data: bytes,
     ends: Sequence[int],
     rows: Sequence[int],
     faults: dict[int, str],
     *,
     is_first: bool,
-) -> Iterator[Any]:
-    """A few hundred objects at a time, which stay in the processor's cache.
+) -> Iterator[tuple[list[Any], bool]]:
+    """A few hundred objects at a time, which stay in the processor's cache, and whether all of
+    them came from the plain decoder.
 
     The first pass decides which lines are faults, and all passes leave those out.
     """
+    decoder, for_runs = _decoder(paths), _decoder(paths, is_plain=True)
     objects: list[Any] = []
     view, start, first, empty = memoryview(data), 0, 0, decoder.decode(b"{}")
-    for end, last in zip(ends, rows, strict=True):
+    runs, are_plain = deque(zip(ends, rows, strict=True)), True
+    while runs:
+        end, last = runs.popleft()
         try:
-            run = decoder.decode_lines(view[start:end]) if last > first + 1 else []
-        except _FAULTS:
+            run = for_runs.decode_lines(view[start:end]) if last > first + 1 else []
+        except msgspec.ValidationError:
+            run, for_runs, are_plain = [], decoder, False
+        except _FAULTS as error:
+            if last - first >= _FEWEST_TO_CUT and (cuts := _around(error, view[start:end])):
+                runs.extendleft([(end, last), *((start + at, first + row) for at, row in cuts)])
+                continue
             run = []
         if len(run) == last - first and (is_first or faults.keys().isdisjoint(range(first, last))):
             objects += run
@@ -84,11 +100,22 @@ def _decode(
                     faults[row] = found
                 elif row not in faults:
                     objects.append(empty if isinstance(found, str) else found)
+                    are_plain = False
         start, first = end, last
         if len(objects) >= _OBJECTS_AT_ONCE:
-            yield objects
-            objects = []
-    yield objects
+            yield objects, are_plain
+            objects, are_plain = [], for_runs is not decoder
+    yield objects, are_plain
+
+
+def _around(error: Exception, run: memoryview) -> list[tuple[int, int]]:
+    """The end and the start of the line that the error names, each with the lines before it."""
+    if not (place := _PLACE.search(str(error))):
+        return []
+    text = run.tobytes()
+    start = text.rfind(b"\n", 0, min(int(place[1]), len(text) - 1)) + 1
+    before = text.count(b"\n", 0, start)
+    return [(text.index(b"\n", start) + 1, before + 1), (start, before)]
 
 
 def describe_fault(error: Exception) -> str:
@@ -140,27 +167,41 @@ def _is_odd(step: str | int) -> bool:
     return isinstance(step, str) and bool(_UNFIT_FOR_STRUCT.search(step))
 
 
-@lru_cache(maxsize=256)
-def _decoder(paths: tuple[JsonPath, ...]) -> msgspec.json.Decoder[Any]:
-    return msgspec.json.Decoder(_object_type(list(map(_shape, paths))))
+def _is_dotted(step: str | int) -> bool:
+    return isinstance(step, str) and "." in step and not _is_odd(step)
 
 
-def _type(paths: list[JsonPath]) -> Any:
-    """Any value fits it, so that only bad syntax fails."""
+@lru_cache(maxsize=512)
+def _decoder(paths: tuple[JsonPath, ...], *, is_plain: bool = False) -> msgspec.json.Decoder[Any]:
+    """Any object fits it, so that only bad syntax fails.
+
+    The plain one is a fifth quicker. It refuses a line in which one of the paths leads to a
+    fraction, a list or an object, or goes through a name with a dot.
+    """
+    return msgspec.json.Decoder(_object_type(list(map(_shape, paths)), is_plain))
+
+
+def _type(paths: list[JsonPath], is_plain: bool) -> Any:
     if not (paths and all(paths)):
-        return msgspec.Raw
-    elements = list.__class_getitem__(_type([path[1:] for path in paths if path[0] == 0]))
-    return reduce(or_, (_object_type(paths), elements, str, float, bool, None))
+        return int | str | bool | None if is_plain else msgspec.Raw
+    elements = list.__class_getitem__(_type(_after(0, paths), is_plain))
+    return reduce(or_, (_object_type(paths, is_plain), elements, str, float, bool, None))
 
 
-def _object_type(paths: list[JsonPath]) -> Any:
-    names = {path[0] for path in paths if isinstance(path[0], str)}
-    types = {name: _type([path[1:] for path in paths if path[0] == name]) for name in names}
-    if any(map(_is_odd, names)):
+def _object_type(paths: list[JsonPath], is_plain: bool) -> Any:
+    types = {
+        name: _NEVER if is_plain and _is_dotted(name) else _type(_after(name, paths), is_plain)
+        for name in {path[0] for path in paths if isinstance(path[0], str)}
+    }
+    if any(map(_is_odd, types)):
         return dict.__class_getitem__((str, *types.values()))
-    members = [(_attribute(name), types[name], _empty(types[name])) for name in names]
-    renamed = {_attribute(name): name for name in names}
+    members = [(_attribute(name), kind, _empty(kind)) for name, kind in types.items()]
+    renamed = {_attribute(name): name for name in types}
     return msgspec.defstruct("Members", members, rename=renamed, gc=False, frozen=True)
+
+
+def _after(step: str | int, paths: list[JsonPath]) -> list[JsonPath]:
+    return [path[1:] for path in paths if path[0] == step]
 
 
 def _empty(kind: Any) -> Any:
@@ -184,7 +225,7 @@ def _getter(path: JsonPath) -> Callable[[list[Any]], list[Any]]:
     return getter
 
 
-def _step(holders: Iterable[Any], step: str | int) -> Iterable[Any]:
+def _step(holders: Iterator[Any], step: str | int) -> Iterator[Any]:
     if isinstance(step, int):
         return (h[step] if type(h) is list and step < len(h) else _ABSENT for h in holders)
     if _is_odd(step):

@@ -20,6 +20,7 @@ TOO_LONG = f"the record is longer than the limit of {MAX_RECORD_BYTES // 2**20} 
 NOT_TEXT = 'not UTF-8 text; if it is Protobuf, add `parse as protobuf "FILE" "MESSAGE"`'
 NEWLINE = ord("\n")
 _LONG = 2**18
+_SAMPLE_BYTES = 2**12
 # Polars looks for a compression format or a byte-order mark in the first bytes that it is given.
 _PADDING = b"    \n"
 
@@ -119,7 +120,9 @@ class Lines:
             return pl.Series(dtype=pl.String)
         # Arrow's strings lie end to end, so what is between two spans is a string as well.
         offsets = np.column_stack((starts, ends)).ravel()
-        return _spans(nanoarrow.large_string(), self.data, offsets).gather_every(2)
+        is_span = np.ones(len(offsets) - 1, bool)
+        is_span[1::2] = False  # a filter takes a fifth of the time of `gather_every`
+        return _spans(nanoarrow.large_string(), self.data, offsets).filter(pl.Series(is_span))
 
     def cells(self, separator: str, places: Sequence[int], width: int) -> list[pl.Series]:
         """Cut every line at each separator, heeding no quotes. An empty or absent cell is null."""
@@ -143,7 +146,25 @@ def _spans(kind: object, data: bytes, offsets: Rows) -> pl.Series:
 def _line_ends(data: NDArray[np.uint8]) -> Rows:
     """In pieces that fit the processor's cache."""
     starts = range(0, len(data) + 1, _LONG)
-    return np.concatenate([np.flatnonzero(data[at : at + _LONG] == NEWLINE) + at for at in starts])
+    flags = (data[at : at + _LONG] == NEWLINE for at in starts)
+    if len(data) < _LONG or (data[:_SAMPLE_BYTES] == NEWLINE).mean() > 1 / 64:
+        return np.concatenate([np.flatnonzero(f) + at for f, at in zip(flags, starts, strict=True)])
+    # Between long lines, it is quicker to pass over 64 bytes at a time.
+    bits = [np.packbits(each, bitorder="little") for each in flags]
+    padding = np.zeros(-len(data) % 64 // 8, np.uint8)
+    return _set_bits(np.concatenate([*bits, padding]).view("<u8"))
+
+
+def _set_bits(words: NDArray[np.uint64]) -> Rows:
+    """Their places, in order. Each round takes the lowest from every word that has one left."""
+    at = np.flatnonzero(words != 0)
+    words, found = words[at], [at[:0]]
+    while len(at):
+        found.append(at * 64 + np.bitwise_count(~words & (words - 1)))
+        words &= words - 1
+        has_more = words != 0
+        at, words = at[has_more], words[has_more]
+    return np.sort(np.concatenate(found), kind="stable")
 
 
 def is_utf8(data: bytes) -> bool:

@@ -46,6 +46,8 @@ ODD = [
     b'{"value":1,"value":0}',
     b'{"value":1,"x":"\\ud800"}',
     b'{"value":1,"a":5}',
+    b'{"value":1,"a.b":5}',
+    b'{"value":-0,"k":"\\u00e9\\n","a":{"b":2.50}}',
     b'{"value":1,"a":[{"b":2}]}',
     b'{"$value":1,"k":{"deep":' + b"[" * 500 + b"]" * 500 + b"}}",
 ]
@@ -71,6 +73,21 @@ def test_a_bad_line_is_rejected_alone(line):
 @given(st.lists(st.sampled_from([GOOD, *BAD, *ODD]), max_size=6))
 def test_a_line_reads_the_same_whatever_its_neighbours(lines):
     assert decode(lines) == one_by_one(lines)
+
+
+@given(st.dictionaries(st.integers(0, 299), st.sampled_from([*BAD[:6], *ODD]), max_size=4))
+def test_a_line_reads_the_same_among_many_good_ones(others):
+    alone = {line: decode([line]) for line in (GOOD, *others.values())}
+    lines = [others.get(row, GOOD) for row in range(300)]
+    assert decode(lines) == {row: alone[line][0] for row, line in enumerate(lines) if alone[line]}
+
+
+@given(st.lists(st.integers(0, 2**18 + 99), max_size=20), st.integers(0, 70), st.integers(0, 99))
+def test_line_ends_are_found_between_long_lines(places, blank, more):
+    data = bytearray(b"x" * (2**18 + 100 + more) + b"\n" * (blank + 1))
+    for place in places:
+        data[place] = ord("\n")
+    assert Lines(bytes(data)).ends.tolist() == [m.start() for m in re.finditer(b"\n", data)]
 
 
 VALUES = st.sampled_from(

@@ -51,3 +51,12 @@ def test_blocks_are_bounded(tmp_path):
     source = open_files([str(tmp_path / "in")], reader_for())
     assert [source.poll(10, 1).accepted.height for _ in range(2)] == [blocks.BLOCK_RECORDS, 1]
     source.close()
+
+
+def test_a_large_log_is_read_whole_around_a_record_that_is_too_long(tmp_path):
+    lines = (b'{"value":1,"text":"%b"}\n' % (b"x" * 180)) * 45_000
+    too_long = b'{"value":1}'.ljust(MAX_RECORD_BYTES + 1) + b"\n"
+    (tmp_path / "in").write_bytes(lines + too_long + lines * 2 + b'{"value":0}')
+    tally = read_files("", tmp_path / "in")
+    assert tally.accepted == [(1, 0)] * 135_000 + [(0, 1)]
+    assert tally.reasons == ["the record is longer than the limit of 4 MiB"]

@@ -39,6 +39,7 @@ _NOT_READ = {
     b"PAR1\x15": "Parquet in a pipe or an archive: name the plain file",
 }
 _REMEMBERED_BYTES = 1024
+_LOG_LINES_A_KIB = range(2, 9)
 _PIPE_PATIENCE_SECONDS = 0.001
 
 
@@ -59,15 +60,25 @@ def read_chunks(file: io.BufferedReader, name: str, is_followed: Callable[[], bo
         return _decompressed(file, name)
     if not is_regular(os.fstat(file.fileno())):
         return _piped(file)
-    return (
-        _followed(file, is_followed) if is_followed() else iter(lambda: file.read(CHUNK_BYTES), b"")
-    )
+    return _followed(file, is_followed) if is_followed() else iter(lambda: _next_chunk(file), b"")
 
 
 def refuse_other_formats(head: bytes, name: str) -> None:
     for magic, description in _NOT_READ.items():
         if head.startswith(magic):
             raise BbstreamError(f"{name} is {description}")
+
+
+def _next_chunk(file: io.BufferedReader) -> bytes:
+    """It ends with a line if it can, which saves copying it to add the rest of one."""
+    ahead = min(_REMEMBERED_BYTES, CHUNK_BYTES // 2)
+    size, offset = CHUNK_BYTES - ahead, file.tell()
+    tail = os.pread(file.fileno(), ahead, offset + size)
+    if offset and tail.count(b"}\n") in _LOG_LINES_A_KIB:
+        # A block has a fixed cost, so one of few lines is doubled. Each half holds a line end.
+        size *= 2
+        tail = os.pread(file.fileno(), ahead, offset + size)
+    return file.read(size + (tail.rfind(b"\n") + 1 or len(tail)))
 
 
 def _piped(file: io.BufferedReader) -> Chunks:

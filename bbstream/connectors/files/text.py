@@ -97,6 +97,8 @@ def whole_lines(chunks: Chunks) -> Chunks:
             partial += chunk[:room]
             if not chunk:
                 yield b""
+        elif not partial and first < room and last == len(chunk) - 1:
+            yield chunk
         else:
             yield b"".join(
                 (partial, chunk[: min(first, room)], memoryview(chunk)[first : last + 1])

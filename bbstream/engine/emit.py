@@ -35,12 +35,12 @@ class EmitPolicy:
         before, self._watermark = self._watermark, self._metadata.watermark.time
         return Due(self._watermark, self._period(before) != self._period(self._watermark))
 
-    def on_tick(self, now: int, has_due: bool) -> Due:
-        """The timer waits while earlier reports are still going out."""
+    def on_tick(self, now: int, is_held: bool) -> Due:
+        """The timer `is_held` while earlier reports are still going out."""
         if not (interval := self._interval()):
             return self.on_events()
         timer = self._metadata.next_emission
-        has_expired = timer is not None and now >= timer and not has_due
+        has_expired = timer is not None and now >= timer and not is_held
         # The last case is a shorter interval after an edit, or a clock that was set back.
         if has_expired or timer is None or timer > now + interval:
             self._metadata.next_emission = now + interval

@@ -141,7 +141,14 @@ class Engine:
         self.release(self._policy.on_events())
         return events
 
-    def tick(self, now: int, caught_up: Mapping[str, bool], *, has_events: bool = False) -> Due:
+    def tick(
+        self,
+        now: int,
+        caught_up: Mapping[str, bool],
+        *,
+        has_events: bool = False,
+        holds_timer: bool = False,
+    ) -> Due:
         """Let wall time pass: idle partitions let windows close, and the timer may expire.
 
         If the poll `has_events`, windows wait for `feed`, as those may end some idleness.
@@ -152,7 +159,7 @@ class Engine:
             if not has_events:
                 self._metadata.watermark.advance(now)
                 self._advance_memory()
-        return self.release(self._policy.on_tick(now, self.has_due))
+        return self.release(self._policy.on_tick(now, self.has_due or holds_timer))
 
     def edit(self, spec: Spec) -> None:
         """Go on under a spec that counts the same things."""
@@ -336,7 +343,7 @@ class Engine:
         """Count the wait for a timed report, and any partition's idleness, from now."""
         self._metadata.watermark.caught_up_since.clear()
         self._metadata.next_emission = None
-        self._policy.on_tick(now, has_due=False)
+        self._policy.on_tick(now, is_held=False)
 
     def merge(self, sums: pl.DataFrame) -> None:
         """Count rows that have passed the steps, here or in a combiner."""

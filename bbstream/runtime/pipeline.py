@@ -12,6 +12,7 @@ from bbstream.connectors.protocols import CommitLost, Position, Source
 from bbstream.engine import MAX_KEYS, Engine, saved_spec
 from bbstream.errors import BbstreamError, UsageError
 from bbstream.events.fields import NO_TIME
+from bbstream.events.model import Events
 from bbstream.events.reader import EventReader
 from bbstream.runtime.checkpoint import Checkpoint, check_same_pipeline, has_counts
 from bbstream.runtime.commits import Uncommitted
@@ -37,7 +38,7 @@ from bbstream.spec.model import EveryEvents, Spec
 logger = logging.getLogger(__name__)
 
 _MAX_POLL = 50_000
-_SECONDS_TO_STOP = 2.0
+_SECONDS_TO_STOP = _FIRST_READ_SECONDS = 2.0
 _OVERTIME_SECONDS = 10  # how far past --for an outage is waited out
 
 
@@ -97,6 +98,7 @@ class Pipeline:
         self._unit_log = UnitLog(clock)
         self._deadline = math.inf  # of --for, on the monotonic clock
         self._earlier_records: RecordCounts | None = None  # those of earlier runs
+        self._first_read_by = -math.inf
         self._opened = ExitStack()
         has_times = watcher.spec.is_timed or self.endpoints.source.topics
         if options.alerts_since is not None and not has_times:
@@ -129,8 +131,8 @@ class Pipeline:
                 return False
             if self.work.source.is_live and self.watcher.poll(self._check_edit):
                 self._edit()
-            if not self.work.engine.has_due:
-                self._read(timeout)
+            if not (self.work.engine.has_due or self._read(timeout)):
+                return True
             self._report()
             if self.work.source.is_live:
                 records = self.work.checkpoint.records
@@ -172,6 +174,8 @@ class Pipeline:
             observer.load(engine, stored)
         self.status.records = saved.records - self._earlier_records
         self.status.is_ready = True
+        if entries and source.is_live:
+            self._first_read_by = self._clock.monotonic() + _FIRST_READ_SECONDS
 
     def _check_fit(self, entries: Mapping[str, bytes]) -> None:
         if not has_counts(entries):
@@ -238,13 +242,26 @@ class Pipeline:
         self._source = self._opened.enter_context(ExitStack())
         return self._source.enter_context(closing(source))
 
-    def _read(self, timeout: float) -> None:
+    def _read(self, timeout: float) -> bool:
+        """Return False while the first events after a restart are on their way."""
         work, status = self.work, self.status
         events = work.source.poll(timeout, _poll_limit(work.engine.spec))
         now, status.progress = self._clock.now(), work.source.progress()
-        work.engine.tick(now, status.progress.caught_up, has_events=events is not None)
-        if events is None:
-            return
+        caught_up, has_events = status.progress.caught_up, events is not None
+        # A timer that ran out before a restart waits for the first of the events that came since.
+        is_first = self._clock.monotonic() < self._first_read_by
+        if is_first and not has_events and not all(caught_up.values()):
+            return False
+        self._first_read_by = -math.inf
+        work.engine.tick(now, caught_up, has_events=has_events, holds_timer=is_first and has_events)
+        if events is not None:
+            self._count(events, now)
+        if is_first and has_events:
+            work.engine.tick(now, caught_up)
+        return True
+
+    def _count(self, events: Events, now: int) -> None:
+        work, status = self.work, self.status
         events = work.engine.feed(events, now)
         work.checkpoint.records += RecordCounts.of(events)
         work.has_news = True

@@ -23,7 +23,7 @@ from bbstream.spec.variables import bind
 
 logger = logging.getLogger(__name__)
 
-_SCAN_SECONDS = 0.5
+_SCAN_SECONDS, _TURNS = 0.5, 10
 _NOT_FOR_SERVE = "`serve` runs only specs with `from kafka` and `to kafka`."
 
 
@@ -66,7 +66,7 @@ class Supervisor:
                 if self._membership:
                     self._membership.raise_if_refused()
                 self._has_started |= self._membership is None or self._membership.is_fresh
-                self._changed.wait(_SCAN_SECONDS)
+                self._wait(stopping)
         finally:
             self._has_started = False
             for worker in self._workers.values():
@@ -77,6 +77,12 @@ class Supervisor:
                 self._membership.close()
             for worker in self._workers.values():
                 worker.join()
+
+    def _wait(self, stopping: Callable[[], bool]) -> None:
+        """In short turns, since a failover starts only once a stop has been noticed."""
+        for _ in range(_TURNS):
+            if stopping() or self._changed.wait(_SCAN_SECONDS / _TURNS):
+                return
 
     def _reconcile(self) -> None:
         listings, wanted = [], dict[str, Spec]()

@@ -2,6 +2,7 @@
 
 import time
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from unittest.mock import Mock
 
 import pytest
@@ -240,3 +241,9 @@ def test_a_typo_creates_no_topic(kafka, open_source):
 def test_a_position_from_another_input_is_refused(kafka, open_source):
     with pytest.raises(BbstreamError, match="another input"):
         open_source(kafka.topic(), position={"kind": "files"})
+
+
+def test_many_pipelines_can_ask_on_one_connection_at_once(kafka, cluster):
+    topic, shared = kafka.topic(), cluster.shared(bool)
+    with ThreadPoolExecutor(40) as pool:
+        assert all(topic in found for found in pool.map(shared.topics, [[topic]] * 200))

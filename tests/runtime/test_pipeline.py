@@ -39,8 +39,8 @@ class World:
         self.seconds, self.sent = 1e9, {}
         self.clock = Clock(lambda: int(self.seconds * 1e6), lambda: self.seconds)
 
-    def start(self, name, text, **options):
-        (self.folder / name).write_text("1\n0\n")
+    def start(self, name, text, events="1\n0\n", **options):
+        (self.folder / name).write_text(events)
         source = Address("file", (str(self.folder / name),))
         options = Options(inputs=source, to=Address("pager", (name,)), follow=True, **options)
         watcher = SpecWatcher(replace(parse(text), name=name), clock=self.clock)
@@ -89,3 +89,13 @@ def test_a_destination_hears_of_a_commit_only_once_it_holds(world, monkeypatch):
     assert world.sent == {"p": []}
     world.wait(1, pipeline)
     assert world.sent == {"p": [2]}
+
+
+def test_a_report_that_fell_due_while_it_was_down_has_the_events_since(world):
+    text, state = f"{MODEL}; emit every 1h", world.folder / "state"
+    before = world.start("hourly", text, state=state)
+    world.wait(1, before)
+    before.close()
+    world.seconds += 3600
+    world.start("hourly", text, events="1\n0\n1\n1\n", state=state)
+    assert world.sent == {"hourly": [4]}

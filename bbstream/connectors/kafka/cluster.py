@@ -2,6 +2,7 @@
 
 import copy
 import logging
+import math
 import re
 import time
 from collections.abc import Callable, Iterable, Sequence
@@ -30,6 +31,7 @@ EARLIEST, LATEST = -2, -1
 _CONNECT_SECONDS = 5
 _ANSWER_SECONDS = 60
 _MISSING_SECONDS = 15
+_LIMIT_SECONDS = 2  # pipelines that start together need not each ask for it
 _USUAL_MESSAGE_BYTES = 1_000_000
 _OPTIONAL_CONFIGS = {"max.message.bytes": str(MAX_MESSAGE_BYTES)}
 
@@ -63,6 +65,7 @@ class Cluster:
             self.uses_confluent = False
         self.stopping = stopping
         self._missing_since: dict[str, float | None] = {}  # for each topic that has been seen
+        self._limits: dict[str, tuple[float, int]] = {}  # when each was asked for, and the answer
         self._admin: Any = None
         self.is_shared = False  # if so, idle pipelines ask the brokers less often
         self._survey = Survey[tuple[Topic, Offsets]]()
@@ -118,7 +121,7 @@ class Cluster:
         """None if we may not see it."""
 
         def ask() -> str | None:
-            resource = ConfigResource("topic", topic)
+            resource = ConfigResource("topic", topic, [name])
             found = self._admin.describe_configs([resource], config_filter="all")
             value: str | None = found["topic"][topic].get(name, {}).get("value")
             return value
@@ -126,7 +129,10 @@ class Cluster:
         return self.retry(ask, f"describe {topic}")
 
     def max_message_bytes(self, topic: str) -> int:
-        own = int(self.config(topic, "max.message.bytes") or _USUAL_MESSAGE_BYTES)
+        asked_at, own = self._limits.get(topic, (-math.inf, 0))
+        if time.monotonic() - asked_at > _LIMIT_SECONDS:
+            own = int(self.config(topic, "max.message.bytes") or _USUAL_MESSAGE_BYTES)
+            self._limits[topic] = time.monotonic(), own
         return min(own, self.settings.number("max.request.size"))
 
     def close(self) -> None:
@@ -217,6 +223,8 @@ class Cluster:
         if isinstance(self.settings.sasl, Tokens):
             self.settings.sasl.current()  # so that a refusal is told as the issuer's
         options = self.settings.for_kafka_python(KafkaAdminClient)
+        # Past this many at once a request fails, and all of a server's pipelines ask here.
+        options["max_in_flight_requests_per_connection"] = 10_000
         admin = KafkaAdminClient(**options, bootstrap_timeout_ms=_CONNECT_SECONDS * 1000)
         # Only now are the addresses used that the brokers give for themselves.
         for _ in range(10 * _CONNECT_SECONDS):

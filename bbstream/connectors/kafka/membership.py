@@ -26,6 +26,7 @@ logger = logging.getLogger(__name__)
 _PARTITIONS = 32
 _SESSION_MS, _HEARTBEAT_MS = 8000, 400
 _FRESH_SECONDS = 3
+_POLLS = 2
 
 
 class Member(NamedTuple):
@@ -86,7 +87,7 @@ class Membership:
     def _stay(self) -> None:
         while not self._closed.is_set():
             try:
-                self._consumer.poll(_HEARTBEAT_MS)
+                self._poll()
                 self._look()
             except errors.KafkaError as error:
                 try:
@@ -95,6 +96,14 @@ class Membership:
                     self._failure = refusal
                     return
                 self._closed.wait(0.5)
+
+    def _poll(self) -> None:
+        """For a heartbeat's time, or until our own share changes."""
+        share = self._consumer.assignment()
+        for _ in range(_POLLS):
+            self._consumer.poll(_HEARTBEAT_MS / _POLLS)
+            if self._closed.is_set() or self._consumer.assignment() != share:
+                return
 
     def _look(self) -> None:
         asked_at = time.monotonic()

@@ -80,7 +80,7 @@ class PythonReader:
             metrics_enabled=False,
             fetch_max_bytes=16 * 2**20,
             # A fetch that waits on quiet partitions holds up a busy one on the same broker.
-            fetch_max_wait_ms=50,
+            fetch_max_wait_ms=500 if cluster.is_shared else 50,
             retry_backoff_ms=20,
         )
         self._consumer = KafkaConsumer(**options)

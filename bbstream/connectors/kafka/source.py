@@ -127,7 +127,8 @@ class TopicSource(Generic[T]):
     def _start(self) -> None:
         """Not done on opening, because a source may be opened only to check its topics."""
         # Each reader that fails to connect leaves a thread behind, so wait out an outage first.
-        self._cluster.retry(partial(self._cluster.offsets, self._next, LATEST), "connect")
+        if not self._monitor.is_reachable:
+            self._cluster.retry(partial(self._cluster.offsets, self._next, LATEST), "connect")
         self._reader = open_reader(self._cluster)
         self._has_started = True
         self._reader.add(self._next)

@@ -2,6 +2,7 @@
 
 import os
 import signal
+import statistics
 import subprocess
 import sys
 import threading
@@ -31,14 +32,23 @@ def run(bench: Bench) -> None:
                 "prior uniform; report mean, interval; alert low when P(rate < 50%) > 0.99\n"
             )
         for client in ("kafka-python", "confluent"):
-            _measure(bench.folder, broker.address, client, stack)
+            _measure(bench, broker.address, client, stack)
 
 
-def _measure(folder: Path, brokers: str, client: str, stack: ExitStack) -> None:
+def _measure(bench: Bench, brokers: str, client: str, stack: ExitStack) -> None:
     def start(replicas: int) -> subprocess.Popen:
         port = free_ports(1)[0]
-        command = [sys.executable, "-m", "bbstream", "serve", str(folder), "--brokers", brokers]
-        flags = ["--group", client, "--http", f":{port}", "--kafka-client", client]
+        command = [sys.executable, "-m", "bbstream", "serve", str(bench.folder)]
+        flags = [
+            "--brokers",
+            brokers,
+            "--group",
+            client,
+            "--http",
+            f":{port}",
+            "--kafka-client",
+            client,
+        ]
         process = subprocess.Popen([*command, *flags], stderr=subprocess.DEVNULL)
         stack.callback(process.kill)
         while not _is_settled(port, replicas):
@@ -65,12 +75,14 @@ def _measure(folder: Path, brokers: str, client: str, stack: ExitStack) -> None:
     )
 
     for how, target in ((signal.SIGKILL, "20 s"), (signal.SIGTERM, "5 s")):
-        other = start(replicas=2)
-        time.sleep(3)
-        seconds = _longest_wait(brokers, other, how, watched=int(target[:2]) + 2)
+        waits = []
+        for _ in range(bench.repeats):
+            other = start(replicas=2)
+            time.sleep(3)
+            waits.append(_longest_wait(brokers, other, how, watched=int(target[:2]) + 2))
         row(
             f"{_SPECS} specs report again after {how.name}, {client}",
-            f"{seconds:.1f} s",
+            f"{statistics.median(waits):.1f} s, at most {max(waits):.1f} s",
             "",
             "",
             target,

@@ -160,6 +160,10 @@ class Cluster:
             return found
         return self._ends([name]).get(name)
 
+    def is_surveyed(self, name: str) -> bool:
+        """Whether some pipeline already gets its `ends` without trouble."""
+        return name in self._survey
+
     def _ends(self, names: Sequence[str]) -> dict[str, tuple[Topic, Offsets]]:
         topics = self.topics(names)
         ends = (

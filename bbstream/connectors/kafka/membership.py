@@ -26,7 +26,6 @@ logger = logging.getLogger(__name__)
 _PARTITIONS = 32
 _SESSION_MS, _HEARTBEAT_MS = 8000, 400
 _FRESH_SECONDS = 3
-_POLLS = 2
 
 
 class Member(NamedTuple):
@@ -54,6 +53,7 @@ class Membership:
             partition_assignment_strategy=[StickyPartitionAssignor],
             session_timeout_ms=_SESSION_MS,
             heartbeat_interval_ms=_HEARTBEAT_MS,
+            fetch_max_wait_ms=5000,  # nothing ever comes
             enable_auto_commit=False,
             allow_auto_create_topics=False,
             metrics_enabled=False,
@@ -100,8 +100,8 @@ class Membership:
     def _poll(self) -> None:
         """For a heartbeat's time, or until our own share changes."""
         share = self._consumer.assignment()
-        for _ in range(_POLLS):
-            self._consumer.poll(_HEARTBEAT_MS / _POLLS)
+        for _ in range(2):
+            self._consumer.poll(_HEARTBEAT_MS / 2)
             if self._closed.is_set() or self._consumer.assignment() != share:
                 return
 

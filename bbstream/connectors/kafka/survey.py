@@ -21,6 +21,9 @@ class Survey(Generic[T]):
         self._asked_at = -math.inf
         self._lock = threading.Lock()
 
+    def __contains__(self, topic: str) -> bool:
+        return topic in self._found
+
     def look(self, topic: str, ask: Callable[[Sequence[str]], Mapping[str, T]]) -> T | None:
         """None if the caller must ask for itself, since one topic's trouble fails the whole."""
         with self._lock:

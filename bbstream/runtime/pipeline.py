@@ -27,6 +27,7 @@ from bbstream.runtime.outputs import AlertLog, Outputs, reject_messages, report_
 from bbstream.runtime.ranking import Order
 from bbstream.runtime.records import RecordCounts, RejectLog
 from bbstream.runtime.rejects import RejectShares
+from bbstream.runtime.spellings import SpellingLog
 from bbstream.runtime.stalls import StallLog
 from bbstream.runtime.status import Status
 from bbstream.runtime.units import UnitLog
@@ -94,6 +95,7 @@ class Pipeline:
         self._store = self._connections.store(watcher.spec.name, self.endpoints)
         self._reject_log = RejectLog(clock, strict=options.strict)
         self._alert_log = AlertLog(clock)
+        self._spelling_log = SpellingLog()
         self._stall_log = StallLog(clock)
         self._unit_log = UnitLog(clock)
         self._deadline = math.inf  # of --for, on the monotonic clock
@@ -283,6 +285,7 @@ class Pipeline:
             self.gates.observe(batch)
             outputs.send(report_messages(batch))
             self._alert_log.note(batch)
+            self._spelling_log.note(batch)
             for observer in self._observers:
                 observer.observe(batch)
             # The sink that ranks can't tell that a window is complete until the next one comes.

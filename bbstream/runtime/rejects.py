@@ -54,9 +54,14 @@ class RejectShares:
         )
         for subject, rejected, accepted in tallies:
             if rejected > 0 and (share := rejected / max(rejected, rejected + accepted)) > limit:
+                # Under `each`, a record may be rejected in part, and then no count is worth giving.
+                amount = (
+                    f"{rejected:,.0f} of {rejected + accepted:,.0f} records"
+                    if rejected == round(rejected)
+                    else "Parts of the records"
+                )
                 return (
-                    f"{round(rejected, 2):,.15g} of {rejected + accepted:,.0f} records{subject} "
-                    "were rejected "
+                    f"{amount}{subject} were rejected "
                     f"({100 * share:.3g}%), more than the {100 * limit:g}% that --max-rejected "
                     "allows. They may be the failures: make the spec read them, or raise the limit."
                 )

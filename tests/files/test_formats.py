@@ -58,6 +58,7 @@ FORMS = {
     "json array": json.dumps(EVENTS),
     "json array, indented": json.dumps([e | {"x": ['\\"],[', {}, "\\"]} for e in EVENTS], indent=2),
     "indented objects": "\n".join(json.dumps(event, indent=2) for event in EVENTS),
+    "indented objects, cr": "\r".join(json.dumps(e, indent=2).replace("\n", "\r") for e in EVENTS),
     "parquet": parquet(EVENTS),
     "gzip": gzip.compress(CSV.encode()[:15]) + gzip.compress(CSV.encode()[15:]),
     "zstd": zstd.compress(JSON_LINES.encode()),

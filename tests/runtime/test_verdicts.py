@@ -141,3 +141,9 @@ def test_dotted_names_sort_or_are_refused(runner):
     assert list(runner.on(rows, head + "mean as rate.avg", sort="rate.avg").counts) == ["b", "a"]
     done = runner.on(rows, head + "interval, quantile p=5% as interval.low", format="csv")
     assert (done.status, "interval.low" in done.log) == (2, True)
+
+
+def test_a_record_that_is_rejected_in_part_gives_its_share(runner):
+    done = runner.on('{"all": [1, 1, 0, "x"]}\n', "each all", "in.jsonl", max_rejected=0.1)
+    assert done.status == 1
+    assert "Parts of the records were rejected (25%)" in done.log

@@ -20,7 +20,7 @@ from bbstream.events.records import MAX_RECORD_BYTES
 _HEAD_BYTES = 2**16
 _ARRAY = re.compile(rb'\s*\[\s*(?:[{\]]|(?:"[^"\n]*"|[0-9.]+|true|false|null)\s*[,\]])')
 _ARRAY_THEN_LINES = re.compile(rb"\s*\[[^\n]*\][ \t\r]*\n\s*[^\s\[]")
-_INDENTED_OBJECT = re.compile(rb'\s*\{[ \t\r]*\n\s*"')
+_INDENTED_OBJECT = re.compile(rb'\s*\{[ \t]*[\r\n]\s*"')
 _UNDECIDED = re.compile(rb"[^\r\n]*\r*|\s*(?:\[[^,\]]*|\{\s*)?")
 _LONE_CARRIAGE_RETURN = re.compile(rb"[^\r\n]*\r+[^\r\n]")
 

@@ -8,10 +8,11 @@ import os
 import shutil
 import time
 import uuid
-from contextlib import closing
+from contextlib import closing, suppress
 
 import pytest
 from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer, TopicPartition
+from kafka.errors import TopicAlreadyExistsError
 
 from tools.broker import Broker
 from tools.jars import MissingTool
@@ -86,6 +87,16 @@ class Kafka:
         request = {name: {"num_partitions": partitions, "configs": configs or {}}}
         self.admin.create_topics(request, wait_for_metadata=True)
         return name
+
+    def recreate(self, name, partitions=1):
+        self.admin.delete_topics([name])
+
+        def create():
+            # Under ZooKeeper, the old topic lingers for a moment.
+            with suppress(TopicAlreadyExistsError):
+                return self.topic(partitions, name)
+
+        eventually(create)
 
     def producer(self, **options):
         return KafkaProducer(**self._options, retry_backoff_ms=20, linger_ms=20, **options)

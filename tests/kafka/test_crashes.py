@@ -100,8 +100,7 @@ def lose_to_retention(pipeline, kafka):
 
 
 def recreate_the_input(pipeline, kafka):
-    kafka.admin.delete_topics([pipeline.input])
-    kafka.topic(2, name=pipeline.input)
+    kafka.recreate(pipeline.input, 2)
     with kafka.producer() as producer:
         pipeline.send("0", producer=producer)
 

@@ -209,8 +209,7 @@ def test_a_topic_that_was_there_is_not_at_once_believed_gone(kafka, cluster, mon
 def test_a_recreated_topic_stops_a_running_source_and_a_restart(kafka, open_source):
     topic = kafka.topic()
     source = open_source(topic, until_end=False)
-    kafka.admin.delete_topics([topic])
-    kafka.topic(name=topic)
+    kafka.recreate(topic)
     with pytest.raises(BbstreamError, match=r"recreated|does not exist"):
         drain(source, until=len)
     with pytest.raises(BbstreamError, match=r"recreated.*state reset"):

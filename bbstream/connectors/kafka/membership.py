@@ -19,6 +19,7 @@ from kafka.coordinator.assignors.sticky.sticky_assignor import StickyPartitionAs
 from bbstream.connectors.kafka.background import call
 from bbstream.connectors.kafka.cluster import Cluster
 from bbstream.connectors.kafka.faults import raise_if_permanent
+from bbstream.connectors.kafka.patches import finish_rebalances
 from bbstream.errors import BbstreamError
 
 logger = logging.getLogger(__name__)
@@ -61,6 +62,7 @@ class Membership:
         # Any member can read the others' client ids, so that is where each says how to reach it.
         options["client_id"] = " ".join(me)
         self._consumer = cluster.retry(lambda: KafkaConsumer(self._group, **options), "connect")
+        finish_rebalances(self._consumer)
         self._thread = threading.Thread(target=self._stay, daemon=True)
         self._thread.start()
 

@@ -3,7 +3,7 @@
 import time
 from typing import Any
 
-from kafka import errors
+from kafka import KafkaConsumer, errors
 from kafka.consumer.fetcher import Fetcher
 from kafka.net.compat import KafkaNetClient
 
@@ -46,3 +46,13 @@ class CompactedRecords(Fetcher.PartitionRecords):  # type: ignore[misc]
 
     def _contains_abort_marker(self, batch: Any) -> bool:
         return bool(batch.records_count and super()._contains_abort_marker(batch))
+
+
+def finish_rebalances(consumer: KafkaConsumer) -> None:
+    """A leader that rejoins for new metadata forgets why once it has shared out the partitions.
+
+    If its poll times out just then, it never finishes: it stops its heartbeats and spins.
+    """
+    coordinator = consumer._coordinator  # noqa: SLF001 (pinned)
+    has_reason = coordinator.need_rejoin
+    coordinator.need_rejoin = lambda: coordinator.rejoining or has_reason()

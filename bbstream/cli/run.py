@@ -85,7 +85,7 @@ def command(
       bbstream run ranking.bbs 'logs/*.csv.gz' --sort interval.low --top 10
       bbstream run slo.bbs access.jsonl --follow --state /var/lib/slo --to reports.jsonl
       bbstream run slo.bbs kafka:requests --to kafka:requests.posteriors
-      bbstream run canary.bbs --to - --since now --for 10m --require 'safe > 0.95'
+      bbstream run canary.bbs --since now --for 10m --require 'no_worse > 0.95'
     """
     spec, inputs = spec_and_rest(inline, arguments)
     watcher = SpecWatcher(spec, Path(arguments[0]) if inline is None else None)

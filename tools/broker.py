@@ -83,6 +83,7 @@ class Broker:
         self._protocols = dict.fromkeys(("PLAIN", "RELAYED", "CONTROLLER"), "PLAINTEXT")
         self._protocols |= SECURE_LISTENERS if secure else {}
         self.relay_port, *ports = free_ports(1 + len(self._protocols))
+        self._held_ports = [_hold(each) for each in (self.relay_port, *ports)]
         self._ports = dict(zip(self._protocols, ports, strict=True))
         self._ports["PLAIN"] = port or self._ports["PLAIN"]
         self._process: subprocess.Popen[bytes] | None = None
@@ -132,6 +133,8 @@ class Broker:
         self.start()
 
     def close(self) -> None:
+        for held in self._held_ports:
+            held.close()
         self.stop(signal.SIGKILL)
         if self._zookeeper:
             self._zookeeper.kill()
@@ -277,6 +280,14 @@ def free_ports(count: int) -> list[int]:
     with contextlib.ExitStack() as held:
         servers = [held.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
         return [server.getsockname()[1] for server in servers]
+
+
+def _hold(port: int) -> socket.socket:
+    """Keeps clients from being given the port while nothing listens there. A server may bind it."""
+    held = socket.socket()
+    held.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    held.bind(("127.0.0.1", port))
+    return held
 
 
 def main() -> None:

@@ -177,7 +177,8 @@ class ConfluentProducer:
         while (producer := self._producer) is not None and producer.flush(_TURN_SECONDS):
             pass
         if self._failures:
-            raise _translated(self._failures[0])
+            # A refusal by the broker purges the other messages, which may be told of first.
+            raise _translated(min(self._failures, key=lambda failure: failure.code() < 0))
         if self._producer is None:
             raise errors.KafkaConnectionError("the producer was given up")
 

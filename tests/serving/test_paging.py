@@ -7,6 +7,7 @@ from contextlib import closing
 import pytest
 
 from bbstream.runtime.labels import label_names, label_value
+from bbstream.runtime.paging import courier
 from tests.broker_fixtures import eventually
 
 BASE = "by k; time t; window 1m grace 0s; prior uniform; report mean; alert a when mle < 0.5"
@@ -84,6 +85,17 @@ def test_what_is_owed_outlives_an_outage_and_a_restart(runner, receiver, status,
     assert receiver.states == ["firing", "ok", "firing"]
     assert receiver.tries[0][1] == receiver.taken[0]
     assert {path for path, _ in receiver.tries} == {"/hunter2"}
+
+
+def test_a_proxy_that_cannot_be_used_is_named(runner, receiver, monkeypatch):
+    monkeypatch.setattr("bbstream.runtime.pipeline._OVERTIME_SECONDS", 0.3)
+    monkeypatch.setattr(courier, "_client", courier._client.__wrapped__)
+    monkeypatch.setenv("all_proxy", "socks://127.0.0.1:9")
+    for name in ("no_proxy", "NO_PROXY"):
+        monkeypatch.delenv(name, raising=False)
+    outcome = runner.on(minutes(9, "01"), f'{BASE}; alerts to webhook "{receiver.url}"', "in")
+    assert outcome.status == 1
+    assert "names no HTTP proxy. Trying again" in outcome.log
 
 
 def test_past_the_bound_the_oldest_are_dropped_and_with_no_state_the_run_fails(

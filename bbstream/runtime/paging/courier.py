@@ -123,6 +123,8 @@ class Courier:
                 status, fault = answer.status_code, f"it answers HTTP {answer.status_code}"
         except (httpx.HTTPError, httpx.InvalidURL, UnicodeError) as error:
             status, fault = 0, type(error).__name__  # its text may quote the URL
+        except (ImportError, ValueError):  # as httpx meets a SOCKS proxy
+            status, fault = 0, "a proxy variable such as $ALL_PROXY names no HTTP proxy"
         if status in _REFUSALS:
             logger.error("A page is dropped, as %s refuses it with HTTP %d.", self.title, status)
             return False

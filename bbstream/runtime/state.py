@@ -49,6 +49,7 @@ class SavedState:
     def reset(self) -> int:
         """Return how many entries were dropped."""
         with closing(self._store) as store:
+            store.follow()  # so that its claim says how much there is to do
             # The header goes first, so that a reset cut short can't pass for whole state.
             names = sorted(store.acquire(), key=lambda name: name != HEADER)
             if any(name.startswith(PAGES) for name in names):

@@ -5,7 +5,8 @@ import threading
 from collections.abc import Callable
 from contextlib import closing, suppress
 
-from bbstream.connectors.kafka.state_topic import commits_so_far
+from bbstream.connectors.kafka.ownership import claimed_entries
+from bbstream.connectors.kafka.state_topic import commits_so_far, state_topic
 from bbstream.connectors.protocols import Fenced, Stopped
 from bbstream.errors import BbstreamError
 from bbstream.runtime.commits import IDLE_COMMIT_SECONDS
@@ -23,6 +24,7 @@ logger = logging.getLogger(__name__)
 _POLL_SECONDS = 0.3
 _RETRY_SECONDS = (2, 30)
 _QUIET_SECONDS = 2 * IDLE_COMMIT_SECONDS
+_COMMAND_SECONDS, _COMMAND_ENTRIES_PER_SECOND = 5, 5000
 
 
 class Worker:
@@ -137,14 +139,16 @@ class Worker:
             self.running = None
 
     def _wait_for_the_other_copy(self) -> None:
-        """With no group to settle it, two copies would otherwise fence each other for ever."""
-        if self._options.is_assigned:
-            return
         cluster = self._options.kafka.connect(lambda: self.is_stopping)
         output = resolve(self.spec, self._options).outputs[REPORTS].names[0]
-        before = None
         with suppress(Stopped, BbstreamError):
-            while before != (now := commits_so_far(cluster, self.spec.name, output)):
-                before = now
-                if self._stopping.wait(_QUIET_SECONDS):
+            # A `state` command needs time to rewrite what it has read, and commits nothing before.
+            if entries := claimed_entries(cluster, state_topic(self.spec.name, output)):
+                self._stopping.wait(_COMMAND_SECONDS + entries / _COMMAND_ENTRIES_PER_SECOND)
+            # With no group to settle it, two copies would otherwise fence each other for ever.
+            before = None
+            while not (self._options.is_assigned or self.is_stopping):
+                if before == (now := commits_so_far(cluster, self.spec.name, output)):
                     return
+                before = now
+                self._stopping.wait(_QUIET_SECONDS)

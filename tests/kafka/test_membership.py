@@ -1,10 +1,15 @@
+import signal
 import time
+from contextlib import ExitStack, closing
 
+import pytest
 from kafka.coordinator.assignors.sticky.sticky_assignor import StickyPartitionAssignor
 
 from bbstream.connectors.kafka.cluster import Cluster
 from bbstream.connectors.kafka.membership import Member, Membership
-from tests.broker_fixtures import eventually
+from bbstream.errors import BbstreamError
+from tests.broker_fixtures import eventually, with_java
+from tools.broker import HAS_ZOOKEEPER, Brokers
 
 
 def test_a_rebalance_that_outlasts_a_poll_is_finished(kafka, brokers, keep, monkeypatch):
@@ -24,3 +29,40 @@ def test_a_rebalance_that_outlasts_a_poll_is_finished(kafka, brokers, keep, monk
     kafka.admin.create_partitions({f"bbstream-serve-{group}": 33})
     eventually(lambda: consumer.topics() and len(consumer.assignment()) == 33, timeout=30)
     assert eventually(lambda: membership.is_fresh and membership.owner("p")) == me
+
+
+def test_a_deleted_topic_is_made_again_and_nobody_stops(kafka, brokers, keep, monkeypatch):
+    monkeypatch.setattr("bbstream.connectors.kafka.cluster._MISSING_SECONDS", 1)
+    group, me, owners = kafka.name(), Member("me", ""), []
+    membership = keep(
+        Membership(keep(Cluster(brokers)), group, me, lambda: owners.append(membership.owner("p")))
+    )
+    eventually(lambda: membership.owner("p"))
+    kafka.admin.delete_topics([f"bbstream-serve-{group}"])
+    eventually(lambda: not membership._consumer.assignment())
+    eventually(lambda: len(membership._consumer.assignment()) == 32 and membership.is_fresh)
+    assert owners == [me]
+
+
+def test_a_refused_session_is_an_error(brokers, kafka, keep, monkeypatch):
+    monkeypatch.setattr("bbstream.connectors.kafka.membership._SESSION_MS", 2000)
+    membership = keep(Membership(keep(Cluster(brokers)), kafka.name(), Member("me", ""), list))
+    with pytest.raises(BbstreamError, match=r"group\.min\.session"):
+        eventually(membership.raise_if_refused)
+
+
+@pytest.mark.kafka
+@pytest.mark.skipif(HAS_ZOOKEEPER, reason="The three nodes need KRaft.")
+def test_a_replica_takes_over_after_the_coordinator_has_died():
+    with with_java(Brokers) as brokers, ExitStack() as stack:
+        cluster = stack.enter_context(closing(Cluster(brokers.address)))
+        me, other = Member("me", ""), Member("other", "")
+        mine = stack.enter_context(closing(Membership(cluster, "g", me, list)))
+        with closing(Membership(cluster, "g", other, list)):
+            names = [f"p{number}" for number in range(50)]
+            eventually(lambda: set(map(mine.owner, names)) == {me, other})
+            (node,) = cluster._admin._manager.cluster._coordinators.values()
+            cluster._admin._controller_id = node
+            brokers.nodes[node - 1].stop(signal.SIGKILL)
+        eventually(lambda: mine.is_fresh and set(map(mine.owner, names)) == {me})
+        assert len(cluster.ensure_topic("later", 2).partitions) == 2

@@ -1,8 +1,11 @@
 """Replicas of one group, on the real broker."""
 
 import signal
+import time
 from collections import defaultdict
 
+from bbstream.connectors.kafka.cluster import Cluster
+from bbstream.connectors.kafka.store import TopicStore
 from tests.serving.conftest import MODEL
 
 NAMES = [f"s{number}" for number in range(6)]
@@ -65,3 +68,18 @@ def test_with_no_group_a_fenced_copy_leaves_the_other_alone(folder):
     folder.send("a", "1")
     second.until(lambda: second.reports("s"))
     assert first.statuses() == {"s": "failed"}
+
+
+def test_a_replica_lets_a_state_command_finish(folder, keep):
+    folder.write("s")
+    folder.send("a", "1")
+    replica = folder.serve("--group", folder.kafka.name())
+    replica.until(lambda: replica.reports("s"))
+    command = keep(TopicStore(keep(Cluster(folder.kafka.address)), "s", folder.output))
+    command.follow().update(dict.fromkeys(map(str, range(40_000)), b""))  # as if it were large
+    command.acquire()
+    replica.until(lambda: "taken over" in (replica.specs()["s"]["error"] or ""))
+    time.sleep(4)  # past the replica's usual wait
+    command.commit([('["absent"]', None)])
+    folder.send("a", "1")
+    replica.until(lambda: [report["n"] for report in replica.reports("s")] == [2])

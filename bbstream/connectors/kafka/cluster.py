@@ -16,6 +16,7 @@ from kafka.admin import ConfigResource
 from bbstream.connectors.kafka.background import GRACE_SECONDS, call
 from bbstream.connectors.kafka.faults import failure_to_connect, logged_causes, raise_if_permanent
 from bbstream.connectors.kafka.oauth import Tokens
+from bbstream.connectors.kafka.patches import rerouting
 from bbstream.connectors.kafka.settings import MAX_MESSAGE_BYTES, read_settings
 from bbstream.connectors.kafka.survey import Survey
 from bbstream.connectors.protocols import Stopped
@@ -100,7 +101,8 @@ class Cluster:
 
         def create(configs: dict[str, str]) -> Any:
             request = {name: {"num_partitions": partitions, "configs": configs}}
-            return self._admin.create_topics(request, raise_errors=False)["topics"][0]
+            with rerouting(self._admin):
+                return self._admin.create_topics(request, raise_errors=False)["topics"][0]
 
         def find_or_create() -> Topic:
             if topic := self.topics([name]).get(name):
@@ -186,9 +188,10 @@ class Cluster:
 
     def members(self, group: str) -> list[tuple[str, list[int]]] | None:
         """Each member's client id and partitions, or None while they are being shared out."""
-        found = self._admin.describe_groups([group])[group]
-        if found["error"]:
-            raise errors.KafkaError(found["error"])
+        with rerouting(self._admin):
+            found = self._admin.describe_groups([group])[group]
+            if found["error"]:
+                raise errors.KafkaError(found["error"])
         if found["group_state"] != "Stable":
             return None
         return [
@@ -205,9 +208,10 @@ class Cluster:
 
     def commit_offsets(self, group: str, offsets: Offsets) -> None:
         marks = {partition: OffsetAndMetadata(at, "", -1) for partition, at in offsets.items()}
-        for error in self._admin.alter_group_offsets(group, marks).values():
-            if error is not errors.NoError:
-                raise error(group)
+        with rerouting(self._admin):
+            for error in self._admin.alter_group_offsets(group, marks).values():
+                if error is not errors.NoError:
+                    raise error(group)
 
     def _may_return(self, topic: str) -> bool:
         """A broker that is starting says that it has no topics, so that must last to be true."""

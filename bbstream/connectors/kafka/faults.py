@@ -18,6 +18,8 @@ _PERMANENT: dict[type[Exception], str] = {
     errors.InvalidTransactionTimeoutError: (
         "Set transaction.timeout.ms in --kafka-config to the broker's transaction.max.timeout.ms."
     ),
+    errors.InvalidSessionTimeoutError: "Set the broker's group.min.session.timeout.ms to 6000.",
+    errors.InconsistentGroupProtocolError: "Something else uses that group: pass another --group.",
     errors.KafkaConfigurationError: "Check the settings in --kafka-config.",
     errors.UnsupportedSaslMechanismError: "Check sasl.mechanism in --kafka-config.",
     errors.MessageSizeTooLargeError: "Raise max.message.bytes or max.request.size.",

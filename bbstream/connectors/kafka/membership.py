@@ -19,14 +19,15 @@ from kafka.coordinator.assignors.sticky.sticky_assignor import StickyPartitionAs
 from bbstream.connectors.kafka.background import call
 from bbstream.connectors.kafka.cluster import Cluster
 from bbstream.connectors.kafka.faults import raise_if_permanent
-from bbstream.connectors.kafka.patches import finish_rebalances
-from bbstream.errors import BbstreamError
+from bbstream.connectors.kafka.patches import finish_rebalances, never_create_topics
+from bbstream.connectors.protocols import Stopped
 
 logger = logging.getLogger(__name__)
 
 _PARTITIONS = 32
 _SESSION_MS, _HEARTBEAT_MS = 8000, 400
 _FRESH_SECONDS = 3
+_SECONDS_BETWEEN_WARNINGS = 60
 
 
 class Member(NamedTuple):
@@ -43,10 +44,10 @@ class Membership:
         self._cluster = cluster
         self._group = f"bbstream-serve-{group}"
         self._on_change = on_change
-        self._partitions = len(cluster.ensure_topic(self._group, _PARTITIONS).partitions)
+        cluster.ensure_topic(self._group, _PARTITIONS)
         self._owners: dict[int, Member] = {}
-        self._known_at = -math.inf
-        self._failure: BbstreamError | None = None
+        self._known_at = self._warned_at = -math.inf
+        self._failure: Exception | None = None
         self._closed = threading.Event()
         options = cluster.settings.for_kafka_python(
             KafkaConsumer,
@@ -56,12 +57,12 @@ class Membership:
             heartbeat_interval_ms=_HEARTBEAT_MS,
             fetch_max_wait_ms=5000,  # nothing ever comes
             enable_auto_commit=False,
-            allow_auto_create_topics=False,
             metrics_enabled=False,
         )
         # Any member can read the others' client ids, so that is where each says how to reach it.
         options["client_id"] = " ".join(me)
         self._consumer = cluster.retry(lambda: KafkaConsumer(self._group, **options), "connect")
+        never_create_topics(self._consumer)
         finish_rebalances(self._consumer)
         self._thread = threading.Thread(target=self._stay, daemon=True)
         self._thread.start()
@@ -77,7 +78,8 @@ class Membership:
 
     def owner(self, pipeline: str) -> Member | None:
         """As last known."""
-        return self._owners.get(crc32(pipeline.encode()) % self._partitions)
+        owners = self._owners
+        return owners.get(crc32(pipeline.encode()) % len(owners)) if owners else None
 
     def close(self) -> None:
         """Leave the group, so that the others needn't wait for the session to run out."""
@@ -87,17 +89,25 @@ class Membership:
             call(self._consumer.close, timeout=2)
 
     def _stay(self) -> None:
-        while not self._closed.is_set():
-            try:
-                self._poll()
-                self._look()
-            except errors.KafkaError as error:
+        try:
+            while not self._closed.is_set():
                 try:
+                    self._poll()
+                    self._look()
+                except errors.KafkaError as error:
                     raise_if_permanent(error, f"let us join the group {self._group}")
-                except BbstreamError as refusal:
-                    self._failure = refusal
-                    return
-                self._closed.wait(0.5)
+                    self._warn_if_stale(error)
+                    self._closed.wait(0.5)
+        except Stopped:
+            pass
+        except Exception as error:  # the replica ends, rather than hold a share that nobody tends
+            self._failure = error
+
+    def _warn_if_stale(self, error: Exception) -> None:
+        now = time.monotonic()
+        if not self.is_fresh and now - self._warned_at > _SECONDS_BETWEEN_WARNINGS:
+            self._warned_at = now
+            logger.warning("Waiting for Kafka, to see the group %s (%s).", self._group, error)
 
     def _poll(self) -> None:
         """For a heartbeat's time, or until our own share changes."""
@@ -116,6 +126,10 @@ class Membership:
             for client_id, partitions in members
             for partition in partitions
         }
+        if not owners:  # a clean-up of empty topics has taken ours, and the old shares stand
+            self._cluster.ensure_topic(self._group, _PARTITIONS)
+            self._consumer.topics()  # so that the leader sees it now
+            return
         has_changed, self._owners, self._known_at = owners != self._owners, owners, asked_at
         if has_changed:
             logger.info("The group has %d replica%s.", len(members), "s" * (len(members) != 1))

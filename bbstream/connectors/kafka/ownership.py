@@ -13,12 +13,18 @@ from kafka import TopicPartition
 
 from bbstream.connectors.kafka.cluster import Cluster, Topic
 from bbstream.connectors.kafka.producer import ProduceBatch, PythonProducer
+from bbstream.connectors.kafka.state_topic import CLAIMS, Replica
 from bbstream.connectors.protocols import Fenced
 from bbstream.errors import BbstreamError
 
 
 class Claim:
-    def __init__(self, cluster: Cluster, topic: Topic, partition: TopicPartition) -> None:
+    """`entries` is how many the claimant has read beforehand, as a `state` command does."""
+
+    def __init__(
+        self, cluster: Cluster, topic: Topic, partition: TopicPartition, entries: int
+    ) -> None:
+        self._entries = entries
         self._cluster = cluster
         self._topic = topic
         self._partition = partition
@@ -40,10 +46,18 @@ class Claim:
             )
 
     def _write(self) -> int:
-        owner = orjson.dumps({"version": 1, "host": socket.gethostname(), "pid": os.getpid()})
+        who = {"host": socket.gethostname(), "pid": os.getpid()}
+        owner = orjson.dumps({"version": 1, **who, "entries": self._entries})
         batch = ProduceBatch(self._partition.topic, [(b"owner", owner)], self._partition.partition)
         producer = PythonProducer(self._cluster)
         try:
             return int(producer.deliver([batch])[0].offset)
         finally:
             producer.discard()
+
+
+def claimed_entries(cluster: Cluster, topic: str) -> int:
+    """How many entries the newest claimant had read beforehand."""
+    claims = Replica(cluster, topic, CLAIMS)
+    claims.catch_up(is_owner=True)
+    return int(orjson.loads(claims.entries.get("owner", b"{}")).get("entries", 0))

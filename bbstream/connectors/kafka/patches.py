@@ -1,9 +1,11 @@
 """Mends for kafka-python 3.0, whose version `pyproject.toml` caps for their sake."""
 
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
-from kafka import KafkaConsumer, errors
+from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer, errors
 from kafka.consumer.fetcher import Fetcher
 from kafka.net.compat import KafkaNetClient
 
@@ -48,6 +50,13 @@ class CompactedRecords(Fetcher.PartitionRecords):  # type: ignore[misc]
         return bool(batch.records_count and super()._contains_abort_marker(batch))
 
 
+def never_create_topics(client: KafkaConsumer | KafkaProducer) -> None:
+    """`allow_auto_create_topics` is ignored, so a deleted topic would come back in any shape."""
+    is_consumer = isinstance(client, KafkaConsumer)
+    metadata = client._cluster if is_consumer else client._metadata  # noqa: SLF001 (pinned)
+    metadata.config["allow_auto_create_topics"] = False
+
+
 def finish_rebalances(consumer: KafkaConsumer) -> None:
     """A leader that rejoins for new metadata forgets why once it has shared out the partitions.
 
@@ -56,3 +65,17 @@ def finish_rebalances(consumer: KafkaConsumer) -> None:
     coordinator = consumer._coordinator  # noqa: SLF001 (pinned)
     has_reason = coordinator.need_rejoin
     coordinator.need_rejoin = lambda: coordinator.rejoining or has_reason()
+
+
+@contextmanager
+def rerouting(admin: KafkaAdminClient) -> Iterator[None]:
+    """The client goes on asking a coordinator or controller that has moved, or whose broker died.
+
+    After a failure in this block, it looks them up again.
+    """
+    try:
+        yield
+    except errors.KafkaError:
+        admin._manager.cluster._coordinators.clear()  # noqa: SLF001 (pinned)
+        admin._controller_id = None  # noqa: SLF001 (pinned)
+        raise

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Protocol
 from kafka import KafkaProducer, errors
 
 from bbstream.connectors.kafka.cluster import Cluster
-from bbstream.connectors.kafka.patches import PatientClient
+from bbstream.connectors.kafka.patches import PatientClient, never_create_topics
 from bbstream.connectors.protocols import Messages
 from bbstream.events.objects import to_json_lines
 
@@ -73,7 +73,6 @@ class PythonProducer(KafkaProducer):  # type: ignore[misc]
             KafkaProducer,
             kafka_client=PatientClient,
             transactional_id=transactional_id,
-            allow_auto_create_topics=False,
             metrics_enabled=False,
             max_block_ms=10_000,
             # Every delivery ends in a flush, which doesn't linger.
@@ -82,6 +81,7 @@ class PythonProducer(KafkaProducer):  # type: ignore[misc]
             retry_backoff_ms=2 if transactional_id else 100,
         )
         super().__init__(**options | {"batch_size": batch_bytes})
+        never_create_topics(self)
 
     def deliver(self, batches: Iterable[ProduceBatch]) -> list[Any]:
         """Return each message's metadata, or raise. A commit alone would miss a failed send."""

@@ -11,7 +11,7 @@ from kafka import KafkaConsumer, TopicPartition, errors
 from bbstream.connectors.kafka.background import call
 from bbstream.connectors.kafka.cluster import Cluster, Offsets
 from bbstream.connectors.kafka.faults import raise_if_permanent
-from bbstream.connectors.kafka.patches import CompactedRecords
+from bbstream.connectors.kafka.patches import CompactedRecords, never_create_topics
 from bbstream.errors import BbstreamError
 from bbstream.events.messages import Headers
 
@@ -76,7 +76,6 @@ class PythonReader:
             isolation_level="read_committed",
             auto_offset_reset="none",
             enable_auto_commit=False,
-            allow_auto_create_topics=False,
             metrics_enabled=False,
             fetch_max_bytes=16 * 2**20,
             # A fetch that waits on quiet partitions holds up a busy one on the same broker.
@@ -84,6 +83,7 @@ class PythonReader:
             retry_backoff_ms=20,
         )
         self._consumer = KafkaConsumer(**options)
+        never_create_topics(self._consumer)
         self._consumer._fetcher.PartitionRecords = CompactedRecords  # noqa: SLF001 (pinned)
 
     def add(self, starts: Offsets) -> None:

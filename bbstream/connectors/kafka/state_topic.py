@@ -52,10 +52,10 @@ def commits_so_far(cluster: Cluster, name: str, output_topic: str) -> int:
 class Replica:
     """The topic's entries in memory, as far as it has been read."""
 
-    def __init__(self, cluster: Cluster, topic: str) -> None:
+    def __init__(self, cluster: Cluster, topic: str, partition: int = ENTRIES) -> None:
         self.entries: dict[str, bytes] = {}
         self._cluster = cluster
-        self._partition = TopicPartition(topic, ENTRIES)
+        self._partition = TopicPartition(topic, partition)
         self._next = 0
 
     def catch_up(self, is_owner: bool) -> None:

@@ -75,7 +75,9 @@ class TopicStore:
         cluster = self._cluster
         if not self._has_claimed:
             topic = ensure_state_topic(cluster, self._topic)
-            self._claim = Claim(cluster, topic, topic.partitions[CLAIMS])
+            self._claim = Claim(
+                cluster, topic, topic.partitions[CLAIMS], len(self._replica.entries)
+            )
             guard = PeriodicTask(
                 partial(self._claim.verify, may_lag=True), f"describe {self._topic}"
             )

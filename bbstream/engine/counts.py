@@ -23,6 +23,8 @@ class KeyCounts(NamedTuple):
     is_tail: bool = False  # the window ends after the step of the key's newest event
     spans: tuple[Tally, ...] = ()  # one for each of `Spec.spans`
     steps: NDArray[np.int64] | None = None  # for `change`: each step's number, successes, failures
+    # If the key's newest step came late and first shows here, the window that ends with that step.
+    missed: int | None = None
 
 
 class Forgotten(NamedTuple):

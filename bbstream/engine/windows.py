@@ -40,6 +40,8 @@ class Windows:
         self._latest: dict[Key, tuple[int, Tally]] = {}
         # Every key that has a pane or is in `_latest`, with its last pane.
         self._last_pane: dict[Key, int] = {}
+        # For keys whose newest step came late, the first window that was still open to it.
+        self._late_entry: dict[Key, int] = {}
         self._arms: dict[Key, set[Key]] = {}
         self._spans = Spans(spec, window)
         self._idle = IdleKeys()
@@ -86,6 +88,8 @@ class Windows:
         ):
             self._add(enters, key, (events, successes, failures))
             self._add(leaves, key, (-events, -successes, -failures))
+            if enters > leaves + self._reach and leaves > self._last_pane.get(key, _NEVER):
+                self._late_entry[key] = enters
             self._hold(key, leaves)
             if needs_arrivals:
                 self._spans.arrivals.add(key, enters, leaves - 1, (events, successes, failures))
@@ -160,6 +164,10 @@ class Windows:
             else:
                 self._latest[tuple(fields)] = (value[0], tuple(value[1]))
                 self._hold(tuple(fields), _NEVER)
+        for pane in sorted(self._panes):
+            for key, (events, _, _) in self._panes[pane].items():
+                if events > 0 and pane > self._last_pane[key] + self._reach:
+                    self._late_entry[key] = pane
         self.mark_saved()
 
     def _entry(self, pane: int | None, key: Key) -> Entry:
@@ -245,12 +253,11 @@ class Windows:
     def _counts(
         self, key: Key, window: int, tally: Tally, spans: tuple[Tally, ...], is_fresh: bool
     ) -> KeyCounts:
-        is_tail = window > self._last_pane.get(key, window) + self._reach
+        newest = self._last_pane.get(key, window) + self._reach
+        missed = newest if newest < window <= self._late_entry.get(key, _NEVER) else None
+        is_tail = window > newest and missed is None
         steps = self._spans.steps(key, window) if spans else None
-        events, successes, failures = tally
-        return KeyCounts(
-            key, events, successes, failures, is_fresh, window, None, is_tail, spans, steps
-        )
+        return KeyCounts(key, *tally, is_fresh, window, None, is_tail, spans, steps, missed)
 
     def _free_pane(self, pane: int, key: Key) -> Tally:
         keys = self._panes.get(pane)
@@ -269,6 +276,7 @@ class Windows:
         if key not in self._last_pane or key in self._panes.get(self._last_pane[key], ()):
             return
         del self._last_pane[key]
+        self._late_entry.pop(key, None)
         if self.spec.compare:
             self._arms[key[:-1]].remove(key)
             if not self._arms[key[:-1]]:

@@ -1,5 +1,6 @@
 """`--require`, `--fail-on-alert` and `--abort-when`. With no evidence, they fail."""
 
+import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from itertools import chain
@@ -11,9 +12,12 @@ from bbstream.lang import parse_requirement
 from bbstream.runtime.options import Options
 from bbstream.runtime.rejects import RejectShares, name_keys
 from bbstream.spec.conditions import quantities
+from bbstream.spec.durations import format_duration
+from bbstream.spec.measures import Needs
 from bbstream.spec.model import Spec
 
 DEFAULT_MAX_REJECTED = 0.01
+_NO_EVENTS = "there were no events to judge"
 _ABORT = ""  # among the names of alerts, which are never empty
 
 
@@ -45,8 +49,8 @@ class Gates:
         # What a key's tail has tripped. It counts if the key has events later, and was no tail.
         self._tripped_in_tail: dict[Key, set[str]] = {}
         self._last: dict[Key, _Judgement] = {}
+        self._failed_on_time: dict[Key, int] = {}  # the window, if its last timely one failed
         self._has_new_events = False
-        self._has_accepted = True
         self.edit(spec)
 
     def edit(self, spec: Spec) -> None:
@@ -66,14 +70,22 @@ class Gates:
         gated = (quantities(each) for each in (self.requirement, self._abort) if each)
         # The engine must run this one, which has the spans that only the gates read.
         self.spec = replace(spec, gated=tuple(chain.from_iterable(gated)))
+        compared = (
+            e for e in self.spec.gated if e.definition.needs in (Needs.ARMS, Needs.BASELINE)
+        )
+        if (span := max((each.span or 0 for each in compared), default=0)) > spec.longest_span:
+            self._warn(
+                "The gate compares arms only in windows where each has an event. "
+                f"To compare them in all, add `report n over {format_duration(span)}`."
+            )
 
     def restore(self, engine: Engine) -> None:
         """Saved keys are judged too, even if this run brings no event of theirs."""
-        if self.spec.window is None:
-            self._fired.update(name for name, keys in engine.firing.items() if keys)
+        self._fired.update(name for name, keys in engine.firing.items() if keys)
         if self._options.has_gate and self.spec.window:
             for batch in engine.recall():
                 self.observe(batch)
+                self._judge_quiet_keys(batch)
 
     def pause(self, engine: Engine) -> None:
         """A run with saved state leaves some counts unreported. They are evidence all the same."""
@@ -112,7 +124,6 @@ class Gates:
     def check_evidence(self, accepted: int, shares: RejectShares, doubts: Sequence[str]) -> None:
         """A gate passes only on input that could be read in full, and in only one way."""
         options, limit = self._options, self._options.max_rejected
-        self._has_accepted = accepted > 0
         if not accepted and (options.fail_on_alert or (self._abort and not self.requirement)):
             option = "--fail-on-alert" if options.fail_on_alert else "--abort-when"
             raise BbstreamError(f"{option}: no event was accepted, so nothing is known.")
@@ -120,6 +131,9 @@ class Gates:
             raise (GateClosed if options.has_gate else BbstreamError)(excess)
         if doubts and options.has_gate:
             raise GateClosed(f"The gate stays closed, as the counts are in doubt: {doubts[0]}.")
+        has_news = any(count > 0 and self.judges(key) for key, count in shares.accepted.items())
+        if self.requirement is not None and not has_news:
+            raise self._not_met(_NO_EVENTS)
 
     def decide(self) -> None:
         if self.aborted:
@@ -127,7 +141,18 @@ class Gates:
         if self._options.fail_on_alert and self._fired:
             raise GateClosed(f"--fail-on-alert: {', '.join(sorted(self._fired))} fired.")
         if self.requirement is not None and (objection := self.objection()):
-            raise GateClosed(f"--require '{self._options.require}' is not met: {objection}.")
+            raise self._not_met(objection)
+
+    def _not_met(self, objection: str) -> GateClosed:
+        return GateClosed(f"--require '{self._options.require}' is not met: {objection}.")
+
+    def _judge_quiet_keys(self, batch: ReportBatch) -> None:
+        """Their last windows are gone, but their spans and alerts may still say no."""
+        if self.requirement is not None and batch.counts:
+            holds, is_blind = batch.holds(self.requirement), batch.reads_empty(self.requirement)
+            for row, counts in enumerate(batch.counts):
+                if not (counts.events or holds[row] or is_blind[row]) and self.judges(counts.key):
+                    self._last[counts.key] = _Judgement(False, True, counts.window, True)
 
     def _tripped(self, batch: ReportBatch) -> list[set[str]]:
         """For each report, the alerts that fire in it, and whether it calls for an abort."""
@@ -165,6 +190,15 @@ class Gates:
         held_before = True
         if last and window and window.step == window.size:
             held_before = last.held_before if last.window == counts.window else last.holds
+        elif window and counts.window is not None and window.step < window.size:
+            # A late step's window may hold little, so it can't overrule what it stands in for.
+            if counts.missed is not None:
+                failed = self._failed_on_time.get(counts.key, -math.inf)
+                held_before = failed + window.size // window.step <= counts.missed
+            elif holds:
+                self._failed_on_time.pop(counts.key, None)
+            else:
+                self._failed_on_time[counts.key] = counts.window
         self._last[counts.key] = _Judgement(holds, has_events, counts.window, held_before)
 
     def _is_baseline(self, key: Key) -> bool:
@@ -183,9 +217,8 @@ class Gates:
         return [value for value, judged in apart.items() if self._objection(judged) is None]
 
     def _objection(self, judged: Mapping[Key, _Judgement]) -> str | None:
-        has_news = self._has_accepted and self._has_new_events
-        if not (has_news and any(last.has_events for last in judged.values())):
-            return "there were no events to judge"
+        if not (self._has_new_events and any(last.has_events for last in judged.values())):
+            return _NO_EVENTS
         compare = self.spec.compare
         if compare and compare.arms and len(self.spec.by) not in self._only:
             unseen = set(compare.arms) - {compare.baseline} - {key[-1] for key in judged}

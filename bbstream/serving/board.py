@@ -176,7 +176,8 @@ class Board(Observer):
         if counts.window is None:
             record.judged, record.newest = posting, self._newest.get(key)
         elif counts.events and not (counts.is_tail and (record.judged or is_recalled)):
-            if record.judged and record.judged.of(key)[0].window != counts.window:
+            last = record.judged.of(key)[0] if record.judged else None
+            if last and last.window != counts.window and last.missed is None:
                 record.before = record.judged
             record.judged = posting
 

@@ -9,7 +9,7 @@ from bbstream.lang import parse_duration
 from bbstream.runtime.gates import DEFAULT_MAX_REJECTED, Gates
 from bbstream.runtime.options import Options
 from bbstream.runtime.rejects import name_keys
-from bbstream.serving.board import Posting, Record, as_batches
+from bbstream.serving.board import Record, as_batches
 from bbstream.serving.queries import MOST_REPORTS, key_filter, last_reports
 from bbstream.serving.site import Running
 from bbstream.spec.conditions import Count, predicates
@@ -110,12 +110,15 @@ def _history_of(spec: Spec) -> object:
 
 def _objection(gates: Gates, spec: Spec, records: Mapping[Key, Record]) -> str | None:
     chosen = {key: record for key, record in records.items() if gates.judges(key)}
-    earlier: dict[Key, Posting] = {}
-    if spec.window and spec.window.step == spec.window.size:
-        if any(not (record.before or record.is_first) for record in chosen.values()):
-            return "the pipeline has just started, and needs one more window"
-        earlier = {key: record.before for key, record in chosen.items() if record.before}
+    needs_two = spec.window and spec.window.step == spec.window.size
+    if needs_two and any(not (record.before or record.is_first) for record in chosen.values()):
+        return "the pipeline has just started, and needs one more window"
     judged = {key: record.judged for key, record in chosen.items() if record.judged}
+    earlier = {
+        key: before
+        for key, posting in judged.items()
+        if (before := chosen[key].before) and (needs_two or posting.of(key)[0].missed is not None)
+    }
     for postings in (earlier, judged):
         specs = {id(posting.spec): posting.spec for posting in postings.values()}.values()
         if any(_history_of(each) != _history_of(spec) for each in specs):

@@ -2,7 +2,12 @@
 
 import pytest
 
+from bbstream import parse
 from bbstream.clock import Clock, wall_clock
+from bbstream.engine import Engine
+from bbstream.events.reader import EventReader
+from bbstream.runtime.gates import Gates
+from bbstream.runtime.options import Options
 
 MINUTES = "counts ok of n; time ts; prior uniform; report mean\n"
 HOPPING = MINUTES + "window 10m every 1m\nalert low when mle < 0.9"
@@ -147,3 +152,78 @@ def test_a_record_that_is_rejected_in_part_gives_its_share(runner):
     done = runner.on('{"all": [1, 1, 0, "x"]}\n', "each all", "in.jsonl", max_rejected=0.1)
     assert done.status == 1
     assert "Parts of the records were rejected (25%)" in done.log
+
+
+def keyed(*rows):
+    """Each a key, a minute, and its successes out of 100."""
+    return "k,ts,ok,n\n" + "".join(f"{k},{1767225600 + 60 * m},{ok},100\n" for k, m, ok in rows)
+
+
+def one_run_a_file(runner, spec, files, **gate):
+    """The gate is on the last."""
+    for number, rows in enumerate(files[:-1]):
+        assert runner.on(keyed(*rows), spec, f"{number}.csv", saved=True).status == 0
+    return runner.on(keyed(*files[-1]), spec, "last.csv", saved=True, **gate)
+
+
+def verdict_on_live_rows(rows, require="mle > 0.9"):
+    spec = parse(MINUTES + "by k; window 10m every 1m grace 0s")
+    gates, reader = Gates(spec, Options(require=require)), EventReader(spec)
+    engine = Engine(gates.spec, is_live=True)
+    for k, minute, ok in rows:
+        event = {"k": k, "ts": 1767225600 + 60 * minute, "ok": ok, "n": 100}
+        assert engine.feed(reader.read_objects(event), wall_clock()).rejected.is_empty()
+        for batch in engine.drain():
+            gates.observe(batch)
+    engine.finish()
+    for batch in engine.drain():
+        gates.observe(batch)
+    return gates.objection()
+
+
+@pytest.mark.parametrize(("first", "rest", "passes"), [(100, 0, False), (0, 100, True)])
+def test_a_key_whose_events_all_lag_is_judged_on_its_newest(first, rest, passes):
+    rows = [row for m in range(20) for row in (("a", m + 2, 100), ("b", m, rest if m else first))]
+    assert (verdict_on_live_rows(rows) is None) == passes
+
+
+def test_a_clean_straggler_does_not_hide_the_bad_minutes_before_it():
+    rows = [*(("b", m, 55) for m in range(9)), ("a", 18, 100), ("b", 9, 100)]
+    assert '{"k":"b"}' in verdict_on_live_rows(rows)
+
+
+def test_a_straggler_from_a_known_step_puts_no_tail_on_trial():
+    rows = [*((k, m, 100) for m in range(10) for k in "ab"), ("a", 17, 100), ("b", 9, 100)]
+    assert verdict_on_live_rows(rows, "n >= 300") is None
+
+
+def test_late_failures_count_though_a_run_with_state_leaves_them_unreported(runner):
+    files = [[("b", 0, 100), ("a", 4, 100)], [("b", 1, 0)]]
+    spec = MINUTES + "by k; window 10m every 1m grace 0s"
+    assert one_run_a_file(runner, spec, files, require="mle > 0.9").status == 3
+
+
+@pytest.mark.parametrize(("ok", "status"), [(0, 3), (100, 0)])
+@pytest.mark.parametrize(
+    "gate",
+    [{"fail_on_alert": True}, {"require": 'alerts.bad == "ok"'}, {"require": "mle over 1h > 0.9"}],
+)
+def test_a_saved_key_that_has_gone_quiet_is_still_judged(runner, gate, ok, status):
+    spec = MINUTES + "by k; window 1m grace 0s; alert bad when mle over 1h < 0.5"
+    files = [[("a", 0, ok), ("b", 3, 100)], [("b", 4, 100)]]
+    assert one_run_a_file(runner, spec, files, **gate).status == status
+
+
+def test_new_events_of_the_baseline_alone_open_no_gate(runner):
+    spec = MINUTES + 'compare k in ("old", "new") baseline "old"; window 1m'
+    files = [[("old", 0, 100), ("new", 0, 100)], [("old", 600, 100)]]
+    done = one_run_a_file(runner, spec, files, require="mle > 0.9")
+    assert (done.status, "no events to judge" in done.log) == (3, True)
+
+
+def test_a_gate_that_compares_over_its_own_span_says_what_to_add(runner):
+    spec, rows = MINUTES + 'compare k baseline "old"; window 1m', [("old", 0, 50), ("new", 1, 100)]
+    gate = {"require": "p_beats_baseline over 1h > 0.9"}
+    assert "add `report n over 1h`" in runner.on(keyed(*rows), spec, **gate).log
+    done = runner.on(keyed(*rows), spec + "; report n over 1h", **gate)
+    assert (done.status, "WARNING" in done.log) == (0, False)

@@ -65,7 +65,7 @@ class Totals:
         self._max_keys = max_keys
         self._totals: dict[Key, _Total] = {}
         self._arms: dict[Key, list[_Total]] = {}
-        self._unreported: set[_Total] = set()
+        self._unreported: dict[_Total, None] = {}  # unlike a set's, its order is quick to sort
         self._unsaved: set[_Total] = set()
         self._dropped: set[Key] = set()  # since the last save
         self._pending_reports: deque[Group | Forgotten] = deque()
@@ -141,7 +141,10 @@ class Totals:
         if due.all_keys:
             for total in self._totals.values():
                 total.revision = ""
-        owed: Collection[_Total] = {*self._queued, *(self._unreported if due.changed else ())}
+        changed = self._unreported if due.changed else {}
+        owed: Collection[_Total] = (
+            dict.fromkeys(self._queued) | changed if self._queued else changed
+        )
         if due.outdated or due.all_keys:
             revision = self.spec.revision
             owed = [t for t in self._totals.values() if t.revision != revision or t in owed]
@@ -190,7 +193,7 @@ class Totals:
             )
             self._watch(total)
             if events > reported:
-                self._unreported.add(total)
+                self._unreported[total] = None
 
     def _flush(self) -> None:
         self._count_until(math.inf)
@@ -242,7 +245,7 @@ class Totals:
         if self.spec.forget and not total.events:
             self._watch(total)
         total.events += events
-        self._unreported.add(total)
+        self._unreported[total] = None
         self._unsaved.add(total)
 
     def _watch(self, total: _Total) -> None:
@@ -274,7 +277,7 @@ class Totals:
             self._arms[key[:-1]].remove(total)
             if not self._arms[key[:-1]]:
                 del self._arms[key[:-1]]
-        self._unreported.discard(total)
+        self._unreported.pop(total, None)
         self._unsaved.discard(total)
         self._dropped.add(key)
         self._on_forget(key)
@@ -301,7 +304,7 @@ class Totals:
         group = self._group(arms, row)
         for arm in arms:
             arm.reported, arm.revision = arm.events, self.spec.revision
-            self._unreported.discard(arm)
+            self._unreported.pop(arm, None)
             self._unsaved.add(arm)
         return group
 

@@ -164,10 +164,10 @@ class Windows:
             else:
                 self._latest[tuple(fields)] = (value[0], tuple(value[1]))
                 self._hold(tuple(fields), _NEVER)
-        for pane in sorted(self._panes):
-            for key, (events, _, _) in self._panes[pane].items():
-                if events > 0 and pane > self._last_pane[key] + self._reach:
-                    self._late_entry[key] = pane
+        for window in sorted(self._panes):
+            for key, (events, _, _) in self._panes[window].items():
+                if events > 0 and window > self._last_pane[key] + self._reach:
+                    self._late_entry[key] = window
         self.mark_saved()
 
     def _entry(self, pane: int | None, key: Key) -> Entry:

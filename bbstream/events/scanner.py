@@ -16,6 +16,7 @@ Words = NDArray[np.uint64]
 
 _WIDEST = 64  # the most bytes that one step looks at
 _LONGEST_RUN = 32 * _WIDEST
+_PIECE = 2**19  # bytes, so that what is worked out from them stays in the processor's cache
 
 
 class Scanner:
@@ -26,10 +27,15 @@ class Scanner:
         # Room to look ahead from the very end, and whole words of bits.
         padding = np.zeros(3 * _WIDEST - len(lines.data) % _WIDEST, np.uint8)
         self._bytes = np.concatenate((lines.bytes, padding))
-        self._digit_stops = _bits(self._bytes ^ ord("0") > 9)
-        self._string_stops = _bits(self._bytes ^ 2 <= 32)  # a quote or a control character
-        if b"\\" in lines.data:
-            self._string_stops |= _bits(self._bytes == ord("\\"))
+        has_escapes = b"\\" in lines.data
+        self._digit_stops, self._string_stops = np.empty((2, len(self._bytes) // 64), np.uint64)
+        for start in range(0, len(self._bytes), _PIECE):
+            piece = self._bytes[start : start + _PIECE]
+            words = slice(start // 64, (start + _PIECE) // 64)
+            self._digit_stops[words] = _bits(piece ^ ord("0") > 9)
+            self._string_stops[words] = _bits(piece ^ 2 <= 32)  # a quote or a control character
+            if has_escapes:
+                self._string_stops[words] |= _bits(piece == ord("\\"))
 
     def pass_text(self, text: bytes) -> None:
         for start in range(0, len(text), _WIDEST):

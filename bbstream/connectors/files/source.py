@@ -55,7 +55,7 @@ class _FileSource:
         self._is_caught_up = False
         decoders = min(_cores(), _MOST_DECODERS)
         self._workers, workers.is_allowed = workers, decoders > 1
-        self._items: queue.Queue[_Item] = queue.Queue(decoders)
+        self._items: queue.Queue[_Item] = queue.Queue(decoders + 2)  # so that none runs dry
         self._decoders = ThreadPoolExecutor(decoders, "bbstream-decode")
         self._is_closed = threading.Event()
         # A daemon, because nothing can interrupt a read from a pipe.

@@ -88,7 +88,7 @@ class JsonDecoder:
             rest, rows = lines.filter(~fits), rows[~fits]
         is_object, others = _starts_object(rest), np.zeros(len(lines), bool)
         others[rows[~is_object]] = True
-        texts: Iterable[bytes] = [lines.data]
+        texts: Iterable[bytes] | None = None
         if is_object.any():
             frame, written = self._pick(rest.filter(is_object), rows[is_object], rejected)
             frames.append(frame)
@@ -101,6 +101,8 @@ class JsonDecoder:
             has_one = lines.text.str.contains(rf'(?i)(?:{"|".join(hidden)})(?:\\?"\s*:|=)')
             for row in has_one.arg_true()[:_TELLING_LINES]:
                 self._fields.saw_object(lines[row], self._prefix, is_telling=True)
+        if texts is None:
+            return frames, others, lines.is_ascii and b"\\" not in lines.data
         return frames, others, all(text.isascii() and b"\\" not in text for text in texts)
 
     def _template_for(self, lines: Lines) -> Template | None:

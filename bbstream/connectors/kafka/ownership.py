@@ -9,7 +9,6 @@ import os
 import socket
 
 import orjson
-from kafka import TopicPartition
 
 from bbstream.connectors.kafka.cluster import Cluster, Topic
 from bbstream.connectors.kafka.producer import ProduceBatch, PythonProducer
@@ -21,14 +20,11 @@ from bbstream.errors import BbstreamError
 class Claim:
     """`entries` is how many the claimant has read beforehand, as a `state` command does."""
 
-    def __init__(
-        self, cluster: Cluster, topic: Topic, partition: TopicPartition, entries: int
-    ) -> None:
-        self._entries = entries
+    def __init__(self, cluster: Cluster, topic: Topic, entries: int) -> None:
         self._cluster = cluster
         self._topic = topic
-        self._partition = partition
-        self._offset = cluster.retry(self._write, f"write to {partition.topic}")
+        self._partition = partition = topic.partitions[CLAIMS]
+        self._offset = cluster.retry(lambda: self._write(entries), f"write to {partition.topic}")
 
     def verify(self, *, may_lag: bool = False) -> None:
         """Raise `BbstreamError` unless the claim stands. Asks the cluster, so it may block."""
@@ -45,9 +41,9 @@ class Claim:
                 "To run both, give one of them another name or output topic."
             )
 
-    def _write(self) -> int:
+    def _write(self, entries: int) -> int:
         who = {"host": socket.gethostname(), "pid": os.getpid()}
-        owner = orjson.dumps({"version": 1, **who, "entries": self._entries})
+        owner = orjson.dumps({"version": 1, **who, "entries": entries})
         batch = ProduceBatch(self._partition.topic, [(b"owner", owner)], self._partition.partition)
         producer = PythonProducer(self._cluster)
         try:

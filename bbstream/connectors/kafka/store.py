@@ -16,7 +16,6 @@ from bbstream.connectors.kafka.ownership import Claim
 from bbstream.connectors.kafka.positions import saved_offsets
 from bbstream.connectors.kafka.producer import ProduceBatch, Producer, as_batch, open_producer
 from bbstream.connectors.kafka.state_topic import (
-    CLAIMS,
     ENTRIES,
     Replica,
     ensure_state_topic,
@@ -75,9 +74,7 @@ class TopicStore:
         cluster = self._cluster
         if not self._has_claimed:
             topic = ensure_state_topic(cluster, self._topic)
-            self._claim = Claim(
-                cluster, topic, topic.partitions[CLAIMS], len(self._replica.entries)
-            )
+            self._claim = Claim(cluster, topic, len(self._replica.entries))
             guard = PeriodicTask(
                 partial(self._claim.verify, may_lag=True), f"describe {self._topic}"
             )

@@ -142,9 +142,7 @@ class Totals:
             for total in self._totals.values():
                 total.revision = ""
         changed = self._unreported if due.changed else {}
-        owed: Collection[_Total] = (
-            dict.fromkeys(self._queued) | changed if self._queued else changed
-        )
+        owed: Collection[_Total] = dict.fromkeys(self._queued) | changed
         if due.outdated or due.all_keys:
             revision = self.spec.revision
             owed = [t for t in self._totals.values() if t.revision != revision or t in owed]

@@ -83,7 +83,7 @@ def command(
     Examples:
       bbstream run specs/two-coins.bbs specs/coin-flips.txt
       bbstream run ranking.bbs 'logs/*.csv.gz' --sort interval.low --top 10
-      bbstream run slo.bbs access.jsonl --follow --state /var/lib/slo --to reports.jsonl
+      bbstream run requests.bbs access.log --follow --state saved --to reports.jsonl
       bbstream run slo.bbs kafka:requests --to kafka:requests.posteriors
       bbstream run canary.bbs --since now --for 10m --require 'no_worse > 0.95'
     """

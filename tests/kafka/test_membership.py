@@ -31,7 +31,8 @@ def test_a_rebalance_that_outlasts_a_poll_is_finished(kafka, brokers, keep, monk
     assert eventually(lambda: membership.is_fresh and membership.owner("p")) == me
 
 
-def test_a_deleted_topic_is_made_again_and_nobody_stops(kafka, brokers, keep, monkeypatch):
+def test_a_deleted_topic_is_made_again_and_nobody_stops(kafka, brokers, keep, monkeypatch, caplog):
+    caplog.set_level("INFO", "bbstream")
     monkeypatch.setattr("bbstream.connectors.kafka.cluster._MISSING_SECONDS", 1)
     group, me, owners = kafka.name(), Member("me", ""), []
     membership = keep(
@@ -39,7 +40,9 @@ def test_a_deleted_topic_is_made_again_and_nobody_stops(kafka, brokers, keep, mo
     )
     eventually(lambda: membership.owner("p"))
     kafka.admin.delete_topics([f"bbstream-serve-{group}"])
-    eventually(lambda: not membership._consumer.assignment())
+    eventually(lambda: caplog.text.count("Created the topic") == 2)
+    made_at = time.monotonic()
+    eventually(lambda: membership._known_at > made_at)  # the coordinator shows shares again
     eventually(lambda: len(membership._consumer.assignment()) == 32 and membership.is_fresh)
     assert owners == [me]
 

@@ -82,10 +82,10 @@ def _full_history(bench: Bench, brokers: str) -> None:
 
 
 def _churn(bench: Bench, brokers: str) -> None:
-    for keys in (50_000, 200_000):
+    for keys in (200_000, 800_000):  # with fewer, memory has not yet levelled off
         topic = create(brokers, unique("churn"), partitions=1)
         services = np.arange(keys)
-        fill(brokers, topic, _events(int(time.time() // 60) - 3000 + services // 100, services))
+        fill(brokers, topic, _events(int(time.time() // 60) - 9000 + services // 100, services))
         cost = bench.process(bbstream(_CHURN, *_ends(brokers, topic), "--until-end"))
         entries = _state("export", _CHURN, *_ends(brokers, topic)).split()[-1].decode()
         work = f"{keys:,} keys that come and go, with `forget`"

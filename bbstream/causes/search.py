@@ -7,7 +7,7 @@ from itertools import tee
 
 import numpy as np
 
-from bbstream.bayes.blame_onset import Stretch, is_usual_dip, repeated_dips, stretches
+from bbstream.bayes.blame.onset import Stretch, is_usual_dip, repeated_dips, stretches
 from bbstream.causes import wording
 from bbstream.causes.finding import Finding, Verdict
 from bbstream.causes.traffic import Traffic

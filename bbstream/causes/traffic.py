@@ -8,9 +8,9 @@ import numpy as np
 import polars as pl
 
 from bbstream.bayes.arrays import Bools, Floats
-from bbstream.bayes.blame import Cause, Diagnosis, diagnose
-from bbstream.bayes.blame_cells import Cells, Counts
-from bbstream.bayes.blame_mix import grown_slice, has_arrived
+from bbstream.bayes.blame.cells import Cells, Counts
+from bbstream.bayes.blame.mix import grown_slice, has_arrived
+from bbstream.bayes.blame.model import Cause, Diagnosis, diagnose
 from bbstream.causes import wording
 from bbstream.causes.finding import Finding, Slice, Verdict
 from bbstream.causes.tally import MOST_VALUES, RARE, Layout

@@ -1,4 +1,4 @@
-"""Which slices' failure rates rose, by Bayesian model comparison. docs/blame.md has the method.
+"""Which slices' failure rates rose, by Bayesian model comparison.
 
 A model names up to three slices. Each of them has a rise of its own, and all other cells share one
 *background* change, which may be none. The model with no slice says that everything changed alike.
@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bbstream.bayes.arrays import Bools, Floats, Ints
-from bbstream.bayes.blame_cells import (
+from bbstream.bayes.blame.cells import (
     MOST_BLOCKS,
     MOST_FIELDS,
     Baseline,
@@ -29,8 +29,8 @@ from bbstream.bayes.blame_cells import (
     with_odds,
     without_spikes,
 )
-from bbstream.bayes.blame_changes import Change, Changes, log_sum
-from bbstream.bayes.blame_fields import excess, telling_fields
+from bbstream.bayes.blame.changes import Change, Changes, log_sum
+from bbstream.bayes.blame.fields import excess, telling_fields
 
 MOST_SLICES = 3
 

@@ -3,8 +3,8 @@
 import numpy as np
 
 from bbstream.bayes.arrays import Bools, Floats
-from bbstream.bayes.blame import Cause
-from bbstream.bayes.blame_cells import Cells, Counts, deviance, pooled_rate, sums
+from bbstream.bayes.blame.cells import Cells, Counts, deviance, pooled_rate, sums
+from bbstream.bayes.blame.model import Cause
 
 _SURE_DEVIANCE = 12
 _PER_FIELD = 1.2  # how many times more a slice must explain, for each further field that it has

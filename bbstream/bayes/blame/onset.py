@@ -7,7 +7,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from bbstream.bayes.arrays import Bools, Floats, Ints
-from bbstream.bayes.blame_cells import (
+from bbstream.bayes.blame.cells import (
     Codes,
     Counts,
     deviance,

@@ -7,7 +7,7 @@ import numpy as np
 import scipy
 
 from bbstream.bayes.arrays import Bools, Floats, Ints, chunks
-from bbstream.bayes.blame_cells import pooled_rate, with_odds
+from bbstream.bayes.blame.cells import pooled_rate, with_odds
 
 _STEP = 0.2  # between the changes that are tried, in log odds
 _LEAST_STEPS = 2  # A slice's odds of failure must rise by half, and by half more than the rest's.

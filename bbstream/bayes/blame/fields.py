@@ -12,7 +12,7 @@ import numpy as np
 import scipy
 
 from bbstream.bayes.arrays import Floats
-from bbstream.bayes.blame_cells import (
+from bbstream.bayes.blame.cells import (
     MOST_FIELDS,
     Cells,
     Counts,

@@ -1,6 +1,5 @@
 """The Python API: feed events, get reports."""
 
-import os
 import warnings
 from typing import Any, NamedTuple
 
@@ -40,7 +39,7 @@ class Evaluator:
         snapshot: bytes | None = None,
         max_keys: int = MAX_KEYS,
     ) -> None:
-        spec = bind(spec, os.environ)
+        spec = bind(spec)
         self._reader = EventReader(spec)
         self._accepted, self._first_reject = 0, ""
         self.rejects: list[Reject] = []

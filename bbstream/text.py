@@ -1,4 +1,7 @@
-"""Makes users' text safe to print on a terminal."""
+"""Words for people: users' text made safe for a terminal, and counts, lists and percentages."""
+
+import math
+from collections.abc import Iterable
 
 THREAD_PREFIX = "spec "  # log lines from a thread so named start with the rest of its name
 
@@ -14,3 +17,30 @@ def printable(text: str) -> str:
 
 def printable_lines(text: object) -> str:
     return "\n".join(map(printable, str(text).split("\n")))
+
+
+def counted(count: int, noun: str) -> str:
+    """Writes `1 key` or `1,200 keys`."""
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def listed(items: Iterable[str], conjunction: str = "and") -> str:
+    """Writes `a, b and c`. There must be at least one item."""
+    *others, last = items
+    return f"{', '.join(others)} {conjunction} {last}" if others else last
+
+
+def either(choices: Iterable[str]) -> str:
+    return listed(choices, "or")
+
+
+def percent(rate: float) -> str:
+    """Writes a rate with enough digits to show how far it is from 100%, or from 0%."""
+    nearest = min(rate, 1 - rate)
+    digits = min(max(1, -math.floor(math.log10(nearest * 100)) + 1), 8) if nearest > 0 else 1
+    return f"{rate * 100:.{digits}f}".rstrip("0").removesuffix(".") + "%"
+
+
+def exact_percent(rate: float) -> str:
+    """Writes a rate that the user stated, such as an objective, with all of its digits."""
+    return f"{100 * rate:.12g}%"

@@ -8,9 +8,9 @@ from functools import partial
 from pathlib import Path
 
 from bbstream.backtest.looks import window_of
-from bbstream.backtest.period import format_time
 from bbstream.backtest.result import Backtest, backtest, counts_alike, lookback
 from bbstream.bayes.silence import KEPT_DAYS
+from bbstream.clock import format_time
 from bbstream.engine import MAX_KEYS, KeyCounts, ReportBatch
 from bbstream.errors import UsageError
 from bbstream.events.model import Events

@@ -1,10 +1,8 @@
-"""The stretch of time that a backtest is about, and the words for times and lengths."""
+"""The stretch of time that a backtest is about."""
 
 from typing import NamedTuple, Self
 
-import numpy as np
-
-from bbstream.spec.durations import SECOND, UNITS
+from bbstream.clock import format_time
 from bbstream.spec.model import Window
 
 FOREVER = 2**62
@@ -33,24 +31,3 @@ class Period(NamedTuple):
 
     def __str__(self) -> str:
         return f"{format_time(self.start)} to {format_time(self.end)} UTC"
-
-
-def timestamp(time: int) -> str:
-    """Writes a time as a report writes the end of its window."""
-    return f"{np.datetime64(time, 'us').astype('datetime64[ms]')}".removesuffix(".000") + "Z"
-
-
-def format_time(time: int) -> str:
-    """Writes a time for a person, with its seconds only if it has any."""
-    text = timestamp(time).replace("T", " ").removesuffix("Z")
-    return text if time % (60 * SECOND) else text.removesuffix(":00")
-
-
-def format_length(length: int) -> str:
-    """Writes a length of time in its two largest units, such as `2d 3h`."""
-    parts: list[str] = []
-    for unit, size in UNITS.items():
-        count, length = divmod(length, size)
-        if count or parts:
-            parts.append(f"{count}{unit}" if count else "")
-    return " ".join(parts[:2]).strip() or "0s"

@@ -38,7 +38,7 @@ def replay(
         changes = _changes(engine, spec.window, sums, period.end, on_progress)
     else:
         changes = changes_at_looks(engine, sums, period, on_progress)
-    fields = tuple(field.name for field in spec.key_fields)
+    fields = spec.key_names
     ended: list[Incident] = []
     starts: dict[tuple[Key, str], int] = {}  # of the incidents that are open
     for change in (each for each in changes if each.time <= period.end):

@@ -8,13 +8,14 @@ from typing import Protocol
 
 from bbstream.backtest.incidents import Incident, compared, in_order
 from bbstream.backtest.looks import window_of, with_window
-from bbstream.backtest.period import FOREVER, Period, format_length
+from bbstream.backtest.period import FOREVER, Period
 from bbstream.backtest.replay import engine_for, replay
 from bbstream.backtest.summary import KeySummary, summarise, with_counts, with_timelines
 from bbstream.backtest.sums import Sums
 from bbstream.engine import MAX_KEYS
 from bbstream.errors import BbstreamError, UsageError
 from bbstream.events.model import Events
+from bbstream.spec.durations import format_length
 from bbstream.spec.model import Spec, Window
 
 # Two specs that differ only in these fields make the same sums out of the same input.
@@ -44,8 +45,8 @@ class Backtest:
     @property
     def key_fields(self) -> list[str]:
         """The names of the key fields of either spec."""
-        fields = (*self.spec.key_fields, *(self.old.key_fields if self.old else ()))
-        return list(dict.fromkeys(field.name for field in fields))
+        old = self.old.key_names if self.old else ()
+        return list(dict.fromkeys(self.spec.key_names + old))
 
 
 def backtest(

@@ -1,12 +1,12 @@
 """A backtest's incidents and keys as JSON objects, and as flat tables."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import polars as pl
 
-from bbstream.backtest.period import timestamp
 from bbstream.backtest.result import Backtest
+from bbstream.clock import POLARS_TIMESTAMP, timestamp
 from bbstream.spec.durations import SECOND
 
 Row = dict[str, Any]
@@ -37,10 +37,9 @@ def incident_rows(result: Backtest) -> Iterator[Row]:
 
 
 def key_rows(result: Backtest) -> Iterator[Row]:
-    fields = [field.name for field in result.spec.key_fields]
     for each in result.keys:
         yield {
-            "key": dict(zip(fields, each.key, strict=True)),
+            "key": result.spec.named(each.key),
             "n": each.n,
             "failures": each.failures,
             "rate": each.rate,
@@ -58,15 +57,15 @@ def incident_table(result: Backtest) -> pl.DataFrame:
 
 def with_times(result: Backtest) -> pl.DataFrame:
     """The table of incidents, with `start` and `end` as datetimes and not as text."""
-    times = pl.col("start", "end").str.to_datetime("%Y-%m-%dT%H:%M:%S%.fZ", time_unit="us")
+    times = pl.col("start", "end").str.to_datetime(POLARS_TIMESTAMP, time_unit="us")
     return incident_table(result).with_columns(times.dt.replace_time_zone("UTC"))
 
 
 def key_table(result: Backtest) -> pl.DataFrame:
-    return _flat(key_rows(result), [field.name for field in result.spec.key_fields], _KEY_COLUMNS)
+    return _flat(key_rows(result), result.spec.key_names, _KEY_COLUMNS)
 
 
-def _flat(rows: Iterable[Row], fields: list[str], columns: Mapping[str, Any]) -> pl.DataFrame:
+def _flat(rows: Iterable[Row], fields: Sequence[str], columns: Mapping[str, Any]) -> pl.DataFrame:
     """Gives each key field a column, named as in a table of reports."""
     schema = {**{f"key.{name}": pl.String for name in fields}, **columns}
     cells = [(*map(row["key"].get, fields), *map(row.get, columns)) for row in rows]

@@ -1,9 +1,9 @@
 """The sentences of a `Finding`. They leave out its times, which each reader words for itself."""
 
-import math
 from collections.abc import Sequence
 
 from bbstream.causes.finding import Slice
+from bbstream.text import counted, percent
 
 NO_EVENTS = "There are no events to look at."
 NO_ONSET = "Nothing changed beyond chance: no fall stands out, as a whole or in any slice."
@@ -15,13 +15,6 @@ LATER = "Another fall began later, and is still going on."
 FAULT = "Blame is not known, because of an internal error. The log has the details."
 NOT_NOW = "The rate has not fallen lately, as a whole or in any slice."
 NO_PAST = "There is no better past to compare with, so slices are compared with each other."
-
-
-def percent(rate: float) -> str:
-    """Writes a rate with enough digits to show how far it is from 100%, or from 0%."""
-    nearest = min(rate, 1 - rate)
-    digits = min(max(1, -math.floor(math.log10(nearest * 100)) + 1), 8) if nearest > 0 else 1
-    return f"{rate * 100:.{digits}f}".rstrip("0").removesuffix(".") + "%"
 
 
 def slices(named: Sequence[Slice], *, has_past: bool) -> str:
@@ -40,7 +33,7 @@ def _figures(named: Slice, has_past: bool) -> str:
 
 
 def no_failures(n: int) -> str:
-    return f"Nothing failed in {n:,} event{'s' * (n != 1)}."
+    return f"Nothing failed in {counted(n, 'event')}."
 
 
 def no_worse_slice(rate: float) -> str:

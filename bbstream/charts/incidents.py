@@ -10,11 +10,11 @@ from matplotlib.axes import Axes
 
 from bbstream.backtest import Backtest, Incident, KeySummary, Period
 from bbstream.backtest.looks import window_of
-from bbstream.backtest.period import format_length
 from bbstream.charts.data import MAX_LINES
 from bbstream.charts.figure import Figure, write
 from bbstream.charts.panels import COLOURS, GREY, OBJECTIVE, label, percent, shortened, show_rates
 from bbstream.errors import BbstreamError
+from bbstream.spec.durations import format_length
 
 _WIDTH = 10.0  # Sizes are in inches.
 _RATE_HEIGHT = 1.2
@@ -65,8 +65,7 @@ def _figure(result: Backtest) -> Figure:
 
 def _lanes(result: Backtest, key: KeySummary) -> list[_Lane]:
     """A lane for each alert that fired for the key, and under it one for the old spec's."""
-    fields = (field.name for field in result.spec.key_fields)
-    named = dict(zip(fields, key.key, strict=True))
+    named = result.spec.named(key.key)
     before = [
         each
         for each in result.old_incidents

@@ -2,7 +2,6 @@
 
 import gc
 import logging
-import os
 import sys
 from contextlib import closing, suppress
 from pathlib import Path
@@ -102,10 +101,10 @@ def command(
         check_installed()
     with closing(ProgressBar("Reading")) as bar:
         result = backtest_inputs(
-            bind(spec, os.environ),
+            bind(spec),
             Options(inputs=address_of(inputs), **rest),
             until=until,
-            old=old and bind(old, os.environ),
+            old=old and bind(old),
             timelines=max(top if form == "table" else 0, MAX_LINES if plot else 0),
             on_progress=lambda task, share: bar.show(share, task),
         )

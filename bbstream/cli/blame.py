@@ -2,7 +2,6 @@
 
 import gc
 import logging
-import os
 import sys
 from contextlib import closing, suppress
 from typing import TYPE_CHECKING, Any
@@ -11,6 +10,7 @@ import click
 
 from bbstream.cli import options as shared
 from bbstream.cli.specs import inline_option, spec_and_rest
+from bbstream.clock import POLARS_TIMESTAMP
 from bbstream.errors import UsageError
 from bbstream.lang import parse_duration
 from bbstream.runtime.io.endpoints import address_of
@@ -103,7 +103,7 @@ def command(
 
     with closing(ProgressBar("Reading")) as bar:
         answer = blame_inputs(
-            bind(spec, os.environ),
+            bind(spec),
             Question(since=since, at=at, length=length, by=by or ()),
             Options(inputs=address_of(inputs), **rest),
             lambda task, share: bar.show(share, task),
@@ -132,7 +132,7 @@ def _print(answer: "Answer", form: str, top: int) -> None:
         table = rows.slice_table(answer)
         users_text = table.select(pl.col(pl.String))
         table = table.with_columns(map(as_text, users_text))
-        data = table.write_csv(datetime_format="%Y-%m-%dT%H:%M:%S%.fZ").encode()
+        data = table.write_csv(datetime_format=POLARS_TIMESTAMP).encode()
     click.echo(data, nl=False)
     for line in terminal.other_verdicts(answer, top):
         logger.info("%s", line)

@@ -1,7 +1,6 @@
 """`bbstream fit`."""
 
 import logging
-import os
 from functools import partial
 
 import click
@@ -60,7 +59,7 @@ def command(
     read = partial(
         read_events, options=Options(inputs=address_of(inputs), since=since, kafka=kafka)
     )
-    priors = learn_priors(bind(spec, os.environ), read, components, logger.warning)
+    priors = learn_priors(bind(spec), read, components, logger.warning)
     if spec.outcomes:
         click.echo("prior uniform")  # `prior … for` needs a plain prior beside it
     for name, prior in priors.items():

@@ -1,7 +1,6 @@
 """`bbstream plot`."""
 
 import logging
-import os
 from pathlib import Path
 
 import click
@@ -68,7 +67,7 @@ def command(
     check_installed()
     from bbstream.charts.figure import save
 
-    spec = bind(spec, os.environ)
+    spec = bind(spec)
     options = Options(inputs=address_of(inputs), since=since, kafka=kafka)
     save(PlotData(spec, read_events(spec, options), others), output)
     logger.info("Wrote %s.", output)

@@ -131,7 +131,7 @@ def command(
     from bbstream.simulation import read_scenario, simulate
     from bbstream.simulation.wording import describe
 
-    spec = bind(spec, os.environ)
+    spec = bind(spec)
     scenario = read_scenario(spec, **traffic)
     gc.set_threshold(250_000)  # batches make many objects, which collections would scan in vain
     with closing(ProgressBar("Simulating")) as bar:

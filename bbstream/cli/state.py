@@ -72,7 +72,7 @@ def _on_saved_state(action: Callable[..., None]) -> Callable[..., None]:
             since=since,
             kafka=kafka,
         )
-        action(SavedState(bind(spec, os.environ), options), **rest)
+        action(SavedState(bind(spec), options), **rest)
 
     return located
 

@@ -8,7 +8,7 @@ from lark import Token, Tree
 from lsprotocol.types import CompletionItemKind as Kind
 
 from bbstream.lang.conditions import alert_subject
-from bbstream.lang.diagnostics import Mistake, either
+from bbstream.lang.diagnostics import Mistake
 from bbstream.lang.literals import METADATA
 from bbstream.lang.measures import ESTIMATORS, format_measure
 from bbstream.lang.printer import format_field
@@ -21,6 +21,7 @@ from bbstream.spec.measures import MEASURES, PARTS, TAILS, Measure, Parameter, P
 from bbstream.spec.model import STATEMENTS, Reported, Spec
 from bbstream.spec.priors import Prior
 from bbstream.spec.statements import StatementInfo
+from bbstream.text import either
 
 
 class Term(NamedTuple):

@@ -10,13 +10,13 @@ from bbstream.bayes.arrays import Floats
 from bbstream.bayes.burning import FAST_BURNS, SLOW_BURN, Burn, Counts
 from bbstream.bayes.incident import ODDS, SHORTEST_RECOVERY
 from bbstream.bayes.silence import CHANCE, DAY, FEWEST_MINUTES, FEWEST_STEPS, Activity, spread
-from bbstream.causes.wording import percent
 from bbstream.explanation.usual import describe_departure
 from bbstream.explanation.wording import RARE, how_often, listed_waits
 from bbstream.spec.builtins import BUILTINS, BURNING_FAST, GONE_QUIET
 from bbstream.spec.durations import UNITS, format_duration
 from bbstream.spec.model import Alert, Spec
 from bbstream.spec.priors import error_budget
+from bbstream.text import percent
 
 _MINUTE, _YEAR = UNITS["m"], 365 * UNITS["d"]
 _TRAFFIC = (0.1, 1, 10, 100)  # events a minute

@@ -6,7 +6,6 @@ from collections.abc import Iterator
 import numpy as np
 
 from bbstream.bayes import Posterior, evaluate
-from bbstream.causes.wording import percent
 from bbstream.explanation.alerts import describe_alert
 from bbstream.explanation.usual import describe_learning
 from bbstream.lang.measures import format_measure
@@ -19,6 +18,7 @@ from bbstream.spec.formats import FORMATS
 from bbstream.spec.measures import Measure
 from bbstream.spec.model import RISE, AtEnd, Counts, EveryEvents, EveryInterval, OutcomeRule, Spec
 from bbstream.spec.priors import BetaAtObjective, Prior
+from bbstream.text import exact_percent, percent
 
 _WIDTH = 100
 _RANGE = Measure("interval", (("level", 0.9),))
@@ -205,7 +205,8 @@ def _forgetting(spec: Spec) -> Iterator[str]:
 
 def describe_objectives(spec: Spec) -> Iterator[str]:
     def aim(objective: float) -> str:
-        return f"{100 * objective:.12g}%, which allows 1 failure in {_rounded(1 / (1 - objective))}"
+        events = _rounded(1 / (1 - objective))
+        return f"{exact_percent(objective)}, which allows 1 failure in {events}"
 
     for each in spec.objectives_for:
         yield f"Where {format_condition(each.condition)}: {aim(each.value)} events."

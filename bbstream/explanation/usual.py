@@ -11,10 +11,11 @@ from bbstream.bayes.usual_cells import FEWEST_DAYS
 from bbstream.bayes.usual_departure import LEAST_EXTRA, LEAST_RATIO, Judge, Watch, is_sure
 from bbstream.bayes.usual_fit import spread
 from bbstream.engine import history_needed, layout_of
-from bbstream.explanation.wording import how_often, listed, listed_waits
+from bbstream.explanation.wording import how_often, listed_waits
 from bbstream.spec.builtins import BELOW_USUAL
 from bbstream.spec.durations import UNITS, format_duration
 from bbstream.spec.model import Spec
+from bbstream.text import listed
 
 # The key that the figures are for: its rate of the watched outcome, and that rate's variance.
 MEAN, WANDER = 0.01, 0.2**2

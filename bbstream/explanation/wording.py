@@ -3,12 +3,9 @@
 from collections.abc import Sequence
 
 from bbstream.runtime.alerting.wording import rough_duration
+from bbstream.text import listed
 
 RARE = 0.01  # times a year
-
-
-def listed(items: Sequence[str]) -> str:
-    return f"{', '.join(items[:-1])} and {items[-1]}"
 
 
 def listed_waits(waits: Sequence[int | None], longest: int) -> str:

@@ -6,13 +6,14 @@ from lark import Token, Tree
 
 from bbstream.lang import literals
 from bbstream.lang.conditions import alert_subject, read_report_condition
-from bbstream.lang.diagnostics import Mistake, add_line, either, quoted, suggest
+from bbstream.lang.diagnostics import Mistake, add_line, quoted, suggest
 from bbstream.lang.measures import read_steps, split_span
 from bbstream.lang.syntax import Node, first_token
 from bbstream.lang.syntax_errors import streak_refused
 from bbstream.spec.builtins import BUILTINS, in_steps
 from bbstream.spec.conditions import Condition, Field, all_of
 from bbstream.spec.model import Alert, EveryEvents, EveryInterval, Spec
+from bbstream.text import either
 
 
 def read_alert(node: Node, spec: Spec) -> Alert:

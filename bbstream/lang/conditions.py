@@ -8,7 +8,7 @@ from typing import cast
 from lark import Token, Tree
 
 from bbstream.lang import literals
-from bbstream.lang.diagnostics import Mistake, either, quoted, suggest
+from bbstream.lang.diagnostics import Mistake, quoted, suggest
 from bbstream.lang.measures import over, read_quantity, split_span, suggest_measure
 from bbstream.lang.syntax import Node, first_token, too_deep
 from bbstream.lang.syntax_errors import NULL_HINT, OBJECTIVE_HINT
@@ -39,6 +39,7 @@ from bbstream.spec.conditions import (
 from bbstream.spec.measures import MEASURES, PARTS, Measure, Shape
 from bbstream.spec.model import OUTCOME, Spec
 from bbstream.spec.variables import VARIABLE
+from bbstream.text import either
 
 CONNECTIVES = ("condition", "conjunction", "negation")
 
@@ -100,7 +101,7 @@ def event_field(node: Node) -> Field:
 
 def key_field(spec: Spec, node: Node) -> Field:
     token, *rest = node.children
-    keys, name = _keys(spec), literals.name(token)
+    keys, name = key_spellings(spec), literals.name(token)
     field = None if rest else keys.get(literals.field(token).name)
     if field is None:
         names = [field.name for field in spec.key_fields]
@@ -115,7 +116,7 @@ def alert_subject(spec: Spec, node: Node) -> Subject:
     With the prefix `key.`, a name always means the key field.
     """
     (token, *rest), span = split_span(node)
-    name, keys = literals.name(token), _keys(spec)
+    name, keys = literals.name(token), key_spellings(spec)
     reported = {} if rest else {field.name: field.measure for field in spec.report}
     base, _, part = (name, "", "") if name in reported else name.partition(".")
     if name.lower() in COUNTS and not rest and name not in reported:
@@ -157,7 +158,8 @@ def check_alert_state(token: Token) -> None:
         raise Mistake(token, f"an alert is never {token}", hint)
 
 
-def _keys(spec: Spec) -> dict[str, Field]:
+def key_spellings(spec: Spec) -> dict[str, Field]:
+    """Each key field under both of its names, NAME and `key.NAME`."""
     return {f"{prefix}{field.name}": field for prefix in ("", "key.") for field in spec.key_fields}
 
 

@@ -16,6 +16,7 @@ from typing import NamedTuple, Self
 from lark import Token
 
 from bbstream.errors import UsageError
+from bbstream.text import either
 
 
 class Replacement(NamedTuple):
@@ -223,11 +224,6 @@ def did_you_mean(word: str, *meant: str) -> Hint:
                 yield rewrite(f"`{text}`" if is_odd_name else text, token)
 
     return Hint(f"did you mean {either(f'`{each}`' for each in meant)}?", fixes)
-
-
-def either(choices: Iterable[str]) -> str:
-    *others, last = choices
-    return f"{', '.join(others)} or {last}" if others else last
 
 
 def quoted(text: str) -> str:

@@ -8,7 +8,7 @@ from typing import cast
 from lark import Token
 
 from bbstream.lang import literals
-from bbstream.lang.conditions import alert_name, check_alert_state
+from bbstream.lang.conditions import alert_name, check_alert_state, key_spellings
 from bbstream.lang.diagnostics import Mistake, add_line, quoted, suggest
 from bbstream.lang.measures import format_measure, read_quantity
 from bbstream.lang.syntax import Node, first_token, nesting_change
@@ -75,10 +75,9 @@ def _path(node: Node, spec: Spec) -> ReportPath:
 
 def _whole_fields(spec: Spec) -> dict[str, ReportPath]:
     """Map each name to its path in a report. A report's field hides a key field of that name."""
-    keys = [field.name for field in spec.key_fields]
     bounds = ("start", "end") if spec.window else ()
     return {
-        **{f"{prefix}{name}": ("key", name) for prefix in ("", "key.") for name in keys},
+        **{name: ("key", field.name) for name, field in key_spellings(spec).items()},
         **{f"window.{bound}": ("window", bound) for bound in bounds},
         **{name: (name,) for name in (*COUNTS, *(field.name for field in spec.report))},
     }

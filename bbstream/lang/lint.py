@@ -37,6 +37,7 @@ from bbstream.spec.model import Alert, Counts, Spec
 from bbstream.spec.possibility import Bounds, bounds, outcomes
 from bbstream.spec.priors import Beta, BetaAtObjective, error_budget
 from bbstream.spec.traps import trap_in
+from bbstream.text import exact_percent
 
 # Each `… for` line is compared with only this many before it, as comparing all 200 would be slow.
 _LOOK_BACK = 20
@@ -197,7 +198,7 @@ def _unreachable_burn(
         applies = And((*keys, *own, *map(Not, earlier[-_LOOK_BACK:])))
         if burn >= highest and (not keys or True in outcomes(applies)):
             where = f" for {format_condition(own[0])}" if own else ""
-            aim = f"`objective {100 * objective:.12g}%{where}`"
+            aim = f"`objective {exact_percent(objective)}{where}`"
             hint = f"if every event fails, the burn is {highest:.4g}; use a lower threshold"
             hint += " for those keys" * bool(spec.objectives_for)
             return Mistake(token, f"a burn of {burn:g} can't be reached under {aim}", hint)

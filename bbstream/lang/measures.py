@@ -7,7 +7,7 @@ from typing import Any
 from lark import Token
 
 from bbstream.lang import literals
-from bbstream.lang.diagnostics import Mistake, add_line, did_you_mean, either, quoted, suggest
+from bbstream.lang.diagnostics import Mistake, add_line, did_you_mean, quoted, suggest
 from bbstream.lang.priors import format_prior, need_objective, read_prior
 from bbstream.lang.syntax import Node, first_token
 from bbstream.spec import limits
@@ -25,6 +25,7 @@ from bbstream.spec.measures import (
 )
 from bbstream.spec.model import Spec
 from bbstream.spec.priors import Prior
+from bbstream.text import either
 
 ESTIMATORS = ("map", "mle")
 _TAIL = "write P(rate < 99%) or P(rate > 99%)"

@@ -12,7 +12,6 @@ from bbstream.lang.diagnostics import (
     Replacement,
     closest,
     did_you_mean,
-    either,
     quoted,
     replacement,
     rewrite,
@@ -23,6 +22,7 @@ from bbstream.spec.builtins import BUILTINS
 from bbstream.spec.measures import MEASURES
 from bbstream.spec.model import STATEMENTS
 from bbstream.spec.statements import TEST_STATEMENTS
+from bbstream.text import either
 
 CONTINUES = {"COMMA", "PLUS", "AND", "OR"}
 ALERT_CLAUSES = ("UNTIL", "LABELS", "ANNOTATIONS")

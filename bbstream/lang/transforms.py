@@ -6,12 +6,13 @@ from decimal import Decimal
 from lark import Token
 
 from bbstream.lang import literals
-from bbstream.lang.diagnostics import Mistake, Mistakes, did_you_mean, either, quoted, suggest
+from bbstream.lang.diagnostics import Mistake, Mistakes, did_you_mean, quoted, suggest
 from bbstream.lang.syntax import Parsed
 from bbstream.spec import limits
 from bbstream.spec.conditions import Field
 from bbstream.spec.formats import FORMATS
 from bbstream.spec.model import Default, Parse
+from bbstream.text import either
 
 # Other tools' names for our formats, which a hint translates.
 _SYNONYMS = {

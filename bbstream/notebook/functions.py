@@ -181,7 +181,7 @@ def _read_spec(spec: SpecLike, held: _Warnings, optional: Collection[str] = ()) 
     elif not isinstance(spec, Spec):
         spec = load(spec, optional=optional)
     held.messages.extend(spec.warnings)
-    return bind(spec, os.environ)
+    return bind(spec)
 
 
 def _read_table(

@@ -1,6 +1,5 @@
 """Posteriors with the methods of a frozen SciPy distribution."""
 
-import os
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -43,7 +42,7 @@ class Posterior:
         counts = _counts(successes, failures)
         if isinstance(prior, str):
             prior = Spec(prior=parse_prior(prior, Spec(), "prior"))
-        spec = bind(prior, os.environ)
+        spec = bind(prior)
         self._shape = counts.shape[1:]
         self._posterior = KeyPriors(spec, [_key(spec, key or {})]).of(0, *counts.reshape(2, -1))
 
@@ -233,7 +232,7 @@ def _counts(successes: ArrayLike, failures: ArrayLike) -> Floats:
 
 
 def _key(spec: Spec, given: Mapping[str, object]) -> Key:
-    names = [field.name for field in spec.key_fields]
+    names = spec.key_names
     if (given or spec.priors_for or spec.objectives_for) and {*given} != {*names}:
         example = dict.fromkeys(names, "…")
         raise UsageError(f"Name each of this spec's key fields, and no other: key={example}")

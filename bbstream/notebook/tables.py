@@ -6,6 +6,7 @@ from typing import Any
 
 import polars as pl
 
+from bbstream.clock import POLARS_TIMESTAMP
 from bbstream.events.fields import Fields, loosely
 from bbstream.events.model import Events, key_columns
 from bbstream.events.tables import as_table
@@ -53,9 +54,7 @@ def _flat_table(spec: Spec, frames: Sequence[pl.DataFrame]) -> pl.DataFrame:
     frames = frames or [pl.DataFrame(schema={name: _dtype(s) for name, s in columns.items()})]
     table = pl.concat([as_flat_table(spec, frame) for frame in frames], how="diagonal_relaxed")
     times = (
-        table[f"{name}.{part}"].str.to_datetime(
-            "%Y-%m-%dT%H:%M:%S%.fZ", time_zone="UTC", time_unit="us"
-        )
+        table[f"{name}.{part}"].str.to_datetime(POLARS_TIMESTAMP, time_zone="UTC", time_unit="us")
         for name, schema in columns.items()
         for part, member in schema.get("properties", {}).items()
         if member.get("format") == "date-time"

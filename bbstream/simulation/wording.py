@@ -12,6 +12,7 @@ from bbstream.simulation.scenario import Scenario
 from bbstream.spec.durations import UNITS, format_duration
 from bbstream.spec.measures import Measure
 from bbstream.spec.priors import Beta, Prior
+from bbstream.text import counted
 
 _LEVEL = 0.95
 _JEFFREYS = Prior((1.0,), (Beta(0.5, 0.5),))
@@ -21,7 +22,7 @@ def describe(outcome: Outcome, scenario: Scenario) -> Iterator[str]:
     runs, step = outcome.runs, format_duration(min(scenario.step, scenario.duration))
     past = f" after a healthy past of {format_duration(scenario.past)}" * bool(scenario.past)
     yield (
-        f"{runs:,} run{'s' * (runs != 1)} of {format_duration(scenario.duration)}{past}, with a "
+        f"{counted(runs, 'run')} of {format_duration(scenario.duration)}{past}, with a "
         f"look every {step}. In brackets is the Monte Carlo error, as a {_LEVEL:.0%} range."
     )
     for name, alert in outcome.alerts.items():

@@ -22,3 +22,13 @@ def format_duration(microseconds: int) -> str:
     """Write a duration in the largest unit that divides it."""
     unit = next(unit for unit, length in UNITS.items() if microseconds % length == 0)
     return f"{microseconds // UNITS[unit]}{unit}" if microseconds else "0s"
+
+
+def format_length(length: int) -> str:
+    """Writes a length of time in its two largest units, such as `2d 3h`."""
+    parts: list[str] = []
+    for unit, size in UNITS.items():
+        count, length = divmod(length, size)
+        if count or parts:
+            parts.append(f"{count}{unit}" if count else "")
+    return " ".join(parts[:2]).strip() or "0s"

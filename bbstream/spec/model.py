@@ -380,6 +380,14 @@ class Spec:
         return (*self.group_fields, self.compare.field) if self.compare else self.group_fields
 
     @property
+    def key_names(self) -> tuple[str, ...]:
+        return tuple(field.name for field in self.key_fields)
+
+    def named(self, key: Iterable[str | None]) -> dict[str, str | None]:
+        """A key's values, each under the name of its field."""
+        return dict(zip(self.key_names, key, strict=True))
+
+    @property
     def group_fields(self) -> tuple[Field, ...]:
         """The key fields before the arm. Arms are compared within one value of these."""
         return (*self.by, OUTCOME) if self.outcomes else self.by

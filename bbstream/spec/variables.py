@@ -1,5 +1,6 @@
 """Expands `${VAR}` and `${VAR:-default}` in a spec's strings, and `${key.FIELD}` in annotations."""
 
+import os
 import re
 import unicodedata
 from collections.abc import Mapping, Sequence
@@ -15,7 +16,7 @@ VARIABLE = re.compile(r"\$\{([A-Za-z_][A-Za-z0-9_]*)(?::-([^{}]*))?\}")
 KEY_VARIABLE = re.compile(r"\$\{key\.([^{}]+)\}")
 
 
-def expand(text: str, environ: Mapping[str, str]) -> str:
+def expand(text: str, environ: Mapping[str, str] = os.environ) -> str:
     """Expand the variables. As in a shell, a default stands in for an empty or an unset one."""
 
     def value(match: re.Match[str]) -> str:
@@ -32,12 +33,12 @@ def expand(text: str, environ: Mapping[str, str]) -> str:
     return VARIABLE.sub(value, text)
 
 
-def field_text(text: str, environ: Mapping[str, str]) -> str:
+def field_text(text: str, environ: Mapping[str, str] = os.environ) -> str:
     """Expand a string and put it in Unicode's form NFC, which the text of events is in."""
     return unicodedata.normalize("NFC", expand(text, environ))
 
 
-def bind(spec: Spec, environ: Mapping[str, str]) -> Spec:
+def bind(spec: Spec, environ: Mapping[str, str] = os.environ) -> Spec:
     """Expand the strings that evaluation needs. Addresses wait until they are opened."""
     used = dict(spec.variables)
     names = (name for name, info in STATEMENTS.items() if info.is_bound)
@@ -70,7 +71,7 @@ def fill_key(text: str, spec: Spec, keys: Sequence[Sequence[str | None]]) -> lis
 
     A value is never expanded in its turn. A name that is no key field stays as it is written.
     """
-    places = {field.name: place for place, field in enumerate(spec.key_fields)}
+    places = {name: place for place, name in enumerate(spec.key_names)}
 
     def value(key: Sequence[str | None], match: re.Match[str]) -> str:
         found = key[places[match[1]]] if match[1] in places else match[0]

@@ -1,7 +1,6 @@
 """Checks an `expect` against the latest report of each key that it is about."""
 
 import json
-import os
 from collections.abc import Iterator, Sequence
 from datetime import datetime
 from typing import Any
@@ -69,7 +68,7 @@ def _matches(expected: Expected, actual: Any) -> bool:
             noise = _FLOAT_NOISE * abs(actual) if isinstance(actual, float) else 0
             return bool(abs(actual - value) <= tolerance + noise)
         case str(text), str():
-            return bool(field_text(text, os.environ) == actual)
+            return bool(field_text(text) == actual)
         case list(items), list():
             return len(items) == len(actual) and all(map(_matches, items, actual))
         case dict(members), dict():

@@ -93,7 +93,7 @@ class Harness:
         self, item: GivenInput, scope: Scope, repeat: Repeat | None, start: int
     ) -> Iterator[Events]:
         if isinstance(item, EventFile):
-            yield from self._file(expand(item.path, os.environ))
+            yield from self._file(expand(item.path))
         elif item.copies:
             scope = replace(scope, time=start) if repeat else scope
             read = (
@@ -193,4 +193,4 @@ def _spread(event: pl.DataFrame, repeat: Repeat | None) -> pl.DataFrame:
 
 def bound_key(scope: Scope) -> dict[str, str | None]:
     """The key that a step names, with its environment variables filled in."""
-    return {name: text and field_text(text, os.environ) for name, text in scope.key}
+    return {name: text and field_text(text) for name, text in scope.key}

@@ -1,6 +1,5 @@
 """Runs the steps of one test, and collects its failures."""
 
-import os
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -27,7 +26,7 @@ class Failure:
 
 def run_test(spec: Spec, test: SpecTest, *, update: bool = False) -> list[Failure]:
     """Returns the test's failures. With `update`, stored reports that differ are rewritten."""
-    harness = Harness(_without_needless_reports(bind(spec, os.environ), test))
+    harness = Harness(_without_needless_reports(bind(spec), test))
     failures: list[Failure] = []
     for step in test.steps:
         try:
@@ -91,7 +90,7 @@ def _stored_path(step: Replay, spec: Spec, test: SpecTest) -> Path:
     inputs = (item for each in test.steps if isinstance(each, Given) for item in each.inputs)
     if any(isinstance(item, EventFile) and Path(item.path) == Path(step.path) for item in inputs):
         raise BbstreamError(f"{step.path} holds this test's events; name another file for reports")
-    return spec.folder / expand(step.path, os.environ)
+    return spec.folder / expand(step.path)
 
 
 def _first_few(lines: Iterable[str]) -> tuple[str, ...]:

@@ -10,11 +10,12 @@ from rich.text import Text
 
 from bbstream.backtest import Backtest, Change, Incident, KeySummary, Period
 from bbstream.backtest.incidents import in_order
-from bbstream.backtest.period import format_length, format_time
 from bbstream.cli.terminal.sinks import PipeConsole
 from bbstream.cli.terminal.strips import strip_column
 from bbstream.cli.terminal.table import GAP, TableColumn, aligned, key_cell, shorten, width_of
-from bbstream.text import printable
+from bbstream.clock import format_time
+from bbstream.spec.durations import format_length
+from bbstream.text import counted, exact_percent, printable
 
 _NARROWEST_STRIP, _WIDEST_STRIP = 30, 60
 _SPLIT_OFF, _ANOTHER_END = "split off", "with another end"
@@ -71,8 +72,8 @@ class BacktestPage:
 
     def _total(self, incidents: Sequence[Incident]) -> str:
         length = sum(each.period.within(self._result.period).length for each in incidents)
-        lasting = f", {format_length(length)} in all" if incidents else ""
-        return _counted(len(incidents), "incident") + lasting
+        total = f"{counted(len(incidents), 'incident')}, {format_length(length)} in all"
+        return total if incidents else "no incidents"
 
     def _incidents(
         self, title: str, incidents: Sequence[Incident], note: str = ""
@@ -114,14 +115,12 @@ class BacktestPage:
     def _keys(self) -> Iterator[Text]:
         result = self._result
         shown, rest = result.keys[: self._top], result.keys[self._top :]
-        fields = [field.name for field in result.spec.key_fields]
-        keys = [dict(zip(fields, each.key, strict=True)) for each in shown]
-        labels = _key_columns(fields, keys)
+        labels = _key_columns(result.spec.key_names, [result.spec.named(s.key) for s in shown])
         n = _numbers("n", [each.n for each in shown])
         failures = _numbers("failures", [each.failures for each in shown])
         values = [n, failures, TableColumn("rate", _rate_cells(shown), True)]
         if result.spec.objective is not None:
-            objectives = [Text(f"{100 * (each.objective or 0):.12g}%") for each in shown]
+            objectives = [Text(exact_percent(each.objective or 0)) for each in shown]
             values.append(TableColumn("objective", objectives, True))
             values.append(TableColumn("budget spent", list(map(_budget_cell, shown)), True))
         if result.spec.alerts:
@@ -135,7 +134,7 @@ class BacktestPage:
         if rest:
             troubled = sum(bool(each.incidents) for each in rest)
             yield from self._words(
-                f"… and {_counted(len(rest), 'more key')}, {troubled or 'none'} with incidents. "
+                f"… and {counted(len(rest), 'more key')}, {troubled or 'none'} with incidents. "
                 "--top N or --summary --format csv shows them.",
                 "dim",
             )
@@ -210,25 +209,23 @@ def _differences(incident: Incident) -> str:
 def _by_alert(incidents: Sequence[Incident]) -> str:
     counts = Counter(each.alert for each in incidents)
     parts = ", ".join(f"{count:,} {alert}" for alert, count in counts.most_common())
-    total = _counted(len(incidents), "incident")
+    total = counted(len(incidents), "incident")
     return f"{total} ({parts})" if len(counts) > 1 else total if counts else ""
 
 
 def _keys_title(result: Backtest) -> str:
     if not result.spec.key_fields:
         return "The whole period"
-    title = _counted(len(result.keys), "key")
+    title = counted(len(result.keys), "key")
     if result.spec.objective is None:
         return title
     over = sum((each.budget_spent or 0) > 1 for each in result.keys)
     return f"{title}, {over:,} over budget" if over else f"{title}, none over budget"
 
 
-def _counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}" if count else f"no {noun}s"
-
-
-def _key_columns(fields: list[str], keys: Sequence[Mapping[str, str | None]]) -> list[TableColumn]:
+def _key_columns(
+    fields: Sequence[str], keys: Sequence[Mapping[str, str | None]]
+) -> list[TableColumn]:
     """An old spec's key may lack a field, and then its cell is blank."""
     return [
         TableColumn(printable(name), [key_cell(key.get(name, "")) for key in keys])

@@ -7,13 +7,13 @@ from textwrap import wrap
 
 from rich.text import Text
 
-from bbstream.backtest.period import format_time
 from bbstream.causes import Finding, Verdict, wording
 from bbstream.causes.inquiry import Answer
 from bbstream.cli.terminal.sinks import PipeConsole
 from bbstream.cli.terminal.table import TableColumn, aligned, key_cell, shorten
+from bbstream.clock import format_time
 from bbstream.engine import Key
-from bbstream.text import printable
+from bbstream.text import counted, percent, printable
 
 _FIGURES_WIDTH = 45
 _COUNTED_AS = {
@@ -74,7 +74,7 @@ def _title(answer: Answer, key: Key, finding: Finding) -> str:
 def _summary(finding: Finding) -> str:
     assert finding.rate is not None
     if finding.before is None:
-        return f"The rate is {wording.percent(finding.rate)}. {wording.NO_PAST}"
+        return f"The rate is {percent(finding.rate)}. {wording.NO_PAST}"
     return f"The rate {wording.moved(finding.before, finding.rate)}."
 
 
@@ -92,8 +92,8 @@ def _table(finding: Finding, width: int) -> list[Text]:
     cells = {
         "n": [f"{each.n:,}" for each in slices],
         "failures": [f"{each.failures:,}" for each in slices],
-        "rate": [wording.percent(each.rate) for each in slices],
-        "before": [no_before if e.before is None else wording.percent(e.before) for e in slices],
+        "rate": [percent(each.rate) for each in slices],
+        "before": [no_before if e.before is None else percent(e.before) for e in slices],
         "share": [f"{each.share:.0%}" for each in slices],
     }
     values = [TableColumn(title, list(map(Text, each)), True) for title, each in cells.items()]
@@ -103,5 +103,4 @@ def _table(finding: Finding, width: int) -> list[Text]:
 def _rest(findings: list[Finding]) -> Iterator[str]:
     if counts := Counter(each.verdict for each in findings):
         kinds = (f"{counts[each]:,} {words}" for each, words in _COUNTED_AS.items() if counts[each])
-        more = f"{len(findings):,} more key{'s' * (len(findings) != 1)}"
-        yield f"… and {more}: {', '.join(kinds)}. --top N shows them."
+        yield f"… and {counted(len(findings), 'more key')}: {', '.join(kinds)}. --top N shows them."

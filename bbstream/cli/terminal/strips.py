@@ -7,8 +7,8 @@ from numpy.typing import NDArray
 from rich.text import Text
 
 from bbstream.backtest import KeySummary
-from bbstream.backtest.period import format_time
 from bbstream.cli.terminal.table import TableColumn
+from bbstream.clock import format_time
 
 _BARS = "▁▂▃▄▅▆▇█"
 _NO_EVENTS = "·"

@@ -5,7 +5,6 @@ from collections.abc import Iterable
 from datetime import UTC, datetime, timedelta
 from functools import cache
 
-from bbstream.causes.wording import percent
 from bbstream.engine import Key, ReportBatch
 from bbstream.lang.printer import format_condition, format_subject
 from bbstream.spec.builtins import BURNING_FAST, GONE_QUIET
@@ -13,7 +12,7 @@ from bbstream.spec.conditions import Comparison, Count, Reading, predicates, qua
 from bbstream.spec.durations import UNITS, format_duration
 from bbstream.spec.measures import Measure, Needs
 from bbstream.spec.model import Alert, Spec
-from bbstream.text import printable
+from bbstream.text import percent, printable
 
 _MOST_FIGURES = 3
 _LONGEST_VALUE = 100

@@ -2,12 +2,11 @@
 
 from typing import Any
 
-from bbstream.causes.wording import percent
 from bbstream.engine import Key
 from bbstream.runtime.blaming import explained_alerts
 from bbstream.serving.http.page.rows import failed_of
 from bbstream.serving.registry import Running
-from bbstream.text import printable
+from bbstream.text import percent, printable
 
 _LONGEST_TEXT = 1000
 

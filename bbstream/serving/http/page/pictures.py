@@ -6,10 +6,10 @@ import numpy as np
 
 from bbstream.bayes import Posterior, distribution
 from bbstream.bayes.arrays import Floats
-from bbstream.causes.wording import percent
 from bbstream.serving.trails import FAILURES, SUCCESSES, TIME
 from bbstream.spec.durations import format_duration
 from bbstream.spec.model import Window
+from bbstream.text import percent
 
 _CELLS = 60
 _BUDGETS_SHOWN, _FAILURES_SHOWN = 10, 5

@@ -9,7 +9,6 @@ import numpy as np
 import scipy
 
 from bbstream.bayes.arrays import Floats
-from bbstream.causes.wording import percent
 from bbstream.engine import Key, KeyPriors, ReportBatch
 from bbstream.runtime.alerting.wording import Reasons
 from bbstream.serving.http.page.health import patience, rough_age, sentence
@@ -20,7 +19,7 @@ from bbstream.serving.report_cache import CachedReport, as_batches
 from bbstream.serving.trails import FAILURES, SUCCESSES, TIME
 from bbstream.spec.durations import SECOND, UNITS, format_duration
 from bbstream.spec.measures import Measure
-from bbstream.text import printable
+from bbstream.text import percent, printable
 
 Row = dict[str, Any]
 _LATELY = UNITS["m"]

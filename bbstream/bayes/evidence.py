@@ -8,7 +8,7 @@ import numpy as np
 from bbstream.bayes import precise
 from bbstream.bayes.arrays import Floats, log_total
 from bbstream.bayes.posterior import Posterior
-from bbstream.bayes.saddle import binomial_peak, cross_difference, deviance
+from bbstream.bayes.saddle import binomial_deviance, binomial_peak, cross_difference
 from bbstream.spec.priors import Prior
 
 # The float formulas are off by up to 5e-14. For a value nearer 0 than this, that is more than the
@@ -65,10 +65,9 @@ def log_likelihood(posterior: Posterior, rate: float) -> Floats:
         chance = Decimal(rate)
         return precise.log_choose(wins, losses) + wins * chance.ln() + losses * (1 - chance).ln()
 
-    rates, trials = np.full(len(posterior), rate), posterior.trials
+    rates = np.full(len(posterior), rate)
     excess = cross_difference(successes, 1 - rates, failures, rates)
-    misfit = deviance(successes, trials * rate, excess)
-    misfit += deviance(failures, trials * (1 - rate), -excess)
+    misfit = binomial_deviance(successes, failures, rate, 1 - rate, excess)
     value = binomial_peak(successes, failures) - misfit
     doubtful = (abs(value) < _NEAR_ZERO) & (successes > 0) & (failures > 0)
     return precise.recompute(value, doubtful, posterior.counts, exact)

@@ -11,7 +11,7 @@ from scipy import optimize, special
 
 from bbstream.bayes.arrays import Floats, log_total, total
 from bbstream.bayes.posterior import log_evidences
-from bbstream.bayes.saddle import binomial_peak, deviance
+from bbstream.bayes.saddle import binomial_deviance, binomial_peak
 from bbstream.errors import BbstreamError
 from bbstream.spec import limits
 from bbstream.spec.priors import Beta, Prior
@@ -141,10 +141,9 @@ def _undetermined(reason: str) -> BbstreamError:
 
 
 def _log_evidence_of_one_rate(groups: Groups) -> float:
-    successes, failures = groups.successes, groups.failures
-    expected = (successes + failures) * groups.pooled_rate
-    misfit = deviance(successes, expected, successes - expected)
-    misfit += deviance(failures, successes + failures - expected, expected - successes)
+    successes, failures, rate = groups.successes, groups.failures, groups.pooled_rate
+    excess = successes - (successes + failures) * rate
+    misfit = binomial_deviance(successes, failures, rate, 1 - rate, excess)
     return float(groups.copies @ (binomial_peak(successes, failures) - misfit))
 
 

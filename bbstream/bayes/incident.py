@@ -11,7 +11,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
-from bbstream.bayes.rising import log_predictive
+from bbstream.bayes.scalars import log_likelihood_ratio, log_predictive
 from bbstream.spec.durations import UNITS
 
 Block = tuple[int, int, int]  # the time at which it starts, its successes and its failures
@@ -123,9 +123,7 @@ class Incident:
 
     def _differs_from_limit(self, successes: int, failures: int) -> bool:
         """Whether these counts are `ODDS` times likelier at their own rate than at the limit."""
-        trials = successes + failures
-        sides = (successes, 1 - self.limit), (failures, self.limit)
-        return sum(k * math.log(k / (trials * share)) for k, share in sides if k) > _SURE
+        return log_likelihood_ratio(failures, successes + failures, self.limit) > _SURE
 
     def _pool(self, block: Block) -> None:
         blocks = self.blocks

@@ -62,6 +62,17 @@ def deviance(count: Floats, expected: Floats, excess: Floats) -> Floats:
     return np.where(square < 0.01, near, np.where(count > 1e-290, far, expected))
 
 
+def binomial_deviance(
+    successes: Floats, failures: Floats, rate: Floats | float, rest: Floats | float, excess: Floats
+) -> Floats:
+    """How much likelier the counts are at their own rate than at this one, as a log.
+
+    `rest` is 1 - rate, and `excess` is the successes less those expected at this rate.
+    """
+    trials = successes + failures
+    return deviance(successes, trials * rate, excess) + deviance(failures, trials * rest, -excess)
+
+
 def cross_difference(a: Floats, b: Floats, c: Floats, d: Floats) -> Floats:
     """a·b - c·d, accurate even when the products nearly cancel."""
     return (a * b - c * d) + (_rounding_of_product(a, b) - _rounding_of_product(c, d))

@@ -11,7 +11,7 @@ from bbstream.bayes.arrays import Floats, Ints, group_totals, total
 from bbstream.bayes.evidence import regret
 from bbstream.bayes.posterior import Posterior
 from bbstream.bayes.roots import solve
-from bbstream.bayes.saddle import cross_difference, deviance, log_gamma_rest
+from bbstream.bayes.saddle import binomial_deviance, cross_difference, deviance, log_gamma_rest
 from bbstream.bayes.several import PosteriorSet
 
 _SPLIT_STRENGTH = 100.0
@@ -68,7 +68,7 @@ def _raised(wins: Floats, losses: Floats, slope: Floats) -> tuple[Floats, Floats
     rate = np.where(slope < trials, 2 * wins / far, far / (2 * slope))
     rest = 2 * losses / (trials + slope + root)
     excess = slope * rate * rest
-    fall = deviance(wins, trials * rate, -excess) + deviance(losses, trials * rest, excess)
+    fall = binomial_deviance(wins, losses, rate, rest, -excess)
     return total(excess / trials), total(fall), total(slope * excess / root)
 
 

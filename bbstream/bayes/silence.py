@@ -14,7 +14,7 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import NamedTuple
 
-from bbstream.bayes.rising import log_predictive
+from bbstream.bayes.scalars import log_predictive
 
 DAY = 1_440
 CHANCE = 1e-7  # of a silence that is unusual, at the key's pace

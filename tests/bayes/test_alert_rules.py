@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from bbstream.bayes.burning import FAST_BURNS, SLOW_BURN
 from bbstream.bayes.incident import Incident
-from bbstream.bayes.rising import log_predictive
+from bbstream.bayes.scalars import log_predictive
 from bbstream.bayes.silence import DAY, Activity
 from benchmarks.silences import PATTERNS, firings
 

@@ -1,4 +1,7 @@
-"""The beta-binomial predictive of one sequence, for rules that look at one key at a time."""
+"""Log likelihoods of one pair of counts, for rules that look at one key at a time.
+
+These use plain floats, because NumPy takes far longer to set up an array than to fill one cell.
+"""
 
 import math
 
@@ -9,6 +12,12 @@ def log_predictive(alpha: float, beta: float, successes: float, failures: float)
     """The log chance of a given sequence with these counts, if its rate is Beta(alpha, beta)."""
     apart = _log_rising(alpha, successes) + _log_rising(beta, failures)
     return apart - _log_rising(alpha + beta, successes + failures)
+
+
+def log_likelihood_ratio(count: float, trials: float, rate: float) -> float:
+    """How much likelier the count is at its own rate than at this one, as a log."""
+    sides = (count, rate), (trials - count, 1 - rate)
+    return sum(own * math.log(own / (trials * share)) for own, share in sides if own > 0)
 
 
 def _log_rising(base: float, count: float) -> float:

@@ -4,7 +4,6 @@ import os
 import warnings
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 from datetime import date, datetime, timedelta
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -25,7 +24,7 @@ from bbstream.runtime.offline import report_batches
 from bbstream.spec import limits
 from bbstream.spec.model import Spec
 from bbstream.spec.variables import bind
-from bbstream.spec_tests.gate import Feed, verdict_on
+from bbstream.spec_tests.gate import Feed, GateResult, verdict_on
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -53,17 +52,6 @@ def run(spec: SpecLike, table: Any, *, max_keys: int = MAX_KEYS) -> Any:
     return reports_table(spec, frames, table, events)
 
 
-@dataclass(frozen=True)
-class GateResult:
-    """What `gate` decided. It is true if the gate passes."""
-
-    objection: str | None  # why the gate fails, or None if it passes
-    lines: tuple[str, ...]  # the verdict on each key, as the command prints it
-
-    def __bool__(self) -> bool:
-        return self.objection is None
-
-
 def gate(spec: SpecLike, table: Any, *, max_keys: int = MAX_KEYS) -> GateResult:
     """Judge the spec's `require` on the table's rows, as `bbstream run` does at its end."""
     with _deferred_warnings() as held:
@@ -71,10 +59,7 @@ def gate(spec: SpecLike, table: Any, *, max_keys: int = MAX_KEYS) -> GateResult:
         if not spec.requirements:
             raise UsageError("This spec has no `require`, so there is nothing to judge.")
         feeds = [Feed(events, wall_clock()) for events in _read_table(spec, table, held)]
-        verdict = verdict_on(spec, feeds, max_keys)
-        doubts = [each.text for each in held.readers[0].input_warnings() if each.closes_gate]
-    objection = f"the counts are in doubt: {doubts[0]}" if doubts else verdict.objection
-    return GateResult(objection, tuple(verdict.lines()))
+        return verdict_on(spec, feeds, held.readers, max_keys)
 
 
 def incidents(

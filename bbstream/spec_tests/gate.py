@@ -1,11 +1,13 @@
 """Judges a spec's `require` on events in memory, with the gate that `run` uses."""
 
 from collections.abc import Iterable
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from bbstream.engine import MAX_KEYS, Engine
 from bbstream.events.model import Events
-from bbstream.runtime.gates import Gates, Verdict
+from bbstream.events.reader import EventReader
+from bbstream.runtime.gates import Gates
 from bbstream.runtime.options import Options
 from bbstream.spec.model import Spec
 
@@ -18,8 +20,24 @@ class Feed(NamedTuple):
     are_trials: bool = False
 
 
-def verdict_on(spec: Spec, feeds: Iterable[Feed], max_keys: int = MAX_KEYS) -> Verdict:
-    """The verdict of a run whose whole input is these batches."""
+@dataclass(frozen=True)
+class GateResult:
+    """What a gate decided. It is true if the gate passes."""
+
+    objection: str | None  # why the gate fails, or None if it passes
+    lines: tuple[str, ...]  # the verdict on each key, as the command prints it
+
+    def __bool__(self) -> bool:
+        return self.objection is None
+
+
+def verdict_on(
+    spec: Spec, feeds: Iterable[Feed], readers: Iterable[EventReader], max_keys: int = MAX_KEYS
+) -> GateResult:
+    """The verdict of a run whose whole input is these batches, which the `readers` made.
+
+    Like the run, it fails if the baseline never came, or if an input warning closes the gate.
+    """
     gates = Gates(spec, Options())
     engine = Engine(gates.spec, max_keys=max_keys)
     gates.load(engine, {})
@@ -33,4 +51,8 @@ def verdict_on(spec: Spec, feeds: Iterable[Feed], max_keys: int = MAX_KEYS) -> V
         observe()
     engine.finish()
     observe()
-    return gates.final_verdict()
+    verdict = gates.final_verdict()
+    warnings = (each for reader in readers for each in reader.input_warnings())
+    doubts = (f"the counts are in doubt: {each.text}" for each in warnings if each.closes_gate)
+    objection = next(doubts, None) or verdict.objection or engine.missing_baseline
+    return GateResult(objection, tuple(verdict.lines()))

@@ -19,11 +19,10 @@ from bbstream.events.fields import TIME, time_field
 from bbstream.events.model import Events, key_columns
 from bbstream.events.outcomes import by_outcome, outcome_column
 from bbstream.events.reader import EventReader
-from bbstream.runtime.gates import Verdict
 from bbstream.spec.model import OUTCOME, EveryEvents, EveryInterval, Spec
 from bbstream.spec.spec_tests import EventFile, Given, GivenInput, JsonEvent, Outcome, Repeat, Scope
 from bbstream.spec.variables import expand, field_text
-from bbstream.spec_tests.gate import Feed, verdict_on
+from bbstream.spec_tests.gate import Feed, GateResult, verdict_on
 
 _MOST_COPIES_ONE_BY_ONE = 100_000
 _MOST_TRIALS = 10**18
@@ -72,9 +71,9 @@ class Harness:
             self._reports = self._sent + fork.drain_dicts()
         return self._reports
 
-    def verdict(self) -> Verdict:
+    def verdict(self) -> GateResult:
         """What the spec's `require` would have decided if the input had ended here."""
-        return verdict_on(self._spec, self._feeds)
+        return verdict_on(self._spec, self._feeds, (self._reader, self._untimed_reader))
 
     def _feed(self, events: Events, line: int, are_trials: bool) -> None:
         if self._spec.requirements:

@@ -70,7 +70,7 @@ def _wrong_verdict(check: Check, harness: Harness) -> Iterator[str]:
     objection = verdict.objection
     if (("fail" if objection else "pass") == check.expected) != (check.operator == "=="):
         yield f'actual:   "fail", as {objection}' if objection else 'actual:   "pass"'
-        yield from sorted(verdict.lines(), key=lambda line: line.startswith("pass"))
+        yield from sorted(verdict.lines, key=lambda line: line.startswith("pass"))
 
 
 def _replay(step: Replay, path: Path, harness: Harness, update: bool) -> Iterator[Failure]:

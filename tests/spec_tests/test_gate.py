@@ -57,3 +57,17 @@ def test_python_gets_the_same_verdict():
     ]
     with pytest.raises(bbstream.BbstreamError, match="no `require`"):
         bbstream.gate("prior uniform; report mean", [1])
+
+
+def test_a_gate_fails_if_its_baseline_never_came():
+    spec = f'success ok; compare v baseline "A"; {GATE}'
+    verdict = bbstream.gate(spec, [{"v": "B", "ok": 1}] * 300)
+    assert not verdict and "No event had the baseline" in verdict.objection
+    steps = 'given for v "B": 300 successes; expect gate = "fail"'
+    assert not failures(spec, f'{steps}; given for v "A": 1 success; expect gate = "pass"')
+
+
+def test_a_gate_fails_if_the_counts_are_in_doubt():
+    steps = 'given 300 * {"s": "500"}; expect gate = "pass"'
+    (found,) = failures(f'success s not like "5%"; {GATE}', steps)
+    assert "the counts are in doubt" in found

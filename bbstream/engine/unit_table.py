@@ -1,6 +1,8 @@
 """A hash table of units in NumPy arrays, since a dict would take five times the memory.
 
 A unit is stored under a 128-bit hash of its name, so saved state never holds a user's ID.
+Whole rows are moved with `take`, `put` and `compress`, which are five times quicker on structured
+arrays than indexing is.
 """
 
 from base64 import b64decode, b64encode
@@ -23,8 +25,12 @@ ABSENT = -1
 
 
 def hashes_of(names: Iterable[bytes]) -> Hashes:
-    digests = b"".join([blake2b(name, digest_size=16).digest() for name in names])
-    return np.frombuffer(digests, "<u8").reshape(-1, 2)
+    fresh, digests = blake2b(digest_size=16).copy, []  # copying a hasher is cheaper than making one
+    for name in names:
+        hasher = fresh()
+        hasher.update(name)
+        digests.append(hasher.digest())
+    return np.frombuffer(b"".join(digests), "<u8").reshape(-1, 2)
 
 
 class UnitTable:
@@ -78,7 +84,8 @@ class UnitTable:
     def _grow(self, size: int) -> None:
         if size > len(self._units):
             units = np.zeros(max(size, 2 * len(self._units)), self._units.dtype)
-            units[: self._size], self._units = self.units, units
+            units.view(np.uint8)[: self.units.nbytes] = self.units.view(np.uint8)
+            self._units = units
 
     def find(self, hashes: Hashes) -> Places:
         found, rows = np.full(len(hashes), ABSENT), np.arange(len(hashes))
@@ -86,13 +93,13 @@ class UnitTable:
         while len(rows):
             places = self._slots[slots]
             rows, slots, places = (each[places != ABSENT] for each in (rows, slots, places))
-            is_it = (self._units["hash"][places] == hashes[rows]).all(axis=1)
+            is_it = (self._units.take(places)["hash"] == hashes.take(rows, axis=0)).all(axis=1)
             found[rows[is_it]] = places[is_it]
             rows, slots = rows[~is_it], (slots[~is_it] + 1) % len(self._slots)
         return found
 
     def _insert(self, places: Places) -> None:
-        slots = self._first_slots(self._units["hash"][places])
+        slots = self._first_slots(self._units.take(places)["hash"])
         while len(places):
             is_free = self._slots[slots] == ABSENT
             self._slots[slots[is_free]] = places[is_free]  # if several want a slot, one gets it

@@ -70,8 +70,8 @@ class Units:
         if (fitting := self._within_limit(events, frame["own"], rows.places)) is not events:
             return self.apply(fitting)
         self._table.add(rows.hashes, places := rows.places)
-        before = self._table.units[places]
-        after = self._afresh_if_forgotten(before.copy(), places)
+        before = self._table.units.take(places)
+        after = self._afresh_if_forgotten(self._table.units.take(places), places)
         trials, successes = frame.filter("is_trial"), frame.filter(pl.col("successes") > 0)
         if self._groups and len(rows.mains):
             self._groups.remember(rows)
@@ -79,15 +79,17 @@ class Units:
             successes = self._groups.spread(successes, rows)
         self._add_trials(after, trials)
         self._add_successes(after, places, successes, before)
-        self._table.units[places] = after
-        self._unsaved.update(np.unique(places[after != before] // BLOCK).tolist())
-        self._unsaved.update(np.unique(places[after["key"] == NO_KEY] // BLOCK).tolist())
+        self._table.units.put(places, after)
+        is_changed = after != before
+        blocks = places[is_changed | (after["key"] == NO_KEY)] // BLOCK
+        self._unsaved.update(pl.Series(blocks).unique().to_list())
         if self._spec.within:
             is_soon = self._is_counted(after, self._horizon) & ~self._is_counted(after, self._time)
             self._soon = np.union1d(self._soon, places[is_soon]) if is_soon.any() else self._soon
         parts = [trials, successes] if len(rows.mains) else [frame]
         if self.on_trials:
-            self.on_trials(self._dated_changes(before, after, _newest(parts, "at", len(places))))
+            changed = before, after, _newest(parts, "at", len(places))
+            self.on_trials(self._dated_changes(*(each.compress(is_changed) for each in changed)))
         return events, self._difference(before, after, _newest(parts, "time", len(places)))
 
     def advance(self, time: int, *, is_end: bool) -> Iterator[pl.DataFrame]:
@@ -103,8 +105,8 @@ class Units:
         is_due = units["trial"][self._soon] <= time - self._within(units["key"][self._soon])
         due, self._soon = self._soon[is_due], self._soon[~is_due]
         for start in range(0, len(due), _ROWS_AT_ONCE):
-            rows = units[due[start : start + _ROWS_AT_ONCE]]
-            rows = rows[self._is_counted(rows, time) & ~self._is_counted(rows, earlier)]
+            rows = units.take(due[start : start + _ROWS_AT_ONCE])
+            rows = rows.compress(self._is_counted(rows, time) & ~self._is_counted(rows, earlier))
             successes = self._is_success(rows).astype(np.int64)
             times = rows["trial"] + self._within(rows["key"])
             added = self._rows(rows["key"], rows["trial"], successes, 1 - successes, times)
@@ -237,7 +239,7 @@ class Units:
             trials["when"].to_numpy(),
             self.keys.numbers(trials),
         )
-        is_first, known = trials["own"].is_first_distinct().to_numpy(), units[own]
+        is_first, known = trials["own"].is_first_distinct().to_numpy(), units.take(own)
         wins = is_first & ((known["key"] == NO_KEY) | (times < known["trial"]))
         if self._is_ordered:
             ties = np.flatnonzero(
@@ -331,12 +333,10 @@ class Units:
 
     def _dated_changes(self, before: Rows, after: Rows, times: Places) -> pl.DataFrame:
         """For `on_trials`: each changed unit taken back as it was, and added as it is."""
-        is_changed = before != after
-        units = np.concatenate([before[is_changed], after[is_changed]])
-        trials = np.repeat([-1, 1], is_changed.sum())
-        at = units["trial"] if self._is_ordered else np.tile(times[is_changed], 2)
+        units, trials = np.concatenate([before, after]), np.repeat([-1, 1], len(after))
+        at = units["trial"] if self._is_ordered else np.tile(times, 2)
         is_counted = self._is_counted(units, self._time)
-        units, trials, at = units[is_counted], trials[is_counted], at[is_counted]
+        units, trials, at = (each.compress(is_counted) for each in (units, trials, at))
         successes = trials * self._is_success(units)
         rows = self._rows(units["key"], units["trial"], successes, trials - successes, at)
         return rows.with_columns(at=at)

@@ -44,12 +44,13 @@ class Timeline:
             table = np.concatenate(self._tables)
             is_dated = table[:, START] < UNDATED
             newest = table[is_dated, START].max(initial=-UNDATED)
-            while True:
-                doubled = 2 * table[:, WIDTH]
-                is_too_fine = newest // doubled - table[:, START] // doubled >= self._resolution
-                if not is_too_fine.any():
-                    break
-                table[is_too_fine, WIDTH] *= 2
+            starts = table[:, START]
+            # A bucket doubles while it lies `resolution` doubled widths behind the newest. Its age
+            # gives that width, but for one more doubling that depends on how the two are aligned.
+            _, powers = np.frexp(np.maximum(newest - starts, 0) / (2 * self._resolution))
+            widths = np.maximum(table[:, WIDTH], np.ldexp(1.0, powers))
+            behind = np.floor(newest / (2 * widths)) - np.floor(starts / (2 * widths))
+            table[:, WIDTH] = np.where(behind >= self._resolution, 2 * widths, widths)
             self._tables, self._is_merged = [_merged(table)], True
         return self._tables[0]
 
@@ -85,7 +86,10 @@ class StratumTimelines:
 
 def _merged(table: Floats) -> Floats:
     """Move each bucket's start to a multiple of its width, and add up those that then coincide."""
-    starts = table[:, START] // table[:, WIDTH] * table[:, WIDTH]
-    places, place = np.unique(starts + 1j * table[:, WIDTH], return_inverse=True)
-    sums = (np.bincount(place, column, len(places)) for column in table[:, SUCCESSES:].T)
-    return np.column_stack([places.real, places.imag, *sums])
+    widths = table[:, WIDTH]
+    starts = np.floor(table[:, START] / widths) * widths
+    # No two buckets of this shape share a middle, so twice the middle names a bucket.
+    names = 2 * starts.astype(np.int64) + widths.astype(np.int64)
+    _, firsts, place = np.unique(names, return_index=True, return_inverse=True)
+    sums = (np.bincount(place, column, len(firsts)) for column in table[:, SUCCESSES:].T)
+    return np.column_stack([starts[firsts], widths[firsts], *sums])

@@ -90,7 +90,7 @@ def compared(
 
 
 def _overlapping(incidents: Sequence[Incident], period: Period) -> Iterator[Incident]:
-    """The incidents are those of one key and alert, so their ends are in order too."""
+    """The incidents that overlap the period. They are of one key and alert, and in order."""
     place = bisect_right(incidents, period.start, key=attrgetter("period.end"))
     while place < len(incidents) and incidents[place].start < period.end:
         yield incidents[place]

@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from bbstream.backtest.looks import window_of
+from bbstream.backtest.replay import window_of
 from bbstream.backtest.result import Backtest, backtest, counts_alike, lookback
 from bbstream.bayes.silence import KEPT_DAYS
 from bbstream.clock import format_time
@@ -36,8 +36,8 @@ def backtest_inputs(
     timelines: int = 0,
     on_progress: Callable[[str, float], object] = lambda _task, _share: None,
 ) -> Backtest:
-    """Reads `options.inputs`, or else the spec's own. The period starts at `options.since`."""
-    window_of(spec)
+    """Backtests `options.inputs`, or else the spec's own. The period starts at `options.since`."""
+    window_of(spec)  # refuses a spec that can't be replayed
     source = source_of(spec, options.inputs)
     if old:
         window_of(old, "The old spec")

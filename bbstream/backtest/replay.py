@@ -1,27 +1,49 @@
-"""Puts the sums through an engine in the order of time, and keeps only its alerts' changes."""
+"""Puts the sums through an engine in the order of time, and keeps only its alerts' changes.
+
+A spec with no `window`, such as an experiment, is replayed by looking at its totals regularly. Its
+events are summed as if there were a window from each look to the next, and the engine is given one
+such window's sums before each look.
+"""
 
 from collections.abc import Callable, Iterator
-from dataclasses import replace
+
+import polars as pl
 
 from bbstream.backtest.incidents import Incident, in_order
-from bbstream.backtest.looks import changes_at_looks
 from bbstream.backtest.period import Period
 from bbstream.backtest.sums import Sums
 from bbstream.clock import wall_clock
 from bbstream.engine import DistributedEngine, Due, Key, Transition
-from bbstream.spec.conditions import Count
-from bbstream.spec.model import Reported, Spec, Window
+from bbstream.errors import UsageError
+from bbstream.spec.durations import UNITS
+from bbstream.spec.model import EveryEvents, EveryInterval, Spec, Window
 
 # A batch has a fixed cost for each key, so it should hold hundreds of windows of every one.
 _REPORTS_PER_BATCH = 500_000
 
 
+def window_of(spec: Spec, subject: str = "The spec") -> Window:
+    """The spec's own window, or else the time between looks: `emit every`, or a day."""
+    if spec.window:
+        return spec.window
+    unfit = {
+        "`decay`": spec.halflife,
+        "`forget after`": spec.forget,
+        "`emit every N events`": isinstance(spec.emit, EveryEvents),
+        "`per` with no `within`": spec.per and not spec.within,
+    }
+    if word := next((word for word, is_used in unfit.items() if is_used), None):
+        raise UsageError(
+            f"{subject} has {word}, and no `window`. Its reports depend on each single event, "
+            "whereas a backtest replays sums. Use `bbstream run` to judge the input as a whole."
+        )
+    step = spec.emit.duration if isinstance(spec.emit, EveryInterval) else UNITS["d"]
+    return Window(step, step, grace=0)
+
+
 def engine_for(spec: Spec, sums: Sums, max_keys: int) -> DistributedEngine:
     """An engine that has been told about the input as a whole, but has none of its counts yet."""
-    # Nobody reads the reports' measures, so only the longest span is kept. It decides for how long
-    # a quiet key is reported, and so can move an alert.
-    longest = (Reported("n", Count("n", spec.longest_span)),) if spec.longest_span else ()
-    engine = DistributedEngine(replace(spec, report=longest), max_keys=max_keys)
+    engine = DistributedEngine(spec.without_measures(), max_keys=max_keys)
     engine.reports_per_batch = int(_REPORTS_PER_BATCH * sums.growth)
     engine.advance(sums.combiner.observations(""), wall_clock())
     return engine
@@ -34,11 +56,8 @@ def replay(
     spec = engine.spec
     if not spec.alerts:
         return []
-    if spec.window:
-        changes = _changes(engine, spec.window, sums, period.end, on_progress)
-    else:
-        changes = changes_at_looks(engine, sums, period, on_progress)
-    fields = spec.key_names
+    find_changes = _changes_in_windows if spec.window else _changes_at_looks
+    changes = find_changes(engine, sums, period, on_progress)
     ended: list[Incident] = []
     starts: dict[tuple[Key, str], int] = {}  # of the incidents that are open
     for change in (each for each in changes if each.time <= period.end):
@@ -47,18 +66,15 @@ def replay(
             starts.setdefault(subject, change.time)
         elif change.state == "ok" and subject in starts:
             start = starts.pop(subject)
-            ended.append(Incident(fields, *subject, start, change.time, change.reason))
-    return in_order([*ended, *(Incident(fields, *each, start) for each, start in starts.items())])
+            ended.append(Incident(spec.key_names, *subject, start, change.time, change.reason))
+    still_open = (Incident(spec.key_names, *each, start) for each, start in starts.items())
+    return in_order([*ended, *still_open])
 
 
-def _changes(
-    engine: DistributedEngine,
-    window: Window,
-    sums: Sums,
-    until: int,
-    on_progress: Callable[[float], object],
+def _changes_in_windows(
+    engine: DistributedEngine, sums: Sums, period: Period, on_progress: Callable[[float], object]
 ) -> Iterator[Transition]:
-    newest = sums.combiner.observations("").newest[""]
+    window, newest = sums.window, sums.combiner.observations("").newest[""]
     for part, first_incomplete, share in sums.in_order():
         engine.merge(part)
         if first_incomplete is None:
@@ -69,6 +85,27 @@ def _changes(
         for batch in engine.drain():
             on_progress(share)
             yield from batch.changes
-            if batch.counts and window.end(batch.counts.windows[-1]) > until:
+            if batch.counts and window.end(batch.counts.windows[-1]) > period.end:
                 return
         engine.mark_saved()  # or the engine's list of changes would grow for ever
+
+
+def _changes_at_looks(
+    engine: DistributedEngine, sums: Sums, period: Period, on_progress: Callable[[float], object]
+) -> Iterator[Transition]:
+    """The alerts' changes, each dated at its look. Only the period's steps are counted."""
+    window, waiting = sums.window, pl.DataFrame()
+    first, stop = map(window.step_of, period)
+    is_counted = pl.col("enters").is_between(first, stop, closed="left")
+    for part, first_incomplete, share in sums.in_order():
+        rows = pl.concat([waiting, part.filter(is_counted)])
+        is_whole = pl.lit(True) if first_incomplete is None else pl.col("enters") < first_incomplete
+        waiting = rows.filter(~is_whole)
+        for own in rows.filter(is_whole).sort("enters").partition_by("enters"):
+            look = window.end(own["enters"][0])
+            engine.merge(own.drop("enters", "leaves").with_columns(time=look - 1))
+            engine.release(Due(changed=True))
+            for batch in engine.drain():
+                yield from (change._replace(time=look) for change in batch.changes)
+            engine.mark_saved()  # or the engine's list of changes would grow for ever
+            on_progress(share)

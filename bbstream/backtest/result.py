@@ -4,19 +4,17 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Protocol
 
 from bbstream.backtest.incidents import Incident, compared, in_order
-from bbstream.backtest.looks import window_of, with_window
 from bbstream.backtest.period import FOREVER, Period
-from bbstream.backtest.replay import engine_for, replay
+from bbstream.backtest.replay import engine_for, replay, window_of
 from bbstream.backtest.summary import KeySummary, summarise, with_counts, with_timelines
 from bbstream.backtest.sums import Sums
 from bbstream.engine import MAX_KEYS
 from bbstream.errors import BbstreamError, UsageError
 from bbstream.events.model import Events
 from bbstream.spec.durations import format_length
-from bbstream.spec.model import Spec, Window
+from bbstream.spec.model import Spec
 
 # Two specs that differ only in these fields make the same sums out of the same input.
 _NOT_COUNTING = (
@@ -25,10 +23,8 @@ _NOT_COUNTING = (
 )
 _MISSING_SHARE = 0.02  # a warning says so if the input lacks more of the period than this
 
-
-class Read(Protocol):
-    def __call__(self, spec: Spec, check: Callable[[Events], Events], /) -> Iterable[Events]:
-        """Yields the spec's events, each batch after `check` has had the chance to reject some."""
+# Yields a spec's events. It passes each batch through the given check, which may reject some.
+Read = Callable[[Spec, Callable[[Events], Events]], Iterable[Events]]
 
 
 @dataclass(frozen=True)
@@ -61,10 +57,10 @@ def backtest(
     warn: Callable[[str], object],
     on_progress: Callable[[str, float], object] = lambda _task, _share: None,
 ) -> Backtest:
-    """The specs' variables must be bound. The first `timelines` keys get a `timeline`.
+    """Replays the events under a bound spec, and under an `old` one to compare with.
 
     Events from before `since` are replayed too, so that the period starts with its spans full.
-    A spec with no window starts counting at `since`.
+    A spec with no window starts counting at `since`. The first `timelines` keys get a `timeline`.
     """
     window, asked = window_of(spec), Period.between(since, until)
     if old:
@@ -74,20 +70,20 @@ def backtest(
         raise UsageError(f"The period must end after it starts, by a step of {step} or more.")
 
     def incidents_of(spec: Spec, sums: Sums, until: int, task: str) -> list[Incident]:
-        window, engine = window_of(spec), engine_for(spec, sums, max_keys)
+        engine = engine_for(spec, sums, max_keys)
         engine.check_baseline()
         found = replay(engine, sums, Period(asked.start, until), partial(on_progress, task))
-        return with_counts(found, spec, window, sums, until)
+        return with_counts(found, sums, until)
 
     def in_period(incidents: Iterable[Incident]) -> list[Incident]:
         return in_order(each for each in incidents if each.period.end > period.start)
 
     with _sums_of(spec, read, warn) as sums:
-        covered = _covered(window, sums)
+        covered = _covered(sums)
         period = _period(spec, asked.in_steps(window), covered, warn)
         incidents = incidents_of(spec, sums, asked.end, "Replaying")
-        keys = summarise(spec, window, sums, period, in_period(incidents))
-        keys[:timelines] = with_timelines(keys[:timelines], spec, window, sums, period)
+        keys = summarise(sums, period, in_period(incidents))
+        keys[:timelines] = with_timelines(keys[:timelines], sums, period)
         if old is None:
             return Backtest(spec, period, in_period(incidents), keys)
         task = "Replaying the old spec"
@@ -111,25 +107,25 @@ def lookback(spec: Spec) -> int:
 
 
 def counts_alike(spec: Spec, other: Spec) -> bool:
+    """Whether the two specs can share one read of the input."""
     return replace(other, **{name: getattr(spec, name) for name in _NOT_COUNTING}) == spec
 
 
 @contextmanager
 def _sums_of(spec: Spec, read: Read, warn: Callable[[str], object]) -> Iterator[Sums]:
-    spec = with_window(spec)
-    with closing(Sums(spec)) as sums:
-        sums.fill(read(spec, sums.check))
+    with closing(Sums(spec, window_of(spec))) as sums:
+        sums.fill(read(sums.spec, sums.check))
         if not len(sums):
             raise BbstreamError("No event was counted, so there is no history to replay.")
-        strays = engine_for(spec, sums, MAX_KEYS).input_warnings()
+        strays = engine_for(sums.spec, sums, MAX_KEYS).input_warnings()
         for warning in (*strays, *sums.combiner.input_warnings()):
             warn(warning.text)
         yield sums
 
 
-def _covered(window: Window, sums: Sums) -> Period:
+def _covered(sums: Sums) -> Period:
     """From the input's first step to the end of its last."""
-    seen = sums.combiner.observations("")
+    window, seen = sums.window, sums.combiner.observations("")
     last_step = window.step_of(max(seen.newest_event, *seen.newest.values()))
     return Period(window.start(sums.first_step), window.start(last_step + 1))
 
@@ -160,11 +156,8 @@ def _shared_fields(spec: Spec, old: Spec, warn: Callable[[str], object]) -> list
         by = f"alert, time and {', '.join(shared)}" if shared else "alert and time alone"
         warn(f"The two specs have different key fields, so incidents are matched by {by}.")
     names, old_names = ({alert.name for alert in each.alerts} for each in (spec, old))
-    if names - old_names and old_names - names:
-        only_new, only_old = (
-            ", ".join(sorted(names - old_names)),
-            ", ".join(sorted(old_names - names)),
-        )
+    only_new, only_old = ", ".join(sorted(names - old_names)), ", ".join(sorted(old_names - names))
+    if only_new and only_old:
         warn(
             f"Only the old spec has {only_old}, and only the new one has {only_new}. Alerts are "
             "matched by name, so the incidents of a renamed one show as gone and new."

@@ -52,13 +52,9 @@ def key_rows(result: Backtest) -> Iterator[Row]:
 
 def incident_table(result: Backtest) -> pl.DataFrame:
     columns = _INCIDENT_COLUMNS | ({"change": pl.String} if result.old else {})
-    return _flat(incident_rows(result), result.key_fields, columns)
-
-
-def with_times(result: Backtest) -> pl.DataFrame:
-    """The table of incidents, with `start` and `end` as datetimes and not as text."""
     times = pl.col("start", "end").str.to_datetime(POLARS_TIMESTAMP, time_unit="us")
-    return incident_table(result).with_columns(times.dt.replace_time_zone("UTC"))
+    table = _flat(incident_rows(result), result.key_fields, columns)
+    return table.with_columns(times.dt.replace_time_zone("UTC"))
 
 
 def key_table(result: Backtest) -> pl.DataFrame:

@@ -27,7 +27,7 @@ _STEP = pl.col("leaves") - 1  # an event's own step is the last window that hold
 class Timeline(NamedTuple):
     """A key's counts in equal slots of time. There is one more edge than there are slots."""
 
-    step: int  # of the windows. A slot is a whole number of steps
+    step: int  # the windows' step, of which each slot is a multiple
     edges: NDArray[np.int64]
     n: NDArray[np.int64]
     failures: NDArray[np.int64]
@@ -51,9 +51,7 @@ class KeySummary:
         return (self.n - self.failures) / self.n if self.n else None
 
 
-def with_counts(
-    incidents: Sequence[Incident], spec: Spec, window: Window, sums: Sums, until: int
-) -> list[Incident]:
+def with_counts(incidents: Sequence[Incident], sums: Sums, until: int) -> list[Incident]:
     """Fills in each incident's `n` and `failures`.
 
     Those are what had entered the key's windows by its last report, less what had left by its
@@ -61,7 +59,7 @@ def with_counts(
     """
     if not incidents:
         return []
-    ids: dict[Key, int] = {}
+    window, ids = sums.window, dict[Key, int]()
     bounds = pl.DataFrame(
         {
             "id": [ids.setdefault(each.key, len(ids)) for each in incidents],
@@ -72,7 +70,7 @@ def with_counts(
         }
     ).with_row_index()
     counts = np.zeros((len(incidents), 2), np.int64)
-    for rows in _numbered(spec, sums, ids):
+    for rows in _numbered(sums, ids):
         for edge, sign in (("enters", 1), ("leaves", -1)):
             so_far = rows.sort(edge).select("id", edge, pl.col(_COUNTS).cum_sum().over("id"))
             found = bounds.sort(edge).join_asof(so_far, on=edge, by="id", check_sortedness=False)
@@ -81,16 +79,14 @@ def with_counts(
     return [replace(each, n=n, failures=failures) for each, (n, failures) in pairs]
 
 
-def summarise(
-    spec: Spec, window: Window, sums: Sums, period: Period, incidents: Sequence[Incident]
-) -> list[KeySummary]:
+def summarise(sums: Sums, period: Period, incidents: Sequence[Incident]) -> list[KeySummary]:
     """Each key that had an event or an incident in the period, the most troubled first."""
-    own: dict[Key, list[Incident]] = defaultdict(list)
+    spec, own = sums.spec, defaultdict[Key, list[Incident]](list)
     for each in incidents:
         own[each.key].append(each)
     totals = dict.fromkeys(own, (0, 0))
     for part in sums.in_parts():
-        rows = _with_n(part.filter(_is_in(period, window)))
+        rows = _with_n(part.filter(_is_in(period, sums.window)))
         summed = rows.group_by(pl.lit(0), *key_columns(spec)).agg(pl.col(_COUNTS).sum())
         found = summed.select(_COUNTS).iter_rows()
         for key, (n, failures) in zip(keys_of(summed, key_columns(spec)), found, strict=True):
@@ -105,16 +101,15 @@ def summarise(
     )
 
 
-def with_timelines(
-    summaries: Sequence[KeySummary], spec: Spec, window: Window, sums: Sums, period: Period
-) -> list[KeySummary]:
+def with_timelines(summaries: Sequence[KeySummary], sums: Sums, period: Period) -> list[KeySummary]:
     if not summaries:
         return []
+    window = sums.window
     first, steps = window.step_of(period.start), period.length // window.step
     width = math.ceil(steps / _MOST_SLOTS)
     edges = window.start(first + np.append(np.arange(0, steps, width), steps))
     counts = np.zeros((len(summaries), len(edges) - 1, 2), np.int64)
-    for part in _numbered(spec, sums, {each.key: row for row, each in enumerate(summaries)}):
+    for part in _numbered(sums, {each.key: row for row, each in enumerate(summaries)}):
         rows = part.filter(_is_in(period, window)).with_columns(slot=(_STEP - first) // width)
         places = rows["id"].to_numpy(), rows["slot"].to_numpy()
         np.add.at(counts, places, rows.select(_COUNTS).to_numpy())
@@ -139,10 +134,10 @@ def _budgets(
     return list(zip(objectives, spent, strict=True))
 
 
-def _numbered(spec: Spec, sums: Sums, ids: dict[Key, int]) -> Iterator[pl.DataFrame]:
+def _numbered(sums: Sums, ids: dict[Key, int]) -> Iterator[pl.DataFrame]:
     """The rows of these keys, with each key's number as `id`."""
     for part in sums.in_parts():
-        keys, places = keys_in(part, key_columns(spec))
+        keys, places = keys_in(part, key_columns(sums.spec))
         numbers = pl.Series(list(map(ids.get, keys)), dtype=pl.Int64).gather(places)
         yield _with_n(part).select("enters", "leaves", *_COUNTS, id=numbers).drop_nulls("id")
 

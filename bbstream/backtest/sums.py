@@ -7,6 +7,7 @@ sorted blocks, and the engine is given a few blocks at a time.
 
 import io
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from tempfile import SpooledTemporaryFile
 from typing import NamedTuple
 
@@ -15,7 +16,7 @@ import polars as pl
 from bbstream.clock import wall_clock
 from bbstream.engine import DistributedEngine
 from bbstream.events.model import Events, key_columns
-from bbstream.spec.model import Spec
+from bbstream.spec.model import Spec, Window
 
 _ROWS_PER_SORT = 500_000
 _ROWS_PER_BLOCK = 10_000
@@ -33,12 +34,17 @@ class _Block(NamedTuple):
 
 
 class Sums:
-    """Each row has a key, `successes` and `failures`, and the windows that hold them: from `enters`
-    up to `leaves`. A key and window may have several rows."""
+    """The sums of one spec's events.
 
-    def __init__(self, spec: Spec) -> None:
-        self._spec = spec
-        self.combiner = DistributedEngine(spec).combiner()
+    Each row has a key, `successes` and `failures`, and the windows that hold them: from `enters` up
+    to `leaves`. A key and window may have several rows.
+    """
+
+    def __init__(self, spec: Spec, window: Window) -> None:
+        # A spec with no window of its own is read and summed as if it had this one.
+        self.spec = spec if spec.window else replace(spec, window=window, emit=None)
+        self.window = window
+        self.combiner = DistributedEngine(self.spec).combiner()
         self.first_step: int | None = None  # of the oldest event that was counted
         self._file = SpooledTemporaryFile(_BYTES_IN_MEMORY)  # noqa: SIM115
         self._blocks: list[_Block] = []
@@ -62,7 +68,7 @@ class Sums:
 
     def fill(self, batches: Iterable[Events]) -> None:
         """Sums all the batches of the input, each of which has been through `check`."""
-        if self._spec.has_memory:
+        if self.spec.has_memory:
             self.combiner.add_related((events.accepted for events in batches), time=0)
         else:
             for events in batches:
@@ -96,8 +102,8 @@ class Sums:
         """Sums a batch, unless it already has one row for each key and step. Summing such a batch
         would take a third of the backtest's time, and save nothing."""
         rows, schema = events.accepted, self.combiner.schema
-        if self._spec.window and rows.height >= _SAMPLE and "events" not in rows:
-            sample = rows.head(_SAMPLE).select("enters", *key_columns(self._spec))
+        if rows.height >= _SAMPLE and "events" not in rows:
+            sample = rows.head(_SAMPLE).select("enters", *key_columns(self.spec))
             if sample.n_unique() == _SAMPLE:
                 self._unsummed.append(rows.with_columns(events=1).select(*schema).cast(schema))
                 return
@@ -111,10 +117,8 @@ class Sums:
         self.first_step = first if self.first_step is None else min(first, self.first_step)
         for block in rows.iter_slices(_ROWS_PER_BLOCK):
             block.write_parquet(data := io.BytesIO(), statistics=False)
-            offset = self._file.tell()
-            self._blocks.append(
-                _Block(block["enters"][0], offset, self._file.write(data.getvalue()))
-            )
+            offset, size = self._file.tell(), self._file.write(data.getvalue())
+            self._blocks.append(_Block(block["enters"][0], offset, size))
 
     def _read(self, block: _Block) -> pl.DataFrame:
         self._file.seek(block.offset)

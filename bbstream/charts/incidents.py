@@ -9,7 +9,7 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from bbstream.backtest import Backtest, Incident, KeySummary, Period
-from bbstream.backtest.looks import window_of
+from bbstream.backtest.replay import window_of
 from bbstream.charts.data import MAX_LINES
 from bbstream.charts.figure import Figure, write
 from bbstream.charts.panels import COLOURS, GREY, OBJECTIVE, label, percent, shortened, show_rates

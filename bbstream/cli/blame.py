@@ -2,23 +2,16 @@
 
 import gc
 import logging
-import sys
 from contextlib import closing, suppress
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 from bbstream.cli import options as shared
-from bbstream.cli.specs import inline_option, spec_and_rest
-from bbstream.clock import POLARS_TIMESTAMP
 from bbstream.errors import UsageError
 from bbstream.lang import parse_duration
-from bbstream.runtime.io.endpoints import address_of
 from bbstream.runtime.options import Options
-from bbstream.spec.variables import bind
-
-if TYPE_CHECKING:
-    from bbstream.causes.inquiry import Answer
+from bbstream.spec.model import Spec
 
 logger = logging.getLogger(__name__)
 
@@ -38,8 +31,7 @@ def _names(text: str) -> tuple[str, ...]:
 
 
 @click.command("blame", short_help="Find the slice of traffic behind a fall.", epilog=_EXAMPLES)
-@click.argument("arguments", nargs=-1, metavar="SPEC [INPUT]...")
-@inline_option
+@shared.spec_and_inputs("prior", "report")
 @click.option(
     "--at",
     metavar="WHEN",
@@ -73,16 +65,15 @@ def _names(text: str) -> tuple[str, ...]:
     default=20,
     help="The most keys to tell of in words.  [default: 20]",
 )
-@click.option("--strict", is_flag=True, help="Fail at the first bad event.")
+@shared.strict_option
 @shared.kafka_options
 def command(
-    arguments: tuple[str, ...],
-    inline: str | None,
+    spec: Spec,
     at: int | None,
     length: int | None,
     by: tuple[str, ...] | None,
     since: int | None,
-    form: str | None,
+    form: str,
     top: int,
     **rest: Any,
 ) -> None:
@@ -92,47 +83,27 @@ def command(
     names no slice if nothing changed, or if everything changed alike, and says which. It reads what
     `run` reads, touches no state, and pages nobody.
     """
-    spec, inputs = spec_and_rest(inline, arguments, optional=("prior", "report"))
-    form = form or ("table" if sys.stdout.isatty() else "json")
     # Imports and batches make many objects, which the collector would keep scanning in vain.
     gc.set_threshold(250_000)
-    # These are slow to import, and neither --help nor a spec's errors should wait for them.
     from bbstream.causes.inquiry import Question
+    from bbstream.causes.rows import slice_rows, slice_table
+    from bbstream.cli.terminal.blame import other_verdicts, print_answer
     from bbstream.cli.terminal.progress import ProgressBar
+    from bbstream.cli.terminal.rows import echo_csv, echo_json
     from bbstream.runtime.blame_inputs import blame_inputs
 
-    with closing(ProgressBar("Reading")) as bar:
-        answer = blame_inputs(
-            bind(spec),
-            Question(since=since, at=at, length=length, by=by or ()),
-            Options(inputs=address_of(inputs), **rest),
-            lambda task, share: bar.show(share, task),
-        )
+    question = Question(since=since, at=at, length=length, by=by or ())
+    with closing(ProgressBar()) as bar:
+        answer = blame_inputs(spec, question, Options(**rest), bar.show)
     for note in answer.notes:
         logger.info("%s", note)
     with suppress(BrokenPipeError):  # the reader has seen enough, as with `| head`
-        _print(answer, form, top)
-
-
-def _print(answer: "Answer", form: str, top: int) -> None:
-    import orjson
-    import polars as pl
-
-    from bbstream.causes import rows
-    from bbstream.cli.terminal import blame as terminal
-    from bbstream.runtime.io.spreadsheet import as_text
-
-    if form == "table":
-        terminal.print_answer(answer, top)
-        return
-    if form == "json":
-        style = orjson.OPT_UTC_Z | orjson.OPT_APPEND_NEWLINE
-        data = b"".join(orjson.dumps(row, option=style) for row in rows.slice_rows(answer))
-    else:
-        table = rows.slice_table(answer)
-        users_text = table.select(pl.col(pl.String))
-        table = table.with_columns(map(as_text, users_text))
-        data = table.write_csv(datetime_format=POLARS_TIMESTAMP).encode()
-    click.echo(data, nl=False)
-    for line in terminal.other_verdicts(answer, top):
-        logger.info("%s", line)
+        if form == "table":
+            print_answer(answer, top)
+            return
+        if form == "json":
+            echo_json(slice_rows(answer))
+        else:
+            echo_csv(slice_table(answer))
+        for line in other_verdicts(answer, top):
+            logger.info("%s", line)

@@ -31,7 +31,6 @@ def command(arguments: Sequence[str], inline: str | None, schema: bool) -> None:
     if schema:
         click.echo(json.dumps(report_schema(spec), indent=2))
         return
-    # This is slow to import, and --help shouldn't wait for it.
     from bbstream.explanation import explain
 
     echo(explain(spec))

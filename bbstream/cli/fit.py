@@ -2,18 +2,16 @@
 
 import logging
 from functools import partial
+from typing import Any
 
 import click
 
 from bbstream.cli import options as shared
-from bbstream.cli.specs import inline_option, spec_and_rest
 from bbstream.lang import format_prior
 from bbstream.lang.printer import format_value
-from bbstream.runtime.io.endpoints import address_of
-from bbstream.runtime.options import KafkaOptions, Options
+from bbstream.runtime.options import Options
 from bbstream.spec import limits
-from bbstream.spec.model import OUTCOME
-from bbstream.spec.variables import bind
+from bbstream.spec.model import OUTCOME, Spec
 
 logger = logging.getLogger(__name__)
 _EXAMPLES = """\b
@@ -27,8 +25,7 @@ Examples:
 @click.command(
     "fit", short_help="Learn a prior from how the rate varies between keys.", epilog=_EXAMPLES
 )
-@click.argument("arguments", nargs=-1, metavar="SPEC [INPUT]...")
-@inline_option
+@shared.spec_and_inputs("prior", "report")
 @click.option(
     "--components",
     metavar="K",
@@ -38,28 +35,18 @@ Examples:
 )
 @shared.since_option
 @shared.kafka_options
-def command(
-    arguments: tuple[str, ...],
-    inline: str | None,
-    components: int,
-    since: int | None,
-    kafka: KafkaOptions,
-) -> None:
+def command(spec: Spec, components: int, **rest: Any) -> None:
     """Print the `prior` line under which the counts of the spec's keys are most probable.
 
     Each key's events count in full, whatever `window` or `decay` say. With `counts` and no `by`,
     each row is a key. Each named outcome gets a line of its own. The spec needs no `prior` or
     `report`, and they play no part.
     """
-    spec, inputs = spec_and_rest(inline, arguments, optional=("prior", "report"))
-    # These are slow to import, and neither --help nor a spec's errors should wait for them.
     from bbstream.runtime.offline import read_events
     from bbstream.runtime.prior_fitting import learn_priors
 
-    read = partial(
-        read_events, options=Options(inputs=address_of(inputs), since=since, kafka=kafka)
-    )
-    priors = learn_priors(bind(spec), read, components, logger.warning)
+    read = partial(read_events, options=Options(**rest))
+    priors = learn_priors(spec, read, components, logger.warning)
     if spec.outcomes:
         click.echo("prior uniform")  # `prior … for` needs a plain prior beside it
     for name, prior in priors.items():

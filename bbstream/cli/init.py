@@ -30,7 +30,6 @@ def command(sample: str, selector: str | None, since: int | None, kafka: KafkaOp
     """
     source = address_of([sample])
     assert source
-    # The guesses are slow to import, and --help shouldn't wait for them.
     if source.kind == "prometheus":
         from bbstream.starter.prometheus import prometheus_spec
 

@@ -2,6 +2,7 @@
 
 import functools
 import re
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from datetime import datetime
@@ -10,15 +11,22 @@ from typing import Any
 
 import click
 
+from bbstream.cli.specs import inline_option, spec_and_rest
 from bbstream.clock import microseconds, wall_clock
 from bbstream.errors import UsageError
 from bbstream.lang import parse_duration, parse_share
+from bbstream.runtime.io.endpoints import address_of
 from bbstream.runtime.options import KafkaOptions, Options
+from bbstream.spec.variables import bind
+
+Command = Callable[..., None]
+
+FILE = click.Path(dir_okay=False, path_type=Path)
 
 
-def typed(
-    parse: Callable[[str], Any],
-) -> Callable[[click.Context, click.Parameter, str | None], Any]:
+def typed(parse: Callable[[str], Any]) -> Callable[..., Any]:
+    """Make a callback for click that parses an option's text, and names the option in errors."""
+
     def callback(_context: click.Context, _parameter: click.Parameter, text: str | None) -> Any:
         try:
             return None if text is None else parse(text)
@@ -91,8 +99,10 @@ format_option = click.option(
     "--format",
     "form",
     type=click.Choice(["json", "table", "csv"], case_sensitive=False),
+    default=lambda: "table" if sys.stdout.isatty() else "json",
     help="[default: table on a terminal, else json]",
 )
+strict_option = click.option("--strict", is_flag=True, help="Fail at the first bad event.")
 until_end_option = click.option(
     "--until-end", is_flag=True, help="Stop at what was the input's end at start-up."
 )
@@ -141,7 +151,26 @@ def heartbeat(options: Options, is_healthy: Callable[[], bool]) -> Iterator[None
         yield
 
 
-def http_options(command: Callable[..., None]) -> Callable[..., None]:
+def spec_and_inputs(*optional: str) -> Callable[[Command], Command]:
+    """Add SPEC, -e and INPUT. The command gets `spec`, with its variables bound, and `inputs`.
+
+    `optional` names those of `prior` and `report` that the command has no use for.
+    """
+
+    def decorate(command: Command) -> Command:
+        @click.argument("arguments", nargs=-1, metavar="SPEC [INPUT]...")
+        @inline_option
+        @functools.wraps(command)
+        def with_spec(arguments: tuple[str, ...], inline: str | None, **rest: Any) -> None:
+            spec, inputs = spec_and_rest(inline, arguments, optional)
+            command(spec=bind(spec), inputs=address_of(inputs), **rest)
+
+        return with_spec
+
+    return decorate
+
+
+def http_options(command: Command) -> Command:
     for option in (
         click.option(
             "--external-url",
@@ -168,7 +197,7 @@ def http_options(command: Callable[..., None]) -> Callable[..., None]:
     return command
 
 
-def kafka_options(command: Callable[..., None]) -> Callable[..., None]:
+def kafka_options(command: Command) -> Command:
     """Add the options for reaching Kafka. The command gets them as one argument, `kafka`."""
 
     @click.option(
@@ -180,7 +209,7 @@ def kafka_options(command: Callable[..., None]) -> Callable[..., None]:
     @click.option(
         "--kafka-config",
         metavar="FILE",
-        type=click.Path(dir_okay=False, path_type=Path),
+        type=FILE,
         help="A Kafka client's properties file, for TLS, SASL and tuning.",
     )
     @click.option(

@@ -2,16 +2,15 @@
 
 import logging
 from pathlib import Path
+from typing import Any
 
 import click
 
 from bbstream.cli import options as shared
-from bbstream.cli.specs import inline_option, spec_and_rest
 from bbstream.errors import BbstreamError, UsageError
 from bbstream.lang.reader import parse_prior
-from bbstream.runtime.io.endpoints import address_of
-from bbstream.runtime.options import KafkaOptions, Options
-from bbstream.spec.variables import bind
+from bbstream.runtime.options import Options
+from bbstream.spec.model import Spec
 
 logger = logging.getLogger(__name__)
 
@@ -25,15 +24,9 @@ Examples:
 
 
 @click.command("plot", short_help="Draw the posteriors as a picture.", epilog=_EXAMPLES)
-@click.argument("arguments", nargs=-1, metavar="SPEC [INPUT]...")
-@inline_option
+@shared.spec_and_inputs("report")
 @click.option(
-    "-o",
-    "--output",
-    metavar="FILE",
-    required=True,
-    type=click.Path(dir_okay=False, path_type=Path),
-    help="A .png or .svg file.",
+    "-o", "--output", metavar="FILE", required=True, type=shared.FILE, help="A .png or .svg file."
 )
 @click.option(
     "--prior",
@@ -44,32 +37,21 @@ Examples:
 )
 @shared.since_option
 @shared.kafka_options
-def command(
-    arguments: tuple[str, ...],
-    inline: str | None,
-    output: Path,
-    priors: tuple[str, ...],
-    since: int | None,
-    kafka: KafkaOptions,
-) -> None:
+def command(spec: Spec, output: Path, priors: tuple[str, ...], **rest: Any) -> None:
     """Draw what the events say about the rate.
 
     One key gets its prior, likelihood and posterior, its predictions, and its estimate over time.
     Arms and a few keys are overlaid. Many keys are ranked.
     """
-    spec, inputs = spec_and_rest(inline, arguments, optional=("report",))
     others = {text: parse_prior(text, spec) for text in priors}
     check_picture_path(output)
-    # These are slow to import, and neither --help nor a spec's errors should wait for them.
     from bbstream.charts import PlotData, check_installed
     from bbstream.runtime.offline import read_events
 
     check_installed()
     from bbstream.charts.figure import save
 
-    spec = bind(spec)
-    options = Options(inputs=address_of(inputs), since=since, kafka=kafka)
-    save(PlotData(spec, read_events(spec, options), others), output)
+    save(PlotData(spec, read_events(spec, Options(**rest)), others), output)
     logger.info("Wrote %s.", output)
 
 

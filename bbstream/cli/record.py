@@ -59,7 +59,6 @@ def command(
     From Prometheus, each line is a counter's rise, with its $time, its $count and its labels.
     Without --until-end or --for, it records until Ctrl-C.
     """
-    # These are slow to import, and --help shouldn't wait for them.
     from bbstream.connectors.protocols import Stopped
 
     address = address_of(inputs)

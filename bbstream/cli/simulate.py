@@ -5,6 +5,7 @@ import json
 import os
 import sys
 from contextlib import closing
+from functools import partial
 from typing import Any
 
 import click
@@ -126,7 +127,6 @@ def command(
     spec, rest = spec_and_rest(inline, arguments)
     if rest:
         raise click.UsageError(f"It draws its own events, so it has no use for {rest[0]}.")
-    # Imported late: it takes a while, which --help and a broken spec shouldn't wait for.
     from bbstream.cli.terminal.progress import ProgressBar
     from bbstream.simulation import read_scenario, simulate
     from bbstream.simulation.wording import describe
@@ -134,7 +134,8 @@ def command(
     spec = bind(spec)
     scenario = read_scenario(spec, **traffic)
     gc.set_threshold(250_000)  # batches make many objects, which collections would scan in vain
-    with closing(ProgressBar("Simulating")) as bar:
+    with closing(ProgressBar()) as bar:
+        show = partial(bar.show, "Simulating")
         outcome = simulate(
             spec,
             scenario,
@@ -142,7 +143,7 @@ def command(
             seed=seed,
             require=require,
             trust_prior=trust_prior,
-            on_progress=bar.show,
+            on_progress=show,
         )
     if sys.stdout.isatty():
         echo("\n".join(describe(outcome, scenario)))

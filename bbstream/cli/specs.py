@@ -23,13 +23,12 @@ def spec_and_rest(
     """Returns the spec, from `-e` or else the first argument's file, and the other arguments."""
     if inline is None and not arguments:
         raise click.UsageError("Give a spec's file, or its text with -e.")
-    spec = (
-        load(arguments[0], optional=optional)
-        if inline is None
-        else parse(inline, optional=optional)
-    )
+    if inline is None:
+        spec, arguments = load(arguments[0], optional=optional), arguments[1:]
+    else:
+        spec = parse(inline, optional=optional)
     echo_warnings(spec)
-    return spec, arguments[1:] if inline is None else arguments
+    return spec, arguments
 
 
 def spec_files(paths: Sequence[Path]) -> list[Path]:

@@ -4,17 +4,16 @@ import functools
 import logging
 import os
 import sys
-from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO
 
 import click
 
 from bbstream.cli import options as shared
-from bbstream.cli.specs import inline_option, spec_and_rest
+from bbstream.cli.options import Command
 from bbstream.runtime.io.endpoints import address_of
-from bbstream.runtime.options import KafkaOptions, Options
-from bbstream.spec.variables import bind
+from bbstream.runtime.options import Options
+from bbstream.spec.model import Spec
 
 if TYPE_CHECKING:
     from bbstream.runtime.state import SavedState
@@ -43,36 +42,28 @@ def _keys(number: int) -> str:
     return f"{number} key{'s' * (number != 1)}"
 
 
-def _on_saved_state(action: Callable[..., None]) -> Callable[..., None]:
-    @click.argument("arguments", nargs=-1, metavar="SPEC [INPUT]...")
-    @inline_option
+def _on_saved_state(action: Command) -> Command:
+    """Add the arguments that name a pipeline. The action gets its state as `saved`."""
+
+    @shared.spec_and_inputs()
     @shared.to_option
     @shared.state_option
     @shared.kafka_options
     @functools.wraps(action)
-    def located(
-        arguments: tuple[str, ...],
-        inline: str | None,
-        to: str | None,
-        state: Path | None,
-        kafka: KafkaOptions,
-        since: int | None = None,
-        **rest: Any,
-    ) -> None:
+    def located(spec: Spec, to: str | None, state: Path | None, **rest: Any) -> None:
         from bbstream.runtime.state import SavedState
         from bbstream.runtime.state_folders import pipeline_folder
 
-        spec, inputs = spec_and_rest(inline, arguments)
         # A folder is found by its path alone, whatever the spec's `to` says.
         to = to or ("-" if state else None)
         options = Options(
-            inputs=address_of(inputs),
+            inputs=rest.pop("inputs"),
             to=address_of([to] if to else []),
             state=pipeline_folder(state, spec.name),
-            since=since,
-            kafka=kafka,
+            since=rest.pop("since", None),
+            kafka=rest.pop("kafka"),
         )
-        action(SavedState(bind(spec), options), **rest)
+        action(SavedState(spec, options), **rest)
 
     return located
 
@@ -139,7 +130,7 @@ def migrate(saved: "SavedState") -> None:
     logger.info("Kept the counts of %s.", _keys(saved.migrate()))
 
 
-def _with_key(action: Callable[..., None]) -> Callable[..., None]:
+def _with_key(action: Command) -> Command:
     """Take each FIELD=VALUE out of the arguments. A path such as day=1/a.csv exists, and stays."""
 
     @functools.wraps(action)

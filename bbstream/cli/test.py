@@ -59,7 +59,6 @@ def command(paths: Sequence[Path], junit: Path | None, update: bool) -> None:
 
 
 def _run(path: Path, update: bool) -> Iterator[_Result]:
-    # This is slow to import, and --help shouldn't wait for it.
     from bbstream.spec_tests import run_test
 
     try:

@@ -84,7 +84,7 @@ def incidents(
             old=None if against is None else _read_spec(against, held, optional=("report",)),
             warn=held.messages.append,
         )
-    return like(table, rows.key_table(result) if summary else rows.with_times(result))
+    return like(table, rows.key_table(result) if summary else rows.incident_table(result))
 
 
 def blame(

@@ -14,9 +14,9 @@ from bbstream.runtime.options import Options
 from bbstream.simulation.outcome import AlertOutcome, Outcome
 from bbstream.simulation.scenario import Scenario
 from bbstream.simulation.traffic import Traffic
-from bbstream.spec.conditions import Count, Field
+from bbstream.spec.conditions import Field
 from bbstream.spec.durations import format_duration
-from bbstream.spec.model import Reported, Spec
+from bbstream.spec.model import Spec
 
 logger = logging.getLogger(__name__)
 
@@ -102,10 +102,7 @@ def _reports(
     """Each batch of reports, with the time since the start of the past. The gate sees those that it
     may judge."""
     spec, step, length = gates.spec, scenario.step, scenario.past + scenario.duration
-    # Nobody reads the reports' measures, so only the longest span is kept. It decides for how long
-    # a quiet key is reported.
-    longest = (Reported("n", Count("n", spec.longest_span)),) if spec.longest_span else ()
-    engine = Engine(replace(spec, report=longest))
+    engine = Engine(spec.without_measures())
     engine.mute_alerts(scenario.past + 1 if scenario.past else None)
     # Windows close one by one however many are due, whereas totals are reported as they stand.
     stride = step * max(1, _BATCHES_PER_DRAW // traffic.trials.size) if spec.window else step

@@ -1,7 +1,7 @@
 """`Spec`, and the types of its parts. Durations are whole microseconds."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Generic, TypeVar
@@ -447,6 +447,14 @@ class Spec:
     def line_format(self) -> str:
         """The format of a whole line or message, or "" if it is to be told from the content."""
         return next((each.format for each in self.parses if each.field is None), "")
+
+    def without_measures(self) -> "Spec":
+        """This spec for a host that reads only its alerts and its gate, and so needs no `report`.
+
+        The longest span is kept, because it decides for how long a quiet key is reported.
+        """
+        longest = Reported("n", Count("n", self.longest_span))
+        return replace(self, report=(longest,) if self.longest_span else ())
 
     def quantities(self) -> Iterator[Count | Measure]:
         """The counts and measures that its reports, alerts and requirements read."""

@@ -10,7 +10,7 @@ def test_a_bar_leaves_nothing_on_a_dumb_terminal(terminal, is_drawn, monkeypatch
     monkeypatch.setenv("TERM", terminal)
     monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
     monkeypatch.setattr(progress, "_SECONDS_BEFORE_PROGRESS", -1)
-    bar = progress.ProgressBar("Reading")
-    bar.show(0.5)
+    bar = progress.ProgressBar()
+    bar.show("Reading", 0.5)
     bar.close()
     assert bool(capsys.readouterr().err) == is_drawn

@@ -15,12 +15,12 @@ if TYPE_CHECKING:
 
 
 class Terminal:
-    """Rich is imported on first use, because a run whose output is piped never needs it."""
+    """A run's screen. It imports Rich on first use, because a piped run never needs that."""
 
     def __init__(self, spec: Callable[[], Spec]) -> None:
         self._spec = spec
         self._live: LiveTable | None = None
-        self._bar = ProgressBar("Reading")
+        self._bar = ProgressBar()
 
     def table(self, order: Order | None, is_live: bool) -> Sink:
         from bbstream.cli.terminal.sinks import LiveTable, PrintedTable
@@ -37,7 +37,7 @@ class Terminal:
         elif status.progress.fraction == 1:
             self.close()
         elif status.progress.fraction:
-            self._bar.show(status.progress.fraction)
+            self._bar.show("Reading", status.progress.fraction)
 
     def close(self) -> None:
         """Remove the progress bar, and never show it again."""

@@ -3,19 +3,28 @@
 import math
 import sys
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
-from textwrap import wrap
+from collections.abc import Iterator, Sequence
 
 from rich.text import Text
 
 from bbstream.backtest import Backtest, Change, Incident, KeySummary, Period
 from bbstream.backtest.incidents import in_order
-from bbstream.cli.terminal.sinks import PipeConsole
 from bbstream.cli.terminal.strips import strip_column
-from bbstream.cli.terminal.table import GAP, TableColumn, aligned, key_cell, shorten, width_of
+from bbstream.cli.terminal.table import (
+    GAP,
+    PipeConsole,
+    TableColumn,
+    aligned,
+    figures,
+    key_cell,
+    key_columns,
+    paragraph,
+    shorten,
+    width_of,
+)
 from bbstream.clock import format_time
 from bbstream.spec.durations import format_length
-from bbstream.text import counted, exact_percent, printable
+from bbstream.text import counted, exact_percent
 
 _NARROWEST_STRIP, _WIDEST_STRIP = 30, 60
 _SPLIT_OFF, _ANOTHER_END = "split off", "with another end"
@@ -25,14 +34,12 @@ _CHANGE_STYLES = {Change.NEW: "bold yellow", Change.GONE: "bold magenta"}
 
 def print_backtest(result: Backtest, top: int, *, lists_incidents: bool) -> None:
     console = PipeConsole()
-    width = console.width if console.is_terminal else sys.maxsize
     has_colour = console.color_system is not None and not console.no_color
-    page = BacktestPage(result, width, top, has_colour)
-    console.print(Text("\n").join(page.lines(lists_incidents)), soft_wrap=True)
+    console.print_lines(_Page(result, console.room, top, has_colour).lines(lists_incidents))
 
 
-class BacktestPage:
-    """Each part has at most `top` rows."""
+class _Page:
+    """Lays a backtest out as lines of a given width. Each table has at most `top` rows."""
 
     def __init__(self, result: Backtest, width: int, top: int, has_colour: bool) -> None:
         self._result = result
@@ -40,7 +47,7 @@ class BacktestPage:
         self._top = top
         self._has_colour = has_colour
 
-    def lines(self, lists_incidents: bool = True) -> Iterator[Text]:
+    def lines(self, lists_incidents: bool) -> Iterator[Text]:
         result = self._result
         length = format_length(result.period.length)
         yield from self._words(f"{result.spec.name}, {result.period} ({length})", "bold")
@@ -91,13 +98,13 @@ class BacktestPage:
         shown = in_order(sorted(incidents, key=weight, reverse=True)[: self._top])
         labels = [
             TableColumn("start", [Text(format_time(each.start)) for each in shown]),
-            *_key_columns(self._result.key_fields, [each.named_key for each in shown]),
+            *key_columns(self._result.key_fields, [each.named_key for each in shown]),
             TableColumn("alert", [key_cell(each.alert) for each in shown]),
         ]
         length = TableColumn("length", [_length_cell(each, period) for each in shown], True)
         end = TableColumn("end", [_end_cell(each) for each in shown])
-        n = _numbers("n", [each.n for each in shown])
-        failures = _numbers("failures", [each.failures for each in shown])
+        n = figures("n", (f"{each.n:,}" for each in shown))
+        failures = figures("failures", (f"{each.failures:,}" for each in shown))
         values, spare = [length, end, n, failures], [end, n]
         if any(map(_differences, shown)):
             cells = [
@@ -108,25 +115,23 @@ class BacktestPage:
         yield from aligned(labels, self._fitted(labels, values, spare), self._width)
         if rest := len(incidents) - len(shown):
             yield from self._words(
-                f"… and {rest:,} more. --top N or --format csv shows them.",
-                "dim",
+                f"… and {rest:,} more. --top N or --format csv shows them.", "dim"
             )
 
     def _keys(self) -> Iterator[Text]:
         result = self._result
         shown, rest = result.keys[: self._top], result.keys[self._top :]
-        labels = _key_columns(result.spec.key_names, [result.spec.named(s.key) for s in shown])
-        n = _numbers("n", [each.n for each in shown])
-        failures = _numbers("failures", [each.failures for each in shown])
-        values = [n, failures, TableColumn("rate", _rate_cells(shown), True)]
+        labels = key_columns(result.spec.key_names, [result.spec.named(s.key) for s in shown])
+        n = figures("n", (f"{each.n:,}" for each in shown))
+        failures = figures("failures", (f"{each.failures:,}" for each in shown))
+        values = [n, failures, figures("rate", _rates(shown))]
         if result.spec.objective is not None:
-            objectives = [Text(exact_percent(each.objective or 0)) for each in shown]
-            values.append(TableColumn("objective", objectives, True))
+            values.append(figures("objective", (exact_percent(s.objective or 0) for s in shown)))
             values.append(TableColumn("budget spent", list(map(_budget_cell, shown)), True))
         if result.spec.alerts:
-            lengths = [Text(format_length(s.time_open) if s.incidents else "-") for s in shown]
-            values.append(_numbers("incidents", [len(each.incidents) for each in shown]))
-            values.append(TableColumn("length", lengths, True))
+            lengths = (format_length(s.time_open) if s.incidents else "-" for s in shown)
+            values.append(figures("incidents", (f"{len(each.incidents):,}" for each in shown)))
+            values.append(figures("length", lengths))
         values = self._fitted(labels, values, [failures, n])
         yield Text()
         yield from self._words(_keys_title(result), "bold")
@@ -175,12 +180,12 @@ class BacktestPage:
                 values = [each for each in values if each is not column]
         return values
 
-    def _words(self, text: str, style: str = "") -> Iterator[Text]:
-        return (Text(line, style) for line in wrap(printable(text), self._width))
+    def _words(self, text: str, style: str = "") -> list[Text]:
+        return paragraph(text, self._width, style)
 
 
 def _kind(changed: Incident) -> str:
-    """One old incident may become several. To call the second one `later` would suggest a delay."""
+    """The word for a change. If one old incident became several, the second is not `later`."""
     if changed.is_split_off:
         return _SPLIT_OFF
     return _ANOTHER_END if changed.change is Change.SAME else str(changed.change)
@@ -223,31 +228,14 @@ def _keys_title(result: Backtest) -> str:
     return f"{title}, {over:,} over budget" if over else f"{title}, none over budget"
 
 
-def _key_columns(
-    fields: Sequence[str], keys: Sequence[Mapping[str, str | None]]
-) -> list[TableColumn]:
-    """An old spec's key may lack a field, and then its cell is blank."""
-    return [
-        TableColumn(printable(name), [key_cell(key.get(name, "")) for key in keys])
-        for name in fields
-    ]
-
-
-def _numbers(title: str, values: list[int]) -> TableColumn:
-    return TableColumn(title, [Text(f"{value:,}") for value in values], True)
-
-
 def _length(incident: Incident, period: Period) -> int:
     return max(0, (period.end if incident.end is None else incident.end) - incident.start)
 
 
 def _length_cell(incident: Incident, period: Period) -> Text:
     length = format_length(_length(incident, period))
-    return (
-        Text(f"open {length}".removesuffix(" 0s"), "bold red")
-        if incident.end is None
-        else Text(length)
-    )
+    is_open = incident.end is None
+    return Text(f"open {length}".removesuffix(" 0s"), "bold red") if is_open else Text(length)
 
 
 def _end_cell(incident: Incident) -> Text:
@@ -257,11 +245,11 @@ def _end_cell(incident: Incident) -> Text:
     return Text(format_time(incident.end) + reason)
 
 
-def _rate_cells(keys: Sequence[KeySummary]) -> list[Text]:
-    """Shows enough digits that a rate near 100% or 0% is never taken for it."""
+def _rates(keys: Sequence[KeySummary]) -> list[str]:
+    """The keys' rates, with enough digits that none is wrongly rounded to 100% or 0%."""
     rarer = (min(each.failures, each.n - each.failures) / each.n for each in keys if each.n)
     digits = max(2, -1 - math.floor(math.log10(min(filter(None, rarer), default=1))))
-    return [Text("-" if each.rate is None else f"{each.rate:.{digits}%}") for each in keys]
+    return ["-" if each.rate is None else f"{each.rate:.{digits}%}" for each in keys]
 
 
 def _budget_cell(key: KeySummary) -> Text:

@@ -1,16 +1,21 @@
 """Blame for a person: each key's verdict, and a table of its slices."""
 
-import sys
 from collections import Counter
 from collections.abc import Iterator
-from textwrap import wrap
 
 from rich.text import Text
 
 from bbstream.causes import Finding, Verdict, wording
 from bbstream.causes.inquiry import Answer
-from bbstream.cli.terminal.sinks import PipeConsole
-from bbstream.cli.terminal.table import TableColumn, aligned, key_cell, shorten
+from bbstream.cli.terminal.table import (
+    PipeConsole,
+    TableColumn,
+    aligned,
+    figures,
+    key_cell,
+    paragraph,
+    shorten,
+)
 from bbstream.clock import format_time
 from bbstream.engine import Key
 from bbstream.text import counted, percent, printable
@@ -27,8 +32,7 @@ _COUNTED_AS = {
 
 def print_answer(answer: Answer, top: int) -> None:
     console = PipeConsole()
-    width = console.width if console.is_terminal else sys.maxsize
-    console.print(Text("\n").join(_lines(answer, top, width)), soft_wrap=True)
+    console.print_lines(_lines(answer, top, console.room))
 
 
 def other_verdicts(answer: Answer, top: int) -> Iterator[str]:
@@ -43,22 +47,19 @@ def other_verdicts(answer: Answer, top: int) -> Iterator[str]:
 
 
 def _lines(answer: Answer, top: int, width: int) -> Iterator[Text]:
-    def words(text: str, style: str = "") -> Iterator[Text]:
-        return (Text(line, style) for line in wrap(printable(text), width))
-
     findings = list(answer.findings.items())
     for key, finding in findings[:top]:
-        yield from words(_title(answer, key, finding), "bold")
-        yield from words(_summary(finding) if finding.slices else finding.text)
+        yield from paragraph(_title(answer, key, finding), width, "bold")
+        yield from paragraph(_summary(finding) if finding.slices else finding.text, width)
         if finding.slices:
             yield Text()
             yield from _table(finding, width)
         if finding.later:
-            yield from words(_later(finding, finding.later), "bold")
+            yield from paragraph(_later(finding, finding.later), width, "bold")
         yield Text()
     rest = _rest([finding for _, finding in findings[top:]])
     for line in (*rest, f"Fields looked at: {', '.join(answer.fields)}."):
-        yield from words(line, "dim")
+        yield from paragraph(line, width, "dim")
 
 
 def _title(answer: Answer, key: Key, finding: Finding) -> str:
@@ -79,7 +80,7 @@ def _summary(finding: Finding) -> str:
 
 
 def _later(finding: Finding, onset: int) -> str:
-    """The text of a finding with no slices is shown whole, so it has already told of the fall."""
+    """Says how to see a later fall. A finding with no slices has told of it in its own text."""
     hint = f"To see it, add --at '{format_time(onset)}'."
     return f"{wording.LATER} {hint}" if finding.slices else hint
 
@@ -96,8 +97,7 @@ def _table(finding: Finding, width: int) -> list[Text]:
         "before": [no_before if e.before is None else percent(e.before) for e in slices],
         "share": [f"{each.share:.0%}" for each in slices],
     }
-    values = [TableColumn(title, list(map(Text, each)), True) for title, each in cells.items()]
-    return aligned(labels, values, width)
+    return aligned(labels, [figures(title, each) for title, each in cells.items()], width)
 
 
 def _rest(findings: list[Finding]) -> Iterator[str]:

@@ -30,7 +30,7 @@ def number(value: float | None) -> str:
     return f"{value:#.4g}" if value not in (0, 1) else f"{value:.0f}"
 
 
-def moment(timestamp: str) -> str:
+def time_cell(timestamp: str) -> str:
     return timestamp.replace("T", " ").removesuffix("Z")
 
 
@@ -49,7 +49,7 @@ def measure_cell(value: Any, measure: Count | Measure) -> str:
         return f"{median} [{low}, {high}]"
     if shape is Shape.CHANGE:
         before, after, p = (number(value[part]) for part in ("before", "after", "p"))
-        return f"{before} to {after} at {moment(value['at'])}, p {p}"
+        return f"{before} to {after} at {time_cell(value['at'])}, p {p}"
     if shape is Shape.USUAL:
         mean, low, high, p = value.values()
         return number(mean) if p is None else f"{number(mean)} {_range(low, high)}, p {p:.2g}"
@@ -63,7 +63,7 @@ def measure_cell(value: Any, measure: Count | Measure) -> str:
 
 
 def null_cell(spec: Spec, measure: Count | Measure) -> str:
-    """What stands for a null value. Only time can fill `usual`, so it says how much."""
+    """The cell of a null value. For `usual`, it says how much history is still needed."""
     if measure.definition.shape is Shape.USUAL and measure.span and spec.window:
         needed = layout_of(measure.span, spec.window).shortest_past
         return f"needs {format_duration(needed)} of history"

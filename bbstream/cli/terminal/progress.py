@@ -11,17 +11,17 @@ _SECONDS_BEFORE_PROGRESS = 1.0
 
 
 class ProgressBar:
-    def __init__(self, label: str) -> None:
-        self._label = label
+    def __init__(self) -> None:
+        self._label = ""
         self._bar: Progress | None = None
         self._due = time.monotonic() + _SECONDS_BEFORE_PROGRESS if sys.stderr.isatty() else None
 
-    def show(self, fraction: float, label: str | None = None) -> None:
-        """A new `label` starts the bar afresh, for the next part of the work."""
+    def show(self, label: str, fraction: float) -> None:
+        """Show how much of a task is done. A new `label` starts the bar afresh."""
         if self._due and time.monotonic() > self._due:
-            self._bar = self._bar or self._start()
+            self._bar = self._bar or self._start(label)
             [task] = self._bar.task_ids
-            if label and label != self._label:
+            if label != self._label:
                 self._label = label
                 self._bar.reset(task, description=label)
             self._bar.update(task, completed=fraction)
@@ -32,7 +32,7 @@ class ProgressBar:
             self._bar.stop()
         self._bar = self._due = None
 
-    def _start(self) -> "Progress":
+    def _start(self, label: str) -> "Progress":
         from rich.console import Console
         from rich.progress import Progress
 
@@ -40,6 +40,6 @@ class ProgressBar:
         # A dumb terminal can't redraw a bar, and would only be left with a blank line.
         is_dumb = console.is_dumb_terminal
         bar = Progress(console=console, transient=True, redirect_stdout=False, disable=is_dumb)
-        bar.add_task(self._label, total=1)
+        bar.add_task(label, total=1)
         bar.start()
         return bar

@@ -5,11 +5,11 @@ import time
 from collections.abc import Callable
 
 import polars as pl
-from rich.console import Console, Group
+from rich.console import Group
 from rich.live import Live
 from rich.text import Text
 
-from bbstream.cli.terminal.table import Table
+from bbstream.cli.terminal.table import PipeConsole, Table
 from bbstream.connectors.protocols import Messages, Sink
 from bbstream.runtime.io.ranking import LatestReports, Order
 from bbstream.runtime.status import Status
@@ -17,11 +17,6 @@ from bbstream.spec.model import Spec
 
 _ROWS_PER_TABLE = 500
 _SECONDS_BETWEEN_FRAMES = 0.2
-
-
-class PipeConsole(Console):
-    def on_broken_pipe(self) -> None:
-        raise BrokenPipeError  # Rich would exit 1, but a closed pipe is no failure
 
 
 class PrintedTable(Sink):
@@ -89,7 +84,6 @@ class LiveTable(Sink):
         return reports.sort(is_firing, descending=True, maintain_order=True)
 
 
-def _print(console: Console, spec: Spec, reports: pl.DataFrame) -> None:
-    width = console.width if console.is_terminal else sys.maxsize
+def _print(console: PipeConsole, spec: Spec, reports: pl.DataFrame) -> None:
     for part in reports.iter_slices(_ROWS_PER_TABLE):
-        console.print(Text("\n").join(Table(spec, part).lines(width)), soft_wrap=True)
+        console.print_lines(Table(spec, part).lines(console.room))

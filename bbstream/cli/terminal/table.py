@@ -1,17 +1,21 @@
 """Lays reports out as aligned lines that fit a given width."""
 
+import sys
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from textwrap import wrap
 
 import polars as pl
+from rich.console import Console
 from rich.text import Text
 
 from bbstream.cli.terminal.cells import (
     alert_cell,
     density_sketches,
     measure_cell,
-    moment,
     null_cell,
     number,
+    time_cell,
 )
 from bbstream.engine import as_dicts
 from bbstream.spec.model import Spec
@@ -19,6 +23,21 @@ from bbstream.text import printable
 
 GAP = 2
 _NARROWEST_KEY = 12
+
+
+class PipeConsole(Console):
+    """Standard output, which may be a terminal or a pipe."""
+
+    @property
+    def room(self) -> int:
+        """The width that lines must fit. A pipe has no limit."""
+        return self.width if self.is_terminal else sys.maxsize
+
+    def print_lines(self, lines: Iterable[Text]) -> None:
+        self.print(Text("\n").join(lines), soft_wrap=True)
+
+    def on_broken_pipe(self) -> None:
+        raise BrokenPipeError  # Rich would exit 1, but a closed pipe is no failure
 
 
 @dataclass
@@ -41,26 +60,21 @@ class TableColumn:
 class Table:
     def __init__(self, spec: Spec, frame: pl.DataFrame) -> None:
         reports = as_dicts(frame)
-        self._labels = [
-            TableColumn(printable(field.name), [key_cell(r["key"][field.name]) for r in reports])
-            for field in spec.key_fields
-        ]
+        self._labels = key_columns(spec.key_names, [r["key"] for r in reports])
         if spec.window:
-            ends = [Text(moment(r["window"]["end"])) for r in reports]
+            ends = [Text(time_cell(r["window"]["end"])) for r in reports]
             self._labels.insert(0, TableColumn("until (UTC)", ends))
         self._values = [
-            *(
-                [TableColumn("alerts", [alert_cell(r["alerts"]) for r in reports])]
-                if spec.alerts
-                else []
-            ),
-            TableColumn("n", [Text(number(r["n"])) for r in reports], True),
-            TableColumn("successes", [Text(number(r["successes"])) for r in reports], True),
+            figures(name, (number(r[name]) for r in reports)) for name in ("n", "successes")
         ]
+        if spec.alerts:
+            self._values.insert(
+                0, TableColumn("alerts", [alert_cell(r["alerts"]) for r in reports])
+            )
         for item in spec.report:
             null, values = null_cell(spec, item.measure), (r[item.name] for r in reports)
-            cells = [Text(null if v is None else measure_cell(v, item.measure)) for v in values]
-            self._values.append(TableColumn(printable(item.name), cells, True))
+            cells = (null if v is None else measure_cell(v, item.measure) for v in values)
+            self._values.append(figures(printable(item.name), cells))
         title, sketches = "", [""] * len(reports)
         # A report lacks its effective counts, and a sketch of the plain ones would be too sure.
         if not (spec.stratify or spec.cluster):
@@ -81,7 +95,7 @@ def shorten(labels: list[TableColumn], room: int) -> None:
 
 
 def aligned(labels: list[TableColumn], values: list[TableColumn], width: int) -> list[Text]:
-    """Columns that don't fit go on in a table below, which repeats the labels."""
+    """A table's lines. Columns that don't fit go in a second table, which repeats the labels."""
     tables = [list(labels)]
     for column in values:
         is_full = width_of([*tables[-1], column]) > width
@@ -100,6 +114,24 @@ def aligned(labels: list[TableColumn], values: list[TableColumn], width: int) ->
 
 def width_of(columns: list[TableColumn]) -> int:
     return sum(column.width + GAP for column in columns) - GAP
+
+
+def figures(title: str, cells: Iterable[str]) -> TableColumn:
+    return TableColumn(title, list(map(Text, cells)), is_right_aligned=True)
+
+
+def key_columns(
+    fields: Sequence[str], keys: Sequence[Mapping[str, str | None]]
+) -> list[TableColumn]:
+    """A column for each key field. The cell is blank if a key lacks it, as an old spec's may."""
+    return [
+        TableColumn(printable(name), [key_cell(key.get(name, "")) for key in keys])
+        for name in fields
+    ]
+
+
+def paragraph(text: str, width: int, style: str = "") -> list[Text]:
+    return [Text(line, style) for line in wrap(printable(text), width)]
 
 
 def key_cell(value: str | None) -> Text:

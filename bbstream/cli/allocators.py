@@ -1,6 +1,7 @@
-"""Configures native libraries for the command. Call it before they are imported."""
+"""Configures the garbage collector and native libraries for the command. Call it before imports."""
 
 import ctypes
+import gc
 import os
 import sys
 
@@ -9,6 +10,8 @@ _LARGE_BLOCK = 24 * 2**20
 
 
 def configure_allocators() -> None:
+    # Imports and batches make many objects, which the collector would keep scanning in vain.
+    gc.set_threshold(250_000)
     # No matrix here is large enough to gain from BLAS's threads, and they slow the start.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     if sys.platform != "linux":

@@ -127,8 +127,6 @@ def command(
 
 def _run(watcher: SpecWatcher, options: Options, http_keys: int, http_open: bool) -> None:
     with handling_signals(watcher.force if watcher.path else None) as stop:
-        # Imports and batches make many objects, which the collector would keep scanning in vain.
-        gc.set_threshold(250_000)
         # These are slow to import, and --help or a broken spec shouldn't wait for them.
         from bbstream.cli.terminal import Terminal
         from bbstream.runtime.pipeline import Pipeline

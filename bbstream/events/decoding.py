@@ -32,10 +32,16 @@ class RecordDecoder:
         if self.is_json:
             return self._json.decode(lines)
         rejected = lines.unreadable()
-        text = (lines := lines.blanked(rejected)).text
-        frame, name = self._texts(text), self._fields.columns[RAW]
-        if not (is_recorded := text.str.starts_with(RECORDED.decode())).any():
-            return Records(frame, rejected)
+        text, first = (lines := lines.blanked(rejected)).text, lines.first_bytes
+        may_be_blank = ((first <= ord(" ")) | (first >= 0x7F)).any()
+        frame, name = self._texts(text, may_be_blank), self._fields.columns[RAW]
+        if (
+            RECORDED[0] not in first
+            or not (is_recorded := text.str.starts_with(RECORDED.decode())).any()
+        ):
+            if frame.height < len(lines):
+                lines = lines.filter(np.bincount(frame["row"], minlength=len(lines)) > 0)
+            return Records(frame, rejected, lines=lines)
         recorded = self._json.members(lines.blanked((~is_recorded).arg_true()))
         found = recorded.frame
         if self._format == "protobuf":
@@ -68,7 +74,8 @@ class RecordDecoder:
         rejected = lines.unreadable()
         readable = [b"" if row in rejected else value for row, value in enumerate(values)]
         text = pl.Series(readable, dtype=pl.Binary).cast(pl.String).str.strip_chars_end("\r\n")
-        return Records(self._texts(text), rejected)
+        may_be_blank = not ((text >= "!") & (text < "\x7f")).all()
+        return Records(self._texts(text, may_be_blank), rejected)
 
     def of_items(
         self, items: Iterable[object], partials: PartialLines
@@ -105,10 +112,10 @@ class RecordDecoder:
         frame = in_row_order([own, parsed.frame.drop(self._fields.columns[RAW])])
         return Records(frame, unparsed.rejected | parsed.rejected | rejected), raws
 
-    def _texts(self, text: pl.Series) -> pl.DataFrame:
+    def _texts(self, text: pl.Series, may_be_blank: bool) -> pl.DataFrame:
         frame = pl.DataFrame({"row": np.arange(len(text)), self._fields.columns[RAW]: text})
         # In Base64, an empty line is a message whose fields all have their defaults.
-        if self._format == "protobuf" or ((text >= "!") & (text < "\x7f")).all():
+        if self._format == "protobuf" or not may_be_blank:
             return frame
         return frame.filter(text.str.contains(r"\S"))
 

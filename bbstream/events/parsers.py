@@ -42,7 +42,7 @@ class Parsers(NamedTuple):
         prefix = f"{parse.field.name}." if parse.field else ""
         lookups = self.fields.lookups(prefix)
         json = JsonDecoder(lookups, self.fields, self.warnings, self.workers, prefix)
-        matched = partial(self._matched, lookups, prefix)
+        matched = partial(TextParser, self.fields, lookups, prefix)
         match parse.format:
             case "json":
                 return partial(_json, json, parse.field in self.fields.lists)
@@ -51,18 +51,16 @@ class Parsers(NamedTuple):
             case "protobuf":
                 return partial(_protobuf, json, self._message_decoder(*parse.arguments))
             case "regex":
-                return partial(matched, patterns.regex(*parse.arguments), "fit the pattern")
+                return matched(patterns.regex(*parse.arguments), "fit the pattern")
             case "combined":
                 time = self.spec.time
                 keeps = bool(time and time.format and time.field.name == f"{prefix}time")
                 matcher = partial(patterns.combined, keeps_time=keeps)
-                return partial(matched, matcher, "fit the combined log format")
+                return matched(matcher, "fit the combined log format")
             case "cri":
-                return partial(matched, patterns.cri, "hold a whole CRI line")
+                return matched(patterns.cri, "hold a whole CRI line")
             case "logfmt":
-                return partial(
-                    matched, patterns.logfmt, "hold logfmt's name=value pairs, each name once"
-                )
+                return matched(patterns.logfmt, "hold logfmt's name=value pairs, each name once")
         raise AssertionError(f"the format {parse.format} has no parser")
 
     def of_elements(self, path: Field) -> Parser:
@@ -79,28 +77,6 @@ class Parsers(NamedTuple):
         bare = [fields.columns[each] for each in (VALUE, path) if each in fields.used]
         return partial(_elements, json, bare)
 
-    def _matched(
-        self, lookups: Lookups, prefix: str, match: patterns.Matcher, verb: str, values: pl.Series
-    ) -> pl.DataFrame:
-        text = as_text(values)
-        if text.str.ends_with("\n").any():  # Docker keeps each line's end
-            text = text.str.strip_chars_end("\r\n")
-        fits, found, names = match(text, [name for name, *_ in lookups.values()])
-        if fits.any():
-            self.fields.saw_names(prefix + name for name in names)
-            self.fields.saw(
-                [
-                    f
-                    for f in self.fields.unseen
-                    if f.name.removeprefix(prefix) in found and self.fields.columns[f] in lookups
-                ]
-            )
-        misfits = (~fits).arg_true()
-        said = (f"{quoted(each)} doesn't {verb}" for each in text.gather(misfits))
-        reasons = dict(zip(misfits, said, strict=True))
-        columns = {column: found[name] for column, (name, *_) in lookups.items() if name in found}
-        return _events(np.arange(len(text)), reasons).with_columns(**columns)
-
     def _otlp(self, lookups: Lookups) -> Callable[[bytes], Iterable[bytes]]:
         names = (name for names in lookups.values() for name in names)
         starts = frozenset(name[:end] for name in names for end in range(len(name) + 1))
@@ -112,6 +88,32 @@ class Parsers(NamedTuple):
         from bbstream.events.binary import protobuf
 
         return protobuf.from_descriptor_set(self.spec.folder / path, message)
+
+
+class TextParser(NamedTuple):
+    """The parser of a format that is matched as text. `verb` says what a misfit fails to do."""
+
+    fields: Fields
+    lookups: Lookups
+    prefix: str
+    match: patterns.Matcher
+    verb: str
+
+    def __call__(self, values: pl.Series, lines: Lines | None = None) -> pl.DataFrame:
+        """`lines` are the same values, if they were read as lines."""
+        text, fields, lookups = as_text(values), self.fields, self.lookups
+        if lines is None and text.str.ends_with("\n").any():  # Docker keeps each line's end
+            text = text.str.strip_chars_end("\r\n")
+        wanted = [name for name, *_ in lookups.values()]
+        fits, found, names = self.match(text, wanted, lines)
+        columns = {column: found[name] for column, (name, *_) in lookups.items() if name in found}
+        if fits.any():
+            fields.saw_names(self.prefix + name for name in names)
+            fields.saw([field for field in fields.unseen if fields.columns[field] in columns])
+        misfits = [] if fits.all() else (~fits).arg_true().to_list()
+        said = (f"{quoted(each)} doesn't {self.verb}" for each in text.gather(misfits))
+        reasons = dict(zip(misfits, said, strict=True))
+        return _events(np.arange(len(text)), reasons).with_columns(**columns)
 
 
 def _json(json: JsonDecoder, may_be_list: bool, values: pl.Series) -> pl.DataFrame:

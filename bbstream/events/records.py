@@ -9,6 +9,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from bbstream.events import bits
 from bbstream.events.values import as_text
 
 Rows = NDArray[np.int64]
@@ -55,6 +56,21 @@ class Lines:
     def starts(self) -> Rows:
         return np.concatenate(([0], self.ends + 1))[:-1]
 
+    @property
+    def first_bytes(self) -> NDArray[np.uint8]:
+        """The first byte of each line, which is the newline if the line is empty."""
+        return self._edges[0]
+
+    @property
+    def last_bytes(self) -> NDArray[np.uint8]:
+        """The byte before each newline."""
+        return self._edges[1]
+
+    @cached_property
+    def _edges(self) -> NDArray[np.uint8]:
+        # A line's last byte is beside the next one's first, so one pass fetches both from memory.
+        return self.bytes.take(np.column_stack((self.starts, self.ends - 1))).T.copy()
+
     @cached_property
     def is_ascii(self) -> bool:
         return self.data.isascii()
@@ -66,17 +82,21 @@ class Lines:
     @cached_property
     def text(self) -> pl.Series:
         """The text of each line, without its line end. The lines must be UTF-8."""
-        has_return = (self.bytes[self.ends - 1] == ord("\r")) & (self.ends > self.starts)
-        return self.cut(self.starts, self.ends - has_return)
+        return self.cut(self.starts, self.ends - (self.last_bytes == ord("\r")))
 
     def split(self) -> list[bytes]:
         return self.data.split(b"\n")[:-1]
 
-    def count(self, character: str) -> NDArray[np.unsignedinteger]:
-        """Counts the character in each line. The narrowest type that can't overflow is quickest."""
-        dtype = np.min_scalar_type((self.ends - self.starts).max())
-        hits = (self.bytes == ord(character)).view(np.uint8)
-        return np.add.reduceat(hits, self.starts, dtype=dtype)
+    def count(self, character: str) -> Rows:
+        """Counts the character in each line."""
+        [marks] = bits.marked(self.bytes, bits.equal_to(ord(character)))
+        return np.diff(bits.count_before(marks, self.ends), prepend=0)
+
+    def rows_of(self, offsets: Rows) -> Rows:
+        """The line that each offset is in."""
+        if len(offsets) == len(self) and ((self.starts <= offsets) & (offsets <= self.ends)).all():
+            return np.arange(len(self))
+        return np.searchsorted(self.ends, offsets)
 
     def slice(self, start: int, stop: int) -> "Lines":
         if start >= min(stop, len(self)):
@@ -109,9 +129,15 @@ class Lines:
 
     def blanked(self, rows: Iterable[int]) -> "Lines":
         """Empties the given rows, so that the other lines keep their numbers."""
-        if not (dropped := set(rows)):
+        if not (dropped := sorted(set(rows))):
             return self
-        return Lines.join(b"" if row in dropped else line for row, line in enumerate(self.split()))
+        lengths = self.ends - self.starts
+        lengths[dropped] = 0
+        kept = zip(
+            [0, *self.ends[dropped].tolist()], [*self.starts[dropped].tolist(), None], strict=True
+        )
+        data = memoryview(self.data)
+        return Lines(b"".join([data[start:end] for start, end in kept]), np.cumsum(lengths + 1) - 1)
 
     def cut(self, starts: Rows, ends: Rows) -> pl.Series:
         """The text of each span of bytes. Spans must be in order, not overlap, and be UTF-8."""
@@ -144,26 +170,13 @@ def _spans(kind: object, data: bytes, offsets: Rows) -> pl.Series:
 
 def _line_ends(data: NDArray[np.uint8]) -> Rows:
     """The offsets of the newlines. The search goes in pieces that fit the processor's cache."""
-    starts = range(0, len(data) + 1, _LONG)
-    flags = (data[at : at + _LONG] == NEWLINE for at in starts)
     if len(data) < _LONG or (data[:_SAMPLE_BYTES] == NEWLINE).mean() > 1 / 64:
-        return np.concatenate([np.flatnonzero(f) + at for f, at in zip(flags, starts, strict=True)])
+        starts = range(0, len(data) + 1, _LONG)
+        return np.concatenate(
+            [np.flatnonzero(data[at : at + _LONG] == NEWLINE) + at for at in starts]
+        )
     # Between long lines, it is quicker to pass over 64 bytes at a time.
-    bits = [np.packbits(each, bitorder="little") for each in flags]
-    padding = np.zeros(-len(data) % 64 // 8, np.uint8)
-    return _set_bits(np.concatenate([*bits, padding]).view("<u8"))
-
-
-def _set_bits(words: NDArray[np.uint64]) -> Rows:
-    """The sorted positions of the set bits. Each round takes the lowest bit of every word."""
-    at = np.flatnonzero(words != 0)
-    words, found = words[at], [at[:0]]
-    while len(at):
-        found.append(at * 64 + np.bitwise_count(~words & (words - 1)))
-        words &= words - 1
-        has_more = words != 0
-        at, words = at[has_more], words[has_more]
-    return np.sort(np.concatenate(found), kind="stable")
+    return bits.offsets(*bits.marked(data, bits.equal_to(NEWLINE)))
 
 
 def is_utf8(data: bytes) -> bool:
@@ -191,6 +204,8 @@ class Records:
     # The rejected rows that were never events, such as a repeated header.
     harmless: frozenset[int] = frozenset()
     has_decimal_commas: bool = False
+    # If each row of the frame is a line that is still to be parsed, those lines, to save a copy.
+    lines: Lines | None = None
 
 
 def in_row_order(frames: Sequence[pl.DataFrame]) -> pl.DataFrame:

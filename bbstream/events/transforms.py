@@ -1,7 +1,7 @@
 """Applies `parse`, `each` and `default`, which change records before `where` sees them."""
 
-from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -9,7 +9,7 @@ import polars as pl
 
 from bbstream.events.fields import RAW
 from bbstream.events.json.documents import MAX_EVENTS, TOO_MANY
-from bbstream.events.parsers import Parser, Parsers
+from bbstream.events.parsers import Parser, Parsers, TextParser
 from bbstream.events.records import Records, Rows, mark_of, overlaid
 from bbstream.events.values import as_text
 from bbstream.spec.conditions import Field
@@ -58,7 +58,11 @@ class Transformer:
         if records.rejected:
             rejected = {"row": list(records.rejected), "reason": list(records.rejected.values())}
             frame = pl.concat([frame, pl.DataFrame(rejected)], how="diagonal").sort("row")
-        frame = self._parsed(frame, self._parsers)
+        for field, parser in self._parsers:
+            is_on_lines = field == RAW and isinstance(parser, TextParser)
+            frame = self._through(
+                frame, field, partial(parser, lines=records.lines) if is_on_lines else parser
+            )
         for path, parser in self._lists:
             frame = self._flattened(frame, path, parser)
         harmless, sources, raw = records.harmless, None, None
@@ -67,26 +71,23 @@ class Transformer:
             sources, raw = frame["row"].to_numpy(), frame["raw"]
             harmless = frozenset(np.searchsorted(sources, list(harmless)).tolist())
             frame = frame.with_columns(row=pl.int_range(pl.len(), dtype=pl.Int64))
-        is_read = frame["reason"].is_null()
-        reasons = dict(frame.filter(~is_read).select("row", "reason").iter_rows())
+        reasons = {}
+        if frame["reason"].count():
+            is_read = frame["reason"].is_null()
+            reasons = dict(frame.select("row", "reason").filter(~is_read).iter_rows())
+            frame = frame.filter(is_read)
         records = replace(
-            records,
-            frame=frame.filter(is_read),
-            rejected=reasons,
-            is_ascii=False,
-            harmless=harmless,
+            records, frame=frame, rejected=reasons, is_ascii=False, harmless=harmless, lines=None
         )
         return Transformed(records, sources, raw)
-
-    def _parsed(self, frame: pl.DataFrame, parsers: Sequence[tuple[Field, Parser]]) -> pl.DataFrame:
-        for field, parser in parsers:
-            frame = self._through(frame, field, parser)
-        return frame
 
     def _flattened(self, frame: pl.DataFrame, path: Field, parser: Parser) -> pl.DataFrame:
         def with_parts(values: pl.Series) -> pl.DataFrame:
             # The field after `parse` may be in each element, and not around the list.
-            return self._parsed(parser(values), [each for each in self._parsers if each[0] != RAW])
+            frame = parser(values)
+            for field, inner in self._parsers:
+                frame = frame if field == RAW else self._through(frame, field, inner)
+            return frame
 
         if path == self._fields.lists[-1]:
             name = self._fields.columns[path]
@@ -99,19 +100,19 @@ class Transformer:
         """Runs the parser on one field and adds what it finds. A row without the field is kept."""
         if (name := self._fields.columns[field]) not in frame:
             return frame
-        self._fields.saw_columns(
-            frame.select(pl.selectors.by_name(name, mark_of(name), require_all=False))
-        )
+        if field in self._fields.unseen:
+            own = pl.selectors.by_name(name, mark_of(name), require_all=False)
+            self._fields.saw_columns(frame.select(own))
         has_it = frame[name].is_not_null() & frame["reason"].is_null()
         if not has_it.any():
             return frame
-        places = has_it.arg_true()
-        found = parser(frame[name] if has_it.all() else frame[name].gather(places))
+        found = parser(frame[name] if has_it.all() else frame[name].filter(has_it))
         if field != RAW:
             found = found.with_columns(reason=f"{field.name}: " + pl.col("reason"))
-        places = places.gather(found["parent"])
-        is_same = has_it.all() and "raw" not in found
-        changed = overlaid(frame if is_same else frame[places], found.drop("parent"))
+        if has_it.all() and "raw" not in found:
+            return overlaid(frame, found.drop("parent"))
+        places = has_it.arg_true().gather(found["parent"])
+        changed = overlaid(frame[places], found.drop("parent"))
         if has_it.all():
             return changed
         parts = changed.with_columns(place=places), frame.with_row_index("place").filter(~has_it)

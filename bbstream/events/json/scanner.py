@@ -5,18 +5,17 @@ step expects is marked, and where its cursor goes after that doesn't matter.
 """
 
 from functools import reduce
-from operator import and_
+from operator import and_, or_
 
 import numpy as np
 from numpy.typing import NDArray
 
+from bbstream.events import bits
 from bbstream.events.records import Lines, Mask, Rows
 
 Words = NDArray[np.uint64]
 
 _WIDEST = 64  # the most bytes that one step looks at
-_LONGEST_RUN = 32 * _WIDEST
-_PIECE = 2**19  # the bytes classified at once, few enough to stay in the processor's cache
 
 
 class Scanner:
@@ -24,18 +23,12 @@ class Scanner:
         self.at = lines.starts
         self.fits: Mask = np.ones(len(lines), bool)
         self._lines = lines
-        # The padding lets a cursor look ahead from the very end, and fills the last word of bits.
-        padding = np.zeros(3 * _WIDEST - len(lines.data) % _WIDEST, np.uint8)
-        self._bytes = np.concatenate((lines.bytes, padding))
-        has_escapes = b"\\" in lines.data
-        self._digit_stops, self._string_stops = np.empty((2, len(self._bytes) // 64), np.uint64)
-        for start in range(0, len(self._bytes), _PIECE):
-            piece = self._bytes[start : start + _PIECE]
-            words = slice(start // 64, (start + _PIECE) // 64)
-            self._digit_stops[words] = _bits(piece ^ ord("0") > 9)
-            self._string_stops[words] = _bits(piece ^ 2 <= 32)  # a quote or a control character
-            if has_escapes:
-                self._string_stops[words] |= _bits(piece == ord("\\"))
+        # The padding lets a cursor look ahead from the very end, and stops any that gets there.
+        self._bytes = np.concatenate((lines.bytes, np.zeros(2 * _WIDEST, np.uint8)))
+        tests = [_is_no_digit, _is_quote_or_control]
+        tests += [bits.equal_to(ord("\\"))] if b"\\" in lines.data else []
+        self._digit_stops, *stops = bits.marked(self._bytes, *tests)
+        self._string_stops = reduce(or_, stops)
 
     def pass_text(self, text: bytes) -> None:
         for start in range(0, len(text), _WIDEST):
@@ -45,7 +38,7 @@ class Scanner:
 
     def pass_characters(self) -> None:
         """Moves over the inside of a JSON string, up to its closing quote or its first escape."""
-        self.at = self.at + _run(self._string_stops, self.at)
+        self.at = bits.next_from(self._string_stops, self.at)
 
     def pass_scalar(self, *, is_read: bool) -> None:
         """Moves over a number, true, false or null.
@@ -71,14 +64,14 @@ class Scanner:
         if is_negative.any():
             at = at + is_negative
             first = self._bytes[at]
-        digits, is_zero = _run(self._digit_stops, at), first == ord("0")
+        digits, is_zero = self._digits(at), first == ord("0")
         is_valid = (digits == 1) | ((digits > 1) & (digits <= 18) & ~is_zero)
         at = at + digits
         has_point = self._bytes[at] == ord(".")
         if is_read:
             is_valid &= has_point | ~(is_negative & is_zero)
         if has_point.any():
-            decimals = _run(self._digit_stops, at + 1)
+            decimals = self._digits(at + 1)
             at = at + has_point * (1 + decimals)
             is_fraction = (decimals > 0) & (decimals <= (7 if is_read else 20))
             if is_read:
@@ -86,6 +79,9 @@ class Scanner:
             is_valid &= ~has_point | is_fraction
         self.fits &= is_valid | is_word
         self.at = at
+
+    def _digits(self, at: Rows) -> Rows:
+        return bits.next_from(self._digit_stops, at) - at
 
     def _looks_at(self, text: bytes) -> Mask:
         if len(text) == 1:
@@ -101,23 +97,14 @@ class Scanner:
         return windows[self.at].view("<u8").reshape(-1, count).T
 
 
-def _bits(flags: Mask) -> Words:
-    return np.packbits(flags, bitorder="little").view("<u8")
+def _is_no_digit(text: bits.Bytes) -> Mask:
+    return text ^ ord("0") > 9
+
+
+def _is_quote_or_control(text: bits.Bytes) -> Mask:
+    return text ^ 2 <= 32
 
 
 def _starts_with(words: Words, text: bytes) -> Mask:
     starts: Mask = words & (256 ** len(text) - 1) == int.from_bytes(text, "little")
     return starts
-
-
-def _run(stops: Words, at: Rows, longest: int = _LONGEST_RUN) -> Rows:
-    """The distance from each offset to the next stop, up to `longest`.
-
-    `stops` has one bit for each byte.
-    """
-    word, bit = at >> 6, (at & 63).view(np.uint64)
-    ahead = stops.take(word) >> bit | stops[1:].take(word) << 64 - bit
-    lengths: Rows = np.bitwise_count((ahead - 1) & ~ahead).astype(np.int64)
-    if longest > _WIDEST and len(going_on := np.flatnonzero(ahead == 0)):
-        lengths[going_on] += _run(stops, at[going_on] + _WIDEST, longest - _WIDEST)
-    return lengths

@@ -6,15 +6,15 @@ the lines of other dialects take a slower way.
 """
 
 import re
-from collections.abc import Callable, Collection
-from typing import NamedTuple
+from collections.abc import Collection, Iterable, Iterator
+from typing import NamedTuple, Protocol
 
 import numpy as np
 import polars as pl
 
 from bbstream.errors import UsageError
 from bbstream.events.logs.words import Words
-from bbstream.events.records import Rows
+from bbstream.events.records import Lines, Rows
 from bbstream.events.values import bytes_text
 from bbstream.patterns import BadPattern, group_names
 from bbstream.spec.formats import FORMATS
@@ -46,7 +46,7 @@ _ADDRESS = r"(?:[0-9]{1,3}(?:\.[0-9]{1,3}){3}|[0-9a-f:]*::[0-9a-f:.]*|(?:[0-9a-f
 _REQUEST = r"^(?P<method>[A-Z][A-Z_-]*) (?P<path>.+) (?P<protocol>[A-Z]+/[0-9.]+)$"
 _USUAL_REQUEST = r"^[A-Z][A-Z_-]* [^ ]+(?: [A-Z]+/[0-9.]+)?$"
 _ACCESS_TIMES = ("%d/%b/%Y:%H:%M:%S%.f %z", "%d/%b/%Y:%H:%M:%S%.f", "%d/%b/%Y %H:%M:%S%.f")
-_AFTER_TIME = {"request": 1, "status": 2, "bytes": 3, "referrer": 4, "agent": 5}
+_ACCESS_WORDS = ("client", "", "user", "time", "request", "status", "bytes", "referrer", "agent")
 _IN_REQUEST = ("method", "path", "protocol")
 
 _PLAIN = r'[^\x00-\x20"]'
@@ -81,11 +81,14 @@ _LOGFMT_TOKEN = re.compile(
 class Matched(NamedTuple):
     fits: pl.Series
     columns: dict[str, pl.Series]  # for those of the wanted names that the lines may have
-    names: Collection[str]  # to suggest in place of a misspelt one
+    names: Iterable[str]  # to suggest in place of a misspelt one
 
 
-# A matcher is given the lines, and the names of the fields that are wanted.
-Matcher = Callable[[pl.Series, Collection[str]], Matched]
+class Matcher(Protocol):
+    def __call__(
+        self, text: pl.Series, wanted: Collection[str], lines: Lines | None = None
+    ) -> Matched:
+        """Finds the wanted fields. `lines` are the same texts, if they were read as lines."""
 
 
 def regex(pattern: str) -> Matcher:
@@ -94,7 +97,7 @@ def regex(pattern: str) -> Matcher:
     except BadPattern as error:
         raise UsageError(f"The pattern after `parse` {error}: {error.hint}.") from None
 
-    def match(text: pl.Series, wanted: Collection[str]) -> Matched:
+    def match(text: pl.Series, wanted: Collection[str], lines: Lines | None = None) -> Matched:
         groups = text.str.extract_groups(pattern).struct
         columns = {name: groups[name] for name in names if name in wanted}
         return Matched(text.str.contains(pattern), columns, names)
@@ -102,18 +105,24 @@ def regex(pattern: str) -> Matcher:
     return match
 
 
-def cri(text: pl.Series, wanted: Collection[str]) -> Matched:
+def cri(text: pl.Series, wanted: Collection[str], lines: Lines | None = None) -> Matched:
     time, stream, _, log = text.str.splitn(" ", 4).struct.unnest()
     parts = zip(names := FORMATS["cri"].fields, (time, stream, log), strict=True)
     return Matched(text.str.contains(_CRI), {n: part for n, part in parts if n in wanted}, names)
 
 
-def combined(text: pl.Series, wanted: Collection[str], *, keeps_time: bool = False) -> Matched:
+def combined(
+    text: pl.Series,
+    wanted: Collection[str],
+    lines: Lines | None = None,
+    *,
+    keeps_time: bool = False,
+) -> Matched:
     """With `keeps_time`, the time stays as it is written, for a spec that gives its format."""
     names = {"request" if name in _IN_REQUEST else name for name in wanted}
-    words = Words(text, fits := text.str.contains(_USUAL_ACCESS))
+    words = _words(text, lines, fits := text.str.contains(_USUAL_ACCESS))
     columns = _usual_access(words, np.flatnonzero(fits.to_numpy()), names)
-    if len(others := (~fits).arg_true()):
+    if len(others := _misfits(fits)):
         found = _any_access(text.gather(others))
         fits = fits.scatter(others, found["status"].is_not_null())
         columns = {n: own.scatter(others, _unescaped(found[n])) for n, own in columns.items()}
@@ -132,24 +141,30 @@ def combined(text: pl.Series, wanted: Collection[str], *, keeps_time: bool = Fal
 
 
 def _usual_access(words: Words, rows: Rows, names: set[str]) -> dict[str, pl.Series]:
-    first = words.firsts[rows]
-    time = first + 3 + (words.bytes[words.ends[first + 3] - 1] != ord("]"))  # its last word
-
-    def word(at: Rows, needs_quotes: bool) -> pl.Series:
-        own = rows
-        if needs_quotes:
-            has_it = at <= words.lasts[rows]
-            has_it[has_it] = words.bytes[words.starts(at[has_it])] == ord('"')
-            own, at = rows[has_it], at[has_it]
-        values = _unquoted(words, words.starts(at), words.ends[at], is_all_escaped=True)
-        return words.column(own, values)
-
-    places = {"client": first, "user": first + 2} | {n: time + at for n, at in _AFTER_TIME.items()}
-    columns = {n: word(at, n in ("referrer", "agent")) for n, at in places.items() if n in names}
-    if "time" in names:
-        written = words.lines.cut(words.starts(first + 3) + 1, words.ends[time] - 1)
-        columns["time"] = words.column(rows, written)
+    """Goes from word to word, as far as the last one that is wanted."""
+    columns: dict[str, pl.Series] = {}
+    starts, line_ends = words.lines.starts[rows], words.lines.ends[rows]
+    for name in _ACCESS_WORDS:
+        if columns.keys() >= names.intersection(_ACCESS_WORDS):
+            break
+        ends = words.ends(starts)
+        if name == "time":  # it may have a zone, as a second word
+            ends = words.ends(ends + (words.bytes.take(ends - 1) != ord("]")))
+        if name in names:
+            columns[name] = _access_column(words, name, rows, starts, ends)
+        starts = np.minimum(ends + 1, line_ends)
     return columns
+
+
+def _access_column(words: Words, name: str, rows: Rows, starts: Rows, ends: Rows) -> pl.Series:
+    if name == "time":
+        return words.column(rows, words.lines.cut(starts + 1, ends - 1))
+    if name in ("status", "bytes"):
+        return words.column(rows, words.lines.cut(starts, ends))
+    if name in ("referrer", "agent"):  # another field may stand in its place, but not in quotes
+        has_it = words.bytes.take(starts) == ord('"')
+        rows, starts, ends = rows[has_it], starts[has_it], ends[has_it]
+    return words.column(rows, _unquoted(words, starts, ends, is_all_escaped=True))
 
 
 def _any_access(text: pl.Series) -> pl.DataFrame:
@@ -188,54 +203,68 @@ def _as_iso(written: pl.Series) -> pl.Series:
     return written.replace(distinct, iso.fill_null(distinct))
 
 
-def logfmt(text: pl.Series, wanted: Collection[str]) -> Matched:
+def logfmt(text: pl.Series, wanted: Collection[str], lines: Lines | None = None) -> Matched:
     """A name alone is true, and `name=` or `name=null` is null.
 
     A line that gives a wanted name two values doesn't fit. One may be part of an unquoted message,
     and nothing says which.
     """
     fits = text.str.contains(_USUAL_LOGFMT)
-    if len(others := (~fits).arg_true()):
-        odd = others.filter(text.gather(others).str.contains(_LOGFMT_DIALECT))
-        uncoloured = text.gather(odd).str.replace_all(_COLOUR, "")
-        requoted = pl.Series(
-            [_LOGFMT_TOKEN.sub(_requoted, each) for each in uncoloured], dtype=pl.String
-        )
-        text = text.clone().scatter(odd, requoted)
+    if len(others := _misfits(fits)):
+        if len(odd := others[text.gather(others).str.contains(_LOGFMT_DIALECT).to_numpy()]):
+            uncoloured = text.gather(odd).str.replace_all(_COLOUR, "")
+            requoted = pl.Series([_LOGFMT_TOKEN.sub(_requoted, each) for each in uncoloured])
+            text, lines = text.clone().scatter(odd, requoted), None
         fits = fits.scatter(others, text.gather(others).str.contains(_LOGFMT))
-    words, columns = Words(text, fits), {}
-    for name in filter(None, wanted):
-        rows, values = _logfmt_values(words, name.encode())
+    words, columns = _words(text, lines, fits), {}
+    names = [name for name in wanted if name and name[0].encode() in words.lines.data]
+    for name, starts in zip(names, words.named([name.encode() for name in names]), strict=True):
+        rows, values = _logfmt_values(words, starts, len(name.encode()))
         if (is_repeat := np.diff(rows, prepend=-1) == 0).any():
             differs = is_repeat & values.ne_missing(values.shift()).to_numpy()
             fits = fits.scatter(rows[differs], False)
             rows, values = rows[~is_repeat], values.filter(~is_repeat)
         if len(rows):
             columns[name] = words.column(rows, values)
-    ends = words.ends[:_WORDS_NAMED]
-    some = words.lines.cut(words.starts(np.arange(len(ends))), ends)
-    return Matched(fits, columns, some.str.extract('^([^="]+)=').drop_nulls().unique().to_list())
+    return Matched(fits, columns, _logfmt_names(words.lines))
 
 
-def _logfmt_values(words: Words, name: bytes) -> tuple[Rows, pl.Series]:
-    """Every value that the lines give the name, and the row of each."""
-    at = words.starting_with(name)
-    after, ends = words.starts(at) + len(name), words.ends[at]
-    is_alone = after == ends
-    is_kept = is_alone | (words.bytes[after] == ord("="))
-    rows = np.searchsorted(words.lasts, at)
+def _logfmt_names(lines: Lines) -> Iterator[str]:
+    """The names in the first lines. It is lazy, because few batches are asked for them."""
+    words = Words(lines.slice(0, _WORDS_NAMED))
+    starts = words.starts()[:-1][:_WORDS_NAMED]
+    some = words.lines.cut(starts, words.ends(starts))
+    yield from some.str.extract('^([^="]+)=').drop_nulls().unique()
+
+
+def _logfmt_values(words: Words, starts: Rows, length: int) -> tuple[Rows, pl.Series]:
+    """The value and the row of each of the words, which start with a name of that length."""
+    after, ends, rows = starts + length, words.ends(starts), words.lines.rows_of(starts)
+    is_alone, is_kept = after == ends, after <= ends
     if is_alone.any():
         # Beside a pair, the name alone is only a word of an unquoted message.
-        is_kept &= ~(is_alone & np.isin(rows, rows[is_kept & ~is_alone]))
+        is_kept &= ~(is_alone & np.isin(rows, rows[after < ends]))
     if not is_kept.all():
         rows, after, ends, is_alone = (each[is_kept] for each in (rows, after, ends, is_alone))
     values = _null_for(_unquoted(words, after + ~is_alone, ends), ["", "null"])
     return rows, values.scatter(np.flatnonzero(is_alone), "true") if is_alone.any() else values
 
 
+def _words(text: pl.Series, lines: Lines | None, fits: pl.Series) -> Words:
+    """The words of the texts that fit. The others are left empty, as their quotes may not pair."""
+    if lines is None:
+        return Words(Lines.of_texts(text if fits.all() else text.set(~fits, "")))
+    return Words(lines.blanked(_misfits(fits).tolist()))
+
+
+def _misfits(fits: pl.Series) -> Rows:
+    return np.empty(0, np.int64) if fits.all() else np.flatnonzero(~fits.to_numpy())
+
+
 def _unquoted(words: Words, starts: Rows, ends: Rows, *, is_all_escaped: bool = False) -> pl.Series:
     """The values, without quotes. In logfmt only quoted ones hold escapes."""
-    is_quoted = (words.bytes[starts] == ord('"')) & (words.bytes[ends - 1] == ord('"'))
+    if (is_quoted := words.bytes.take(starts) == ord('"')).any():
+        is_quoted &= words.bytes.take(ends - 1) == ord('"')
     text = words.lines.cut(starts + is_quoted, ends - is_quoted)
     if is_all_escaped:
         return _unescaped(text)
@@ -257,13 +286,15 @@ def _requoted(token: re.Match[str]) -> str:
 
 
 def _null_for(text: pl.Series, spellings: list[str]) -> pl.Series:
-    is_null = text.is_in(spellings).fill_null(False)
-    return text.set(is_null, None) if is_null.any() else text
+    for spelling in spellings:
+        if (is_null := text == spelling).any():
+            text = text.set(is_null, None)
+    return text
 
 
 def _unescaped(text: pl.Series) -> pl.Series:
     r"""nginx and Apache write é as its bytes, \xC3\xA9, and logfmt as its code point, \u00e9."""
-    if not text.str.contains("\\", literal=True).any():
+    if "\\" not in text.str.join("").item():  # one long search is quicker than many short ones
         return text
     plain, rows = text.str.replace_many(_ESCAPES), text.str.contains(_CODED).arg_true()
     coded = text.gather(rows)

@@ -1,6 +1,6 @@
 """The two stages between bytes and events: whole lines, and the records decoded from them."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -206,6 +206,9 @@ class Records:
     has_decimal_commas: bool = False
     # If each row of the frame is a line that is still to be parsed, those lines, to save a copy.
     lines: Lines | None = None
+    # The values that only `blame` reads may be null in `frame`, since it often wants just a sample.
+    # This gives those columns for some ascending rows, with nulls where `frame` has the values.
+    put_off: Callable[[Rows], pl.DataFrame] | None = None
 
 
 def in_row_order(frames: Sequence[pl.DataFrame]) -> pl.DataFrame:

@@ -3,8 +3,9 @@
 import json
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial, reduce
 from itertools import count
 from typing import Any
@@ -16,7 +17,7 @@ import polars as pl
 from bbstream.events.fields import VALUE, Fields
 from bbstream.events.format_hints import missing_statement
 from bbstream.events.json.extract import JsonPath, extract
-from bbstream.events.json.templates import MOSTLY, Template, common_template
+from bbstream.events.json.templates import MOSTLY, Cutter, Template, common_template
 from bbstream.events.json.workers import Workers
 from bbstream.events.records import Lines, Mask, Records, Rows, in_row_order, mark_of, overlaid
 from bbstream.events.values import as_text, outcomes, quoted
@@ -40,7 +41,7 @@ class JsonDecoder:
     """Takes the fields that the spec reads out of lines of JSON.
 
     `prefix` is what the spec writes before the members' names, such as `log.` after `parse log as
-    json`.
+    json`. The columns in `put_off` may be left to `Records.put_off`.
     """
 
     def __init__(
@@ -50,6 +51,7 @@ class JsonDecoder:
         warnings: Warnings,
         workers: Workers,
         prefix: str = "",
+        put_off: Collection[str] = (),
     ) -> None:
         self._fields = fields
         self._warnings = warnings
@@ -60,6 +62,8 @@ class JsonDecoder:
             for column, names in lookups.items()
         }
         self._all_paths = tuple({path: 0 for paths in self._paths.values() for path in paths})
+        self._put_off = {path for name in put_off for path in self._paths[name]}
+        self._put_off -= {p for name in lookups if name not in put_off for p in self._paths[name]}
         self._template: Template | None = None  # kept from batch to batch while most lines fit
         self._bytes_extracted, self._large_batches = 0, count()
         self._nothing = pl.DataFrame(schema={"row": pl.Int64} | dict.fromkeys(lookups, pl.String))
@@ -67,25 +71,26 @@ class JsonDecoder:
     def decode(self, lines: Lines) -> Records:
         rejected = lines.unreadable()
         lines = lines.blanked(rejected)
-        frames, others, is_ascii = self._objects(lines, rejected)
-        if others.any():
-            frames.append(self._bare(lines.filter(others), np.flatnonzero(others), rejected))
-        return Records(in_row_order(frames), rejected, is_ascii)
+        records, others = self._objects(lines, rejected)
+        if not others.any():
+            return records
+        bare = self._bare(lines.filter(others), np.flatnonzero(others), rejected)
+        return replace(records, frame=in_row_order([records.frame, bare]))
 
     def members(self, lines: Lines) -> Records:
         """Decodes only the lines that hold an object, and skips the rest. All must be UTF-8."""
-        rejected: dict[int, str] = {}
-        return Records(in_row_order(self._objects(lines, rejected)[0]), rejected)
+        return replace(self._objects(lines, {})[0], is_ascii=False)
 
-    def _objects(
-        self, lines: Lines, rejected: dict[int, str]
-    ) -> tuple[list[pl.DataFrame], Mask, bool]:
-        """Returns the fields, which lines hold no object, and whether all text is ASCII."""
-        rest, rows, frames = lines, np.arange(len(lines)), [self._nothing]
+    def _objects(self, lines: Lines, rejected: dict[int, str]) -> tuple[Records, Mask]:
+        """Returns the objects' records, and which lines hold no object."""
+        rest, rows, frames, put_off = lines, np.arange(len(lines)), [self._nothing], None
         if template := self._template_for(lines):
-            fits, values = template.match(lines)
+            fits, cutters = template.match(lines)
             self._template = template if fits.mean() > MOSTLY else None
-            frames.append(self._frame(rows[fits], {p: _plain(text) for p, text in values.items()}))
+            if later := {path: cutters.pop(path) for path in self._put_off & cutters.keys()}:
+                put_off = partial(self._cut_later, later, fits)
+            chosen = slice(None) if fits.all() else rows[fits]
+            frames.append(self._frame(rows[chosen], _cut(cutters, chosen)))
             rest, rows = lines.filter(~fits), rows[~fits]
         is_object, others = _starts_object(rest), np.zeros(len(lines), bool)
         others[rows[~is_object]] = True
@@ -103,8 +108,17 @@ class JsonDecoder:
             for row in has_one.arg_true()[:_TELLING_LINES]:
                 self._fields.saw_object(lines[row], self._prefix, is_telling=True)
         if texts is None:
-            return frames, others, lines.is_ascii and b"\\" not in lines.data
-        return frames, others, all(text.isascii() and b"\\" not in text for text in texts)
+            is_ascii = lines.is_ascii and b"\\" not in lines.data
+        else:
+            is_ascii = all(text.isascii() and b"\\" not in text for text in texts)
+        return Records(in_row_order(frames), rejected, is_ascii, put_off=put_off), others
+
+    def _cut_later(
+        self, cutters: Mapping[JsonPath, Cutter], fits: Mask, rows: Rows
+    ) -> pl.DataFrame:
+        chosen, others = rows[fits[rows]], pl.DataFrame({"row": rows[~fits[rows]]})
+        found = self._frame(chosen, _cut(cutters, chosen))
+        return in_row_order([found, others])
 
     def _template_for(self, lines: Lines) -> Template | None:
         if len(lines) < _FEWEST_FOR_TEMPLATE:
@@ -201,6 +215,10 @@ def _runs(lines: Lines) -> tuple[list[int], list[int]]:
     is_end[_RUN_LINES::_RUN_LINES] = is_end[-1] = True
     rows = np.flatnonzero(is_end)
     return (lines.ends[rows] + 1).tolist(), (rows + 1).tolist()
+
+
+def _cut(cutters: Mapping[JsonPath, Cutter], rows: Rows | slice) -> dict[JsonPath, pl.DataFrame]:
+    return {path: _plain(cutter(rows)) for path, cutter in cutters.items()}
 
 
 def _plain(text: pl.Series) -> pl.DataFrame:

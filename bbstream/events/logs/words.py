@@ -52,5 +52,5 @@ class Words:
         """Those of the offsets at which the text has the name."""
         count = max(0, len(self.bytes) - len(name) + 1)
         heads = np.ndarray(count, f"S{len(name)}", self.bytes, strides=1)[starts]
-        # Usually all have it, and comparing them as one text is many times quicker.
-        return starts if heads.tobytes() == name * len(starts) else starts[heads == name]
+        differs = heads.view(np.uint8) != np.frombuffer(name * len(starts), np.uint8)
+        return np.delete(starts, np.flatnonzero(differs) // len(name))

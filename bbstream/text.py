@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable
+from textwrap import TextWrapper
 
 THREAD_PREFIX = "spec "  # log lines from a thread so named start with the rest of its name
 
@@ -44,3 +45,16 @@ def percent(rate: float) -> str:
 def exact_percent(rate: float) -> str:
     """Writes a rate that the user stated, such as an objective, with all of its digits."""
     return f"{100 * rate:.12g}%"
+
+
+def rounded(number: float, digits: int) -> float:
+    """Rounds to this many significant digits."""
+    return float(f"{number:.{digits}g}")
+
+
+def wrapped(text: str, width: int, indent: str = "", later_indent: str = "") -> list[str]:
+    """Breaks text into lines at spaces only, so that a name or a path stays whole."""
+    wrapper = TextWrapper(
+        width, indent, later_indent, break_long_words=False, break_on_hyphens=False
+    )
+    return wrapper.wrap(text)

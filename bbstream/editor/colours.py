@@ -1,9 +1,9 @@
 """Semantic tokens. Unlike a pattern, the parser knows the keyword `time` from a field so named."""
 
-from lark import Token
 from lsprotocol import types
 
 from bbstream.editor.document import Document
+from bbstream.lang.diagnostics import offsets
 from bbstream.lang.syntax import is_keyword
 
 _KINDS = {
@@ -24,14 +24,10 @@ def colours(document: Document) -> types.SemanticTokens:
     data: list[int] = []
     last = types.Position(0, 0)
     for token in (token for each in document.review.statements for token in each.tokens):
-        if kind := _kind(token):
-            place = document.range(token.start_pos or 0, token.end_pos or 0)
+        if kind := "keyword" if is_keyword(token) else _KINDS.get(token.type):
+            place = document.range(*offsets(token))
             lines = place.start.line - last.line
             gap = place.start.character - (0 if lines else last.character)
             data += [lines, gap, place.end.character - place.start.character, _TYPES.index(kind), 0]
             last = place.start
     return types.SemanticTokens(data)
-
-
-def _kind(token: Token) -> str | None:
-    return "keyword" if is_keyword(token) else _KINDS.get(token.type)

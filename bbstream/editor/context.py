@@ -12,6 +12,7 @@ from lark import Token
 
 from bbstream.editor import terms
 from bbstream.editor.terms import Term
+from bbstream.lang.diagnostics import offsets
 from bbstream.lang.reader import Review
 from bbstream.lang.syntax import accepted_after, nesting_change
 from bbstream.lang.syntax_errors import OPERATOR_TYPES
@@ -34,7 +35,7 @@ def place_at(review: Review, offset: int) -> Place | None:
     earlier: list[Sequence[Token]] = []
     for words in filter(None, (statement.words for statement in review.statements)):
         for index, token in enumerate(words):
-            if (token.start_pos or 0) <= offset < (token.end_pos or 0):
+            if offset in range(*offsets(token)):
                 return Place(token, words[:index], words[index + 1 :], earlier)
         earlier.append(words)
     return None

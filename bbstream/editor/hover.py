@@ -1,8 +1,7 @@
 """Hover text: what the word under the cursor means, and what `explain` says of its statement."""
 
 import re
-import textwrap
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import replace
 
 from lsprotocol import types
@@ -13,14 +12,14 @@ from bbstream.editor.document import Document
 from bbstream.editor.terms import Term
 from bbstream.errors import BbstreamError
 from bbstream.lang.alerts import read_alert
-from bbstream.lang.diagnostics import Mistake
+from bbstream.lang.diagnostics import Mistake, offsets
 from bbstream.lang.priors import read_prior
 from bbstream.lang.reader import Review
 from bbstream.lang.syntax import Parsed, is_keyword
 from bbstream.lang.syntax_errors import BY_FIRST_WORD
 from bbstream.spec.model import Spec
 from bbstream.spec.statements import StatementInfo
-from bbstream.text import printable, printable_lines
+from bbstream.text import printable, printable_lines, wrapped
 
 _WIDTH = 72
 
@@ -45,7 +44,7 @@ def hover(document: Document, offset: int, kind: types.MarkupKind) -> types.Hove
         parts += ["For example:", block(statement.example, "bbstream")]
     if not parts:
         return None
-    word = document.range(place.token.start_pos or 0, place.token.end_pos or 0)
+    word = document.range(*offsets(place.token))
     return types.Hover(types.MarkupContent(kind, "\n\n".join(parts)), word)
 
 
@@ -89,7 +88,7 @@ def _facts(place: Place, review: Review) -> list[str]:
         sentences = [str(error)]
     if sentences and review.has_errors:
         sentences.append("This leaves out the lines that have errors.")
-    return [line for sentence in sentences for line in _wrapped(printable(sentence))]
+    return [line for each in sentences for line in wrapped(printable(each), _WIDTH, "", "  ")]
 
 
 def _explained(statement: Parsed, spec: Spec) -> Iterable[str]:
@@ -105,16 +104,9 @@ def _explained(statement: Parsed, spec: Spec) -> Iterable[str]:
             return describe_objectives(spec)
         case "alert" if spec.prior.components:
             alert = read_alert(statement.tree, spec)
-            # Add the alert to the spec, so that its spans are known. The draft lacks an alert whose
-            # name is taken.
+            # The spec must have the alert to know its spans, and lacks one whose name is taken.
             return describe_alert(replace(spec, alerts=(*spec.alerts, alert)), alert)
     return ()
-
-
-def _wrapped(sentence: str) -> Sequence[str]:
-    return textwrap.wrap(
-        sentence, _WIDTH, subsequent_indent="  ", break_on_hyphens=False, break_long_words=False
-    )
 
 
 def _fenced(text: str, language: str) -> str:

@@ -14,9 +14,7 @@ from bbstream.editor.problems import diagnostics, quick_fixes
 from bbstream.lang.diagnostics import Replacement
 from bbstream.lang.formatter import format_spec
 
-# A check waits for this many seconds without a keystroke, so that checks of a long spec don't pile
-# up.
-_PAUSE = 0.1
+_PAUSE = 0.1  # seconds with no keystroke before a check, so that slow checks don't pile up
 
 
 class _Server(LanguageServer):

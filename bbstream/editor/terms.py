@@ -8,7 +8,7 @@ from lark import Token, Tree
 from lsprotocol.types import CompletionItemKind as Kind
 
 from bbstream.lang.conditions import alert_subject
-from bbstream.lang.diagnostics import Mistake
+from bbstream.lang.diagnostics import Mistake, one_of
 from bbstream.lang.literals import METADATA
 from bbstream.lang.measures import ESTIMATORS, format_measure
 from bbstream.lang.printer import format_field
@@ -21,7 +21,6 @@ from bbstream.spec.measures import MEASURES, PARTS, TAILS, Measure, Parameter, P
 from bbstream.spec.model import STATEMENTS, Reported, Spec
 from bbstream.spec.priors import Prior
 from bbstream.spec.statements import StatementInfo
-from bbstream.text import either
 
 
 class Term(NamedTuple):
@@ -71,7 +70,7 @@ def beta_parameters(given: set[str]) -> Iterator[Term]:
 
 def measures() -> Iterator[Term]:
     yield from (_measure(name) for name in MEASURES if name not in TAILS.values())
-    forms = either(f"`{tail.usage}`" for tail in tails())
+    forms = one_of(tail.usage for tail in tails())
     yield Term("P", Kind.Function, f"The probability of one side of a threshold: {forms}.")
 
 
@@ -108,9 +107,8 @@ def counts(suffix: str = "") -> Iterator[Term]:
 def reported(spec: Spec) -> Iterator[Term]:
     for each in spec.report:
         name = _name(each.name)
-        usage = f"report {format_measure(each.measure)} as {name}".removesuffix(
-            f" as {each.measure.name}"
-        )
+        alias = "" if name == each.measure.name else f" as {name}"
+        usage = f"report {format_measure(each.measure)}{alias}"
         yield Term(name, Kind.Field, _meaning(each.measure), usage)
 
 

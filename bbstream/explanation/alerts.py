@@ -18,6 +18,11 @@ _LONGEST_RUN = 10**12
 # The lengths of run to try: every short one, then steps of 3%, which `_shortest_run` narrows down.
 _RUNS = [*range(1, 1000), *np.geomspace(1000, _LONGEST_RUN, 700).astype(int).tolist()]
 _NARROWING = 64
+_INFLUENCES = {
+    **dict.fromkeys((Needs.ARMS, Needs.BASELINE), "the other arms"),
+    Needs.STEPS: "when the events come",
+    Needs.PAST: "the key's earlier windows",
+}
 
 
 def describe_alert(spec: Spec, alert: Alert) -> Iterator[str]:
@@ -59,16 +64,12 @@ def _describe_condition(spec: Spec, alert: Alert) -> Iterator[str]:
 
 
 def _other_influence(condition: Condition) -> str | None:
+    """What the condition reads besides the key's own counts, if anything."""
     for subject in subjects(condition):
         if isinstance(subject, Field):
             return "the key"
-        needs = subject.measure.definition.needs if isinstance(subject, Reading) else None
-        if needs in (Needs.ARMS, Needs.BASELINE):
-            return "the other arms"
-        if needs is Needs.STEPS:
-            return "when the events come"
-        if needs is Needs.PAST:
-            return "the key's earlier windows"
+        if isinstance(subject, Reading) and subject.measure.definition.needs in _INFLUENCES:
+            return _INFLUENCES[subject.measure.definition.needs]
     return None
 
 

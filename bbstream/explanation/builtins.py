@@ -11,14 +11,14 @@ from bbstream.bayes.burning import FAST_BURNS, SLOW_BURN, Burn, Counts
 from bbstream.bayes.incident import ODDS, SHORTEST_RECOVERY
 from bbstream.bayes.silence import CHANCE, DAY, FEWEST_MINUTES, FEWEST_STEPS, Activity, spread
 from bbstream.explanation.usual import describe_departure
-from bbstream.explanation.wording import RARE, how_often, listed_waits
+from bbstream.explanation.wording import RARE, YEAR, how_often, listed_waits
 from bbstream.spec.builtins import BUILTINS, BURNING_FAST, GONE_QUIET
 from bbstream.spec.durations import UNITS, format_duration
 from bbstream.spec.model import Alert, Spec
 from bbstream.spec.priors import error_budget
-from bbstream.text import percent
+from bbstream.text import percent, rounded
 
-_MINUTE, _YEAR = UNITS["m"], 365 * UNITS["d"]
+_MINUTE = UNITS["m"]
 _TRAFFIC = (0.1, 1, 10, 100)  # events a minute
 _AT_TRAFFIC = "at 0.1, 1, 10 and 100 events a minute"
 _HEALTHY = 0.5  # the share of its budget that a healthy key spends
@@ -74,7 +74,7 @@ def _burning(
         yield f"{what} typically fires it after {listed_waits(waits, spans[-1])}, {_AT_TRAFFIC}."
     traffic = np.geomspace(1e-5, 1, 41) / budget
     yearly = false_alarms(burns, spans, budget, traffic)
-    worst = f"the worst traffic, near {float(f'{traffic[yearly.argmax()]:.1g}'):,g} a minute"
+    worst = f"the worst traffic, near {rounded(traffic[yearly.argmax()], 1):,g} a minute"
     yield (
         "A key that spends half its budget, with independent failures, fires it falsely "
         f"{how_often(yearly.max())} at {worst if yearly.max() >= RARE else 'any traffic'}."
@@ -98,7 +98,7 @@ def delay(
         return (spans[place] * traffic - failures) / _MINUTE, failures / _MINUTE
 
     def seen(place: int) -> Counts:
-        """A short span that expects less than one event is judged when it has one."""
+        """The counts, scaled up to one event if fewer are expected, as only then is it judged."""
         successes, failures = counts(place)
         scale = max(1, _MINUTE / (spans[place] * traffic))
         return successes * scale, failures * scale
@@ -123,7 +123,7 @@ def false_alarms(
         short = _fewest_failures(burn, successes.ravel(), budget).reshape(successes.shape) - 1
         expected = events * failing
         chances = np.exp(short * np.log(expected) - expected - scipy.special.gammaln(short + 1))
-        yearly += chances.mean(axis=1) * traffic * failing * _YEAR / _MINUTE
+        yearly += chances.mean(axis=1) * traffic * failing * YEAR / _MINUTE
     return yearly
 
 
@@ -144,7 +144,7 @@ def _silence(step: int) -> Iterator[str]:
     yield f"A steady key that stops typically fires it after {listed}, {_AT_TRAFFIC}."
     yield (
         f"The silence must have a chance under 1 in {1 / CHANCE:,.0f}, so a steady key fires it "
-        f"falsely {how_often(CHANCE * _YEAR / _MINUTE)}, or less."
+        f"falsely {how_often(CHANCE * YEAR / _MINUTE)}, or less."
     )
     yield (
         "A key that stops each night or weekend fires it the first time, and not after that. "

@@ -1,6 +1,5 @@
 """Writes the explanation. Each section has a function that yields its sentences."""
 
-import textwrap
 from collections.abc import Iterator
 
 import numpy as np
@@ -18,7 +17,7 @@ from bbstream.spec.formats import FORMATS
 from bbstream.spec.measures import Measure
 from bbstream.spec.model import RISE, AtEnd, Counts, EveryEvents, EveryInterval, OutcomeRule, Spec
 from bbstream.spec.priors import BetaAtObjective, Prior
-from bbstream.text import exact_percent, percent
+from bbstream.text import exact_percent, percent, wrapped
 
 _WIDTH = 100
 _RANGE = Measure("interval", (("level", 0.9),))
@@ -26,13 +25,7 @@ _RANGE = Measure("interval", (("level", 0.9),))
 
 def explain(spec: Spec) -> str:
     sections = {
-        "What is counted": [
-            *_events(spec),
-            *_keys(spec),
-            *_dependence(spec),
-            *_memory(spec),
-            *_forgetting(spec),
-        ],
+        "What is counted": [*_events(spec), *_keys(spec), *_dependence(spec), *_over_time(spec)],
         **({"What is aimed at": describe_objectives(spec)} if spec.objective else {}),
         "What the prior believes": describe_priors(spec),
         "What is reported": [_cadence(spec), *_fields(spec)],
@@ -42,24 +35,14 @@ def explain(spec: Spec) -> str:
     }
     lines = [f"{spec.name}, revision {spec.revision}"]
     for title, sentences in sections.items():
-        lines += ["", title, *map(_wrapped, sentences)]
+        lines += ["", title]
+        lines += (line for each in sentences for line in wrapped(each, _WIDTH, "  ", "    "))
     return "\n".join(lines)
-
-
-def _wrapped(sentence: str) -> str:
-    return textwrap.fill(
-        sentence,
-        _WIDTH,
-        break_on_hyphens=False,
-        break_long_words=False,
-        initial_indent="  ",
-        subsequent_indent="    ",
-    )
 
 
 def _events(spec: Spec) -> Iterator[str]:
     yield f"Events come from {_address(spec.source, 'the input that the command line names')}."
-    yield from _shaping(spec)
+    yield from _transforms(spec)
     if spec.where:
         yield f"Only those count where {format_condition(spec.where)}."
     if spec.per and spec.trial:
@@ -106,7 +89,7 @@ def _rule(spec: Spec, rule: OutcomeRule, within: int | None) -> Iterator[str]:
         yield f"Only the events where {format_condition(rule.where)} count for it."
 
 
-def _shaping(spec: Spec) -> Iterator[str]:
+def _transforms(spec: Spec) -> Iterator[str]:
     for each in spec.parses:
         what = f"The field {format_field(each.field)}" if each.field else "Each line or message"
         arguments = "".join(f" {format_value(text)}" for text in each.arguments)
@@ -178,7 +161,7 @@ def _blame(spec: Spec) -> Iterator[str]:
     yield "That is advice: it is in no report, and is learnt afresh at each start."
 
 
-def _memory(spec: Spec) -> Iterator[str]:
+def _over_time(spec: Spec) -> Iterator[str]:
     if window := spec.window:
         size, step, grace = map(format_duration, (window.size, window.step, window.grace))
         yield f"Each estimate covers a window of {size}, and a new window starts every {step}."
@@ -196,9 +179,6 @@ def _memory(spec: Spec) -> Iterator[str]:
         yield "All events weigh the same, however old."
     if spec.is_timed:
         yield f"An event's time is its {format_field(spec.time.field) if spec.time else '$time'}."
-
-
-def _forgetting(spec: Spec) -> Iterator[str]:
     if spec.forget:
         yield f"A key is forgotten, with its alerts, after {format_duration(spec.forget)} of quiet."
 

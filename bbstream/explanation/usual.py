@@ -11,19 +11,19 @@ from bbstream.bayes.usual_cells import FEWEST_DAYS
 from bbstream.bayes.usual_departure import LEAST_EXTRA, LEAST_RATIO, Judge, Watch, is_sure
 from bbstream.bayes.usual_fit import spread
 from bbstream.engine import history_needed, layout_of
-from bbstream.explanation.wording import how_often, listed_waits
+from bbstream.explanation.wording import YEAR, how_often, listed_waits
 from bbstream.spec.builtins import BELOW_USUAL
 from bbstream.spec.durations import UNITS, format_duration
 from bbstream.spec.model import Spec
-from bbstream.text import listed
+from bbstream.text import listed, rounded
 
-# The key that the figures are for: its rate of the watched outcome, and that rate's variance.
+# The figures are for an example key with this rate of the watched outcome, and this relative
+# variance of the rate from day to day.
 MEAN, WANDER = 0.01, 0.2**2
 _SIZES = (10, 100, 1_000, 10_000)
 _RISES = (0.03, 0.1, 1.0)
 _MOST_WINDOWS = 2_000
 _ROWS = 14
-_YEAR = 365 * UNITS["d"]
 
 
 def describe_learning(spec: Spec, span: int) -> Iterator[str]:
@@ -64,7 +64,7 @@ def describe_departure(spec: Spec, name: str, span: int) -> Iterator[str]:
         after = listed_waits([wait and wait * step + size - step for wait in waits], most * step)
         yield f"A rise to {rate:.0%} {outcomes} typically fires it after {after}."
     # The stretches of all lengths together fire it about as often as single windows do.
-    yearly = 2 * judge.chance * _YEAR / math.sqrt(size * step)
+    yearly = 2 * judge.chance * YEAR / math.sqrt(size * step)
     yield (
         f"A key that keeps to its habits fires it falsely {how_often(yearly)}, or less. "
         f"For 10,000 keys, that is at most {_rough(10_000 * yearly / 12)} times a month."
@@ -76,8 +76,10 @@ def describe_departure(spec: Spec, name: str, span: int) -> Iterator[str]:
 
 
 def learnt(trials: int, windows: int) -> Usual:
-    """What is usual for the key once it has had so many windows. A window's weight depends on the
-    variance, so this repeats the estimate until it settles."""
+    """What is usual for the example key, once it has had so many windows.
+
+    A window's weight depends on the variance, so the estimate is repeated until it settles.
+    """
     binomial = trials * MEAN * (1 - MEAN)
     usual = Usual(MEAN, 1 / binomial + WANDER, WANDER, WANDER)
     for _ in range(20):
@@ -114,4 +116,4 @@ def windows_to_fire(judge: Judge, trials: int, usual: Usual, rate: float, most: 
 
 
 def _rough(number: float) -> str:
-    return f"{float(f'{number:.2g}'):,.10g}"
+    return f"{rounded(number, 2):,.10g}"

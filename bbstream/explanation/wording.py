@@ -3,8 +3,10 @@
 from collections.abc import Sequence
 
 from bbstream.runtime.alerting.wording import rough_duration
-from bbstream.text import listed
+from bbstream.spec.durations import UNITS
+from bbstream.text import listed, rounded
 
+YEAR = 365 * UNITS["d"]
 RARE = 0.01  # times a year
 
 
@@ -17,5 +19,5 @@ def how_often(yearly: float) -> str:
     if yearly < RARE:
         return "less than once in 100 years"
     if yearly < 0.7:
-        return f"about once in {float(f'{1 / yearly:.2g}'):g} years"
+        return f"about once in {rounded(1 / yearly, 2):g} years"
     return f"about {yearly:.2g} times a year" if yearly >= 1.5 else "about once a year"

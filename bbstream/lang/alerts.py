@@ -6,14 +6,13 @@ from lark import Token, Tree
 
 from bbstream.lang import literals
 from bbstream.lang.conditions import alert_subject, read_report_condition
-from bbstream.lang.diagnostics import Mistake, add_line, quoted, suggest
+from bbstream.lang.diagnostics import Mistake, add_line, one_of, quoted, suggest
 from bbstream.lang.measures import read_steps, split_span
 from bbstream.lang.syntax import Node, first_token
 from bbstream.lang.syntax_errors import streak_refused
 from bbstream.spec.builtins import BUILTINS, in_steps
 from bbstream.spec.conditions import Condition, Field, all_of
 from bbstream.spec.model import Alert, EveryEvents, EveryInterval, Spec
-from bbstream.text import either
 
 
 def read_alert(node: Node, spec: Spec) -> Alert:
@@ -57,7 +56,7 @@ def _builtin(when: Node, spec: Spec) -> str | None:
     name = f"{first} {second}".lower()
     if name not in BUILTINS:
         endings = [each.split()[1] for each in BUILTINS if each.split()[0] == first.lower()]
-        hint = suggest(second, endings, f"write {either(f'`{each}`' for each in BUILTINS)}")
+        hint = suggest(second, endings, f"write {one_of(BUILTINS)}")
         raise Mistake(second, f"there is no built-in condition {quoted(name)}", hint)
     if spec.window is None:
         hint = add_line("window 1m")
@@ -116,5 +115,5 @@ def _pairs(node: Node | None, spec: Spec) -> tuple[tuple[str, str], ...]:
     for token, text in (pair.children for pair in node.children):
         if (name := literals.name(token)) in pairs:
             raise Mistake(token, f"{quoted(name)} is given twice", "remove one")
-        pairs[name] = literals.string(text, spec.key_fields if node.data == "annotations" else None)
+        pairs[name] = literals.string(text, spec.key_names if node.data == "annotations" else None)
     return tuple(sorted(pairs.items()))

@@ -1,6 +1,5 @@
 """Reads conditions. In one about reports, every name must be something that a report has."""
 
-import json
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import cast
@@ -8,8 +7,9 @@ from typing import cast
 from lark import Token, Tree
 
 from bbstream.lang import literals
-from bbstream.lang.diagnostics import Mistake, quoted, suggest
+from bbstream.lang.diagnostics import Mistake, not_a_key_field, one_of, quoted, suggest
 from bbstream.lang.measures import over, read_quantity, split_span, suggest_measure
+from bbstream.lang.printer import format_value
 from bbstream.lang.syntax import Node, first_token, too_deep
 from bbstream.lang.syntax_errors import NULL_HINT, OBJECTIVE_HINT
 from bbstream.spec import limits
@@ -74,10 +74,10 @@ def read_report_condition(
 
 
 def check_outcome_name(token: Token, spec: Spec) -> None:
-    """A misspelt outcome would match no key, so an alert on it would never fire."""
+    """Refuse a misspelt outcome. It would match no key, so an alert on it would never fire."""
     names, name = [each.name for each in spec.outcomes], literals.key_text(token)
     if names and name not in names and not VARIABLE.search(name):
-        spelt = [json.dumps(each, ensure_ascii=False) for each in names]
+        spelt = list(map(format_value, names))
         hint = suggest(token, spelt, f"it is {either(spelt)}")
         raise Mistake(token, f"there is no outcome {token}", hint, missing=[name])
 
@@ -104,9 +104,7 @@ def key_field(spec: Spec, node: Node) -> Field:
     keys, name = key_spellings(spec), literals.name(token)
     field = None if rest else keys.get(literals.field(token).name)
     if field is None:
-        names = [field.name for field in spec.key_fields]
-        hint = suggest(name, names) if names else "this spec has no `by` or `compare`"
-        raise Mistake(token, f"{quoted(name)} is not a key field", hint, missing=[name])
+        raise not_a_key_field(token, name, spec.key_names)
     return field
 
 
@@ -176,7 +174,7 @@ def _reading(token: Token, measure: Count | Measure, part: str) -> Count | Readi
     if part.lower() in parts and isinstance(measure, Measure):
         return Reading(measure, PARTS[shape].index(part.lower()))
     if parts:
-        hint = f"use {either(f'`{base}.{name}`' for name in parts)}"
+        hint = f"use {one_of(f'{base}.{name}' for name in parts)}"
         raise Mistake(token, f"{quoted(token)} is not a single number", hint)
     if shape is not Shape.NUMBER:
         hint = "a condition takes a number, such as `mean` or `interval.low`"

@@ -44,6 +44,11 @@ class Hint(str):
         return hint
 
 
+def offsets(token: Token) -> tuple[int, int]:
+    """Where a token starts and ends in the normalised source."""
+    return token.start_pos or 0, token.end_pos or 0
+
+
 def replacement(text: str, first: Token, last: Token | None = None) -> Replacement:
     return Replacement(first.start_pos or 0, (last or first).end_pos or 0, text)
 
@@ -210,7 +215,7 @@ def suggest(word: str, choices: Iterable[str], otherwise: str = "") -> str:
     choices = list(choices)
     if match := closest(word, choices):
         return did_you_mean(word, match)
-    return otherwise or f"use {either(f'`{choice}`' for choice in choices)}"
+    return otherwise or f"use {one_of(choices)}"
 
 
 def did_you_mean(word: str, *meant: str) -> Hint:
@@ -223,7 +228,22 @@ def did_you_mean(word: str, *meant: str) -> Hint:
                 is_odd_name = token.type == "WORD" and re.search(r"^\d|[^\w.@$\[\]-]", text)
                 yield rewrite(f"`{text}`" if is_odd_name else text, token)
 
-    return Hint(f"did you mean {either(f'`{each}`' for each in meant)}?", fixes)
+    return Hint(f"did you mean {one_of(meant)}?", fixes)
+
+
+def check_room(token: Token, taken: int, most: int, what: str) -> None:
+    """Refuse one more of something, if the spec already has the most that it may."""
+    if taken == most:
+        raise Mistake(token, f"a spec has at most {most} {what}", "split it into several specs")
+
+
+def not_a_key_field(token: Token, name: str, key_names: Sequence[str]) -> Mistake:
+    hint = suggest(name, key_names) if key_names else "this spec has no `by` or `compare`"
+    return Mistake(token, f"{quoted(name)} is not a key field", hint, missing=[name])
+
+
+def one_of(words: Iterable[str]) -> str:
+    return either(f"`{word}`" for word in words)
 
 
 def quoted(text: str) -> str:

@@ -34,10 +34,10 @@ from bbstream.spec.conditions import (
 from bbstream.spec.durations import format_duration
 from bbstream.spec.measures import Measure
 from bbstream.spec.model import Alert, Counts, Spec
-from bbstream.spec.possibility import Bounds, bounds, outcomes
+from bbstream.spec.possibility import Bounds, bounds, truth_values
 from bbstream.spec.priors import Beta, BetaAtObjective, error_budget
 from bbstream.spec.traps import trap_in
-from bbstream.text import exact_percent
+from bbstream.text import exact_percent, rounded
 
 # Each `… for` line is compared with only this many before it, as comparing all 200 would be slow.
 _LOOK_BACK = 20
@@ -67,8 +67,7 @@ def lint(parsed: Sequence[Parsed], spec: Spec) -> Iterator[Mistake]:
             case "priors_for" | "objectives_for":
                 earlier = overrides[statement.kind]
                 condition = getattr(spec, statement.kind)[len(earlier)].condition
-                found = list(condition_warnings(children[1], condition, spec))
-                yield from found or _shadowed(first_token(children[1]), condition, earlier)
+                yield from _for_warnings(children[1], condition, earlier, spec)
                 earlier.append(condition)
             case "report":
                 yield from _report_warnings(children, spec)
@@ -82,7 +81,7 @@ def _setting_warnings(statement: Parsed, spec: Spec) -> Iterator[Mistake]:
         case "forget":
             yield from _forgets_early(children[0], spec)
         case "per":
-            yield from _peeks_at_units(statement.words[0], spec)
+            yield from _anytime_on_units(statement.words[0], spec)
         case "counts" if children[0].lower() == "failures" and not children[1]:
             yield _failures_as_successes(children[0])
         case "alerts_to" if not spec.alerts:
@@ -102,8 +101,7 @@ def _outcome_warnings(
     if line.where and rule.where:
         yield from condition_warnings(line.where, rule.where, spec)
     if line.keys and rule.keys:
-        found = list(condition_warnings(line.keys, rule.keys, spec))
-        yield from found or _shadowed(first_token(line.keys), rule.keys, earlier)
+        yield from _for_warnings(line.keys, rule.keys, earlier, spec)
         earlier.append(rule.keys)
 
 
@@ -116,10 +114,10 @@ def condition_warnings(node: Node, condition: Condition, spec: Spec) -> Iterator
         if burn not in burns and (found := _unreachable_burn(first_token(place), burn, keys, spec)):
             burns.add(burn)
             yield found
-        if len(possible := outcomes(test)) == 1:
+        if len(possible := truth_values(test)) == 1:
             is_explained = True
             yield _out_of_range(place, test, *possible)
-    if not is_explained and len(possible := outcomes(condition)) == 1:
+    if not is_explained and len(possible := truth_values(condition)) == 1:
         (outcome,) = possible
         wrong, right = ("or", "and") if outcome else ("and", "or")
         hint = f"is an `{wrong}` meant to be `{right}`, or is a comparison the wrong way round?"
@@ -196,7 +194,7 @@ def _unreachable_burn(
     ):
         highest = float(1 / error_budget(objective))
         applies = And((*keys, *own, *map(Not, earlier[-_LOOK_BACK:])))
-        if burn >= highest and (not keys or True in outcomes(applies)):
+        if burn >= highest and (not keys or True in truth_values(applies)):
             where = f" for {format_condition(own[0])}" if own else ""
             aim = f"`objective {exact_percent(objective)}{where}`"
             hint = f"if every event fails, the burn is {highest:.4g}; use a lower threshold"
@@ -229,10 +227,15 @@ def _out_of_range(node: Node, test: Predicate, outcome: bool) -> Mistake:
     return Mistake(value, f"this comparison is {_ALWAYS[outcome]}", hint)
 
 
-def _shadowed(token: Token, condition: Condition, earlier: list[Condition]) -> Iterator[Mistake]:
-    if any(True not in outcomes(And((condition, Not(each)))) for each in earlier[-_LOOK_BACK:]):
+def _for_warnings(
+    node: Node, keys: Condition, earlier: list[Condition], spec: Spec
+) -> Iterator[Mistake]:
+    """Check the condition after `for`, alone and against those of the earlier lines."""
+    if found := list(condition_warnings(node, keys, spec)):
+        yield from found
+    elif any(True not in truth_values(And((keys, Not(each)))) for each in earlier[-_LOOK_BACK:]):
         hint = "the first match wins, so put the narrower condition first"
-        yield Mistake(token, "an earlier line takes all of these keys", hint)
+        yield Mistake(first_token(node), "an earlier line takes all of these keys", hint)
 
 
 def _failures_as_successes(token: Token) -> Mistake:
@@ -257,7 +260,7 @@ def _overconfident(node: Node, spec: Spec) -> Iterator[Mistake]:
         x = small / (small + large) / 10
         sure = min(math.floor(100 * (large * x) ** small / math.gamma(1 + small) + 0.5), 99)
         rare = "success" if beta.alpha < beta.beta else "failure"
-        bound = float(f"{100 * x:.2g}")
+        bound = rounded(100 * x, 2)
         side = f"under {bound:g}%" if rare == "success" else f"over {100 - bound:.12g}%"
         message = f"before any event, this prior is already {sure}% sure that the rate is {side}"
     hint = (
@@ -267,7 +270,7 @@ def _overconfident(node: Node, spec: Spec) -> Iterator[Mistake]:
     yield Mistake(first_token(node), message, hint)
 
 
-def _peeks_at_units(token: Token, spec: Spec) -> Iterator[Mistake]:
+def _anytime_on_units(token: Token, spec: Spec) -> Iterator[Mistake]:
     names = (each.name for each in spec.quantities())
     name = next((name for name in names if name in ("anytime", "anytime_difference")), None)
     if name and not spec.within:
@@ -291,12 +294,14 @@ def _forgets_early(token: Token, spec: Spec) -> Iterator[Mistake]:
 
 
 def _unheard_silence(token: Token, when: Condition, reports: int, spec: Spec) -> Iterator[Mistake]:
+    """Warn of an alert on silence that can't fire, as the report that it needs is never made."""
+
     def needs_empty(span: int) -> bool:
         """Whether the alert can hold only when there is no event in a span of this length."""
         size = spec.window.size if spec.window else 0
         trials = (s for s in subjects(when) if isinstance(s, Count) and s.name == "n")
         some: dict[Subject, Bounds] = {n: (1, 2**60) for n in trials if (n.span or size) >= span}
-        return True not in outcomes(when, some)
+        return True not in truth_values(when, some)
 
     if spec.counts or spec.halflife or not needs_empty(0):
         return

@@ -7,7 +7,7 @@ from fractions import Fraction
 
 from lark import Token
 
-from bbstream.lang.diagnostics import Mistake, did_you_mean, quoted, suggest
+from bbstream.lang.diagnostics import Mistake, did_you_mean, not_a_key_field, quoted, suggest
 from bbstream.spec import limits
 from bbstream.spec.conditions import Field, Value
 from bbstream.spec.durations import UNITS, format_duration
@@ -68,8 +68,8 @@ def duration(token: Token, *, may_be_zero: bool = False) -> int:
     return int(total)
 
 
-def string(token: Token, key_fields: Sequence[Field] | None = None) -> str:
-    """Read a string. Given `key_fields`, it may name them as `${key.FIELD}`."""
+def string(token: Token, key_names: Sequence[str] | None = None) -> str:
+    """Read a string. Given `key_names`, it may use them as `${key.FIELD}`."""
     try:
         text: str = json.loads(token, strict=False)
         text.encode()
@@ -77,20 +77,15 @@ def string(token: Token, key_fields: Sequence[Field] | None = None) -> str:
         hint = r"write a backslash as \\ (in a path, use /); the other escapes are JSON's"
         raise Mistake(token, "this string has an escape that means nothing", hint) from None
     for name in KEY_VARIABLE.findall(text):
-        _check_key_variable(token, name, key_fields)
+        if key_names is None:
+            hint = "an alert's messages and pages have the key's fields already"
+            raise Mistake(token, "only an annotation can hold a key's value", hint)
+        if name not in key_names:
+            raise not_a_key_field(token, name, key_names)
     if "${" in VARIABLE.sub("", KEY_VARIABLE.sub("", text)):
         hint = "write ${NAME} or ${NAME:-default}"
         raise Mistake(token, "this string has a malformed variable", hint)
     return text
-
-
-def _check_key_variable(token: Token, name: str, key_fields: Sequence[Field] | None) -> None:
-    if key_fields is None:
-        hint = "an alert's messages and pages have the key's fields already"
-        raise Mistake(token, "only an annotation can hold a key's value", hint)
-    if name not in (names := [each.name for each in key_fields]):
-        hint = str(suggest(name, names)) if names else "this spec has no `by` or `compare`"
-        raise Mistake(token, f"{quoted(name)} is not a key field", hint, missing=[name])
 
 
 def path(token: Token) -> str:

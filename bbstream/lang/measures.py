@@ -7,7 +7,7 @@ from typing import Any
 from lark import Token
 
 from bbstream.lang import literals
-from bbstream.lang.diagnostics import Mistake, add_line, did_you_mean, quoted, suggest
+from bbstream.lang.diagnostics import Mistake, add_line, did_you_mean, one_of, quoted, suggest
 from bbstream.lang.priors import format_prior, need_objective, read_prior
 from bbstream.lang.syntax import Node, first_token
 from bbstream.spec import limits
@@ -25,7 +25,6 @@ from bbstream.spec.measures import (
 )
 from bbstream.spec.model import Spec
 from bbstream.spec.priors import Prior
-from bbstream.text import either
 
 ESTIMATORS = ("map", "mle")
 _TAIL = "write P(rate < 99%) or P(rate > 99%)"
@@ -173,8 +172,8 @@ def _named(token: Token, name: str, arguments: Sequence[Node], spec: Spec) -> Me
         word = next((word for word in parameter.names if word in given), parameter.name)
         if (value := given.get(word, parameter.default)) is None:
             needed = " ".join(_sample(each) for each in parameters if each.default is None)
-            words = either(f"`{word}=`" for word in parameter.names)
-            raise Mistake(token, f"`{name}` needs {words}", f"for example: {name} {needed}")
+            hint = f"for example: {name} {needed}"
+            raise Mistake(token, f"`{name}` needs {_forms(parameter)}", hint)
         values.append((word, value))
     return Measure(name, tuple(values))
 
@@ -193,31 +192,33 @@ def _given(
         if word in given:
             raise Mistake(name, f"{quoted(name)} is given twice", "remove one")
         if any(other in given for other in parameter.names):
-            words = [f"`{other}=`" for other in parameter.names]
-            raise Mistake(name, f"`{measure}` takes {either(words)}, not both", "remove one")
+            raise Mistake(name, f"`{measure}` takes {_forms(parameter)}, not both", "remove one")
         given[word] = _argument(replace(parameter, name=word), value, spec)
     return given
 
 
 def _argument(parameter: Parameter, value: Node | Token, spec: Spec) -> Argument:
-    what = f"`{parameter.name}`"
+    what, token = f"`{parameter.name}`", first_token(value)
     match parameter.kind, value:
         case ParameterKind.TRIALS, Token():
-            return literals.whole_number(first_token(value), what, high=limits.TRIALS)
+            return literals.whole_number(token, what, high=limits.TRIALS)
         case ParameterKind.COUNT, Token():
-            return literals.whole_number(first_token(value), what)
+            return literals.whole_number(token, what)
         case ParameterKind.LEVEL, Token():
-            return float(literals.proportion(first_token(value), what))
+            return float(literals.proportion(token, what))
         case ParameterKind.RATE | ParameterKind.ESTIMATOR, Token():
-            return float(literals.proportion(first_token(value), what, ends=True))
+            return float(literals.proportion(token, what, ends=True))
         case ParameterKind.DIFFERENCE, Token():
-            return float(literals.proportion(first_token(value), what, low=-1, ends=True))
+            return float(literals.proportion(token, what, low=-1, ends=True))
         case ParameterKind.PRIOR, _ if not isinstance(value, Token):
             return read_prior(value, spec)
-        case ParameterKind.ESTIMATOR, _ if first_token(value).lower() in ESTIMATORS:
-            return first_token(value).lower()
-    token = first_token(value)
+        case ParameterKind.ESTIMATOR, _ if token.lower() in ESTIMATORS:
+            return token.lower()
     raise Mistake(token, f"{what} can't be {quoted(token)}", f"for example: {_sample(parameter)}")
+
+
+def _forms(parameter: Parameter) -> str:
+    return one_of(f"{word}=" for word in parameter.names)
 
 
 def _sample(parameter: Parameter) -> str:
@@ -229,10 +230,8 @@ def _check_needs(token: Token, measure: Measure, spec: Spec) -> None:
     if needs is Needs.OBJECTIVE:
         need_objective(token, spec)
     if spec.halflife is not None and not measure.definition.allows_decay:
-        other = _WITH_DECAY.get(measure.name)
-        hint = (
-            f"its guarantee needs whole counts; use {f'`{other}`, or ' if other else ''}a `window`"
-        )
+        other = f"`{_WITH_DECAY[measure.name]}`, or " if measure.name in _WITH_DECAY else ""
+        hint = f"its guarantee needs whole counts; use {other}a `window`"
         raise Mistake(token, f"`{measure.name}` can't be used with `decay`", hint)
     if needs in (Needs.ARMS, Needs.BASELINE) and spec.compare is None:
         hint = add_line('compare variant baseline "A"')

@@ -8,7 +8,7 @@ from lark import Token
 
 from bbstream.lang import literals
 from bbstream.lang.conditions import event_field, key_field, read_condition
-from bbstream.lang.diagnostics import Mistake, Mistakes, quoted
+from bbstream.lang.diagnostics import Mistake, Mistakes, check_room, quoted
 from bbstream.lang.settings import read_counts, read_success
 from bbstream.lang.syntax import Node, Parsed, first_token
 from bbstream.spec import limits
@@ -116,12 +116,11 @@ def _check_beside(line: OutcomeLine, earlier: Sequence[OutcomeLine]) -> None:
     if twins and not line.keys:
         hint = f"the first is on line {twins[0].name.line}; rename one, or give it `for` some keys"
         raise Mistake(line.name, f"two outcomes are named {quoted(name)}", hint)
-    if not line.keys and len(plain) == limits.OUTCOMES:
-        message = f"a spec has at most {limits.OUTCOMES} outcomes"
-        raise Mistake(line.name, message, "split it into several specs")
-    if line.keys and len(earlier) - len(plain) == limits.OVERRIDES:
-        message = f"a spec has at most {limits.OVERRIDES} outcome rules with `for`"
-        raise Mistake(line.name, message, "split it into several specs")
+    if line.keys:
+        keyed = len(earlier) - len(plain)
+        check_room(line.name, keyed, limits.OVERRIDES, "outcome rules with `for`")
+    else:
+        check_room(line.name, len(plain), limits.OUTCOMES, "outcomes")
     first = earlier[0] if earlier else line
     if line.series != first.series:
         hint = f"give this line and line {first.name.line} the same `cumulative`, or neither"

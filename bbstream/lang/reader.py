@@ -12,7 +12,7 @@ from lark import Token
 
 from bbstream.errors import UsageError
 from bbstream.lang import literals
-from bbstream.lang.builder import build, draft
+from bbstream.lang.builder import build
 from bbstream.lang.conditions import read_report_condition, requirement_subject
 from bbstream.lang.diagnostics import Diagnostic, Mistake, Mistakes, SpecError, quoted
 from bbstream.lang.lint import condition_warnings, lint
@@ -48,11 +48,11 @@ def parse(
     names those of `prior` and `report` that the caller has no use for.
     """
     source = normalise(text)
-    mistakes = screen(source, origin)
-    spec = build(split_statements(source), mistakes, optional)
-    return replace(
-        spec, name=spec.name or name, revision=revision_of(spec), text=text, folder=folder
-    )
+    mistakes = _check_text(source, origin)
+    parsed, spec = build(split_statements(source), mistakes, optional)
+    mistakes.raise_any()
+    spec = replace(spec, revision=revision_of(spec), warnings=mistakes.warnings(lint(parsed, spec)))
+    return replace(spec, name=spec.name or name, text=text, folder=folder)
 
 
 def load(path: str | PathLike[str], *, optional: Collection[str] = ()) -> Spec:
@@ -91,7 +91,7 @@ def parse_requirement(
 ) -> Condition:
     """Read a gate's condition, which may also name `alerts.NAME`."""
     source = normalise(text)
-    mistakes = screen(source, option)
+    mistakes = _check_text(source, option)
     if not (words := _words(source)):
         raise UsageError(f"{option} needs a condition, such as 'n >= 100 and mean > 99%'")
     with mistakes.caught():
@@ -106,7 +106,7 @@ def parse_requirement(
 def parse_prior(text: str, spec: Spec, origin: str = "--prior") -> Prior:
     """Read a `prior` statement, with or without its keyword. It may name the spec's objective."""
     source = "prior " + re.sub(r"(?i)^\s*prior\s", "", normalise(text))
-    mistakes, words = screen(source, origin), _words(source)
+    mistakes, words = _check_text(source, origin), _words(source)
     with mistakes.caught():
         node = parse_words(words)
         if node.data != "prior":
@@ -141,8 +141,8 @@ def _words(source: str) -> list[Token]:
     return [token for token in tokenize(source) if token.type != "COMMENT" and token != "\n"]
 
 
-def screen(text: str, origin: str) -> Mistakes:
-    """Refuse what is too long, or is not text, before any of it is parsed."""
+def _check_text(text: str, origin: str) -> Mistakes:
+    """Refuse what is too long or is not text, and return the collector for its other mistakes."""
     mistakes = Mistakes(text, origin)
     if len(text.encode(errors="replace")) > limits.SIZE:
         message = f"a spec is at most {limits.SIZE // 1024} KiB"
@@ -173,9 +173,9 @@ def review(source: str) -> Review:
     parsed: list[Parsed] = []
     spec = Spec()
     try:
-        mistakes = screen(source, "<spec>")
+        mistakes = _check_text(source, "<spec>")
         statements = list(split_statements(source))
-        parsed, spec = draft(statements, mistakes)
+        parsed, spec = build(statements, mistakes)
         mistakes.raise_any()
     except SpecError as error:
         return Review(statements, parsed, spec, error.diagnostics)

@@ -8,7 +8,7 @@ from bbstream.lang.printer import format_field, format_value
 from bbstream.lang.syntax import Node, first_token
 from bbstream.spec.conditions import And, Comparison, Condition, In, subjects
 from bbstream.spec.model import OUTCOME, Requirement, Spec
-from bbstream.spec.possibility import outcomes
+from bbstream.spec.possibility import truth_values
 
 
 def read_requirement(node: Node, spec: Spec) -> Requirement:
@@ -21,7 +21,7 @@ def read_requirement(node: Node, spec: Spec) -> Requirement:
     known: list[Condition] = [keys]
     for facts, hint in _known_of_keys(spec):
         known += facts
-        if True not in outcomes(And(tuple(known))):
+        if True not in truth_values(And(tuple(known))):
             raise Mistake(first_token(scope), "this `require` can match no key", hint)
     return Requirement(condition, keys)
 

@@ -1,6 +1,5 @@
 """Reads `test` blocks. The names in an `expect` are checked here, before anything runs."""
 
-import json
 import re
 from collections.abc import Iterator, Sequence
 from datetime import datetime
@@ -10,8 +9,9 @@ from lark import Token
 from bbstream.clock import microseconds
 from bbstream.lang import literals
 from bbstream.lang.conditions import check_outcome_name
-from bbstream.lang.diagnostics import Mistake, Mistakes, quoted, suggest
+from bbstream.lang.diagnostics import Mistake, Mistakes, not_a_key_field, quoted
 from bbstream.lang.expectations import read_check
+from bbstream.lang.printer import format_value
 from bbstream.lang.syntax import Node, Parsed, first_token
 from bbstream.spec.model import OUTCOME, Spec
 from bbstream.spec.spec_tests import (
@@ -30,7 +30,7 @@ from bbstream.spec.spec_tests import (
 )
 
 _STEPS = ("given", "expect", "replay")
-_DEFAULT_TOLERANCE = 1e-6
+_TOLERANCE = 1e-6  # for `expect reports`, if it states none
 _MOST_REPEATS = 100_000
 _SUCCESS = re.compile(r"1(\.0)?|true|yes|y|t", re.I)
 _FAILURE = re.compile(r"0(\.0)?|false|no|n|f", re.I)
@@ -90,9 +90,8 @@ def _title(token: Token, body: Sequence[Parsed], earlier: dict[str, SpecTest]) -
 def _step(statement: Parsed, spec: Spec, mistakes: Mistakes) -> SpecTestStep:
     if statement.kind == "replay":
         path, within = statement.tree.children
-        tolerance = literals.proportion(within, "a tolerance", ends=True) if within else None
-        relative = _DEFAULT_TOLERANCE if tolerance is None else float(tolerance)
-        return Replay(literals.path(path), relative, statement.line)
+        tolerance = literals.proportion(within, "a tolerance", ends=True) if within else _TOLERANCE
+        return Replay(literals.path(path), float(tolerance), statement.line)
     heading, *nodes = statement.tree.children
     scope = _scope(heading, spec) if heading else Scope()
     if statement.kind == "given":
@@ -147,10 +146,8 @@ def _scope(node: Node, spec: Spec) -> Scope:
 
 def _selector(spec: Spec, token: Token, value: Token) -> tuple[str, str | None]:
     name = literals.field(token).name
-    names = [field.name for field in spec.key_fields]
-    if name not in names:
-        hint = suggest(name, names) if names else "this spec has no `by` or `compare`"
-        raise Mistake(token, f"{quoted(name)} is not a key field", hint, missing=[name])
+    if name not in spec.key_names:
+        raise not_a_key_field(token, name, spec.key_names)
     if name == OUTCOME.name:
         check_outcome_name(value, spec)
     return name, None if value.type == "NULL" else literals.key_text(value)
@@ -158,11 +155,10 @@ def _selector(spec: Spec, token: Token, value: Token) -> tuple[str, str | None]:
 
 def _moment(token: Token) -> int:
     try:
-        moment = datetime.fromisoformat(literals.string(token))
+        return microseconds(datetime.fromisoformat(literals.string(token)))
     except ValueError:
         hint = 'write it in ISO 8601, as in "2026-01-01T09:30:00Z"'
         raise Mistake(token, f"{token} is not a time", hint) from None
-    return microseconds(moment)
 
 
 def _input(spec: Spec, node: Node) -> GivenInput:
@@ -191,7 +187,7 @@ def _json(node: Node | Token) -> str:
     """Write a test's event as JSON. Numbers keep their spelling, which matters in a key."""
     if isinstance(node, Token):
         if node.type == "STRING":
-            return json.dumps(literals.string(node), ensure_ascii=False)
+            return format_value(literals.string(node))
         if not re.fullmatch(r"-?(0|[1-9]\d*)(\.\d+)?(e[-+]?\d+)?|true|false|null", node.lower()):
             raise Mistake(node, f"{node} is not a JSON number", "write it as in 0.5 or 503")
         return node.lower()

@@ -12,6 +12,7 @@ from bbstream.lang.diagnostics import (
     Replacement,
     closest,
     did_you_mean,
+    one_of,
     quoted,
     replacement,
     rewrite,
@@ -235,8 +236,8 @@ def _misplaced(words: Sequence[Token], index: int) -> str | None:
 
 def _builtin_hint(words: Sequence[Token], index: int) -> str | None:
     """The hint for an alert that stops after half of a built-in condition."""
-    names = [f"`{name}`" for name in BUILTINS if name.split()[0] == words[index - 1].lower()]
-    return f"write {either(names)}" if names and words[0].type == "ALERT" else None
+    names = [name for name in BUILTINS if name.split()[0] == words[index - 1].lower()]
+    return f"write {one_of(names)}" if names and words[0].type == "ALERT" else None
 
 
 def _word_hint(words: Sequence[Token], index: int, accepted: set[str]) -> str | None:

@@ -15,14 +15,14 @@ class _Stepped(Protocol):
 
 @dataclass(frozen=True)
 class Builtin:
-    """A whole rule, which knows when to fire and when to end.
+    """A built-in condition, which knows by itself when to fire and when to end.
 
     It reads spans, so like `over` it needs a window that is a whole number of its steps.
     """
 
     summary: str
     needs_objective: bool
-    durations: tuple[int, ...]  # that it looks back over, shortest first
+    durations: tuple[int, ...]  # how far it looks back, shortest first
     usual_over: int | None = None  # if it reads `usual`, the span that applies without `over`
 
     def spans(self, window: _Stepped) -> tuple[int, ...]:

@@ -98,7 +98,7 @@ def _changes(old: Spec, new: Spec) -> Iterator[tuple[str, EditKind]]:
 
 
 def _recounted_outcomes(old: Spec, new: Spec) -> Iterator[str]:
-    """Outcomes may come and go, but no other change to them leaves the saved counts true."""
+    """The outcomes whose saved counts the edit makes wrong. Adding or removing one is safe."""
     ways = (
         (bool(spec.outcomes), bool(spec.within), spec.counts and spec.counts.series)
         for spec in (old, new)
@@ -114,38 +114,26 @@ def _recounted_outcomes(old: Spec, new: Spec) -> Iterator[str]:
 
 def edit_caveat(old: Spec, new: Spec) -> str | None:
     """Warn of what an edit that keeps the counts may not do as its author expects."""
-    caveats = _history_caveat, _usual_caveat, _split_caveat, _outcome_caveat
-    return " ".join(filter(None, (caveat(old, new) for caveat in caveats))) or None
+    return " ".join(_caveats(old, new)) or None
 
 
-def _usual_caveat(old: Spec, new: Spec) -> str | None:
+def _caveats(old: Spec, new: Spec) -> Iterator[str]:
+    if new.longest_span > old.longest_span:
+        kept = format_duration(old.longest_span) if old.longest_span else "only the open windows"
+        yield (
+            f"The span of {format_duration(new.longest_span)} reaches past the history that was "
+            f"kept ({kept}), so it fills as time passes."
+        )
     added = (span for span in new.usual_spans if span not in old.usual_spans)
-    if not (spans := ", ".join(map(format_duration, added))):
-        return None
-    return f"`usual` over {spans} starts with no history, so it is null and fires nothing at first."
-
-
-def _outcome_caveat(old: Spec, new: Spec) -> str | None:
-    if not (names := ", ".join(f"`{name}`" for name in removed_outcomes(old, new))):
-        return None
-    return f"The counts of a removed outcome are dropped, and its alerts end: {names}."
-
-
-def _split_caveat(old: Spec, new: Spec) -> str | None:
-    if old.split == new.split:
-        return None
-    return (
-        "`srm` holds all history to the new `split`, so this is no way to ramp traffic. "
-        "To ramp, count afresh, or give each phase its own key with `by`."
-    )
-
-
-def _history_caveat(old: Spec, new: Spec) -> str | None:
-    """Warn of a longer span, since a pipeline has kept only the history that it needed so far."""
-    if new.longest_span <= old.longest_span:
-        return None
-    kept = format_duration(old.longest_span) if old.longest_span else "only the open windows"
-    return (
-        f"The span of {format_duration(new.longest_span)} reaches past the history that was kept "
-        f"({kept}), so it fills as time passes."
-    )
+    if spans := ", ".join(map(format_duration, added)):
+        yield (
+            f"`usual` over {spans} starts with no history, so it is null and fires nothing at "
+            "first."
+        )
+    if old.split != new.split:
+        yield (
+            "`srm` holds all history to the new `split`, so this is no way to ramp traffic. "
+            "To ramp, count afresh, or give each phase its own key with `by`."
+        )
+    if names := ", ".join(f"`{name}`" for name in removed_outcomes(old, new)):
+        yield f"The counts of a removed outcome are dropped, and its alerts end: {names}."

@@ -57,9 +57,7 @@ class OutcomeRule:
 @dataclass(frozen=True)
 class NamedOutcome:
     name: str
-    rules: tuple[
-        OutcomeRule, ...
-    ]  # the first that matches a key applies, and the last has no `for`
+    rules: tuple[OutcomeRule, ...]  # the first to match a key applies; the last has no `for`
     within: int | None = None
 
 

@@ -1,7 +1,7 @@
 """Whether a condition can be true, and whether it can be false, before any event is seen.
 
 Numbers and exact strings are tried at every value that could matter. Any other test is free to go
-either way. So an outcome that is ruled out is truly impossible, though not all such are found.
+either way. So a truth value that is ruled out is impossible, though not all such are found.
 """
 
 import math
@@ -37,7 +37,7 @@ def bounds(subject: Subject) -> Bounds:
     return subject.definition.bounds if isinstance(subject, Count) else (-math.inf, math.inf)
 
 
-def outcomes(condition: Condition, given: Mapping[Subject, Bounds] | None = None) -> set[bool]:
+def truth_values(condition: Condition, given: Mapping[Subject, Bounds] | None = None) -> set[bool]:
     """The truth values that a condition can take when nothing is null.
 
     `given` narrows the bounds of some subjects.

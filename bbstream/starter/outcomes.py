@@ -29,6 +29,7 @@ from bbstream.starter.words import (
     mentions,
     words_in,
 )
+from bbstream.text import rounded
 
 Event = Mapping[str, object]
 
@@ -247,7 +248,7 @@ def _words(column: pl.Series, name: str) -> Iterator[Outcome]:
 def _duration(column: pl.Series, name: str) -> Iterator[Outcome]:
     is_duration = mentions(name, DURATIONS) or words_in(name)[-2:] == ("response", "time")
     if is_duration and (slow := numbers(column).quantile(0.95)):
-        own, limit = field(column.name), float(f"{slow:.2g}")
+        own, limit = field(column.name), rounded(slow, 2)
         limit = int(limit) if limit.is_integer() else limit
         if 0 < limit < 1e15:
             yield Outcome(

@@ -1,7 +1,6 @@
 """What a user's field names and values suggest, and how a spec can spell them."""
 
 import re
-import textwrap
 from collections.abc import Iterable
 from functools import lru_cache
 
@@ -10,7 +9,7 @@ import polars as pl
 from bbstream.events.fields import KEY
 from bbstream.lang.printer import format_field, format_value
 from bbstream.spec.conditions import Field
-from bbstream.text import printable
+from bbstream.text import printable, wrapped
 
 # A vocabulary is a string of words. These first two mean nothing but success and failure.
 SUCCESS = "success successful succeeded ok passed pass"
@@ -74,10 +73,7 @@ def field(name: str) -> str:
 
 def comment(text: str) -> list[str]:
     """The text as lines of comment in a spec."""
-    lines = textwrap.wrap(
-        printable(text), _WIDTH - 2, break_long_words=False, break_on_hyphens=False
-    )
-    return [f"# {line}" for line in lines]
+    return wrapped(printable(text), _WIDTH, "# ", "# ")
 
 
 def listed(values: Iterable[str]) -> str:

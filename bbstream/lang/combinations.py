@@ -1,0 +1,126 @@
+"""Finds the statements that are right alone, but can't go together or need one another."""
+
+from collections.abc import Iterator
+
+from lark import Token
+
+from bbstream.lang.diagnostics import Mistake, add_line, quoted
+from bbstream.lang.printer import format_field, format_value
+from bbstream.lang.syntax_errors import EXAMPLES
+from bbstream.spec.addresses import Address
+from bbstream.spec.model import Spec
+
+_CONFLICTS = {
+    ("success", "counts"): "`counts` already says how many events succeeded",
+    ("window", "emit"): "a window reports when it closes; to report more often, give it `every`",
+    ("window", "halflife"): "each is a way to forget old events; choose one",
+    ("counts", "weight"): "`counts` already says how many events a row stands for",
+    ("per", "window"): "a unit is counted once, however long it stays; use `within`",
+    ("per", "halflife"): "a unit is counted once, and doesn't fade",
+    ("per", "counts"): "to tell counters apart, end the `counts` line with: cumulative per FIELD",
+    ("per", "weight"): "a unit is one trial, however many events it has",
+    ("window", "stratify"): "strata weigh all of a key's events; remove one",
+    ("halflife", "stratify"): "strata weigh all of a key's events; remove one",
+    ("window", "cluster"): "clusters weigh all of a key's events; for bursts in time, use `usual`",
+    ("halflife", "cluster"): "clusters weigh all of a key's events; remove one",
+    ("stratify", "cluster"): "count each cluster once with `per`, and use `stratify every`",
+    ("per", "cluster"): "`per` already makes one trial of each unit's events; remove one",
+}
+# In each pair, the first statement can't be used without the second.
+_NEEDS = {
+    ("trial", "per"),
+    ("trial", "success"),
+    ("within", "trial"),
+    ("split", "compare"),
+    ("stratify", "compare"),
+}
+
+
+_NOT_ON_PROMETHEUS = {
+    "weight": "a counter's rise already says how many events it stands for",
+    "per": "a counter doesn't say whose events it counts",
+    "time": "each sample has a time of its own",
+    "each": "a label holds no list",
+}
+
+
+def bad_combinations(spec: Spec, places: dict[str, Token]) -> Iterator[Mistake]:
+    """Yield the mistakes. `places` has the keyword of each kind of statement in the spec."""
+    yield from _conflicts(places)
+    yield from _odd_shares(spec, places)
+    yield from _misused_fields(spec, places)
+    if spec.source:
+        yield from _against_source(spec, spec.source, places)
+        if spec.source.kind == "prometheus":
+            yield from _against_prometheus(spec, places)
+
+
+def _conflicts(places: dict[str, Token]) -> Iterator[Mistake]:
+    for (one, other), hint in _CONFLICTS.items():
+        if one in places and other in places:
+            message = f"`{places[other].lower()}` can't be used with `{one}`"
+            yield Mistake(places[other], message, hint)
+    for one, other in sorted(_NEEDS):
+        if one in places and other not in places:
+            hint = add_line(EXAMPLES[other])
+            yield Mistake(places[one], f"`{one}` needs `{other}`", hint, missing=[other])
+
+
+def _odd_shares(spec: Spec, places: dict[str, Token]) -> Iterator[Mistake]:
+    if not (spec.split and spec.compare):
+        return
+    named, arms = [arm for arm, _ in spec.split], spec.compare.arms
+    if arms is None:
+        listed = ", ".join(map(format_value, named))
+        hint = f"write: compare {format_field(spec.compare.field)} in ({listed})"
+        yield Mistake(places["split"], "`split` needs the arms to be listed", hint)
+    elif odd := sorted({*named} ^ {*arms}):
+        fault = "has no share" if odd[0] in arms else "is not one of the arms"
+        hint = f"give a share to each of {', '.join(map(format_value, arms))}"
+        yield Mistake(places["split"], f"{format_value(odd[0])} {fault}", hint)
+
+
+def _misused_fields(spec: Spec, places: dict[str, Token]) -> Iterator[Mistake]:
+    if spec.compare and spec.compare.field.name in (field.name for field in spec.by):
+        message = f"{quoted(spec.compare.field.name)} is in both `by` and `compare`"
+        yield Mistake(places["compare"], message, "remove it from `by`: arms are keys already")
+    keys = {field.name for field in spec.event_key_fields}
+    strata = spec.stratify.fields if spec.stratify else ()
+    if spec.per and strata:
+        hint = "a unit's events may differ in a field; `stratify every 1d` goes by its first trial"
+        yield Mistake(places["stratify"], "`stratify by` can't be used with `per`", hint)
+    if spec.per and spec.blame:
+        hint = "a unit's events may differ in a field, so the unit is in no one slice"
+        yield Mistake(places["blame"], "`blame` can't be used with `per`", hint)
+    for word, fields in (("stratify", strata), ("cluster", [spec.cluster]), ("blame", spec.blame)):
+        for name in [field.name for field in fields if field and field.name in keys][:1]:
+            message = f"{quoted(name)} is a key field, so it has one value in each key"
+            yield Mistake(places[word], message, f"name another field after `{word}`")
+
+
+def _against_source(spec: Spec, source: Address, places: dict[str, Token]) -> Iterator[Mistake]:
+    if spec.is_timed and spec.time is None and source.traits.is_path:
+        timed = ("window", "halflife", "forget", "within", "stratify")
+        keyword = next(places[each] for each in timed if each in places)
+        word = "within" if keyword.type == "DURATION" else keyword.lower()
+        message = f"`{word}` needs each event's time, and a file has none of its own"
+        hint = add_line("time ts", "name the field that holds it")
+        yield Mistake(keyword, message, hint, missing=["time"])
+    alerts = (("alerts_to", address) for address in spec.alert_addresses)
+    for output, address in (("to", spec.to), *alerts, ("rejects_to", spec.rejects_to)):
+        if address and address.kind == source.kind:
+            for name in {*address.names} & {*source.names} - {"-"}:
+                message = f"{quoted(name)} is both an input and an output"
+                yield Mistake(places[output], message, "write somewhere else")
+
+
+def _against_prometheus(spec: Spec, places: dict[str, Token]) -> Iterator[Mistake]:
+    unfit = [
+        (places[word], word, why) for word, why in _NOT_ON_PROMETHEUS.items() if word in places
+    ]
+    if spec.is_cumulative:
+        unfit.append((places["source"], "cumulative", "counters are always read by their rises"))
+    if spec.line_format:
+        unfit.append((places["source"], "parse as", "there are no lines; name a label to parse"))
+    for token, word, why in unfit:
+        yield Mistake(token, f"`{word}` can't be used with `from prometheus`", why)

@@ -76,13 +76,7 @@ def inquire(
     layout, notes = history.layout, [_SAMPLED] * history.is_sampled
     if question.by:
         _check_found(reader, rows)
-    if not named:
-        layout = layout.without(choosing.useless(layout, rows))
-        if not layout.fields:
-            raise BbstreamError(
-                f"No other field has from 2 to {choosing.FEW_VALUES} values at a time, so there "
-                "are no slices to compare. Name the fields to look at with --by."
-            )
+    layout = _checked(layout, rows) if named else _chosen(layout, rows)
     if not has_times:
         notes.append("The spec has no `time`, so there is no past to compare with.")
     elif question.at is not None and rows["time"].to_numpy().min() >= question.at:
@@ -134,7 +128,8 @@ def _tally(spec: Spec, batches: Iterable[Events], question: Question, is_choosin
         is_wanted &= pl.col("time") < question.at + question.length
     for events in batches:
         if is_choosing and events.slices:
-            crowded = watch.crowded(events.slices().select(list(trials.layout.fields)))
+            rows = events.accepted["row"].cast(pl.Int64).unique().sort()
+            crowded = watch.crowded(events.slices(rows.to_numpy())[list(trials.layout.fields)])
             trials.layout = trials.layout.without(crowded)
             history.narrow(trials.layout)
         for rows in trials.of(events, now=0):
@@ -151,6 +146,22 @@ def _check_found(reader: EventReader, rows: pl.DataFrame) -> None:
         reader.fields.unseen = frozenset(absent)
         if messages := list(reader.fields.missing().values()):
             raise BbstreamError(messages[0])
+
+
+def _checked(layout: Layout, rows: pl.DataFrame) -> Layout:
+    for column in layout.nested(rows):
+        raise BbstreamError(wording.nested(layout.fields[column]))
+    return layout
+
+
+def _chosen(layout: Layout, rows: pl.DataFrame) -> Layout:
+    layout = layout.without([*layout.nested(rows), *choosing.useless(layout, rows)])
+    if not layout.fields:
+        raise BbstreamError(
+            f"No other field has from 2 to {choosing.FEW_VALUES} values at a time, so there are no "
+            "slices to compare. Name the fields to look at with --by."
+        )
+    return layout
 
 
 def _judge(rows: pl.DataFrame, question: Question, layout: Layout) -> Finding:

@@ -10,7 +10,6 @@ from bbstream.engine import Key
 from bbstream.spec.durations import UNITS
 
 _MOST_ROWS = 300_000
-_MOST_ROWS_AT_ONCE = 10_000
 _FEWEST_SAMPLED = 300  # rows of one key
 _MOST_VALUES = 200  # of one field, for one key
 _MOST_PARTS, _MOST_RAW_ROWS, _MOST_SUMMED_ROWS = 32, 50_000, 250_000
@@ -33,8 +32,6 @@ class Recent:
         if len(raw) < _MOST_PARTS and _height(raw) < _MOST_RAW_ROWS:
             return replace(self, raw=raw)
         rows = layout.compacted(pl.concat(raw, rechunk=False))
-        # A flood of distinct rows is sampled at once, or it would slow the pipeline.
-        rows = layout.sampled(rows, _MOST_ROWS_AT_ONCE, _FEWEST_SAMPLED, by_time=False)
         summed = (*self.summed, layout.detached(rows))
         if len(summed) < _MOST_PARTS and _height(summed) < _MOST_SUMMED_ROWS:
             return replace(self, raw=(), summed=summed)

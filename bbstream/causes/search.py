@@ -135,4 +135,5 @@ def _among_slices(traffic: Traffic) -> Finding:
 
 def _calm(traffic: Traffic, text: str) -> Finding:
     n, failures = traffic.totals()
-    return Finding(Verdict.UNCHANGED, text, n=n, failures=failures)
+    is_estimate = bool(traffic.is_sampled.any())
+    return Finding(Verdict.UNCHANGED, text, n=n, failures=failures, is_estimate=is_estimate)

@@ -11,7 +11,7 @@ from typing import NamedTuple, Self
 import numpy as np
 import polars as pl
 
-from bbstream.events.model import blame_columns, key_columns
+from bbstream.events.model import NESTED, blame_columns, key_columns
 from bbstream.spec.durations import SECOND
 from bbstream.spec.model import Spec
 
@@ -64,9 +64,13 @@ class Layout(NamedTuple):
     ) -> pl.DataFrame:
         """Keeps, for each key and field, the `most` values with the most events, and a quarter as
         many with the most failures. The others become `RARE`. Counts weigh less by their `age`."""
-        for column in self.fields:
-            if rows[column].n_unique() <= most:
-                continue
+        crowded = [column for column in self.fields if rows[column].n_unique() > most]
+        if not crowded:
+            return rows
+        # A key with few rows has few values, and a flood of such keys would be dear to rank.
+        is_large = rows.with_columns(is_large=self._in_key(pl.len()) > most)["is_large"]
+        small, rows = rows.filter(~is_large), rows.filter(is_large)
+        for column in crowded:
             by = [*self.keys, column]
             counts = pl.col("all_n", "all_failures") / (1 if age is None else age)
             values = rows.group_by(by).agg(counts.sum()).sort(pl.col(column).hash())
@@ -79,7 +83,7 @@ class Layout(NamedTuple):
             rows = rows.join(kept, on=by, how="left", nulls_equal=True)
             value = pl.when("is_kept").then(column).otherwise(pl.lit(RARE))
             rows = rows.with_columns(value.alias(column)).drop("is_kept")
-        return rows
+        return pl.concat([small, rows])
 
     def sampled(self, rows: pl.DataFrame, room: int, least: int, by_time: bool) -> pl.DataFrame:
         """Cuts the largest keys, or keys' times, down until all fit the `room`, but to no fewer
@@ -105,6 +109,11 @@ class Layout(NamedTuple):
         scale = pl.max_horizontal(pl.col("bar") / size, 1)
         kept = rows.filter(priority > pl.col("bar"))
         return kept.with_columns(pl.col("all_n", "all_failures") * scale).drop("priority", "bar")
+
+    def nested(self, rows: pl.DataFrame) -> list[str]:
+        """The columns whose values are mostly lists or objects."""
+        columns = map(rows.get_column, self.fields)
+        return [each.name for each in columns if (each == NESTED).sum() > each.count() / 2]
 
     def _in_key(self, value: pl.Expr) -> pl.Expr:
         return value.over(self.keys) if self.keys else value

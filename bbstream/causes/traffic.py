@@ -14,6 +14,9 @@ from bbstream.bayes.blame.model import Cause, Diagnosis, diagnose
 from bbstream.causes import wording
 from bbstream.causes.finding import Finding, Slice, Verdict
 from bbstream.causes.tally import MOST_VALUES, RARE, Layout
+from bbstream.events.model import NESTED
+
+_NAMELESS = frozenset([RARE, NESTED])  # Each stands for many values.
 
 
 class _Sums(NamedTuple):
@@ -29,6 +32,7 @@ class _Sums(NamedTuple):
 
 class Traffic:
     def __init__(self, layout: Layout, rows: pl.DataFrame) -> None:
+        self._nested = [layout.fields[column] for column in layout.nested(rows)]
         rows = layout._replace(keys=[]).without_rare(rows, MOST_VALUES)
         self._names = list(layout.fields.values())
         self._values: list[list[str | None]] = []  # of each field, by their codes
@@ -46,6 +50,7 @@ class Traffic:
         self._shown = Counts(
             cell, *(each.to_numpy() for each in rows["time", "all_n", "all_failures"])
         )
+        self.is_sampled: Bools = self._shown.n != self.counts.n  # of each row
 
     def totals(self) -> tuple[int, int]:
         """All the events, and all the failures."""
@@ -68,7 +73,8 @@ class Traffic:
         is_past = is_calm & (times < times[is_present].min(initial=times.max() + 1))
         past, present = self._sums(is_past if is_past.any() else is_calm), self._sums(is_present)
         n, failures, before = round(present.n.sum()), round(present.failures.sum()), past.rate()
-        found = partial(Finding, n=n, failures=failures, before=before)
+        is_estimate = bool(self.is_sampled[is_calm | is_present].any())
+        found = partial(Finding, n=n, failures=failures, before=before, is_estimate=is_estimate)
         if not n:
             return found(Verdict.UNCLEAR, wording.NO_EVENTS)
         if not failures:
@@ -84,13 +90,13 @@ class Traffic:
             )
         if before is None:
             return found(Verdict.UNCLEAR, wording.no_worse_slice(rate) + self._absences)
-        if diagnosis.has_risen and diagnosis.is_even and not diagnosis.causes:
+        if diagnosis.has_risen and diagnosis.is_even and not (diagnosis.causes or self._nested):
             return found(Verdict.ALIKE, wording.alike(before, rate) + self._absences)
         if grown := grown_slice(self._cells, past, present, diagnosis.expected):
             is_own, named = grown.cells[self.counts.cell], self._slice(grown, past, present, 0)
             if has_arrived(self.counts.where(is_past), is_own[is_past]):
                 return self.compare(is_calm & ~is_own, is_present, log_choices)
-            if RARE not in named.values.values():
+            if _NAMELESS.isdisjoint(named.values.values()):
                 parts = (each.n[grown.cells].sum() / each.n.sum() for each in (past, present))
                 return found(Verdict.MIX, wording.mix(before, rate, named, *parts))
         if (diagnosis.has_risen or diagnosis.causes or grown) and rate < before:
@@ -99,9 +105,10 @@ class Traffic:
 
     @property
     def _absences(self) -> str:
-        """A sentence for each field that no event has, which may be why no slice is named."""
+        """A sentence for each field that can't be read, which may be why no slice is named."""
         fields = zip(self._names, self._values, strict=True)
-        return "".join(wording.absent(name) for name, values in fields if values == [None])
+        absent = (wording.absent(name) for name, values in fields if values == [None])
+        return "".join([*absent, *(f" {wording.nested(name)}" for name in self._nested)])
 
     def _sums(self, is_kept: Bools) -> _Sums:
         rows = self._shown.where(is_kept)
@@ -120,7 +127,7 @@ class Traffic:
             )
             for cause in diagnosis.causes
         )
-        named = (each for each in slices if RARE not in each.values.values())
+        named = (each for each in slices if _NAMELESS.isdisjoint(each.values.values()))
         return tuple(sorted(named, key=lambda each: -each.share))
 
     def _slice(self, cause: Cause, past: _Sums, present: _Sums, share: float) -> Slice:

@@ -13,6 +13,7 @@ ONLY_ROSE = (
 )
 LATER = "Another fall began later, and is still going on."
 FAULT = "Blame is not known, because of an internal error. The log has the details."
+ESTIMATED = " There were too many events to count by slice, so these figures are from a sample."
 NOT_NOW = "The rate has not fallen lately, as a whole or in any slice."
 NO_PAST = "There is no better past to compare with, so slices are compared with each other."
 
@@ -102,6 +103,13 @@ def left_out(field: str) -> str:
 
 def absent(field: str) -> str:
     return f" No event has the field {field}."
+
+
+def nested(field: str) -> str:
+    return (
+        f"The field {field} holds lists or objects, which blame can't look into. Name one part, as "
+        f"in {field}[0] or {field}.name."
+    )
 
 
 def moved(before: float, rate: float) -> str:

@@ -57,6 +57,9 @@ class Fields:
         gate_time = [spec.time.field] if spec.compare and spec.time else []
         all_fields = named | dict.fromkeys([*gate_time, *spec.blame])
         self.columns = {field: f"field_{index}" for index, field in enumerate(all_fields)}
+        # The columns that only `blame` reads, straight from a record's own members.
+        blamed = () if parsed or spec.each else all_fields.keys() - {*named, *gate_time}
+        self.only_blamed = {self.columns[field] for field in blamed if not field.is_metadata}
         # Each pair holds the trials and then the successes or failures. A weight is both.
         tests = (rule.test for rule in spec.rules)
         self.counts = [(each.trials, each.part) for each in tests if isinstance(each, Counts)]

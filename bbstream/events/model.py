@@ -19,6 +19,7 @@ from bbstream.spec.model import Spec
 
 # The time of an event that has none. It is so large that a minimum of times passes over it.
 NO_STAMP = 2**62
+NESTED = "\0nested"  # stands for any list or object in a blame column
 NONE_ACCEPTED = "No event was accepted, and some were rejected"
 
 
@@ -82,9 +83,9 @@ class Events:
     # Gives `row` and `time`, if the spec has `compare` and `time` but is not timed. It is lazy,
     # because only gates and pages ask.
     optional_times: Callable[[], pl.DataFrame] | None = None
-    # Gives `row` and the blame columns (String), if the spec has `blame`. It is lazy, because only
-    # live pipelines and the `blame` command ask.
-    slices: Callable[[], pl.DataFrame] | None = None
+    # Gives the blame columns (String) of some ascending rows, if the spec has `blame`. It is lazy,
+    # because only live pipelines and the `blame` command ask, and often for a sample.
+    slices: Callable[[NDArray[np.int64]], pl.DataFrame] | None = None
     # The reader's own dict, in which the engine adds and removes its warnings, by subject.
     engine_warnings: dict[str, InputWarning] = field(default_factory=dict)
     has_outcomes: bool = False  # the spec names its outcomes, so `row` may repeat in a frame

@@ -24,6 +24,7 @@ from bbstream.events.json.lines import JsonDecoder
 from bbstream.events.json.workers import Workers
 from bbstream.events.logs.cri import UNFINISHED, PartialLines
 from bbstream.events.model import (
+    NESTED,
     Events,
     Origin,
     blame_columns,
@@ -40,7 +41,7 @@ from bbstream.events.outcomes import (
     outcome_column,
 )
 from bbstream.events.parsers import Parsers
-from bbstream.events.records import Mask, Records, mark_of
+from bbstream.events.records import Mask, Records, Rows, mark_of
 from bbstream.events.tables import as_table, raw_rows, select_fields
 from bbstream.events.times import TimeParser
 from bbstream.events.transforms import Transformed, Transformer
@@ -68,7 +69,8 @@ class EventReader:
         self.workers = Workers()
         # holds the unfinished CRI lines that `read_objects` was given
         self.partials = PartialLines()
-        json = JsonDecoder(self.fields.lookups(""), self.fields, self.warnings, self.workers)
+        lookups, put_off = self.fields.lookups(""), self.fields.only_blamed
+        json = JsonDecoder(lookups, self.fields, self.warnings, self.workers, put_off=put_off)
         self.decoder = RecordDecoder(spec.line_format, self.fields, json)
         self._transformer = Transformer(Parsers(spec, self.fields, self.warnings, self.workers))
         self._times = TimeParser(spec.time.format if spec.time else None, self.warnings)
@@ -126,7 +128,7 @@ class EventReader:
             else partial(_event_origins, origins, transformed),
             sources=transformed.sources,
             optional_times=self._optional_times(records.frame),
-            slices=cache(partial(self._slices, records)) if self.spec.blame else None,
+            slices=partial(self._slices, records) if self.spec.blame else None,
             engine_warnings=self._engine_warnings,
             has_outcomes=named is not None,
         )
@@ -304,15 +306,19 @@ class EventReader:
         field = time_field(self.spec)
         return {"time": batch.require(batch.times[field], self._times.explain, field)}
 
-    def _slices(self, records: Records) -> pl.DataFrame:
+    def _slices(self, records: Records, rows: Rows) -> pl.DataFrame:
         """The fields of `blame`. It is only advice, so a missing field is null, and no error."""
-        frame = records.frame
-        columns, nulls = [frame["row"].cast(pl.Int64)], pl.Series(dtype=pl.String)
+        frame, put_off = records.frame, records.put_off and records.put_off(rows)
+        if len(rows) < frame.height:
+            is_whole = frame["row"][-1] == frame.height - 1
+            frame = frame[rows if is_whole else frame["row"].to_numpy().searchsorted(rows)]
+        columns = {}
         for name, field in blame_columns(self.spec).items():
-            column = frame.get_column(self.fields.columns[field], default=None)
-            text = nulls.clear(frame.height) if column is None else as_text(column)
+            text = _blamed_text(frame, own := self.fields.columns[field])
+            if put_off is not None and own in self.fields.only_blamed:
+                text = put_off[own].zip_with(put_off[own].is_not_null(), text)
             text = text if records.is_ascii else composed_column(text)
-            columns.append(self.fields.with_default(field, text).alias(name))
+            columns[name] = self.fields.with_default(field, text)
         return pl.DataFrame(columns)
 
     def _optional_times(self, frame: pl.DataFrame) -> Callable[[], pl.DataFrame] | None:
@@ -321,6 +327,16 @@ class EventReader:
             return None
         rows, column = frame["row"].cast(pl.Int64), frame[name]
         return cache(lambda: pl.DataFrame({"row": rows, "time": self._times.parse(column)}))
+
+
+def _blamed_text(frame: pl.DataFrame, name: str) -> pl.Series:
+    if (column := frame.get_column(name, default=None)) is None:
+        return pl.Series(dtype=pl.String).clear(frame.height)
+    if column.dtype.is_nested():
+        return pl.Series(dtype=pl.String).clear(frame.height).set(column.is_not_null(), NESTED)
+    is_nested = frame.get_column(mark_of(name), default=None)
+    text = as_text(column)
+    return text if is_nested is None else text.set(is_nested.fill_null(False), NESTED)
 
 
 def _event_origins(origins: Origins, transformed: Transformed, rows: Sequence[int]) -> list[Origin]:

@@ -3,6 +3,7 @@
 import logging
 import threading
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import NamedTuple
 
 from polars.exceptions import PanicException
@@ -20,11 +21,16 @@ from bbstream.runtime.observers import Observer
 from bbstream.spec.builtins import ABOVE_USUAL, GONE_QUIET
 from bbstream.spec.durations import UNITS
 from bbstream.spec.model import Spec
+from bbstream.text import printable
 
 logger = logging.getLogger(__name__)
 
 _FRESH_SECONDS = 3  # for how long an answer is given again, though more events have come
 _ROWS_PER_WINDOW = 4  # at least, so that an onset is placed within its window
+# To count an event costs about as much as to read three fields, besides its own. The statement may
+# do this many such reads a second, which takes under a tenth of a core.
+_READS_AN_EVENT, _READS_A_SECOND = 3, 300_000
+_MOST_ROOM = 50_000  # events, that may be counted at once after a quiet time
 
 
 def explained_alerts(spec: Spec) -> set[str]:
@@ -48,7 +54,8 @@ class Blamer(Observer):
         self._answers: dict[tuple[Key, int | None], Finding] = {}
         self._answers_at = clock.monotonic()
         self._lock = threading.Lock()  # for the answers
-        self._has_failed = False
+        self._has_failed = self._has_looked = False
+        self._room, self._room_at = float(_MOST_ROOM), clock.monotonic()
 
     def blame(self, key: Key, since: int | None = None) -> Finding | None:
         """What is to blame for the key's trouble, or None if the spec has no `blame`.
@@ -66,8 +73,9 @@ class Blamer(Observer):
             try:
                 if (rows := state.recent.rows_of(key)) is None:
                     return Finding(Verdict.UNCLEAR, wording.NO_EVENTS)
-                traffic = Traffic(state.recent.layout, rows)
-                answers[key, since] = blame_now(traffic, since, state.window)
+                found = blame_now(Traffic(state.recent.layout, rows), since, state.window)
+                text = found.text + wording.ESTIMATED * found.is_estimate
+                answers[key, since] = replace(found, text=text)
             except (Exception, PanicException):  # A panic in Polars is no `Exception`.
                 if not self._has_failed:
                     logger.exception("An internal error in blame. Alerts are shown without it.")
@@ -91,13 +99,24 @@ class Blamer(Observer):
         self._trials = Trials(spec, width, is_live=True)
         if self._state is None or self._state.recent.layout != layout:
             self._state = self._committed = _State(Recent(layout), window)
+            self._has_looked = False
 
     def see(self, events: Events) -> None:
         if not (self._state and self._trials and events.slices and events.accepted.height):
             return
-        now = self._clock.now()
-        for rows in self._trials.of(events, now):
+        now, layout = self._clock.now(), self._trials.layout
+        self._earn_room(_READS_A_SECOND / (_READS_AN_EVENT + len(layout.fields)))
+        for rows in self._trials.of(events, now, self._room):
+            self._room = max(self._room - rows.height, 0)
+            for column in () if self._has_looked else layout.nested(rows):
+                logger.warning("%s", printable(wording.nested(layout.fields[column])))
+            self._has_looked = True
             self._state = self._state._replace(recent=self._state.recent.adding(rows, now))
 
     def after_commit(self) -> None:
         self._committed = self._state
+
+    def _earn_room(self, events_a_second: float) -> None:
+        """A pipeline that reads faster than this, as when it catches up, is counted by a sample."""
+        then, self._room_at = self._room_at, self._clock.monotonic()
+        self._room = min(self._room + (self._room_at - then) * events_a_second, _MOST_ROOM)

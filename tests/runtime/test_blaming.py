@@ -4,6 +4,7 @@ import itertools
 from unittest.mock import Mock
 
 import numpy as np
+import orjson
 import polars as pl
 import pytest
 
@@ -11,6 +12,7 @@ from bbstream import parse
 from bbstream.causes import Verdict, recent
 from bbstream.clock import Clock
 from bbstream.engine import Engine
+from bbstream.events.model import NESTED
 from bbstream.events.reader import EventReader
 from bbstream.runtime.blaming import Blamer
 
@@ -187,7 +189,7 @@ def test_counters_are_blamed_by_their_rises():
 @pytest.fixture
 def small(monkeypatch):
     """Shrinks the limits, so that a few events reach them."""
-    limits = {"ROWS": 6000, "ROWS_AT_ONCE": 1500, "RAW_ROWS": 2000, "SUMMED_ROWS": 3000}
+    limits = {"ROWS": 6000, "RAW_ROWS": 2000, "SUMMED_ROWS": 3000}
     for name, value in limits.items():
         monkeypatch.setattr(recent, f"_MOST_{name}", value)
     return sum(limits.values())
@@ -233,3 +235,61 @@ def test_old_times_are_merged_and_the_onset_stays_sharp(small):
     live.run(5, EU, rate=0.9, size=30)
     assert live.named() == ["region = eu"]
     assert abs(live.blamer.blame(PAY).onset - minute(1440)) <= 60 * 10**6
+
+
+def test_a_busy_pipeline_is_blamed_from_a_sample_that_spares_small_keys(monkeypatch):
+    monkeypatch.setattr("bbstream.runtime.blaming._MOST_ROOM", 1000)
+    live, is_small = Live(), pl.int_range(pl.len()) % 100 == 0
+    service = pl.when(is_small).then(pl.lit("pay")).otherwise(pl.lit("search"))
+    for bad in [False] * 8 + [pl.when(is_small).then(EU).otherwise(NEW)] * 2:
+        live.run(1, bad, rate=0.5, size=10_000, service=service)
+    assert rows_held(live) < 10_000
+    small, huge = live.blamer.blame(PAY), live.blamer.blame(("search",))
+    assert ([str(each) for each in small.slices], small.n) == (["region = eu"], 200)
+    assert [str(each) for each in huge.slices] == ["version = 2.0"]
+    assert huge.slices[0].n == pytest.approx(6600, rel=0.15)
+    assert huge.slices[0].rate == pytest.approx(0.5, abs=0.07)
+    assert (small.is_estimate, "from a sample" in small.text) == (False, False)
+    assert (huge.is_estimate, "from a sample" in huge.text) == (True, True)
+
+
+def test_a_sample_of_counts_keeps_the_large_rows(monkeypatch):
+    monkeypatch.setattr("bbstream.runtime.blaming._MOST_ROOM", 400)
+    live = Live(SPEC.replace("success ok", "counts bad failures of all"))
+    small = [{"region": "us", "version": str(each), "bad": 0, "all": 1} for each in range(2000)]
+    rows = [*small, {"region": "eu", "version": "2.0", "bad": 5000, "all": 10_000}]
+    live.feed(pl.DataFrame(rows).with_columns(ts=START, service=pl.lit("pay")))
+    assert rows_held(live) <= 400
+    finding = live.blamer.blame(PAY)
+    assert (finding.failures, finding.n) == (5000, pytest.approx(12_000, rel=0.03))
+
+
+@pytest.mark.parametrize("step", [1, 7])
+def test_fields_that_are_read_late_are_those_of_the_right_lines(step):
+    """Most lines fit a template, which puts these fields off. The others are parsed at once."""
+    records = [
+        {"ts": START, "ok": True, "region": f"r{row}", "version": None if row % 3 else "é"}
+        for row in range(3000)
+    ]
+    for row in range(14, 3000, 50):
+        records[row] = {"ok": True, "ts": START, "region": [row] if row % 4 else 'a"b'}
+    lines = [b"" if row == 5 else orjson.dumps(each) for row, each in enumerate(records)]
+    reader = EventReader(parse(SPEC.replace("by service; ", "")))
+    decoded = reader.decoder.of_values(lines)
+    assert decoded.put_off
+    events = reader.read(decoded, list)
+    rows = events.accepted["row"].to_numpy()[::step]
+    assert events.slices(rows).rows() == [
+        (NESTED if isinstance(each["region"], list) else each["region"], each.get("version"))
+        for each in map(records.__getitem__, rows)
+    ]
+
+
+def test_a_field_of_lists_is_told_of_and_nothing_is_said_to_be_alike(caplog):
+    live = Live()
+    for minutes, bad in (30, False), (3, True):
+        live.run(minutes, bad, version=pl.concat_list("version", "region"))
+    finding = live.blamer.blame(PAY, minute(32))
+    assert finding.verdict == Verdict.UNCLEAR
+    assert "The field version holds lists" in finding.text
+    assert caplog.text.count("The field version holds lists") == 1

@@ -25,7 +25,8 @@ def blame(running: Running, key: Key) -> dict[str, Any] | None:
         "slices": [
             {
                 "name": printable(str(each)[:_LONGEST_TEXT]),
-                "counts": failed_of(each.n - each.failures, each.failures),
+                "counts": failed_of(each.n - each.failures, each.failures)
+                + ", estimated from a sample" * finding.is_estimate,
                 "rate": percent(each.rate),
                 "before": None if each.before is None else percent(each.before),
                 "share": float(each.share),

@@ -27,10 +27,10 @@ logger = logging.getLogger(__name__)
 
 _FRESH_SECONDS = 3  # for how long an answer is given again, though more events have come
 _ROWS_PER_WINDOW = 4  # at least, so that an onset is placed within its window
-# To count an event costs about as much as to read three fields, besides its own. The statement may
-# do this many such reads a second, which takes under a tenth of a core.
-_READS_AN_EVENT, _READS_A_SECOND = 3, 300_000
-_MOST_ROOM = 50_000  # events, that may be counted at once after a quiet time
+# Each batch earns room for this many reads of a field, and to count an event costs three more. So
+# only a pipeline that keeps getting large batches, because it is busy or behind, takes a sample.
+_READS_A_BATCH, _READS_AN_EVENT = 30_000, 3
+_MOST_ROOM = 50_000  # events
 
 
 def explained_alerts(spec: Spec) -> set[str]:
@@ -55,7 +55,7 @@ class Blamer(Observer):
         self._answers_at = clock.monotonic()
         self._lock = threading.Lock()  # for the answers
         self._has_failed = self._has_looked = False
-        self._room, self._room_at = float(_MOST_ROOM), clock.monotonic()
+        self._room = _MOST_ROOM  # for events, that earlier batches have left
 
     def blame(self, key: Key, since: int | None = None) -> Finding | None:
         """What is to blame for the key's trouble, or None if the spec has no `blame`.
@@ -105,7 +105,8 @@ class Blamer(Observer):
         if not (self._state and self._trials and events.slices and events.accepted.height):
             return
         now, layout = self._clock.now(), self._trials.layout
-        self._earn_room(_READS_A_SECOND / (_READS_AN_EVENT + len(layout.fields)))
+        earned = _READS_A_BATCH // (_READS_AN_EVENT + len(layout.fields))
+        self._room = min(self._room + earned, _MOST_ROOM)
         for rows in self._trials.of(events, now, self._room):
             self._room = max(self._room - rows.height, 0)
             for column in () if self._has_looked else layout.nested(rows):
@@ -115,8 +116,3 @@ class Blamer(Observer):
 
     def after_commit(self) -> None:
         self._committed = self._state
-
-    def _earn_room(self, events_a_second: float) -> None:
-        """A pipeline that reads faster than this, as when it catches up, is counted by a sample."""
-        then, self._room_at = self._room_at, self._clock.monotonic()
-        self._room = min(self._room + (self._room_at - then) * events_a_second, _MOST_ROOM)

@@ -166,12 +166,12 @@ def test_a_tally_that_is_still_too_large_is_sampled(monkeypatch):
     assert found.select("slice", "n").rows() == [("a = 3", pytest.approx(exact, rel=0.2))]
 
 
-def test_a_field_of_lists_is_refused_by_name_or_left_out():
+def test_a_field_of_lists_is_refused_by_name_or_left_out(tmp_path):
     table = counts((NOW & EU, 0.2)).with_columns(tags=pl.concat_list("region", "device"))
-    text = table.drop("region").write_ndjson()
-    refused = invoke("-e", COUNTS, "-", "--by", "version,tags", input=text)
+    table.drop("region").write_ndjson(path := tmp_path / "counts.jsonl")
+    refused = invoke("-e", COUNTS, path, "--by", "version,tags")
     assert refused.exit_code
     assert "The field tags holds lists" in refused.stderr
-    found = objects(invoke("-e", COUNTS, "-", "--by", "tags[0]", input=text))
+    found = objects(invoke("-e", COUNTS, path, "--by", "tags[0]"))
     assert [each["slice"] for each in found] == [{"tags[0]": "eu"}]
     assert "slice.tags" not in bbstream.blame(COUNTS, table).columns

@@ -15,8 +15,8 @@ from pathlib import Path
 import numpy as np
 
 import bbstream
-from bbstream.simulation import AlertOutcome, Phase, Scenario, simulate
-from bbstream.simulation.outcome import Times, waits
+from bbstream.simulation import AlertTimes, Phase, Scenario, simulate
+from bbstream.simulation.result import Times, waits
 from bbstream.spec.durations import UNITS
 from benchmarks.timing import row
 
@@ -33,7 +33,7 @@ _RIVALS = f"""
 """
 _RULES = ("page", "plain", "guarded")
 
-Results = list[dict[str, AlertOutcome]]  # for each level of traffic
+Results = list[dict[str, AlertTimes]]  # for each level of traffic
 
 
 def _simulate(
@@ -64,7 +64,7 @@ def _heading(title: str) -> None:
 
 
 def _lines(
-    results: Results, rules: Sequence[str], what: str, cell: Callable[[AlertOutcome], str]
+    results: Results, rules: Sequence[str], what: str, cell: Callable[[AlertTimes], str]
 ) -> None:
     for rule in rules:
         row(f"{rule}, {what}", *(cell(alerts[rule]) for alerts in results))
@@ -75,13 +75,13 @@ def _median_wait(times: Times, since: int) -> str:
     return "never" if np.isinf(median) else f"{median:.0f}"
 
 
-def _median_end(alert: AlertOutcome, since: int) -> str:
+def _median_end(alert: AlertTimes, since: int) -> str:
     """Only the runs that paged have a page to end."""
     ends = [ends for ends, pages in zip(alert.ends, alert.pages, strict=True) if pages]
     return _median_wait(ends, since)
 
 
-def _pages_if_any(alert: AlertOutcome) -> str:
+def _pages_if_any(alert: AlertTimes) -> str:
     counts = [sum(time > _WARM_UP for time in times) for times in alert.pages]
     return f"{sum(counts) / max(1, np.count_nonzero(counts)):.2f}"
 
@@ -95,7 +95,7 @@ def healthy(runs: int) -> None:
 
 
 def breaches(runs: int) -> None:
-    def wait(alert: AlertOutcome) -> str:
+    def wait(alert: AlertTimes) -> str:
         return _median_wait(alert.pages, _WARM_UP)
 
     for error in (1, 0.1, 0.02):

@@ -11,7 +11,7 @@ from scipy import stats
 from bbstream import parse
 from bbstream.cli import main
 from bbstream.engine import batch
-from bbstream.simulation import AlertOutcome, Outcome, read_scenario, runs, simulate
+from bbstream.simulation import AlertTimes, Result, read_scenario, runs, simulate
 from bbstream.simulation.wording import describe
 from bbstream.spec.durations import UNITS
 
@@ -209,10 +209,10 @@ def test_sentences_carry_the_monte_carlo_error():
     day = UNITS["d"]
     scenario = read_scenario(parse(BASE), rates=["1"], traffic=["1/d"], duration=100 * day)
     alerts = {
-        "often": AlertOutcome([[run * day] for run in range(1, 101)], []),
-        "never": AlertOutcome([[]] * 100, []),
+        "often": AlertTimes([[run * day] for run in range(1, 101)], []),
+        "never": AlertTimes([[]] * 100, []),
     }
-    assert list(describe(Outcome(100, alerts, 90, 0), scenario))[1:] == [
+    assert list(describe(Result(100, alerts, 90, 0), scenario))[1:] == [
         "`often` fired in 100.0% of runs (97.5% to 100.0%).",
         "  The median time from the start was 50.5d (40d to 61d).",
         "`never` fired in 0.0% of runs (0.0% to 2.5%).",

@@ -6,17 +6,20 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from bbstream.bayes.arrays import Floats
+from bbstream.bayes.arrays import Floats, Ints
 from bbstream.engine import Key, ReportBatch
 from bbstream.spec.conditions import Reading
 from bbstream.spec.measures import PARTS, Measure, Needs, Shape
 from bbstream.spec.model import Reported, Spec
 
+# Colour can tell this many lines apart. With more keys than this, no key's history is kept.
+MAX_LINES = 8
+MAX_POINTS = 600  # along one line
 _MOST_WINDOWS = 2_000_000  # of all keys together
 
 
 class Band(NamedTuple):
-    """One key's windows. The last three are NaN while it has too little history."""
+    """One key's windows. `mean`, `low` and `high` are NaN while it has too little history."""
 
     key: Key
     ends: Floats
@@ -29,8 +32,7 @@ class Band(NamedTuple):
 class UsualBands:
     """Keeps every key's windows. When there are too many, it gives up the least unusual keys."""
 
-    def __init__(self, spec: Spec, most_keys: int, most_points: int) -> None:
-        self._most_keys, self._most_points = most_keys, most_points
+    def __init__(self, spec: Spec) -> None:
         used = (each for each in spec.quantities() if each.definition.needs is Needs.PAST)
         self.span = next((each.span for each in used), None)
         self._measure = Measure("usual", span=self.span)
@@ -61,9 +63,9 @@ class UsualBands:
         )
         self._frames.append(frame.filter(~pl.col("key").is_in(self._given_up)))
         self._windows += self._frames[-1].height
-        if self._windows > _MOST_WINDOWS and len(numbers) - len(self._given_up) > self._most_keys:
+        if self._windows > _MOST_WINDOWS and len(numbers) - len(self._given_up) > MAX_LINES:
             ranked = self._ranked()
-            self._given_up += ranked[max(self._most_keys, len(ranked) // 2) :]
+            self._given_up += ranked[max(MAX_LINES, len(ranked) // 2) :]
             self._frames = [pl.concat(self._frames).filter(~pl.col("key").is_in(self._given_up))]
             self._windows = self._frames[0].height
 
@@ -73,17 +75,21 @@ class UsualBands:
             return []
         keys, table = list(self._numbers), pl.concat(self._frames)
         ranked = sorted(self._ranked(), key=lambda number: not has_fired(keys[number]))
-        chosen = ((keys[number], table.filter(key=number)) for number in ranked[: self._most_keys])
-        return [self._band(key, own) for key, own in chosen if own["p"].is_not_null().any()]
+        chosen = ((keys[number], table.filter(key=number)) for number in ranked[:MAX_LINES])
+        return [_band(key, own) for key, own in chosen if own["p"].is_not_null().any()]
 
     def _ranked(self) -> list[int]:
         worst = pl.concat(self._frames).group_by("key").agg(pl.col("p").min())
         return worst.sort("p", "key", nulls_last=True)["key"].to_list()
 
-    def _band(self, key: Key, own: pl.DataFrame) -> Band:
-        """Of each run of windows it keeps the lowest and the highest, so no incident is dropped."""
-        table = own.select("end", "rate", "mean", "low", "high").to_numpy()
-        order = own["p"].fill_null(own["rate"]).to_numpy()
-        runs = np.array_split(np.arange(len(table)), min(len(table), self._most_points))
-        kept = np.unique([run[[order[run].argmin(), order[run].argmax()]] for run in runs])
-        return Band(key, *table[kept].T)
+
+def extremes(values: Floats) -> Ints:
+    """Thins a long series to the lowest and highest of each run, so that no outage is dropped."""
+    runs = np.array_split(np.arange(len(values)), min(len(values), MAX_POINTS))
+    return np.unique([run[[values[run].argmin(), values[run].argmax()]] for run in runs])
+
+
+def _band(key: Key, own: pl.DataFrame) -> Band:
+    table = own.select("end", "rate", "mean", "low", "high").to_numpy()
+    kept = extremes(own["p"].fill_null(own["rate"]).to_numpy())
+    return Band(key, *table[kept].T)

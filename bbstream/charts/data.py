@@ -12,7 +12,7 @@ import polars as pl
 
 from bbstream.bayes import Arms, Posterior, PosteriorSet
 from bbstream.bayes.arrays import Floats
-from bbstream.charts.bands import UsualBands
+from bbstream.charts.bands import MAX_LINES, MAX_POINTS, UsualBands, extremes
 from bbstream.engine import Engine, Key, KeyCounts, KeyPriors, ReportBatch
 from bbstream.errors import UsageError
 from bbstream.events.model import Events, key_columns
@@ -21,9 +21,6 @@ from bbstream.runtime.offline import report_batches
 from bbstream.spec.model import AtEnd, Spec, Window
 from bbstream.spec.priors import Prior
 
-# Colour can tell this many lines apart. With more keys than this, no key's history is kept.
-MAX_LINES = 8
-_POINTS = 600
 _POINTS_PER_DECADE = 100
 _COUNTS = ("successes", "failures")
 
@@ -54,7 +51,7 @@ class PlotData:
         self.firing = FiringPeriods(spec)
         # Only alerts depend on how often a key is reported, so without them one report is enough.
         emit = spec.emit if spec.window or spec.alerts else AtEnd()
-        self.bands = UsualBands(spec, MAX_LINES, _POINTS)
+        self.bands = UsualBands(spec)
         engine = Engine(replace(spec, report=self.bands.report, emit=emit))
         is_weighed = spec.stratify or spec.cluster
         if spec.window:
@@ -156,8 +153,7 @@ class _RunningTotals:
 
 
 class _EffectiveTotals:
-    """Effective counts, which only the engine knows. It is asked whenever its input has grown by a
-    tenth."""
+    """Asks the engine for its effective counts whenever its input has grown by a tenth."""
 
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
@@ -199,7 +195,7 @@ class _DecayedTotals:
     def add(self, key: Key, events: pl.DataFrame) -> None:
         time, counts = pl.col("time"), pl.col(_COUNTS)
         frame = pl.concat([*self._slices[key], events.select(time, counts.cast(pl.Float64))])
-        width = 2 ** int(np.ptp(frame["time"].to_numpy()) // _POINTS).bit_length()
+        width = 2 ** int(np.ptp(frame["time"].to_numpy()) // MAX_POINTS).bit_length()
         decayed = counts * 2.0 ** ((time - time.max()) / self._halflife)
         merged = frame.group_by(slice=time // width).agg(time.max(), decayed.sum())
         self._slices[key] = [merged.drop("slice").sort("time")]
@@ -255,8 +251,5 @@ def _by_window(
 
 
 def _thinned(table: Floats) -> History:
-    """Keeps the best and the worst of each run of windows, so that no outage is dropped."""
     odds = (table[:, 1] + 1) / (table[:, 2] + 1)
-    runs = np.array_split(np.arange(len(table)), min(len(table), _POINTS))
-    kept = np.unique([run[[odds[run].argmin(), odds[run].argmax()]] for run in runs])
-    return History(*table[kept].T)
+    return History(*table[extremes(odds)].T)

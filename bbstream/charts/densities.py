@@ -9,7 +9,8 @@ from matplotlib.ticker import EngFormatter, MaxNLocator
 
 from bbstream.bayes import Arms, Posterior, density
 from bbstream.bayes.arrays import Floats
-from bbstream.charts.data import MAX_LINES, PlotData
+from bbstream.charts.bands import MAX_LINES
+from bbstream.charts.data import PlotData
 from bbstream.charts.panels import (
     COLOURS,
     GREY,
@@ -31,7 +32,7 @@ _UNIFORM = Prior((1.0,), (Beta(1, 1),))
 _TOO_UNLIKE = 7
 
 
-def update(data: PlotData, axes: Axes) -> None:
+def prior_and_posterior(data: PlotData, axes: Axes) -> None:
     """Draws the prior, likelihood and posterior. A narrow posterior is zoomed in on."""
     posterior = data.posterior(data.latest[0])
     prior = posterior.given(np.zeros(1), np.zeros(1))

@@ -5,7 +5,8 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
 from bbstream.bayes import Arms
-from bbstream.charts.data import MAX_LINES, PlotData
+from bbstream.charts.bands import MAX_LINES
+from bbstream.charts.data import PlotData
 from bbstream.charts.panels import (
     COLOURS,
     GREY,
@@ -16,6 +17,7 @@ from bbstream.charts.panels import (
     horizon_of,
     label,
     level_of,
+    name_rows,
     percent,
     shortened,
     show_rates,
@@ -70,11 +72,9 @@ def differences(data: PlotData, axes: Axes, group: list[KeyCounts]) -> None:
             bbox={"facecolor": "white", "linewidth": 0, "pad": 0.5},
         )
     axes.axvline(0, color=GREY, linewidth=1)
-    axes.set_yticks(range(len(others)), [label(arm.key[-1:]) for arm in others])
-    axes.tick_params(axis="y", length=0)
+    name_rows(axes, [label(arm.key[-1:]) for arm in others])
     axes.set(ylim=(len(others) - 0.4, -0.9), xlabel="percentage points")
     axes.margins(x=0.15)
-    axes.spines.left.set_visible(False)
     axes.xaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))
     axes.xaxis.set_major_formatter(lambda gap, _: f"{100 * gap:+.6g}" if abs(gap) > 1e-15 else "0")
     axes.set_title(f"Difference from {label(baseline.key[-1:])}: median, {percent(level)} interval")
@@ -95,13 +95,11 @@ def ranking(data: PlotData, axes: Axes) -> None:
     axes.scatter(compute("mle", posterior), y, s=18, color=GREY, marker="x", linewidths=0.9)
     if objectives := data.objectives(reports):
         axes.vlines(objectives, y - 0.5, y + 0.5, color=OBJECTIVE["color"], linewidth=1)
-    axes.set_yticks(y, [label(report.key) for report in reports])
-    axes.tick_params(axis="y", length=0)
+    name_rows(axes, [label(report.key) for report in reports], y)
     axes.set(ylim=(y[-1] + 0.7, -0.7), xlabel="rate")
     marks = "the raw rate as a cross" + " and the objective as a line" * bool(objectives)
     axes.set_title(f"Mean and {percent(level)} interval, with {marks}")
     axes.grid(axis="x", alpha=0.25)
-    axes.spines.left.set_visible(False)
     show_rates(axes.xaxis)
     beside = axes.get_yaxis_transform()
     for row, report in zip(y, reports, strict=True):

@@ -15,7 +15,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import SubFigure
 
 from bbstream.charts import densities, estimates, timeline, usual
-from bbstream.charts.data import MAX_LINES, PlotData
+from bbstream.charts.bands import MAX_LINES
+from bbstream.charts.data import PlotData
 from bbstream.charts.panels import STYLE, describe_counts, label, shortened
 from bbstream.engine import Key, KeyCounts
 from bbstream.errors import BbstreamError
@@ -66,11 +67,18 @@ def write(draw: Callable[[], Figure], path: Path) -> None:
         logger.warning("The font lacks some letters of the keys. An .svg file shows them all.")
 
 
+def titled_figure(height: float, name: str, *facts: str) -> Figure:
+    """An empty figure whose title has a spec's name, and then the facts that are not blank."""
+    figure = Figure(figsize=(_WIDTH, height), layout="constrained")
+    title = "  ·  ".join(filter(None, [shortened(name), *facts]))
+    figure.suptitle(title, x=0.01, ha="left", fontweight="bold")
+    return figure
+
+
 def _figure(data: PlotData) -> Figure:
     rows = list(_rows(data))
     heights = [row.height for row in rows]
-    figure = Figure(figsize=(_WIDTH, sum(heights) + 0.7), layout="constrained")
-    figure.suptitle(_title(data), x=0.01, ha="left", fontweight="bold")
+    figure = titled_figure(sum(heights) + 0.7, data.spec.name, *_subtitles(data))
     strips = figure.subfigures(len(rows), height_ratios=heights, squeeze=False)[:, 0]
     for row, strip in zip(rows, strips, strict=True):
         row.draw(strip)
@@ -99,7 +107,7 @@ def _posterior_rows(data: PlotData) -> Iterator[_Row]:
         yield beside(3.4, densities.priors)
         return
     if keys == 1:
-        yield beside(3.4, densities.update, estimates.next_events)
+        yield beside(3.4, densities.prior_and_posterior, estimates.next_events)
     else:
         for group in _overlaid(data):
             panels = [densities.overlay, *[estimates.differences] * bool(data.spec.compare)]
@@ -121,11 +129,11 @@ def _overlaid(data: PlotData) -> list[list[KeyCounts]]:
     return legible[:_MAX_COMPARISONS]
 
 
-def _title(data: PlotData) -> str:
+def _subtitles(data: PlotData) -> list[str]:
     spec, latest = data.spec, data.latest
     if not latest:
-        return shortened(spec.name)
+        return []
     subject = f"{len(latest):,} keys" if len(latest) > 1 else label(latest[0].key)
     counts = describe_counts(sum(m.successes for m in latest), sum(m.failures for m in latest))
     scope = " in the last window" if spec.window else ", after decay" if spec.halflife else ""
-    return "  ·  ".join(filter(None, [shortened(spec.name), subject, counts + scope]))
+    return [subject, counts + scope]

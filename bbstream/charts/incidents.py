@@ -10,14 +10,22 @@ from matplotlib.axes import Axes
 
 from bbstream.backtest import Backtest, Incident, KeySummary, Period
 from bbstream.backtest.replay import window_of
-from bbstream.charts.data import MAX_LINES
-from bbstream.charts.figure import Figure, write
-from bbstream.charts.panels import COLOURS, GREY, OBJECTIVE, label, percent, shortened, show_rates
+from bbstream.charts.bands import MAX_LINES
+from bbstream.charts.figure import Figure, titled_figure, write
+from bbstream.charts.panels import (
+    COLOURS,
+    GREY,
+    OBJECTIVE,
+    label,
+    name_rows,
+    percent,
+    shortened,
+    show_rates,
+)
 from bbstream.errors import BbstreamError
 from bbstream.spec.durations import format_length
 
-_WIDTH = 10.0  # Sizes are in inches.
-_RATE_HEIGHT = 1.2
+_RATE_HEIGHT = 1.2  # Sizes are in inches.
 _LANE_HEIGHT = 0.17
 _MARGIN = 0.55  # for each key's title and ticks
 _RATE_COLOUR, *_ALERT_COLOURS = COLOURS
@@ -30,7 +38,7 @@ class _Lane(NamedTuple):
 
 
 def save_backtest(result: Backtest, path: Path) -> None:
-    """The first `MAX_LINES` keys are drawn, and must have timelines."""
+    """Draws the first `MAX_LINES` keys, which must have timelines."""
     if not result.keys:
         raise BbstreamError("No event is in the period, so there is nothing to draw.")
     write(partial(_figure, result), path)
@@ -42,13 +50,10 @@ def _figure(result: Backtest) -> Figure:
     heights = [
         height for own in lanes for height in (_RATE_HEIGHT, _LANE_HEIGHT * len(own)) if height
     ]
-    figure = Figure(
-        figsize=(_WIDTH, sum(heights) + _MARGIN * len(keys) + 0.8), layout="constrained"
-    )
-    figure.get_layout_engine().set(h_pad=0.06, hspace=0)  # type: ignore[union-attr, call-arg]
     among = f"{len(keys)} of {len(result.keys):,} keys" if len(result.keys) > len(keys) else ""
-    title = "  ·  ".join(filter(None, [shortened(result.spec.name), str(result.period), among]))
-    figure.suptitle(title, x=0.01, ha="left", fontweight="bold")
+    height = sum(heights) + _MARGIN * len(keys) + 0.8
+    figure = titled_figure(height, result.spec.name, str(result.period), among)
+    figure.get_layout_engine().set(h_pad=0.06, hspace=0)  # type: ignore[union-attr, call-arg]
     panels = iter(figure.subplots(len(heights), height_ratios=heights, squeeze=False)[:, 0])
     for key, own in zip(keys, lanes, strict=True):
         _rate(key, axes := next(panels))
@@ -116,10 +121,8 @@ def _incidents(lanes: list[_Lane], period: Period, step: int, rate: Axes, axes: 
             across = rate.get_xaxis_transform()
             rate.broken_barh(shaded, (0, 1), color=colour, alpha=0.12, lw=0, transform=across)
     axes.set_xlim(*_dates(period))
-    axes.set_yticks(range(len(lanes)), [lane.name for lane in lanes])
+    name_rows(axes, [lane.name for lane in lanes])
     axes.set_ylim(len(lanes) - 0.4, -0.6)
-    axes.tick_params(axis="y", length=0)
-    axes.spines.left.set_visible(False)
     rate.tick_params(axis="x", bottom=False, labelbottom=False)
 
 

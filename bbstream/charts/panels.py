@@ -3,8 +3,10 @@
 from collections.abc import Sequence
 from typing import Any
 
+from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.ticker import FuncFormatter, MaxNLocator
+from numpy.typing import ArrayLike
 
 from bbstream.bayes import Posterior, PosteriorSet, evaluate
 from bbstream.bayes.arrays import Floats
@@ -65,6 +67,13 @@ def percent(rate: float) -> str:
 def show_rates(axis: Axis, ticks: int = 6) -> None:
     axis.set_major_locator(MaxNLocator(ticks, steps=[1, 2, 5, 10]))
     axis.set_major_formatter(FuncFormatter(lambda rate, _: percent(round(rate, 15))))
+
+
+def name_rows(axes: Axes, names: Sequence[str], rows: ArrayLike | None = None) -> None:
+    """Replaces the y axis by a name beside each row. The rows are at 0, 1, 2 unless given."""
+    axes.set_yticks(range(len(names)) if rows is None else rows, names)
+    axes.tick_params(axis="y", length=0)
+    axes.spines.left.set_visible(False)
 
 
 def compute(name: str, posterior: Posterior | PosteriorSet, **arguments: Argument) -> Floats:

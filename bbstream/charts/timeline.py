@@ -15,6 +15,7 @@ from bbstream.charts.panels import (
     compute,
     label,
     level_of,
+    name_rows,
     percent,
     shortened,
     show_rates,
@@ -58,10 +59,8 @@ def _estimates(data: PlotData, axes: Axes) -> None:
     for key, history in data.histories.items():
         posterior = KeyPriors(data.spec, [key]).of(0, history.successes, history.failures)
         x, shade = _on_axis(data, history.positions), colour(key, data.latest)
-        mean, (low, high) = (
-            compute("mean", posterior),
-            compute("interval", posterior, level=level).T,
-        )
+        mean = compute("mean", posterior)
+        low, high = compute("interval", posterior, level=level).T
         axes.plot(x, mean, color=shade, marker="." if len(x) <= 60 else "", linewidth=1.3)
         axes.fill_between(x, low, high, color=shade, alpha=0.18, linewidth=0)
         shown.append(_worth_showing(data, history, low, mean, high))
@@ -115,21 +114,14 @@ def _alerts(data: PlotData, lanes: list[_Lane], axes: Axes) -> None:
         starts, ends = np.array(periods).T
         end_of_input = last if data.is_by_time else data.histories[key].positions[-1]
         ends = np.where(np.isinf(ends), np.maximum(starts, end_of_input), ends)
-        axes.hlines(
-            np.full(len(starts), row),
-            _on_axis(data, starts),
-            _on_axis(data, ends),
-            colors=colour(key, data.latest),
-            linewidth=8,
-        )
+        starts, ends, shade = _on_axis(data, starts), _on_axis(data, ends), colour(key, data.latest)
+        axes.hlines(np.full(len(starts), row), starts, ends, colors=shade, linewidth=8)
         # A tick at each start keeps a period visible that is shorter than a pixel.
-        axes.vlines(_on_axis(data, starts), row - 0.4, row + 0.4, colors=colour(key, data.latest))
+        axes.vlines(starts, row - 0.4, row + 0.4, colors=shade)
     names = [": ".join(filter(None, [label(lane.key), shortened(lane.alert)])) for lane in lanes]
-    axes.set_yticks(range(len(lanes)), names)
-    axes.tick_params(axis="y", length=0)
+    name_rows(axes, names)
     axes.set(ylim=(len(lanes) - 0.4, -0.6), title="Alerts firing")
     axes.margins(x=0.01)
-    axes.spines.left.set_visible(False)
 
 
 def _on_axis(data: PlotData, positions: Floats) -> Any:

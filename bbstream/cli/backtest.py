@@ -1,6 +1,5 @@
 """`bbstream backtest`."""
 
-import gc
 import logging
 from contextlib import closing, suppress
 from pathlib import Path
@@ -80,11 +79,9 @@ def command(
         raise UsageError("--against compares incidents, which --summary leaves out. Give only one.")
     if plot:
         check_picture_path(plot)
-    # Imports and batches make many objects, which the collector would keep scanning in vain.
-    gc.set_threshold(250_000)
     from bbstream.backtest import backtest_inputs, rows
     from bbstream.charts import check_installed
-    from bbstream.charts.data import MAX_LINES
+    from bbstream.charts.bands import MAX_LINES
     from bbstream.cli.terminal.progress import ProgressBar
     from bbstream.cli.terminal.rows import echo_csv, echo_json
 

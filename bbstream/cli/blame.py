@@ -1,6 +1,5 @@
 """`bbstream blame`."""
 
-import gc
 import logging
 from contextlib import closing, suppress
 from typing import Any
@@ -83,8 +82,6 @@ def command(
     names no slice if nothing changed, or if everything changed alike, and says which. It reads what
     `run` reads, touches no state, and pages nobody.
     """
-    # Imports and batches make many objects, which the collector would keep scanning in vain.
-    gc.set_threshold(250_000)
     from bbstream.causes.inquiry import Question
     from bbstream.causes.rows import slice_rows, slice_table
     from bbstream.cli.terminal.blame import other_verdicts, print_answer

@@ -61,7 +61,6 @@ def command(
         )
     # SIGHUP is ignored, because the files are watched.
     with handling_signals(on_hangup=lambda: None) as stop, ExitStack() as held:
-        gc.set_threshold(250_000)
         from bbstream.connectors.protocols import Stopped
         from bbstream.runtime.state_folders import lock_for_serving
         from bbstream.serving.http.server import serve_http

@@ -1,6 +1,5 @@
 """`bbstream simulate`."""
 
-import gc
 import json
 import os
 import sys
@@ -133,10 +132,9 @@ def command(
 
     spec = bind(spec)
     scenario = read_scenario(spec, **traffic)
-    gc.set_threshold(250_000)  # batches make many objects, which collections would scan in vain
     with closing(ProgressBar()) as bar:
         show = partial(bar.show, "Simulating")
-        outcome = simulate(
+        result = simulate(
             spec,
             scenario,
             runs,
@@ -146,6 +144,6 @@ def command(
             on_progress=show,
         )
     if sys.stdout.isatty():
-        echo("\n".join(describe(outcome, scenario)))
+        echo("\n".join(describe(result, scenario)))
     else:
-        click.echo(json.dumps(outcome.summary()))
+        click.echo(json.dumps(result.summary()))

@@ -2,11 +2,10 @@
 
 import os
 import warnings
-from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager
 from datetime import date, datetime, timedelta
-from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 from bbstream.backtest import backtest, rows
 from bbstream.causes.inquiry import Question, inquire
@@ -32,34 +31,29 @@ if TYPE_CHECKING:
 SpecLike = Spec | str | os.PathLike[str]
 
 
-class _Warnings(NamedTuple):
-    messages: list[str]
-    readers: list[EventReader]  # Their input warnings are issued too.
-
-
 def run(spec: SpecLike, table: Any, *, max_keys: int = MAX_KEYS) -> Any:
     """The spec's reports on the table's rows, as a flat table: pandas for pandas, or else Polars.
 
     `spec` is a `Spec`, its text or its file. It raises `BbstreamError` where `bbstream run` fails.
     """
-    with _deferred_warnings() as held:
-        spec = _read_spec(spec, held)
-        engine, table = Engine(spec, max_keys=max_keys), in_memory(spec, table)
-        [events] = _read_table(spec, table, held)
+    with _Call(table) as call:
+        spec = call.spec(spec)
+        engine, call.table = Engine(spec, max_keys=max_keys), in_memory(spec, table)
+        [events] = call.read(spec)
         frames = [batch.frame for batch in report_batches(engine, [events]) if batch.counts]
         if events.accepted.height or events.filtered.height:
             engine.check_baseline()
-    return reports_table(spec, frames, table, events)
+    return reports_table(spec, frames, call.table, events)
 
 
 def gate(spec: SpecLike, table: Any, *, max_keys: int = MAX_KEYS) -> GateResult:
     """Judge the spec's `require` on the table's rows, as `bbstream run` does at its end."""
-    with _deferred_warnings() as held:
-        spec = _read_spec(spec, held)
+    with _Call(table) as call:
+        spec = call.spec(spec)
         if not spec.requirements:
             raise UsageError("This spec has no `require`, so there is nothing to judge.")
-        feeds = [Feed(events, wall_clock()) for events in _read_table(spec, table, held)]
-        return verdict_on(spec, feeds, held.readers, max_keys)
+        feeds = [Feed(events, wall_clock()) for events in call.read(spec)]
+        return verdict_on(spec, feeds, call.readers, max_keys)
 
 
 def incidents(
@@ -75,14 +69,14 @@ def incidents(
 
     The table is pandas for pandas, or else Polars. A time with no zone is in UTC.
     """
-    with _deferred_warnings() as held:
+    with _Call(table) as call:
         result = backtest(
-            _read_spec(spec, held, optional=("report",)),
-            lambda own, check: _read_table(own, table, held, check),
+            call.spec(spec, "report"),
+            call.read,
             since=_instant(since),
             until=_instant(until),
-            old=None if against is None else _read_spec(against, held, optional=("report",)),
-            warn=held.messages.append,
+            old=None if against is None else call.spec(against, "report"),
+            warn=call.messages.append,
         )
     return like(table, rows.key_table(result) if summary else rows.incident_table(result))
 
@@ -103,14 +97,14 @@ def blame(
     names = [name.strip() for name in by.split(",")] if isinstance(by, str) else by
     question = Question(at=_instant(at), length=_duration(length), by=names)
     table = list(table) if isinstance(table, Iterator) else table  # it may be read twice
-    with _deferred_warnings() as held:
+    with _Call(table) as call:
         answer = inquire(
-            _read_spec(spec, held, optional=("prior", "report")),
+            call.spec(spec, "prior", "report"),
             question,
-            lambda reader: _read_with(reader, table, held),
+            lambda reader: call.checked(reader, reader.read_objects(table)),
             lambda reader: [reader.read_objects(table)],
         )
-        held.messages.extend(answer.notes)
+        call.messages.extend(answer.notes)
     return like(table, key_table(answer) if summary else slice_table(answer))
 
 
@@ -125,10 +119,9 @@ def fit(spec: SpecLike, table: Any, *, components: int = 1) -> str | dict[str, s
 
     if not 1 <= components <= limits.FITTED_COMPONENTS:
         raise UsageError(f"`components` must be from 1 to {limits.FITTED_COMPONENTS}.")
-    with _deferred_warnings() as held:
-        spec = _read_spec(spec, held, optional=("prior", "report"))
-        read = partial(_read_table, table=table, held=held)
-        priors = learn_priors(spec, read, components, held.messages.append)
+    with _Call(table) as call:
+        spec = call.spec(spec, "prior", "report")
+        priors = learn_priors(spec, call.read, components, call.messages.append)
     texts = {name: format_prior(prior) for name, prior in priors.items()}
     return texts if spec.outcomes else texts[""]
 
@@ -141,11 +134,11 @@ def plot(spec: SpecLike, table: Any = (), *, priors: str | Sequence[str] = ()) -
     check_installed()
     from bbstream.charts.figure import figure_of
 
-    with _deferred_warnings() as held:
-        spec = _read_spec(spec, held, optional=("report",))
+    with _Call(table) as call:
+        spec = call.spec(spec, "report")
         texts = [priors] if isinstance(priors, str) else priors
         others = {text: parse_prior(text, spec, "priors") for text in texts}
-        data = PlotData(spec, _read_table(spec, table, held), others)
+        data = PlotData(spec, call.read(spec), others)
     return figure_of(data)
 
 
@@ -159,52 +152,49 @@ def _duration(length: timedelta | str | None) -> int | None:
     return None if length is None else parse_duration(length)
 
 
-def _read_spec(spec: SpecLike, held: _Warnings, optional: Collection[str] = ()) -> Spec:
-    """Loads a spec. A string is its text, unless it is one line that ends in .bbs."""
-    if isinstance(spec, str) and ("\n" in spec or not spec.endswith(".bbs")):
-        spec = parse(spec, optional=optional)
-    elif not isinstance(spec, Spec):
-        spec = load(spec, optional=optional)
-    held.messages.extend(spec.warnings)
-    return bind(spec)
+class _Call(AbstractContextManager["_Call"]):
+    """Reads the spec and the table of one call, as a command would read its files.
 
+    It holds warnings back until the call ends, so that each one points at the caller's line.
+    """
 
-def _read_table(
-    spec: Spec, table: Any, held: _Warnings, check: Callable[[Events], Events] = lambda each: each
-) -> Iterator[Events]:
-    return _read_with(EventReader(spec), table, held, check)
+    def __init__(self, table: Any) -> None:
+        self.table = table
+        self.messages: list[str] = []
+        self.readers: list[EventReader] = []
 
-
-def _read_with(
-    reader: EventReader,
-    table: Any,
-    held: _Warnings,
-    check: Callable[[Events], Events] = lambda each: each,
-) -> Iterator[Events]:
-    """Reads the table as one batch. It raises and warns where the command would."""
-    events = check(reader.read_objects(table))
-    held.readers.append(reader)
-    reader.check_fields()
-    if events.rejected.height:
-        fates = events.fates()
-        [row] = events.records_of(events.rejected["row"][:1])
-        first = f"The first is at position {row}: {events.rejected['reason'][0]}"
-        if events.accepted.is_empty():
-            raise BbstreamError(f"{NONE_ACCEPTED}. {first}")
-        count, total = fates.rejected + fates.partly_rejected, sum(fates[:3])
-        how = " for some outcome" * bool(fates.partly_rejected)
-        held.messages.append(f"{count:,} of {total:,} events were rejected{how}. {first}")
-    yield events
-
-
-@contextmanager
-def _deferred_warnings() -> Iterator[_Warnings]:
-    """Holds warnings back until the end of a call, so that each one points at the caller's line."""
-    held = _Warnings([], [])
-    try:
-        yield held
-    finally:
+    def __exit__(self, *_: object) -> None:
         # Readers are asked last, because the engine adds warnings until its input has ended.
-        about_input = [each.text for reader in held.readers for each in reader.input_warnings()]
-        for message in (*held.messages, *about_input):
-            warnings.warn(message, stacklevel=4)
+        about_input = [each.text for reader in self.readers for each in reader.input_warnings()]
+        for message in (*self.messages, *about_input):
+            warnings.warn(message, stacklevel=3)
+
+    def spec(self, spec: SpecLike, *optional: str) -> Spec:
+        """Loads a spec. A string is its text, unless it is one line that ends in .bbs."""
+        if isinstance(spec, str) and ("\n" in spec or not spec.endswith(".bbs")):
+            spec = parse(spec, optional=optional)
+        elif not isinstance(spec, Spec):
+            spec = load(spec, optional=optional)
+        self.messages += spec.warnings
+        return bind(spec)
+
+    def read(
+        self, spec: Spec, check: Callable[[Events], Events] = lambda each: each
+    ) -> list[Events]:
+        reader = EventReader(spec)
+        return self.checked(reader, check(reader.read_objects(self.table)))
+
+    def checked(self, reader: EventReader, events: Events) -> list[Events]:
+        """The table's one batch. It raises and warns where the command would."""
+        self.readers.append(reader)
+        reader.check_fields()
+        if events.rejected.height:
+            fates = events.fates()
+            [row] = events.records_of(events.rejected["row"][:1])
+            first = f"The first is at position {row}: {events.rejected['reason'][0]}"
+            if events.accepted.is_empty():
+                raise BbstreamError(f"{NONE_ACCEPTED}. {first}")
+            count, total = fates.rejected + fates.partly_rejected, sum(fates[:3])
+            how = " for some outcome" * bool(fates.partly_rejected)
+            self.messages.append(f"{count:,} of {total:,} events were rejected{how}. {first}")
+        return [events]

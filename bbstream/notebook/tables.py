@@ -86,10 +86,10 @@ def _typed_keys(
         )
         if not found["row"].has_nulls():
             places = found["row"].to_numpy()
-            yield (
-                name,
-                source.iloc[places].reset_index(drop=True) if _is_pandas(given) else source[places],
-            )
+            if _is_pandas(given):
+                yield name, source.iloc[places].reset_index(drop=True)
+            else:
+                yield name, source[places]
 
 
 def _column(given: Any, field: str) -> Any:

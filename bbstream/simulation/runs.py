@@ -11,7 +11,7 @@ from bbstream.engine import Due, Engine, ReportBatch
 from bbstream.errors import UsageError
 from bbstream.runtime.gates import Gates, Verdict
 from bbstream.runtime.options import Options
-from bbstream.simulation.outcome import AlertOutcome, Outcome
+from bbstream.simulation.result import AlertTimes, Result
 from bbstream.simulation.scenario import Scenario
 from bbstream.simulation.traffic import Traffic
 from bbstream.spec.conditions import Field
@@ -36,18 +36,18 @@ def simulate(
     require: str | None = None,
     trust_prior: bool = False,
     on_progress: Callable[[float], object] = lambda _: None,
-) -> Outcome:
-    """The spec's variables must be bound. `on_progress` is told the share that is done."""
+) -> Result:
+    """Runs a bound spec on drawn traffic. `on_progress` is told the share that is done."""
     has_gate = bool(spec.requirements) or require is not None
     if not (spec.alerts or has_gate):
         raise UsageError("There is nothing to simulate. Give the spec an `alert` or a `require`.")
     counting = _counting_trials(spec, scenario)
     options = Options(require=require, trust_prior=trust_prior)
-    Gates(counting, options, logger.warning)
+    Gates(counting, options, logger.warning)  # reports the faults of --require, and only once
     for caveat in _caveats(spec, scenario):
         logger.warning("%s", caveat)
     alerts = {
-        alert.name: AlertOutcome([[] for _ in range(runs)], [[] for _ in range(runs)])
+        alert.name: AlertTimes([[] for _ in range(runs)], [[] for _ in range(runs)])
         for alert in spec.alerts
     }
     random, passed = np.random.default_rng(seed), 0
@@ -62,11 +62,11 @@ def simulate(
             _has_baseline(spec, scenario, traffic.trials[run - cohort.start].tolist())
             for run in (_passing(gates.final_verdict()) if gates.requirements else ())
         )
-    return Outcome(runs, alerts, passed if has_gate else None, scenario.phases[-1].start)
+    return Result(runs, alerts, passed if has_gate else None, scenario.phases[-1].start)
 
 
 def _counting_trials(spec: Spec, scenario: Scenario) -> Spec:
-    """Trials are drawn as such, so whatever makes them out of events is left out."""
+    """The spec for drawn trials. It has a key for each run, and nothing that reads events."""
     return replace(
         spec,
         parses=(),
@@ -86,7 +86,7 @@ def _counting_trials(spec: Spec, scenario: Scenario) -> Spec:
 
 
 def _keys_per_engine(spec: Spec, scenario: Scenario) -> int:
-    """There are fewer when each key has many users or strata, so that memory stays small."""
+    """How many keys share an engine: fewer if each has many users or strata, to bound memory."""
     every = spec.stratify and spec.stratify.every
     parts = scenario.users if spec.cluster else scenario.duration // every if every else 0
     return min(
@@ -99,8 +99,7 @@ def _keys_per_engine(spec: Spec, scenario: Scenario) -> int:
 def _reports(
     gates: Gates, scenario: Scenario, traffic: Traffic
 ) -> Iterator[tuple[int, ReportBatch]]:
-    """Each batch of reports, with the time since the start of the past. The gate sees those that it
-    may judge."""
+    """Yields each batch of reports with its time, and shows the gate those that it may judge."""
     spec, step, length = gates.spec, scenario.step, scenario.past + scenario.duration
     engine = Engine(spec.without_measures())
     engine.mute_alerts(scenario.past + 1 if scenario.past else None)
@@ -136,12 +135,12 @@ def _passing(verdict: Verdict) -> Iterator[int]:
 
 
 def _last_end(spec: Spec, time: int) -> int:
-    """As at the end of any run, the window that holds the last moment is reported too."""
+    """The time that closes the window with the last moment in it, as the end of any run does."""
     window = spec.window
     return int(window.end(window.first_holding(time - 1))) if window else time
 
 
-def _record(batch: ReportBatch, time: int, past: int, alerts: dict[str, AlertOutcome]) -> None:
+def _record(batch: ReportBatch, time: int, past: int, alerts: dict[str, AlertTimes]) -> None:
     for change in batch.changes:
         alert, run = alerts[change.alert], int(change.key[0] or 0)
         when = (min(change.time, time) if batch.spec.window else time) - past
@@ -152,7 +151,7 @@ def _record(batch: ReportBatch, time: int, past: int, alerts: dict[str, AlertOut
 
 
 def _has_baseline(spec: Spec, scenario: Scenario, trials: list[int]) -> bool:
-    """A run that never sees the baseline fails, whatever its gate says."""
+    """Whether a run saw the baseline. One that didn't fails, whatever its gate says."""
     baseline = spec.compare.baseline if spec.compare else None
     return baseline is None or any(
         count for key, count in zip(scenario.keys, trials, strict=True) if key[-1] == baseline

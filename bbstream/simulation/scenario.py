@@ -62,13 +62,13 @@ def read_scenario(
     past: int | None = None,
     key: Sequence[str] = (),
 ) -> Scenario:
-    """Raises `UsageError`, naming the option that is wrong."""
+    """Reads the options of `bbstream simulate`. A `UsageError` names the one that is wrong."""
     step = _step(spec, every, duration)
-    first = _by_arm("--rate", rates, parse_share)
-    later = _by_arm("--then", then, parse_share)
-    flows = _by_arm("--traffic", traffic, _parse_traffic)
-    last_rates = _by_arm("--drift", drift, parse_share)
-    last_flows = _by_arm("--ramp", ramp, _parse_traffic)
+    first = _by_name("--rate", rates, parse_share)
+    later = _by_name("--then", then, parse_share)
+    flows = _by_name("--traffic", traffic, _parse_traffic)
+    last_rates = _by_name("--drift", drift, parse_share)
+    last_flows = _by_name("--ramp", ramp, _parse_traffic)
     chosen, all_outcomes = _key(spec, key), [outcome.name for outcome in spec.outcomes]
     outcomes = tuple(name for name in all_outcomes if chosen.get(OUTCOME.name, name) == name)
     if all_outcomes and not outcomes:
@@ -153,10 +153,10 @@ def _parse_traffic(text: str) -> float:
     raise UsageError(f"`{text}` is not a number of trials in a time. Write 30/m or 1000/1d.")
 
 
-def _by_arm(
+def _by_name(
     option: str, texts: Sequence[str], parse: Callable[[str], float]
 ) -> dict[str | None, float]:
-    """A value with no name is under None, and serves the keys that have none of their own."""
+    """Reads each [NAME=]VALUE. One with no name goes under None, and serves the other keys."""
     values: dict[str | None, float] = {}
     for name, sign, text in (composed(text).rpartition("=") for text in texts):
         arm = name if sign else None
@@ -188,7 +188,7 @@ def _arms(spec: Spec, named: list[str]) -> tuple[str, ...]:
 
 
 def _arm_in(name: str, outcomes: Sequence[str]) -> str | None:
-    """A value's name is an arm, an outcome, or OUTCOME.ARM."""
+    """The arm in a value's name, if any. The name is ARM, OUTCOME or OUTCOME.ARM."""
     if name in outcomes:
         return None
     prefixed = (name.removeprefix(f"{each}.") for each in outcomes if name.startswith(f"{each}."))

@@ -16,8 +16,9 @@ _STAIRS = 50  # a ramp or a drift is drawn in at least this many level stretches
 
 
 class Traffic:
-    """Each event is one key's batch of trials, or under `cluster` one user's part of that batch.
+    """Draws the events of some runs.
 
+    Each event is one key's batch of trials, or under `cluster` one user's part of that batch.
     The key starts with the number of its run. Times count from the start of the past.
     """
 
@@ -63,8 +64,8 @@ class Traffic:
         return Events(pl.DataFrame(columns), _NO_ROWS, _NO_ROWS, lambda _: [])
 
     def _edges(self, start: int, end: int) -> Ints:
-        """A batch is a step, but is cut where a window or a stratum ends within it, and where the
-        rate or the traffic changes."""
+        """The times between batches: each step, the end of each window or stratum, and each change
+        in the rate or the traffic."""
         scenario, window, stratify = self._scenario, self._spec.window, self._spec.stratify
         steps = np.arange(start, end, scenario.step)
         ends = steps + (window.size % window.step if window else 0)

@@ -1,4 +1,4 @@
-"""An outcome in sentences, each figure with its Monte Carlo error."""
+"""A simulation's result in sentences, each figure with its Monte Carlo error."""
 
 import math
 from collections.abc import Iterator
@@ -7,7 +7,7 @@ import numpy as np
 import scipy
 
 from bbstream.bayes import Posterior, evaluate
-from bbstream.simulation.outcome import AlertOutcome, Outcome, waits
+from bbstream.simulation.result import AlertTimes, Result, waits
 from bbstream.simulation.scenario import Scenario
 from bbstream.spec.durations import UNITS, format_duration
 from bbstream.spec.measures import Measure
@@ -18,22 +18,22 @@ _LEVEL = 0.95
 _JEFFREYS = Prior((1.0,), (Beta(0.5, 0.5),))
 
 
-def describe(outcome: Outcome, scenario: Scenario) -> Iterator[str]:
-    runs, step = outcome.runs, format_duration(min(scenario.step, scenario.duration))
+def describe(result: Result, scenario: Scenario) -> Iterator[str]:
+    runs, step = result.runs, format_duration(min(scenario.step, scenario.duration))
     past = f" after a healthy past of {format_duration(scenario.past)}" * bool(scenario.past)
     yield (
         f"{counted(runs, 'run')} of {format_duration(scenario.duration)}{past}, with a "
         f"look every {step}. In brackets is the Monte Carlo error, as a {_LEVEL:.0%} range."
     )
-    for name, alert in outcome.alerts.items():
+    for name, alert in result.alerts.items():
         yield f"`{name}` fired in {_share(int(np.count_nonzero(alert.counts)), runs)}."
         if alert.counts.any():
-            yield from (f"  {line}" for line in _details(alert, outcome.since))
-    if outcome.passed is not None:
-        yield f"The gate passed {_share(outcome.passed, runs)}."
+            yield from (f"  {line}" for line in _details(alert, result.since))
+    if result.passed is not None:
+        yield f"The gate passed {_share(result.passed, runs)}."
 
 
-def _details(alert: AlertOutcome, since: int) -> Iterator[str]:
+def _details(alert: AlertTimes, since: int) -> Iterator[str]:
     counts, runs = alert.counts, len(alert.pages)
     if counts.max() > 1 and runs > 1:
         mean, error = counts.mean(), counts.std(ddof=1) / math.sqrt(runs)

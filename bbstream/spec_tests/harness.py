@@ -127,12 +127,9 @@ class Harness:
     def _json(self, event: JsonEvent, scope: Scope) -> Events:
         escaped = {name: json.dumps(value)[1:-1] for name, value in os.environ.items()}
         text = expand(event.text, escaped)
+        value = json.loads(text)
         # Under `parse as`, a JSON string stands for a line of text to be parsed.
-        item = (
-            value
-            if isinstance(value := json.loads(text), str) and self._spec.line_format
-            else orjson.Fragment(text)
-        )
+        item = value if isinstance(value, str) and self._spec.line_format else orjson.Fragment(text)
         # On Kafka every message has a $time, so a test needn't spell one out.
         is_undated = time_field(self._spec) == TIME and not (
             isinstance(value, dict) and TIME.name in value

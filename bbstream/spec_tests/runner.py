@@ -8,7 +8,7 @@ from bbstream.errors import BbstreamError
 from bbstream.spec.model import EveryEvents, Spec
 from bbstream.spec.spec_tests import GATE, Check, EventFile, Expect, Given, Replay, SpecTest
 from bbstream.spec.variables import bind, expand
-from bbstream.spec_tests import checks, replay
+from bbstream.spec_tests import checks, stored_reports
 from bbstream.spec_tests.harness import Harness
 
 _DETAILS_SHOWN = 5
@@ -76,11 +76,11 @@ def _wrong_verdict(check: Check, harness: Harness) -> Iterator[str]:
 def _replay(step: Replay, path: Path, harness: Harness, update: bool) -> Iterator[Failure]:
     reports = harness.reports()
     try:
-        differences = _first_few(replay.differences(path, reports, step.tolerance))
+        differences = _first_few(stored_reports.differences(path, reports, step.tolerance))
     except BbstreamError as error:
         differences = (str(error),)
     if differences and update:
-        replay.store(path, reports)
+        stored_reports.store(path, reports)
     elif differences:
         hint = "if these reports are right, run `bbstream test --update`"
         yield Failure(step.line, f"the reports differ from {step.path}", (*differences, hint))

@@ -95,7 +95,7 @@ def _candidates(table: Table) -> Iterator[Candidate]:
 
 
 def _outcomes(table: Table, meanings: dict[str, str]) -> Iterator[Candidate]:
-    """`meanings` gives a column another name to be judged by, such as that of its metric."""
+    """Each guess at the outcome. `meanings` gives a column another name, such as its metric's."""
     frame = table.frame
     found = list(totals_in(frame))
     # An outcome tends to be a table's last column, so that one wins a tie.

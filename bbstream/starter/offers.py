@@ -2,9 +2,6 @@
 
 from collections.abc import Iterator
 
-import numpy as np
-
-from bbstream.spec.durations import UNITS
 from bbstream.starter.keys import Keys
 from bbstream.starter.times import Times
 from bbstream.starter.words import comment, field
@@ -17,7 +14,7 @@ _USUAL = {"m": ("10m", "14d"), "h": ("1h", "14d"), "d": ("1d", "60d")}
 
 def offers(keys: Keys, times: Times | None, has_stamps: bool, rate: float) -> Iterator[list[str]]:
     """Yields a paragraph of comments for each offer. `rate` is the sample's."""
-    unit = _rounding_unit(times) if times else "m" if has_stamps else None
+    unit = times.rounding_unit() if times else "m" if has_stamps else None
     yield from _dependence(keys, has_times=unit is not None)
     yield from _decisions(keys, unit, rate)
     if unit and not keys.arm:
@@ -65,9 +62,3 @@ def _decisions(keys: Keys, unit: str | None, rate: float) -> Iterator[list[str]]
 
 def _offer(about: str, *lines: str) -> list[str]:
     return [*comment(about), *(f"#   {line}" for line in lines)]
-
-
-def _rounding_unit(times: Times) -> str:
-    """A minute, unless the times are all whole hours or days."""
-    known = times.times.drop_nulls().to_numpy()
-    return next((unit for unit in "dh" if not np.any(known % UNITS[unit])), "m")

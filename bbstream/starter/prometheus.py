@@ -124,9 +124,8 @@ def _fast(guess: Guess, limit: float | None) -> Iterator[str]:
     if guess.histogram and limit is not None:
         is_apart = guess.statuses and guess.statuses.name != guess.histogram.name
         yield from comment("`le` is the upper bound of an event's bucket, so choose one of those.")
-        yield f"success le <= {bound_text(limit)} as fast" + " where le is not null" * bool(
-            is_apart
-        )
+        where = " where le is not null" if is_apart else ""
+        yield f"success le <= {bound_text(limit)} as fast{where}"
 
 
 def _keys(guess: Guess, key: str | None) -> Iterator[str]:

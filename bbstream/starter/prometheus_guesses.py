@@ -37,7 +37,7 @@ class Metric(NamedTuple):
 
 
 class Guess(NamedTuple):
-    """It has `statuses`, or `errors` with `requests`, or a `histogram`, and may have two."""
+    """The metrics to read: `statuses` or else `errors` of `requests`, a `histogram`, or both."""
 
     statuses: Metric | None = None
     status_label: str = ""
@@ -53,7 +53,7 @@ class Guess(NamedTuple):
 
 
 class Search:
-    """Looks among the selector's series, or else among all, from `start` to `end`."""
+    """Looks for metrics among the selector's series, or else all, from `start` to `end`."""
 
     def __init__(self, client: Client, selector: str | None, start: int, end: int) -> None:
         self._client, self._start, self._end = client, start, end
@@ -115,7 +115,7 @@ def key_label(metrics: Sequence[Metric]) -> str | None:
 
 
 def blamed_labels(guess: Guess, key: str | None) -> list[str]:
-    """The labels with a few values. Those of the outcome would always take the blame."""
+    """The labels for `blame`. They have a few values, and don't restate the outcome."""
     metric = guess.metrics[0]
     unfit = {NAME, "le", "job", key, guess.status_label, "outcome", *REPLICA_LABELS}
     names = {name for labels, _ in metric.series for name in labels if is_nameable(name)} - unfit
@@ -153,7 +153,7 @@ def _is_latency(name: str) -> bool:
 
 
 def _rank(name: str) -> tuple[object, ...]:
-    """A service's own requests come first, and the monitoring's own metrics last."""
+    """Sorts metrics, with a service's own requests first and the monitoring's own last."""
     is_outgoing = mentions(name, "client upstream outgoing")
     return (
         name.startswith(_MONITORING),

@@ -3,11 +3,12 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
+import numpy as np
 import polars as pl
 
 from bbstream.events.times import TimeParser
 from bbstream.events.warnings import Warnings
-from bbstream.spec.durations import SECOND
+from bbstream.spec.durations import SECOND, UNITS
 from bbstream.starter.words import mentions
 
 _NAMES = "time timestamp ts date datetime at day when created start t"
@@ -28,6 +29,7 @@ _FORMATS = [
     *(date + clock for clock in ("", " %H:%M", " %H:%M:%S") for date in _DATES),
 ]
 _VALUES_TRIED = 50
+_FEWEST_WINDOWS = 5
 
 
 class Times(NamedTuple):
@@ -35,6 +37,16 @@ class Times(NamedTuple):
     format: str | None
     rival: str | None  # Another format that fits as well.
     times: pl.Series
+
+    def rounding_unit(self) -> str:
+        """A minute, unless the times are all whole hours or days."""
+        known = self.times.drop_nulls().to_numpy()
+        return next((unit for unit in "dh" if not (known % UNITS[unit]).any()), "m")
+
+    def window_unit(self) -> str:
+        """The largest unit that gives several windows, or to which the times are rounded."""
+        length, rounding = np.ptp(self.times.drop_nulls().to_numpy()), self.rounding_unit()
+        return next((u for u in "dh" if u == rounding or length >= _FEWEST_WINDOWS * UNITS[u]), "m")
 
 
 def times_in(frame: pl.DataFrame) -> Times | None:

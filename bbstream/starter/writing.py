@@ -1,16 +1,12 @@
 """Writes guesses as the text of a spec, each under a comment that says why it was made."""
 
-import json
 import shlex
 from collections.abc import Iterator
 from typing import NamedTuple
 
-import numpy as np
-
 from bbstream.connectors.files.paths import STDIN
 from bbstream.lang.printer import format_value
 from bbstream.spec.addresses import Address
-from bbstream.spec.durations import UNITS
 from bbstream.spec.formats import FORMATS
 from bbstream.starter.keys import Keys
 from bbstream.starter.offers import offers
@@ -22,7 +18,6 @@ from bbstream.starter.words import comment, common_values, field
 from bbstream.text import printable
 
 _OTHERS_NAMED = 5
-_FEWEST_WINDOWS = 5
 
 
 class Guesses(NamedTuple):
@@ -47,7 +42,7 @@ def heading(source: Address, found: str) -> str:
 
 
 def body(sample: Sample, guesses: Guesses, rate: float = 0) -> str:
-    """`rate` is the sample's, once that is known."""
+    """The spec below its heading. `rate` is the sample's, once that is known."""
     source = sample.source
     paragraphs = [
         [f"from kafka {format_value(source.names[0])}"] if source.topics else [],
@@ -118,7 +113,7 @@ def _where(outcome: Outcome) -> str:
 
 
 def _alternatives(guesses: Guesses) -> Iterator[str]:
-    """Each is one line with every statement that it needs, so that it can be pasted."""
+    """Writes each other guess as one line with all that it needs, so that it can be pasted."""
     if guesses.alternatives:
         yield "# The next best guesses. Paste one over the paragraph above, and then mend the test."
     parsed = _parses(guesses, guesses.outcome)
@@ -159,10 +154,9 @@ def _time(guesses: Guesses, has_stamps: bool) -> Iterator[str]:
     if times:
         rival = f" {format_value(times.rival)} fits them too." if times.rival else ""
         yield from comment(f"{field(times.field)} holds times.{rival}")
-        yield f"time {field(times.field)}" + f" format {format_value(times.format)}" * bool(
-            times.format
-        )
-        unit = _window_unit(times)
+        format = f" format {format_value(times.format)}" if times.format else ""
+        yield f"time {field(times.field)}{format}"
+        unit = times.window_unit()
     elif has_stamps:
         yield from comment("No field holds times, so an event's time is its Kafka timestamp.")
     else:
@@ -171,24 +165,12 @@ def _time(guesses: Guesses, has_stamps: bool) -> Iterator[str]:
     yield from comment(f"All events count together. For a rate in each period, add: window 1{unit}")
 
 
-def _window_unit(times: Times) -> str:
-    """The largest unit that gives several windows, or to which the times are rounded."""
-    known = times.times.drop_nulls().to_numpy()
-    fits = (
-        u
-        for u in "dh"
-        if np.ptp(known) >= _FEWEST_WINDOWS * UNITS[u] or not (known % UNITS[u]).any()
-    )
-    return next(fits, "m")
-
-
 def _model(keys: Keys) -> Iterator[str]:
     learn = " `bbstream fit` learns a better one from many keys." * bool(keys.by)
     yield from comment(f"This prior knows nothing about the rate.{learn}")
     yield "prior uniform"
-    yield (
-        "report mean, interval" + ", p_best" * bool(keys.arm) + ", difference" * bool(keys.baseline)
-    )
+    of_arms = ", p_best" * bool(keys.arm) + ", difference" * bool(keys.baseline)
+    yield f"report mean, interval{of_arms}"
 
 
 def _second_outcome(guesses: Guesses) -> Iterator[str]:
@@ -221,14 +203,11 @@ def _test(guesses: Guesses) -> Iterator[str]:
         shared = {**each.example, **shared}
     name, events, successes, failures = _totals(guesses) if outcome.is_totals else _events(guesses)
     yield f'test "{name}" {{'
+    is_ordered = guesses.series is not None and guesses.times
     for minute, event in enumerate(events):
-        record = {**shared, **event}
-        if table.each:
-            record = {table.each: [record]}
-        at = f'at "2026-01-01T00:0{minute}:00Z": ' * (
-            guesses.series is not None and bool(guesses.times)
-        )
-        yield f"given {at}{json.dumps(record, ensure_ascii=False)}"
+        record = {table.each: [{**shared, **event}]} if table.each else {**shared, **event}
+        at = f'at "2026-01-01T00:0{minute}:00Z": ' if is_ordered else ""
+        yield f"given {at}{format_value(record)}"
     yield from (f"expect successes = {successes}, failures = {failures}", "}")
 
 

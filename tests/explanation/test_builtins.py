@@ -5,7 +5,7 @@ from bbstream import parse
 from bbstream.bayes.burning import FAST_BURNS
 from bbstream.explanation.builtins import delay, false_alarms
 from bbstream.simulation import Phase, Scenario, simulate
-from bbstream.simulation.outcome import waits
+from bbstream.simulation.result import waits
 from bbstream.spec.builtins import BUILTINS
 from bbstream.spec.durations import UNITS
 from tests.explanation.test_explain import explain

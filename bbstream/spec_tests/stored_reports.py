@@ -73,6 +73,6 @@ def _compare(place: str, old: Any, new: Any, tolerance: float) -> Iterator[str]:
 
 
 def _is_close(old: Any, new: Any, tolerance: float) -> bool:
-    """The tolerance is only for measures. Counts are whole numbers, and must be equal."""
+    """Whether two measures agree. Counts are whole numbers, and get no tolerance."""
     are_measures = isinstance(old, float) and isinstance(new, float)
     return are_measures and math.isclose(old, new, rel_tol=tolerance, abs_tol=_NEARLY_ZERO)

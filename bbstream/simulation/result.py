@@ -13,7 +13,7 @@ Times = list[list[int]]  # for each run, a list of times in order
 
 
 @dataclass(frozen=True)
-class AlertOutcome:
+class AlertTimes:
     pages: Times  # each change from `ok` or `pending` to `firing`, of any arm
     ends: Times  # each change from `firing` to `ok`
 
@@ -23,9 +23,9 @@ class AlertOutcome:
 
 
 @dataclass(frozen=True)
-class Outcome:
+class Result:
     runs: int
-    alerts: dict[str, AlertOutcome]
+    alerts: dict[str, AlertTimes]
     passed: int | None  # how many runs the gate let through
     since: int  # when the rate last changed
 

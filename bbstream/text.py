@@ -20,6 +20,11 @@ def printable_lines(text: object) -> str:
     return "\n".join(map(printable, str(text).split("\n")))
 
 
+def sentence(clause: str) -> str:
+    """Gives a clause its capital and its full stop."""
+    return f"{clause[:1].upper()}{clause[1:].rstrip('.')}."
+
+
 def counted(count: int, noun: str) -> str:
     """Writes `1 key` or `1,200 keys`."""
     return f"{count:,} {noun}{'s' * (count != 1)}"

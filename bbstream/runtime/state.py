@@ -61,7 +61,7 @@ class SavedState:
 
     def forget(self, wanted: Mapping[str, str | None]) -> int:
         """Drop the keys that have these values, and return how many there were."""
-        names = [field.name for field in saved_spec(self.read()).key_fields]
+        names = saved_spec(self.read()).key_names
         for name in wanted.keys() - names:
             known = f"The key's fields are {', '.join(names)}." if names else "It has no keys."
             raise UsageError(f"`{name}` is not a key field of this pipeline. {known}")

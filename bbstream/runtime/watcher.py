@@ -1,7 +1,6 @@
 """Notices edits to a spec's file, and decides which of them a running pipeline can take."""
 
 import logging
-import os
 from collections import Counter, deque
 from collections.abc import Callable
 from pathlib import Path
@@ -58,7 +57,7 @@ class SpecWatcher:
     """Holds the spec in force, with its variables bound."""
 
     def __init__(self, spec: Spec, path: Path | None = None, clock: Clock = SYSTEM_CLOCK) -> None:
-        self.spec = bind(spec, os.environ)
+        self.spec = bind(spec)
         self.path = path if path and path.is_file() else None
         self.reloads: Counter[str] = Counter()
         self.refusal: str | None = None  # why the newest edit is not in force
@@ -81,7 +80,7 @@ class SpecWatcher:
             return False
         self._is_forced, self.refusal = False, None
         try:
-            new = bind(load(self.path) if self.path else self._offers.pop(), os.environ)
+            new = bind(load(self.path) if self.path else self._offers.pop())
             edit = classify_edit(self.spec, new)
             if edit.kind is EditKind.NONE:
                 return False

@@ -11,11 +11,10 @@ from bbstream.simulation.result import AlertTimes, Result, waits
 from bbstream.simulation.scenario import Scenario
 from bbstream.spec.durations import UNITS, format_duration
 from bbstream.spec.measures import Measure
-from bbstream.spec.priors import Beta, Prior
+from bbstream.spec.priors import JEFFREYS
 from bbstream.text import counted
 
 _LEVEL = 0.95
-_JEFFREYS = Prior((1.0,), (Beta(0.5, 0.5),))
 
 
 def describe(result: Result, scenario: Scenario) -> Iterator[str]:
@@ -53,7 +52,7 @@ def _details(alert: AlertTimes, since: int) -> Iterator[str]:
 
 
 def _share(count: int, runs: int) -> str:
-    posterior = Posterior(_JEFFREYS, np.array([count], float), np.array([runs - count], float))
+    posterior = Posterior(JEFFREYS, np.array([count], float), np.array([runs - count], float))
     low, high = evaluate(Measure("interval", (("level", _LEVEL),)), posterior)[0]
     low, high = low if count else 0, high if count < runs else 1
     digits = max(1, len(str(runs)) - 3)

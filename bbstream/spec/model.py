@@ -385,6 +385,10 @@ class Spec:
         """A key's values, each under the name of its field."""
         return dict(zip(self.key_names, key, strict=True))
 
+    def is_baseline(self, key: tuple[str | None, ...]) -> bool:
+        baseline = self.compare and self.compare.baseline
+        return baseline is not None and key[-1] == baseline
+
     @property
     def group_fields(self) -> tuple[Field, ...]:
         """The key fields before the arm. Arms are compared within one value of these."""

@@ -38,6 +38,9 @@ class Prior:
     components: tuple[Beta | BetaInterval | BetaAtObjective, ...]
 
 
+JEFFREYS = Prior((1.0,), (Beta(0.5, 0.5),))
+
+
 def error_budget(objective: float) -> Fraction:
     """Compute 1 - objective from its decimal digits, as in floats 1 - 0.9999999 is inexact."""
     return 1 - Fraction(repr(objective))

@@ -7,7 +7,6 @@ import re
 import ssl
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from datetime import UTC, datetime
 from http import HTTPStatus
 from pathlib import Path
 from typing import Any, Generic, TypeVar
@@ -16,9 +15,10 @@ from urllib.parse import unquote
 import httpx
 import msgspec
 
+from bbstream.clock import as_datetime
 from bbstream.errors import BbstreamError, UsageError
 from bbstream.spec.addresses import Address
-from bbstream.text import printable
+from bbstream.text import printable, sentence
 
 T = TypeVar("T")
 
@@ -39,7 +39,7 @@ class Unavailable(Exception):
     """There is no whole answer now, but there may be later. The message is a clause."""
 
     def fatal(self) -> BbstreamError:
-        return BbstreamError(f"{str(self)[0].upper()}{str(self)[1:]}.")
+        return BbstreamError(sentence(str(self)))
 
 
 class TooLarge(Unavailable):
@@ -202,7 +202,7 @@ def seconds(time: int) -> str:
 
 
 def minute_of(time: int) -> str:
-    return f"{datetime.fromtimestamp(time / 1000, UTC):%Y-%m-%d %H:%M} UTC"
+    return f"{as_datetime(int(time) * 1000):%Y-%m-%d %H:%M} UTC"
 
 
 def one_of(label: str, values: Iterable[str]) -> str:

@@ -2,13 +2,13 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import replace
-from datetime import UTC, datetime
 from typing import Protocol, TypeVar
 
 import numpy as np
 import orjson
 import polars as pl
 
+from bbstream.clock import as_datetime
 from bbstream.connectors.prometheus import fit
 from bbstream.connectors.prometheus.client import Client
 from bbstream.connectors.prometheus.rises import Rises
@@ -118,5 +118,5 @@ class Recorder:
 
 
 def _line(milliseconds: int, fields: dict[str, object]) -> bytes:
-    time = datetime.fromtimestamp(milliseconds / 1000, UTC)
+    time = as_datetime(milliseconds * 1000)
     return orjson.dumps({TIME.name: time} | fields, option=orjson.OPT_UTC_Z)

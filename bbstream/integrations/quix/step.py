@@ -4,7 +4,6 @@ Each message is read to a count, and regrouped by the spec's `by`. The state und
 saved entries of an engine that holds just that key, or the arms compared under it.
 """
 
-import os
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -59,7 +58,7 @@ def reports(spec: Spec, events: StreamingDataFrame, app: Application) -> Streami
 
     Reports, alerts and rejects also go to the topics that the spec names, through `app`.
     """
-    spec = bind(spec, os.environ)
+    spec = bind(spec)
     check_source(spec.source, _HOST)
     warn_of_blame(spec, _HOST)
     endpoints = resolve(spec, Options(inputs=STANDARD))

@@ -89,7 +89,7 @@ def start(
 
 def _checked(spec: Spec, *, goes_on: bool) -> Spec:
     check_spec(spec, is_files=False, goes_on=goes_on)
-    return bind(spec, os.environ)
+    return bind(spec)
 
 
 def _kafka(brokers: str | None, config: str | Path | None) -> KafkaOptions:

@@ -16,9 +16,8 @@ from polars.exceptions import PanicException
 from bbstream.causes import Finding, Verdict
 from bbstream.engine import Key
 from bbstream.runtime.alerting.notifications import Blame, Extras, Notification, fired_at, is_own
-from bbstream.runtime.alerting.wording import clock_time, shortened
+from bbstream.runtime.alerting.wording import clock_time, key_link, shortened
 from bbstream.runtime.blaming import explained_alerts
-from bbstream.runtime.links import key_link
 from bbstream.spec.model import Spec
 
 logger = logging.getLogger(__name__)

@@ -2,7 +2,6 @@
 
 import logging
 import math
-import os
 import threading
 from collections.abc import Callable
 
@@ -22,7 +21,7 @@ class Heartbeat:
     def __init__(
         self, url: str, is_healthy: Callable[[], bool], clock: Clock = SYSTEM_CLOCK
     ) -> None:
-        self._url = expand(url, os.environ)
+        self._url = expand(url)
         http.check_url(self._url, "--heartbeat")
         self._is_healthy = is_healthy
         self._clock = clock

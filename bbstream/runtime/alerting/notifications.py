@@ -2,14 +2,14 @@
 
 import uuid
 from collections.abc import Iterator, Mapping, Sequence
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta
 from typing import Any, NamedTuple, NotRequired, TypedDict
 
-from bbstream.clock import microseconds
+from bbstream.clock import as_datetime, microseconds, timestamp
 from bbstream.engine import Key, ReportBatch, Transition, as_dicts
-from bbstream.runtime.alerting.wording import Reasons, clock_time, name_fields, rough_duration
+from bbstream.runtime.alerting.wording import Reasons, clock_time, name_fields
 from bbstream.runtime.labels import label_names, label_value
-from bbstream.spec.durations import UNITS
+from bbstream.spec.durations import SECOND, UNITS, format_length
 from bbstream.spec.model import Spec
 
 OWN_ALERTS = "bbstream_unhealthy", "bbstream_over_limit", "bbstream_undelivered"
@@ -82,7 +82,7 @@ def start_of(message: Message, why: str, now: int, since: int | None = None) -> 
         text=_firing(message, why, since, since),
         message=message,
         labels=_labels(message),
-        starts_at=moment(now).isoformat(),
+        starts_at=as_datetime(now).isoformat(),
         ends_at=None,
         since=since,
         as_of=since,
@@ -129,7 +129,7 @@ def end_of(
     """`ending` is the engine's message for the end, if it made one, and `time` its event time."""
     opening, since = start["message"], fired_at(start)
     minutes = (min(time or now, now) - since) // UNITS["m"]
-    lasted = f" after {rough_duration(minutes * UNITS['m'])}" if minutes > 0 else ""
+    lasted = f" after {format_length(minutes * UNITS['m'])}" if minutes > 0 else ""
     message = ending or {
         **{name: opening[name] for name in ("spec", "revision", "key", "alert")},
         "state": "ok",
@@ -147,7 +147,7 @@ def end_of(
         message=message,
         labels=start["labels"],
         starts_at=start["starts_at"],
-        ends_at=max(start["starts_at"], moment(now).isoformat()),
+        ends_at=max(start["starts_at"], as_datetime(now).isoformat()),
         since=since,
     )
 
@@ -166,7 +166,7 @@ def for_webhook(notification: Notification, extras: Extras) -> Message:
     text = " ".join(filter(None, [_summary(notification, extras), extras.link]))
     # Slack would take <!channel> in a key for a mention.
     text = text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
-    since = moment(fired_at(notification)).isoformat(timespec="seconds").replace("+00:00", "Z")
+    since = timestamp(fired_at(notification) // SECOND * SECOND)
     added = {"since": since, "link": extras.link, "blame": extras.blame and extras.blame.slices}
     body = notification["message"] | {"id": notification["id"], "text": text}
     # A measure that `as` has given one of these names keeps it.
@@ -178,10 +178,10 @@ def for_alertmanager(
 ) -> Message:
     message = notification["message"]
     if ended := notification["ends_at"]:
-        ends = min(datetime.fromisoformat(ended), moment(now) - _CLOCK_SKEW)
+        ends = min(datetime.fromisoformat(ended), as_datetime(now) - _CLOCK_SKEW)
     else:
         is_outage = is_own(notification) and message["cause"] == "unreachable"
-        ends = moment(now) + (_SHORT_LEASE if is_outage or is_unsure else _LEASE)
+        ends = as_datetime(now) + (_SHORT_LEASE if is_outage or is_unsure else _LEASE)
     annotations = _renamed(_pairs(message, "annotations"), (), "annotation_")
     return {
         "labels": notification["labels"],
@@ -191,10 +191,6 @@ def for_alertmanager(
         # Alertmanager refuses an alert that ends before it starts.
         "endsAt": max(ends, datetime.fromisoformat(notification["starts_at"])).isoformat(),
     }
-
-
-def moment(now: int) -> datetime:
-    return datetime.fromtimestamp(now / 1e6, UTC)
 
 
 def _summary(notification: Notification, extras: Extras) -> str:
@@ -209,7 +205,7 @@ def _firing(message: Message, why: str, since: int, as_of: int) -> str:
 
 
 def _sentence(message: Message, verb: str, detail: str) -> str:
-    subject = f" for {name_fields(message['key'].items())}" if message["key"] else ""
+    subject = f" for {name_fields(message['key'])}" if message["key"] else ""
     return f"{message['spec']}: {message['alert']} {verb}{subject}{detail}."
 
 

@@ -319,9 +319,8 @@ class Outbox(Observer):
     def _reconcile(self, engine: Engine) -> None:
         """Make the pages match the alerts, which a reset or a run with no receivers has moved."""
         raised = engine.raised_alerts()
-        fields = [field.name for field in engine.spec.key_fields]
         for place, start in list(self._open.items()):
-            if place not in raised or list(start["message"]["key"]) != fields:
+            if place not in raised or tuple(start["message"]["key"]) != engine.spec.key_names:
                 reason = "the alert is no longer raised in the saved state"
                 self._end_page(place, end_of(start, self._clock.now(), reason))
         missing = {place for place, state in raised.items() if state == "firing"} - {*self._open}

@@ -2,7 +2,6 @@
 
 import logging
 import math
-import os
 import re
 import threading
 from collections.abc import Sequence
@@ -12,7 +11,7 @@ from typing import Any, NamedTuple, Protocol
 
 import orjson
 
-from bbstream.clock import Clock
+from bbstream.clock import Clock, as_datetime
 from bbstream.errors import UsageError
 from bbstream.runtime.alerting import freezes, http
 from bbstream.runtime.alerting.advice import Advice
@@ -23,7 +22,6 @@ from bbstream.runtime.alerting.notifications import (
     for_webhook,
     is_own,
     labels_of,
-    moment,
 )
 from bbstream.runtime.alerting.queue import Queue
 from bbstream.spec.durations import SECOND
@@ -75,7 +73,7 @@ class Sender:
         self.queue = Queue()
         self.error: UsageError | None = None  # with an unusable URL, the queue only fills
         try:
-            url = expand(url, os.environ)
+            url = expand(url)
             http.check_url(url, title)
         except UsageError as error:
             self.error = error
@@ -207,7 +205,7 @@ class Sender:
             return False
         until = self._clock.monotonic() + _REPEAT_ENDS_SECONDS
         self._ends[labels] = _RepeatedEnd(name, delivered, until)
-        age = moment(self._clock.now()) - datetime.fromisoformat(ended)
+        age = as_datetime(self._clock.now()) - datetime.fromisoformat(ended)
         return age < timedelta(seconds=_REPEAT_ENDS_SECONDS)
 
     def _remind(self) -> bool:

@@ -1,32 +1,39 @@
-"""Says in one sentence why an alert is raised, and how the rate stands against its yardstick."""
+"""How notifications and the status page name a key, link to it, and say why its alert is raised."""
 
 import math
-from collections.abc import Iterable
-from datetime import UTC, datetime, timedelta
+from collections.abc import Mapping
 from functools import cache
+from urllib.parse import quote, urlencode
 
-from bbstream.engine import Key, ReportBatch
+from bbstream.clock import as_datetime
+from bbstream.engine import ReportBatch
 from bbstream.lang.printer import format_condition, format_subject
 from bbstream.spec.builtins import BURNING_FAST, GONE_QUIET
 from bbstream.spec.conditions import Comparison, Count, Reading, predicates, quantities
-from bbstream.spec.durations import UNITS, format_duration
+from bbstream.spec.durations import UNITS, format_duration, format_length
 from bbstream.spec.measures import Measure, Needs
-from bbstream.spec.model import Alert, Spec
-from bbstream.text import percent, printable
+from bbstream.spec.model import Alert
+from bbstream.text import exact_percent, percent, printable
 
 _MOST_FIGURES = 3
 _LONGEST_VALUE = 100
 _NOT_OVER = "it fired earlier, and the events don't yet show that it is over"
 
 
-def name_key(spec: Spec, key: Key) -> str:
-    return name_fields(zip((field.name for field in spec.key_fields), key, strict=True))
-
-
-def name_fields(fields: Iterable[tuple[str, str | None]]) -> str:
+def name_fields(key: Mapping[str, str | None]) -> str:
     return ", ".join(
-        f"{name} {'null' if value is None else shortened(value)}" for name, value in fields
+        f"{name} {'null' if value is None else shortened(value)}" for name, value in key.items()
     )
+
+
+def key_link(spec: str, key: Mapping[str, str | None], base: str = ".") -> str:
+    """Return an address such as `BASE/key?spec=services&key.service=checkout`.
+
+    `base` is where the status page is served, with any path prefix. The values go in the query,
+    because browsers and proxies rewrite a path that holds `..` or `%2F`. A null field is left out.
+    """
+    values = {f"key.{name}": value for name, value in key.items() if value is not None}
+    return f"{base.rstrip('/')}/key?{urlencode({'spec': spec} | values, quote_via=quote)}"
 
 
 def shortened(text: str, most: int = _LONGEST_VALUE) -> str:
@@ -35,19 +42,14 @@ def shortened(text: str, most: int = _LONGEST_VALUE) -> str:
 
 
 def clock_time(time: int, after: int | None = None) -> str:
-    """Write a time to the minute. Its date is left out if a time that it follows has given it."""
+    """Write a time to the minute, with its date unless `after` has already given that day."""
     is_same_day = after is not None and after // UNITS["d"] == time // UNITS["d"]
-    moment = datetime.fromtimestamp(0, UTC) + timedelta(microseconds=time)
-    return f"{moment:%H:%M} UTC" if is_same_day else f"{moment:%Y-%m-%d %H:%M} UTC"
+    return as_datetime(time).strftime("%H:%M UTC" if is_same_day else "%Y-%m-%d %H:%M UTC")
 
 
-def rough_duration(microseconds: int) -> str:
-    """Write a duration in at most two units, such as 3h 20m."""
-    for large, small in (("d", "h"), ("h", "m"), ("m", "s")):
-        if microseconds >= UNITS[large]:
-            count, rest = divmod(microseconds, UNITS[large])
-            return f"{count}{large}" + f" {rest // UNITS[small]}{small}" * (rest >= UNITS[small])
-    return format_duration(microseconds)
+def failed_of(successes: float, failures: float) -> str:
+    trials = successes + failures
+    return f"{failures:,.0f} of {trials:,.0f} failed" if trials else "no events"
 
 
 class Reasons:
@@ -99,7 +101,7 @@ class Reasons:
         if (silence := self._batch.counts[row].silence) is None:
             return "it fired earlier, and no event has come since"
         return (
-            f"no events for {rough_duration(silence.minutes * UNITS['m'])}, although "
+            f"no events for {format_length(silence.minutes * UNITS['m'])}, although "
             f"{silence.active:,} of the {silence.among:,} minutes before that had some"
         )
 
@@ -119,7 +121,7 @@ class Reasons:
         return "; ".join([counts, *figures.values()][:_MOST_FIGURES])
 
     def _standing(self, quantity: Count | Measure, row: int) -> tuple[int | None, str]:
-        """The span whose events a quantity judges, and how those stand against their yardstick."""
+        """The span that a quantity reads, and its counts beside the objective or the usual rate."""
         if isinstance(quantity, Measure) and quantity.definition.needs is Needs.PAST:
             usual, rate = self._values(Reading(quantity, 0))[row], 1 - self._failing(None, row)
             is_known = usual is not None and not math.isnan(rate)
@@ -128,9 +130,7 @@ class Reasons:
         return span, self._counts(span, row) + self._against_objective(span, row)
 
     def _counts(self, span: int | None, row: int) -> str:
-        successes, failures = (each[row] for each in self._outcomes(span))
-        n = successes + failures
-        return (f"{failures:,.0f} of {n:,.0f} failed" if n else "no events") + self._when(span)
+        return failed_of(*(each[row] for each in self._outcomes(span))) + self._when(span)
 
     def _failing(self, span: int | None, row: int) -> float:
         """The share of the span's events that failed, or NaN if it has none."""
@@ -141,9 +141,8 @@ class Reasons:
         rate, objective = 1 - self._failing(span, row), 1 - self._batch.budgets[row]
         if math.isnan(rate + objective):
             return ""
-        return (
-            f", a success rate of {percent(rate)} against an objective of {100 * objective:.12g}%"
-        )
+        target = exact_percent(objective)
+        return f", a success rate of {percent(rate)} against an objective of {target}"
 
     def _figure(self, subject: Reading, row: int, span_named: int | None) -> str:
         value, measure = self._values(subject)[row], subject.measure

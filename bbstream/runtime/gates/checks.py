@@ -65,7 +65,7 @@ def history(evidence: Evidence, cases: Sequence[Case]) -> Iterator[Failure]:
     outdated = {number for number, spec in specs.items() if _history_of(spec) != wanted}
     for case in (case for case in cases if id(case.report.spec) in outdated):
         reason = "the spec's spans have just changed. Wait for more windows."
-        yield Failure(case.report.counts.key, "history", reason)
+        yield Failure(case.key, "history", reason)
 
 
 def times(evidence: Evidence, cases: Sequence[Case]) -> Iterator[Failure]:
@@ -77,12 +77,12 @@ def times(evidence: Evidence, cases: Sequence[Case]) -> Iterator[Failure]:
             f"time in {format_field(spec.time.field)}, which the Ramp and Silence checks need. "
             "Correct `time`, or remove it."
         )
-        yield from (Failure(case.report.counts.key, "time", reason) for case in cases)
+        yield from (Failure(case.key, "time", reason) for case in cases)
 
 
 def silence(evidence: Evidence, cases: Sequence[Case]) -> Iterator[Failure]:
     """Fails a key that stopped sending, which would otherwise pass on its last good report."""
-    for key in dict.fromkeys(case.report.counts.key for case in cases):
+    for key in dict.fromkeys(case.key for case in cases):
         yield from silence_of(evidence, key)
 
 
@@ -117,7 +117,7 @@ def split(evidence: Evidence, cases: Sequence[Case]) -> Iterator[Failure]:
         values = evaluation.values(Reading(Measure("srm", span=span)))
         for case, srm in zip(cases, values, strict=True):
             if srm is not None and srm < _BROKEN_SPLIT:
-                key, share = case.report.counts.key, _share(recounter, case, assumption, span)
+                key, share = case.key, _share(recounter, case, assumption, span)
                 yield Failure(
                     key,
                     "split",
@@ -137,7 +137,7 @@ def reject_share(evidence: Evidence, cases: Sequence[Case]) -> Iterator[Failure]
             rejected, events = recounter.rejected(case, arm, span), recounter.tally(arm, span)[0]
             if rejected > limit * (rejected + events):
                 yield Failure(
-                    case.report.counts.key,
+                    case.key,
                     "rejects",
                     f"{100 * rejected / (rejected + events):.3g}% of the records were rejected"
                     f"{_within(case)}, more than the {100 * limit:g}% that --max-rejected allows. "
@@ -152,7 +152,7 @@ def condition(evidence: Evidence, cases: Sequence[Case]) -> Iterator[Failure]:
         tried = [
             case
             for case in cases
-            if case.report.counts.key not in failed
+            if case.key not in failed
             and (not assumption.counts_left_out or any(recounter.left_out(case.report.counts)))
             and (
                 recounter.has_rejects(case) if assumption.rejects else case.label != REJECTED_WINDOW
@@ -167,7 +167,7 @@ def condition(evidence: Evidence, cases: Sequence[Case]) -> Iterator[Failure]:
         is_false = evaluation.holds(Not(recounter.condition))
         own = Evaluation(recounter, tried, Assumption()) if any(assumption) else evaluation
         for row, case in enumerate(tried):
-            key = case.report.counts.key
+            key = case.key
             if not (key in failed or is_true[row] or (case.is_silent and not is_false[row])):
                 failed.add(key)
                 if any(assumption):
@@ -247,7 +247,7 @@ def _rejects_clause(recounter: Recounter, case: Case, outcome: str) -> str:
         arm.key: max(recounter.rejected(case, arm, span) for span in recounter.scopes)
         for arm in case.report.group
     }
-    own = sizes.pop(case.report.counts.key)
+    own = sizes.pop(case.key)
     parts = [f"its {_records(own)} counted as {_as_many(own, outcome)}"] if own else []
     if others := sum(sizes.values()):
         parts.append(

@@ -13,17 +13,10 @@ from bbstream.errors import Aborted, BbstreamError, GateClosed, UsageError
 from bbstream.events.model import Events
 from bbstream.events.warnings import InputWarning
 from bbstream.lang import parse_requirement
-from bbstream.runtime.gates.rejects import RejectShares, name_keys
+from bbstream.runtime.gates.rejects import RejectShares, for_keys
 from bbstream.runtime.gates.reports import JudgedReports
 from bbstream.runtime.gates.traffic import Traffic
-from bbstream.runtime.gates.verdict import (
-    MAX_REJECTED,
-    NO_EVENTS,
-    Question,
-    Verdict,
-    is_baseline,
-    judge,
-)
+from bbstream.runtime.gates.verdict import MAX_REJECTED, NO_EVENTS, Question, Verdict, judge
 from bbstream.runtime.observers import Observer
 from bbstream.runtime.options import Options
 from bbstream.spec.conditions import quantities
@@ -237,9 +230,8 @@ class Gates(Observer):
         for counts, holds in zip(
             batch.counts, batch.holds(self._abort, hides_empty=True), strict=True
         ):
-            if holds and not (counts.is_partial or is_baseline(self.spec, counts.key)):
-                subject = f" for {name_keys(self.spec, [counts.key])}" if counts.key else ""
-                text = self._options.abort_when
+            if holds and not (counts.is_partial or self.spec.is_baseline(counts.key)):
+                text, subject = self._options.abort_when, for_keys(self.spec, [counts.key])
                 self.aborted = Aborted(f"--abort-when '{text}' is true{subject}.")
                 return
 

@@ -33,13 +33,12 @@ from bbstream.spec.conditions import (
 from bbstream.spec.durations import SECOND
 from bbstream.spec.measures import Needs
 from bbstream.spec.model import Spec
-from bbstream.spec.priors import Beta, Prior
+from bbstream.spec.priors import JEFFREYS, Beta, Prior
 
 # Records this close in time may have come in any order, from several producers and partitions.
 JITTER = 10 * SECOND
 
-_JEFFREYS = Prior((1.0,), (Beta(0.5, 0.5),))
-_PLAIN_PRIORS = (_JEFFREYS, Prior((1.0,), (Beta(1.0, 1.0),)))
+_PLAIN_PRIORS = (JEFFREYS, Prior((1.0,), (Beta(1.0, 1.0),)))
 _HALF_LIVES = 10  # under `decay`, older strata weigh too little to matter
 
 Outcome = Literal["failures", "successes"]
@@ -91,7 +90,7 @@ class Recounter:
     @cached_property
     def plain_spec(self) -> Spec:
         def plain(prior: Prior) -> Prior:
-            return prior if prior in _PLAIN_PRIORS else _JEFFREYS
+            return prior if prior in _PLAIN_PRIORS else JEFFREYS
 
         others = tuple(replace(each, value=plain(each.value)) for each in self.spec.priors_for)
         return replace(self.spec, prior=plain(self.spec.prior), priors_for=others)
@@ -129,7 +128,9 @@ class Recounter:
     def left_out(self, arm: KeyCounts) -> tuple[float, float]:
         """The successes and failures that the Strata check puts back. A baseline's stay out, since
         it has often run for a long time alone."""
-        return (0, 0) if not arm.effective or self._is_baseline(arm) else arm.effective.left_out
+        if arm.effective and not self.spec.is_baseline(arm.key):
+            return arm.effective.left_out
+        return 0, 0
 
     def is_shared_out(self, key: Key) -> bool:
         """Whether some reported key has the values that could be read of this one."""
@@ -176,10 +177,6 @@ class Recounter:
             ]
         return group
 
-    def _is_baseline(self, arm: KeyCounts) -> bool:
-        compare = self.spec.compare
-        return bool(compare and compare.baseline and arm.key[-1] == compare.baseline)
-
     # Rejects
 
     def _with_assumed(
@@ -189,7 +186,7 @@ class Recounter:
         if assumed is None:
             return np.zeros((0, BROKEN + 1))
         table = self._rejects(case, arm, span)
-        is_rival = arm.key != case.report.counts.key if self._is_contest else self._is_baseline(arm)
+        is_rival = arm.key != case.key if self._is_contest else self.spec.is_baseline(arm.key)
         column = FAILURES if (assumed == "failures") != is_rival else SUCCESSES
         table[:, column] = table[:, REJECTED] * self._row_size(arm, span)
         return table

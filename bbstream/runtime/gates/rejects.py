@@ -80,8 +80,12 @@ class RejectShares:
         return None
 
 
+def for_keys(spec: Spec, keys: Sequence[Key]) -> str:
+    """The words that say which keys a message is about, or nothing if the spec has no keys."""
+    return f" for {name_keys(spec, keys)}" if spec.key_fields else ""
+
+
 def name_keys(spec: Spec, keys: Sequence[Key]) -> str:
-    names = [field.name for field in spec.key_fields]
-    shown = (orjson.dumps(dict(zip(names, key, strict=True))) for key in keys[:_KEYS_NAMED])
+    shown = (orjson.dumps(spec.named(key)) for key in keys[:_KEYS_NAMED])
     more = f" and {len(keys) - _KEYS_NAMED} more" if len(keys) > _KEYS_NAMED else ""
     return b", ".join(shown).decode() + more

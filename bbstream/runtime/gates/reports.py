@@ -43,6 +43,10 @@ class Case(NamedTuple):
     is_newest: bool = True  # if so, rejects from after its window count against it too
 
     @property
+    def key(self) -> Key:
+        return self.report.counts.key
+
+    @property
     def is_silent(self) -> bool:
         """The measures of a silent window are unknown, so the condition need only not be false."""
         return self.label == LAST_WINDOW and not self.report.counts.events

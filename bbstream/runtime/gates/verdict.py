@@ -11,7 +11,7 @@ from bbstream.lang.printer import format_condition
 from bbstream.runtime.gates.checks import CHECKS, Evidence, Failure, figures, silence_of, split
 from bbstream.runtime.gates.evaluation import Evaluation
 from bbstream.runtime.gates.recounting import JITTER, Assumption, Recounter
-from bbstream.runtime.gates.rejects import name_keys
+from bbstream.runtime.gates.rejects import for_keys, name_keys
 from bbstream.runtime.gates.reports import Case, JudgedReports
 from bbstream.runtime.gates.timeline import REJECTED
 from bbstream.runtime.gates.traffic import Traffic
@@ -74,7 +74,7 @@ class Verdict:
             return None
         check = failed[0].check
         alike = [each.key for each in failed if each.check == check]
-        subject = f" for {name_keys(self.spec, alike)}" if self.spec.key_fields else ""
+        subject = for_keys(self.spec, alike)
         fault = "it is not true" if check == "condition" else f"it fails the {check} check"
         return fault + subject + ", and other keys fail too" * (len(alike) < len(failed))
 
@@ -129,7 +129,7 @@ def judge(spec: Spec, question: Question, reports: JudgedReports, traffic: Traff
     unmatched = []
     for requirement in question.requirements:
         matching = _matching(spec, requirement, known)
-        if requirement.keys and all(is_baseline(spec, key) for key in matching):
+        if requirement.keys and all(map(spec.is_baseline, matching)):
             unmatched.append(requirement.keys)
         evidence = _evidence(spec, question, requirement.condition, reports, traffic)
         keys = [key for key in matching if question.chooses(key)]
@@ -139,11 +139,6 @@ def judge(spec: Spec, question: Question, reports: JudgedReports, traffic: Traff
             found[verdict.key] = _joined(found.get(verdict.key), verdict)
     verdicts = [found[key] for key in sorted(found, key=str)]
     return Verdict(spec, question, verdicts, unmatched, has_reports=bool(known))
-
-
-def is_baseline(spec: Spec, key: Key) -> bool:
-    compare = spec.compare
-    return bool(compare and compare.baseline is not None and key[-1] == compare.baseline)
 
 
 def _matching(spec: Spec, requirement: Requirement, keys: list[Key]) -> list[Key]:
@@ -182,7 +177,7 @@ def _reported(evidence: Evidence, question: Question, keys: list[Key]) -> Iterat
         is_over=question.live_since is None,
         reads_window=None in evidence.recounter.scopes,
     )
-    judged = [key for key in keys if not is_baseline(spec, key)]
+    judged = [key for key in keys if not spec.is_baseline(key)]
     for start in range(0, len(judged), _KEYS_AT_ONCE):
         cases = {key: cases_of(key) for key in judged[start : start + _KEYS_AT_ONCE]}
         yield from _judge_keys(evidence, cases, explained=0 if start else _PASSES_EXPLAINED)
@@ -223,7 +218,7 @@ def _unreported(
     spec, traffic, since = evidence.spec, evidence.traffic, question.live_since
 
     def chosen(keys: Iterable[Key]) -> list[Key]:
-        lacking = [key for key in keys if not (evidence.reports.get(key) or is_baseline(spec, key))]
+        lacking = [key for key in keys if not (evidence.reports.get(key) or spec.is_baseline(key))]
         # A null may be any value that couldn't be read, so it matches whatever is asked for.
         whole = _matching(spec, requirement, [key for key in lacking if None not in key])
         in_part = (k for k in lacking if None in k and not evidence.recounter.is_shared_out(k))

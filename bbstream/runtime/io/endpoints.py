@@ -67,7 +67,7 @@ def _on_prometheus(spec: Spec, given: Address) -> Address:
             'To read Prometheus, put this in the spec: from prometheus "${URL}" "SELECTOR"'
         )
     url, *selectors = given.names
-    own = (expand(selector, os.environ) for selector in spec.source.names[1:])
+    own = (expand(selector) for selector in spec.source.names[1:])
     return replace(given, names=(url, *(selectors or own)))
 
 
@@ -126,7 +126,7 @@ def check_plain_alerts(endpoints: Endpoints, host: str) -> None:
 def _located(spec: Spec, address: Address | None, *, is_pattern: bool = False) -> Address | None:
     if address is None:
         return None
-    names = [expand(name, os.environ) for name in address.names]
+    names = [expand(name) for name in address.names]
     if address.traits.is_path:
         folder = Path(glob.escape(str(spec.folder))) if is_pattern else spec.folder
         names = [name if name == "-" else str(folder / os.path.expanduser(name)) for name in names]  # noqa: PTH111

@@ -12,8 +12,7 @@ from bbstream.engine import Key
 from bbstream.errors import UsageError
 from bbstream.lang import parse_duration, parse_requirement, parse_share
 from bbstream.runtime.gates import Gates, Question, Verdict
-from bbstream.runtime.gates.rejects import name_keys
-from bbstream.runtime.gates.verdict import is_baseline
+from bbstream.runtime.gates.rejects import for_keys
 from bbstream.serving.http.queries import MOST_REPORTS, key_filter, last_reports
 from bbstream.serving.registry import Running
 from bbstream.spec.conditions import Count, predicates, quantities
@@ -67,17 +66,11 @@ def _question(spec: Spec, query: Mapping[str, str], oldest: int) -> Question:
 
 def _answer(found: Verdict) -> dict[str, Any]:
     found = replace(found, keys=[k._replace(reason=_for_route(k.reason)) for k in found.keys])
-    reason, names = found.objection, [field.name for field in found.spec.key_fields]
-    if reason:
+    if reason := found.objection:
         detail = next((f". For the first: {each.reason}" for each in found.keys if each.check), "")
         reason = f"the condition is not met: {reason}{detail}"
     keys = [
-        {
-            "key": dict(zip(names, key, strict=True)),
-            "pass": not failed,
-            "check": failed,
-            "reason": why,
-        }
+        {"key": found.spec.named(key), "pass": not failed, "check": failed, "reason": why}
         for key, failed, why, _ in found.keys
     ]
     return verdict(reason) | {"keys": keys}
@@ -128,13 +121,13 @@ def _doubt(running: Running, question: Question, keys: Sequence[Key], max_age: i
     known = [own for key in keys if (own := gates.reports.get(key))]
     involved = {*keys, *(arm.key for own in known for arm in own.last.group)}
     if stale := sorted((key for key in involved if not _is_recent(gates, key, oldest)), key=str):
-        subject = f" for {name_keys(spec, stale)}" if spec.key_fields else ""
+        subject = for_keys(spec, stale)
         return f"no event of the last {format_duration(max_age)} is in the reports{subject}"
     closing = [each.text for each in pipeline.reader.input_warnings() if each.closes_gate]
     if warnings := [*pipeline.status.misfits, *closing]:
         return f"the counts are in doubt: {warnings[0]}"
     needs_two = spec.window and spec.window.step == spec.window.size
-    judged = (own for own in known if not is_baseline(spec, own.last.counts.key))
+    judged = (own for own in known if not spec.is_baseline(own.last.counts.key))
     if needs_two and any(own.is_restored and not own.earlier for own in judged):
         return "the pipeline has just started, and needs one more window"
     return None

@@ -114,7 +114,7 @@ class Metrics(Collector):
             return
         reports = last_reports(cache, cache.top_keys(self._most_keys))
         yield "keys_left_out", "", {}, max(0, len(cache) - len(reports))
-        names = label_names((field.name for field in spec.key_fields), _OUR_LABELS, "key_")
+        names = label_names(spec.key_names, _OUR_LABELS, "key_")
         columns = [column for column in report_columns(spec) if column.source]
         for key, report in reports.items():
             labels = dict(zip(names, map(label_value, key), strict=True))

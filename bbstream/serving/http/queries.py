@@ -48,7 +48,7 @@ def key_filter(spec: Spec, query: Mapping[str, str], others: Sequence[str]) -> d
 
     A misspelt parameter is an error, since without it a gate would judge something else.
     """
-    places = {f"key.{field.name}": place for place, field in enumerate(spec.key_fields)}
+    places = {f"key.{name}": place for place, name in enumerate(spec.key_names)}
     for name in query.keys() - places.keys() - set(others):
         raise UsageError(f"There is no parameter {name!r}. Use {', '.join([*places, *others])}.")
     return {place: composed(query[name]) for name, place in places.items() if name in query}

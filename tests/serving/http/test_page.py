@@ -12,8 +12,8 @@ import orjson
 import pytest
 
 from bbstream.engine import KeyCounts
+from bbstream.runtime.alerting.wording import key_link
 from bbstream.runtime.checkpoint import OPEN_PAGE
-from bbstream.runtime.links import key_link
 from bbstream.serving import trails
 from bbstream.serving.http.server import serve_http
 from bbstream.serving.incidents import Incident, Incidents

@@ -10,7 +10,7 @@ import pytest
 from selenium import webdriver
 from selenium.webdriver.common.by import By
 
-from bbstream.runtime.links import key_link
+from bbstream.runtime.alerting.wording import key_link
 from bbstream.serving.http.server import serve_http
 from bbstream.serving.registry import PipelineInfo
 from tests.broker_fixtures import eventually, program

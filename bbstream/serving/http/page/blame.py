@@ -3,8 +3,8 @@
 from typing import Any
 
 from bbstream.engine import Key
+from bbstream.runtime.alerting.wording import failed_of
 from bbstream.runtime.blaming import explained_alerts
-from bbstream.serving.http.page.rows import failed_of
 from bbstream.serving.registry import Running
 from bbstream.text import percent, printable
 

@@ -5,13 +5,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from bbstream.runtime.alerting.wording import rough_duration
 from bbstream.runtime.gates.verdict import MAX_REJECTED
 from bbstream.runtime.status import one_line
 from bbstream.serving.registry import Running
-from bbstream.spec.durations import SECOND, UNITS
+from bbstream.spec.durations import SECOND, UNITS, format_length
 from bbstream.spec.model import Spec
-from bbstream.text import printable
+from bbstream.text import counted, printable, sentence
 
 _FRESH = 5 * UNITS["m"]
 _LONGEST_REASON = 300
@@ -152,14 +151,6 @@ def key_headline(pipeline: Standing, row: dict[str, Any]) -> Headline:
     return Headline("plain", "No alerts are set")
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
 def rough_age(microseconds: int) -> str:
     unit = UNITS["m"] if microseconds >= 2 * UNITS["m"] else SECOND
-    return rough_duration(max(0, microseconds) // unit * unit)
-
-
-def sentence(text: str) -> str:
-    return f"{text[:1].upper()}{text[1:].rstrip('.')}."
+    return format_length(max(0, microseconds) // unit * unit)

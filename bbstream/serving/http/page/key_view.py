@@ -8,10 +8,10 @@ from typing import Any
 from bbstream.engine import Key, history_needed
 from bbstream.events.values import composed
 from bbstream.lang.printer import format_when
+from bbstream.runtime.alerting.wording import failed_of
 from bbstream.serving.http.page.blame import blame
 from bbstream.serving.http.page.chart import chart
 from bbstream.serving.http.page.pipeline_view import MOST_ROWS, about, explained
-from bbstream.serving.http.page.rows import failed_of
 from bbstream.serving.http.page.verdicts import gate
 from bbstream.serving.http.queries import last_reports, numbers_in
 from bbstream.serving.registry import Running
@@ -31,7 +31,7 @@ _WEB_ADDRESS = re.compile(r"https?://[\w.:-]+([/?#]\S*)?")
 def key_view(running: Running, query: Mapping[str, str]) -> dict[str, Any]:
     """The key is given as in `key_link`. If it has no report, the view has no `row`."""
     cache, spec = running.cache, running.pipeline.spec
-    names = [f"key.{field.name}" for field in spec.key_fields]
+    names = [f"key.{name}" for name in spec.key_names]
     key = tuple(composed(query[name]) if name in query else None for name in names)
     record = cache.records([key]).get(key)
     if record is None or any(name.startswith("key.") for name in query.keys() - names):

@@ -81,8 +81,7 @@ def _search_words(spec: Spec, text: str) -> list[str]:
 
     The names of the spec and of its fields are left out, so a key can be pasted as it is shown.
     """
-    names = [spec.name, *(field.name for field in spec.key_fields)]
-    known = {word for name in names for word in _words(name)}
+    known = {word for name in (spec.name, *spec.key_names) for word in _words(name)}
     return [word for word in _words(text) if word not in known][:_MOST_WORDS]
 
 

@@ -13,11 +13,10 @@ from bbstream.bayes.arrays import Floats
 from bbstream.engine import ReportBatch
 from bbstream.spec.conditions import Reading
 from bbstream.spec.measures import Measure
-from bbstream.spec.priors import Beta, Prior
+from bbstream.spec.priors import JEFFREYS
 
 LEVEL = (("level", 0.95),)
 _INTERVAL = Measure("interval", LEVEL)
-_JEFFREYS = Prior((1.0,), (Beta(0.5, 0.5),))
 
 
 def observed(successes: Floats, failures: Floats) -> Floats:
@@ -25,7 +24,7 @@ def observed(successes: Floats, failures: Floats) -> Floats:
     found = np.full((len(successes), 3), np.nan)
     if (rows := successes + failures > 0).any():
         rates = successes[rows] / (successes + failures)[rows]
-        low, high = evaluate(_INTERVAL, Posterior(_JEFFREYS, successes[rows], failures[rows])).T
+        low, high = evaluate(_INTERVAL, Posterior(JEFFREYS, successes[rows], failures[rows])).T
         found[rows] = np.column_stack([rates, np.minimum(low, rates), np.maximum(high, rates)])
     return found
 

@@ -3,26 +3,18 @@
 import logging
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
-from datetime import UTC, datetime
 from http import HTTPStatus
 from typing import TYPE_CHECKING, Any
 from urllib.parse import quote, urlencode
 
 from flask import Flask, render_template, request
 
-from bbstream.clock import wall_clock
-from bbstream.runtime.links import key_link
-from bbstream.serving.http.page.health import (
-    Headline,
-    Standing,
-    counted,
-    headline,
-    key_headline,
-    rough_age,
-)
+from bbstream.clock import as_datetime, wall_clock
+from bbstream.runtime.alerting.wording import key_link
+from bbstream.serving.http.page.health import Headline, Standing, headline, key_headline, rough_age
 from bbstream.serving.http.page.pipeline_view import MOST_ROWS
 from bbstream.serving.registry import PipelineRegistry, failure_text
-from bbstream.spec.durations import SECOND
+from bbstream.text import counted
 
 if TYPE_CHECKING:
     from bbstream.serving.http.api import Api
@@ -115,7 +107,7 @@ def _link(**query: object) -> str:
 
 def _moment(time: int, now: int) -> str:
     """A time in UTC, with its date unless that is today."""
-    then, today = (datetime.fromtimestamp(each // SECOND, UTC) for each in (time, now))
+    then, today = as_datetime(time), as_datetime(now)
     if then.date() != today.date():
         return then.strftime("%b %d, %H:%M UTC")
     return then.strftime("%H:%M:%S UTC" if then.second else "%H:%M UTC")

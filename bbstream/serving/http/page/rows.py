@@ -10,8 +10,8 @@ import scipy
 
 from bbstream.bayes.arrays import Floats
 from bbstream.engine import Key, KeyPriors, ReportBatch
-from bbstream.runtime.alerting.wording import Reasons
-from bbstream.serving.http.page.health import patience, rough_age, sentence
+from bbstream.runtime.alerting.wording import Reasons, failed_of, shortened
+from bbstream.serving.http.page.health import patience, rough_age
 from bbstream.serving.http.page.pictures import curve, sparkline
 from bbstream.serving.http.page.rates import estimates, observed, read
 from bbstream.serving.registry import Running
@@ -19,7 +19,7 @@ from bbstream.serving.report_cache import CachedReport, as_batches
 from bbstream.serving.trails import FAILURES, SUCCESSES, TIME
 from bbstream.spec.durations import SECOND, UNITS, format_duration
 from bbstream.spec.measures import Measure
-from bbstream.text import percent, printable
+from bbstream.text import percent, sentence
 
 Row = dict[str, Any]
 _LATELY = UNITS["m"]
@@ -43,15 +43,10 @@ def rows_of(running: Running, keys: Sequence[Key]) -> dict[Key, Row]:
     return {key: found[key] for key in keys if key in found}
 
 
-def failed_of(successes: float, failures: float) -> str:
-    trials = successes + failures
-    return f"{failures:,.0f} of {trials:,.0f} failed" if trials else "no events"
-
-
 def _shown(value: str | None) -> str:
     if not value:
         return "null" if value is None else '""'
-    return printable(value[:_LONGEST_VALUE]) + "…" * (len(value) > _LONGEST_VALUE)
+    return shortened(value, _LONGEST_VALUE)
 
 
 class _Figures:
@@ -69,7 +64,7 @@ class _Figures:
 
     def row(self, row: int, report: CachedReport) -> Row:
         spec, key = self._spec, self._batch.counts[row].key
-        fields = dict(zip((field.name for field in spec.key_fields), key, strict=True))
+        fields = spec.named(key)
         age, starts = self._cache.clock.now() - report.time, self._cache.firing_since(key)
         rate, low, high = self._rates[row]
         objective = None if math.isnan(self._objectives[row]) else float(self._objectives[row])

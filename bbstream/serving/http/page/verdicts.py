@@ -8,15 +8,13 @@ from bbstream.engine import Key, ReportBatch
 from bbstream.errors import UsageError
 from bbstream.lang.printer import format_condition
 from bbstream.runtime.alerting.wording import name_fields
-from bbstream.runtime.gates.verdict import is_baseline
 from bbstream.serving.http.check import check, verdict
-from bbstream.serving.http.page.health import counted, sentence
 from bbstream.serving.http.page.rates import LEVEL, read
 from bbstream.serving.registry import Running
 from bbstream.serving.report_cache import CachedReport
 from bbstream.spec.measures import Measure
 from bbstream.spec.model import Requirement, Spec
-from bbstream.text import printable
+from bbstream.text import counted, printable, sentence
 
 _MOST_KEYS = 6
 _ANY_AGE = "3650d"  # an experiment that has ended keeps its verdict
@@ -41,7 +39,7 @@ def gate(running: Running, key: Key | None = None) -> dict[str, Any] | None:
         "why": why,
         "requirements": [_written(each, spec) for each in spec.requirements],
         "keys": [
-            {"name": name_fields(each["key"].items()), "passes": each["pass"], "why": _why(each)}
+            {"name": name_fields(each["key"]), "passes": each["pass"], "why": _why(each)}
             for each in judged[:_MOST_KEYS]
         ],
         "more": max(0, len(judged) - _MOST_KEYS),
@@ -53,7 +51,7 @@ def experiment(running: Running, key: Key, report: CachedReport) -> dict[str, st
     spec = report.spec
     if spec.compare is None:
         return None
-    if is_baseline(spec, key):
+    if spec.is_baseline(key):
         return _said("plain", "Baseline", "The other arms are compared with it.")
     batch, row = ReportBatch(spec, [report.group]), [each.key for each in report.group].index(key)
     if spec.compare.baseline is None:
@@ -90,8 +88,8 @@ def _ask(running: Running, query: Mapping[str, str], max_age: str | None = None)
 
 def _choosing(spec: Spec, values: Key) -> dict[str, str]:
     """The parameters that choose the keys that start with these values. A null can't be chosen."""
-    pairs = zip(spec.key_fields, values, strict=False)
-    return {f"key.{field.name}": value for field, value in pairs if value is not None}
+    pairs = zip(spec.key_names, values, strict=False)
+    return {f"key.{name}": value for name, value in pairs if value is not None}
 
 
 def _written(requirement: Requirement, spec: Spec) -> str:

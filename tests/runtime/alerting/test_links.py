@@ -3,7 +3,7 @@ from urllib.parse import parse_qsl, urlsplit
 from hypothesis import given
 from hypothesis import strategies as st
 
-from bbstream.runtime.links import key_link
+from bbstream.runtime.alerting.wording import key_link
 
 
 def test_a_link_keeps_the_path_prefix_and_leaves_out_null_fields():

@@ -22,7 +22,8 @@ _LEASE = timedelta(hours=1)
 _SHORT_LEASE = timedelta(minutes=5)
 # Alertmanager ignores an end that is in its own future, so ends allow for a clock that runs ahead.
 _CLOCK_SKEW = timedelta(minutes=1)
-_FRESH = 20 * UNITS["s"]  # short windows renew a page's figures no more often, as each is saved
+# Each renewal of a page's figures is saved, so short windows renew them no more often than this.
+_FRESH = 20 * SECOND
 _OUR_LABELS = ("alertname", "spec")
 
 Message = dict[str, Any]
@@ -45,7 +46,7 @@ class Notification(TypedDict):
 
 class Blame(NamedTuple):
     text: str
-    slices: list[dict[str, str | None]]  # the values of each, by field
+    slices: list[dict[str, str | None]]  # each slice's values, by field
 
 
 class Extras(NamedTuple):
@@ -126,7 +127,10 @@ def end_of(
     ending: Message | None = None,
     time: int | None = None,
 ) -> Notification:
-    """`ending` is the engine's message for the end, if it made one, and `time` its event time."""
+    """The notification that ends a page.
+
+    `ending` is the engine's message for the end, if it made one, and `time` is its event time.
+    """
     opening, since = start["message"], fired_at(start)
     minutes = (min(time or now, now) - since) // UNITS["m"]
     lasted = f" after {format_length(minutes * UNITS['m'])}" if minutes > 0 else ""
@@ -136,6 +140,7 @@ def end_of(
         "previous": "firing",
         **({"reason": reason} if reason else {}),
     }
+    # An edit may have changed these since the page opened, and the end must match the start.
     for name in ("labels", "annotations"):
         if _pairs(message, name):
             del message[name]
@@ -153,12 +158,12 @@ def end_of(
 
 
 def is_own(notification: Notification) -> bool:
-    """Whether it is about the pipeline itself. A spec's alert with such a name has counts."""
+    """Whether this is one of bbstream's own alerts. A spec's alert of that name would have `n`."""
     return notification["message"]["alert"] in OWN_ALERTS and "n" not in notification["message"]
 
 
 def labels_of(notification: Notification) -> Labels:
-    """What a page's start and its end have in common."""
+    """The page's identity, which its start and its end have in common."""
     return frozenset(notification["labels"].items())
 
 

@@ -48,7 +48,7 @@ logger = logging.getLogger(__name__)
 
 # While a pipeline catches up, a page that is older than this is held back, as it may be over.
 _OLD = 15 * 60 * SECOND
-_DROP_SECONDS = 300  # a dropped notification is news for this long
+_DROP_SECONDS = 300  # the receivers are warned of a dropped notification for this long
 # The owner of a state topic commits more often than this, and a failed one retries more often.
 _OWNERSHIP_SECONDS = 45
 
@@ -81,7 +81,7 @@ class Outbox(Observer):
         self._final: _Changes = {}
         self._in_commit: _Changes = {}  # the final changes that the commit under way has
         self._announced: dict[str, Notification] = {}  # the open pages that have taken effect
-        # The spec's open pages with the staged changes applied, and those of them that are held.
+        # The spec's open pages with the staged changes applied. The held ones have not been sent.
         self._open: dict[_Place, Notification] = {}
         self._held: set[_Place] = set()
         self._holds_until: float | None = None
@@ -233,8 +233,11 @@ class Outbox(Observer):
             self._held = set()
 
     def flush(self, seconds: float, *, is_patient: bool = False, renews: bool = False) -> None:
-        """Wait that long for the queues to empty. If `is_patient`, each delivery starts the wait
-        afresh. If it `renews`, wait until Alertmanager has been reminded of the open pages too."""
+        """Wait up to `seconds` for the queues to empty.
+
+        With `is_patient`, each delivery starts the wait afresh. With `renews`, also wait until
+        Alertmanager has been reminded of the open pages.
+        """
         senders, pending = self.senders.values(), self.pending
         deadline = time.monotonic() + seconds
         while pending or (renews and any(each.is_reminder_due for each in senders)):
@@ -270,7 +273,7 @@ class Outbox(Observer):
                 self._end_now(_own_name(alert), reason)
 
     def unsaved_own_alerts(self) -> list[str]:
-        """The open ones that the next owner of the state will not know of."""
+        """The open alerts of bbstream's own that the next owner of the state will not know of."""
         return [
             alert
             for alert in OWN_ALERTS
@@ -281,6 +284,7 @@ class Outbox(Observer):
 
     @property
     def may_be_replaced(self) -> bool:
+        """Whether another copy may have taken the state over, for all that this one knows."""
         return self.is_on_kafka and (
             self._clock.monotonic() - self._confirmed_at > _OWNERSHIP_SECONDS
         )
@@ -372,6 +376,7 @@ class Outbox(Observer):
         self._finalise({name: None} | self._pending(end, self.senders))
 
     def _pending(self, notification: Notification, receivers: Iterable[str]) -> _Changes:
+        """The entries that queue the notification for each of these receivers."""
         with self.lock:
             # Numbering by the clock keeps clear of stored numbers that have not been read yet.
             number = self._number = max(self._number + 1, self._clock.now())

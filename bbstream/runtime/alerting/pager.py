@@ -15,7 +15,7 @@ logger = logging.getLogger(__name__)
 
 # Trouble that comes back within this long is the same trouble, so a crash loop doesn't flap.
 _CALM_SECONDS = 20
-# A pipeline that has just started needs time to notice these, so their absence proves nothing yet.
+# A new pipeline needs time to notice these causes of trouble, so their absence proves nothing yet.
 _SLOW_TO_SHOW = ("stalled", "behind", "rejecting")
 # Stored pages are old when a copy takes them up, so it gets this long to send them.
 _SECONDS_TO_SEND = 10
@@ -84,7 +84,7 @@ class Pager:
                 # Acquiring again drops the failed step's output, which a commit would carry.
                 self.outbox.restore(store.acquire())
                 self.outbox.save(store)
-            elif store and self.outbox.is_on_kafka:  # a folder that we lack is another run's
+            elif store and self.outbox.is_on_kafka:  # a folder that we don't own is another run's
                 self.outbox.restore(store.follow())
         except Fenced:
             raise
@@ -147,7 +147,7 @@ class Pager:
                 self.outbox.end_own(UNHEALTHY)
 
     def _check_delivery(self, now: float) -> None:
-        """This has an alert of its own, or a receiver that is dead for days would hide the rest."""
+        """Delivery has its own alert, or a receiver that is dead for days would hide all else."""
         if why := self.outbox.undelivered:
             self._undelivered_at = now
             if self._undelivered_since is None:

@@ -29,7 +29,7 @@ class Queue:
         self._pages: _Lane = OrderedDict()
         self._aside: _Lane = OrderedDict()
         self._refused: set[Labels] = set()
-        self._surplus: dict[Labels, str] = {}  # the starts that came to a full queue, not yet tried
+        self._surplus: dict[Labels, str] = {}  # untried starts that came to a full queue
 
     def entries(self) -> dict[str, Notification]:
         return {**self._aside, **self._own, **self._pages}
@@ -87,7 +87,7 @@ class Queue:
         self._refused.update(map(labels_of, notifications))
 
     def bring_back(self) -> None:
-        """Call this only when nothing else waits, as they go to the end of the queue."""
+        """Queue the refused pages again. They go last, so call this only when no others wait."""
         for name, notification in self._aside.items():
             (self._own if is_own(notification) else self._pages)[name] = notification
         self._aside, self._refused = OrderedDict(), set()

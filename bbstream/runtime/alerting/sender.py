@@ -7,14 +7,13 @@ import threading
 from collections.abc import Sequence
 from datetime import datetime, timedelta
 from http import HTTPStatus
-from typing import Any, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import orjson
 
 from bbstream.clock import Clock, as_datetime
 from bbstream.errors import UsageError
 from bbstream.runtime.alerting import freezes, http
-from bbstream.runtime.alerting.advice import Advice
 from bbstream.runtime.alerting.notifications import (
     Labels,
     Notification,
@@ -27,6 +26,9 @@ from bbstream.runtime.alerting.queue import Queue
 from bbstream.spec.durations import SECOND
 from bbstream.spec.variables import expand
 
+if TYPE_CHECKING:
+    from bbstream.runtime.alerting.outbox import Outbox
+
 logger = logging.getLogger(__name__)
 
 _RETRY_SECONDS = (0.5, 10)
@@ -36,29 +38,12 @@ _REPEAT_ENDS_SECONDS = 300  # Alertmanager forgets an end if it restarts before 
 _PACE_SECONDS = 1  # Slack allows one message a second
 _ALERTS_AT_ONCE = 200
 _REFUSED_SECONDS = 3600  # how long a page is offered to a receiver that takes only others
-# These may be about the one message, so the receiver may still take the next.
+# These statuses may be about the one message, so the receiver may still take the next.
 _REFUSALS = (
     HTTPStatus.BAD_REQUEST,
     HTTPStatus.REQUEST_ENTITY_TOO_LARGE,
     HTTPStatus.UNPROCESSABLE_ENTITY,
 )
-
-
-class Records(Protocol):
-    """What a sender needs from the outbox. It holds `lock` to call these, or to use its queue."""
-
-    lock: threading.RLock
-    advice: Advice  # this needs no lock
-
-    @property
-    def may_be_replaced(self) -> bool: ...
-
-    @property
-    def has_open_pages(self) -> bool: ...
-
-    def open_pages(self) -> list[Notification]: ...
-
-    def settle(self, name: str, lost_to: str | None = None) -> None: ...
 
 
 class _RepeatedEnd(NamedTuple):
@@ -68,7 +53,9 @@ class _RepeatedEnd(NamedTuple):
 
 
 class Sender:
-    def __init__(self, kind: str, url: str, title: str, records: Records, clock: Clock) -> None:
+    """Holds the outbox's lock whenever it uses its queue or the outbox. `advice` needs no lock."""
+
+    def __init__(self, kind: str, url: str, title: str, outbox: "Outbox", clock: Clock) -> None:
         self.title = title  # names the receiver in logs, where its URL must not go
         self.queue = Queue()
         self.error: UsageError | None = None  # with an unusable URL, the queue only fills
@@ -82,7 +69,7 @@ class Sender:
         self._url = url if self._is_webhook else api
         self._is_paced = bool(re.match(r"https://hooks\.slack(-gov)?\.com/", url))
         self._is_awake = False
-        self._records = records
+        self._outbox = outbox
         self._clock = clock
         self._ends: dict[Labels, _RepeatedEnd] = {}
         self._retry_seconds: float = _RETRY_SECONDS[0]
@@ -103,7 +90,7 @@ class Sender:
     def seconds_late(self) -> float:
         """How long a page has waited to be taken or renewed. The caller holds the lock."""
         waited = (self._clock.now() - self.queue.waiting_since) / SECOND
-        is_unrenewed = self.is_failing and not self._is_webhook and self._records.has_open_pages
+        is_unrenewed = self.is_failing and not self._is_webhook and self._outbox.has_open_pages
         return max(0, waited, self._clock.monotonic() - self._failing_since if is_unrenewed else 0)
 
     @property
@@ -129,11 +116,11 @@ class Sender:
         """
         if self._is_webhook:
             return
-        is_open = set(map(labels_of, self._records.open_pages()))
+        is_open = set(map(labels_of, self._outbox.open_pages()))
         for name, notification in self.queue.entries().items():
             if notification["ends_at"] and labels_of(notification) in is_open:
                 self.queue.remove(name)
-                self._records.settle(name)
+                self._outbox.settle(name)
 
     def close(self) -> None:
         self._closed.set()
@@ -155,15 +142,15 @@ class Sender:
 
     def _send_next(self) -> bool:
         """Send the head of the queue. Return False if that has to be tried again."""
-        with self._records.lock:
+        with self._outbox.lock:
             if not (due := self._next_request()):
                 return True
-            if self._records.may_be_replaced and not self._is_webhook:
+            if self._outbox.may_be_replaced and not self._is_webhook:
                 self._unsure |= {each["id"] for each in due.values()}
-        self._records.advice.wait_for(due.values())
+        self._outbox.advice.wait_for(due.values())
         if (is_taken := self._post(list(due.values()))) is None:
             return False
-        with self._records.lock:
+        with self._outbox.lock:
             for name, notification in due.items():
                 if is_taken or self._is_hopeless(notification):
                     self._finish(name, notification, is_taken=is_taken)
@@ -174,11 +161,11 @@ class Sender:
 
     def _next_request(self) -> dict[str, Notification]:
         if not self.queue:
-            self._refused_at.clear()  # any that are left were dropped, or sent by another copy
+            self._refused_at.clear()  # those pages were dropped, or sent by another copy
         is_time = self._clock.monotonic() - self._set_aside_at >= _REMINDER_SECONDS
         if is_time and not self.queue.has_next:
             self.queue.bring_back()
-        # After a refusal each goes alone, because one of them may have spoilt the whole request.
+        # After a refusal each alert goes alone, because one may have spoilt the whole request.
         return self.queue.head(1 if self._is_webhook or self._refused_at else _ALERTS_AT_ONCE)
 
     def _is_hopeless(self, notification: Notification) -> bool:
@@ -193,14 +180,14 @@ class Sender:
             self._refused_at.pop(labels_of(notification), None)
         self._failing_since = math.inf
         if not (is_taken and self._repeats(name, notification)):
-            self._records.settle(name, None if is_taken else self.title)
+            self._outbox.settle(name, None if is_taken else self.title)
 
     def _repeats(self, name: str, delivered: Notification) -> bool:
         """Schedule the repeats of an end. Return whether it should stay stored until they are over,
         so that another process can take them up."""
         labels, ended = labels_of(delivered), delivered["ends_at"]
         if (older := self._ends.pop(labels, None)) and older.name != name:
-            self._records.settle(older.name)
+            self._outbox.settle(older.name)
         if self._is_webhook or not ended:
             return False
         until = self._clock.monotonic() + _REPEAT_ENDS_SECONDS
@@ -210,19 +197,19 @@ class Sender:
 
     def _remind(self) -> bool:
         """Renew the open pages and repeat the recent ends. Return False if that failed."""
-        with self._records.lock:
-            pages = {labels_of(each): each for each in self._records.open_pages()}
+        with self._outbox.lock:
+            pages = {labels_of(each): each for each in self._outbox.open_pages()}
             for labels, end in list(self._ends.items()):
                 if labels in pages or self._clock.monotonic() > end.until:
-                    self._records.settle(self._ends.pop(labels).name)
+                    self._outbox.settle(self._ends.pop(labels).name)
             pages |= {labels: end.notification for labels, end in self._ends.items()}
             for queued in self.queue.entries().values():
                 pages.pop(labels_of(queued), None)
-            may_be_replaced = self._records.may_be_replaced
+            may_be_replaced = self._outbox.may_be_replaced
         if not may_be_replaced:
             self._unsure.clear()
         if not (pages or self.queue):
-            self._failing_since = math.inf  # what failed is no longer owed
+            self._failing_since = math.inf  # what failed no longer needs to be sent
         due = self._still_true(list(pages.values())) if may_be_replaced else list(pages.values())
         parts = (due[at : at + _ALERTS_AT_ONCE] for at in range(0, len(due), _ALERTS_AT_ONCE))
         return all(self._post(part) is not None for part in parts)
@@ -247,7 +234,7 @@ class Sender:
         """Return whether the receiver took them, or None if they have to be sent again."""
         if self._closed.is_set() or freezes.has_just_thawed():
             return None
-        now, extras = self._clock.now(), self._records.advice.extras
+        now, extras = self._clock.now(), self._outbox.advice.extras
         body: Any = (
             for_webhook(due[0], extras(due[0]))
             if self._is_webhook

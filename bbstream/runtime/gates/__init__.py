@@ -21,8 +21,9 @@ A gate fails unless the evidence shows that it may pass. These are its rules.
    - It has what the other checks need: readable times, and the spans of the spec in force.
    - Its share of rejects is within the limit, wherever a limit replaces the Rejects check.
 
-`Gates` follows a pipeline, and collects the reports and the `Traffic` that these rules read. The
-command and the check route both get their answer from `judge`, in `verdict.py`.
+`Gates` (`gate.py`) follows a pipeline, and collects what these rules read: the reports, and each
+key's times and rejects (`traffic.py`). The command and the check route both get their answer from
+`judge`, in `verdict.py`.
 """
 
 from bbstream.runtime.gates.gate import Gates

@@ -1,4 +1,4 @@
-"""Each check of a gate. One takes the evidence and some cases, and gives the keys that fail.
+"""The checks of a gate. Each takes the evidence and some cases, and yields the keys that fail.
 
 To add a check, write such a function and put it in `CHECKS`, whose order matters because a key is
 told of its first failure. If the check asks whether the condition would still hold on other counts,
@@ -19,14 +19,7 @@ from bbstream.runtime.gates.recounting import JITTER, Assumption, Recounter
 from bbstream.runtime.gates.reports import REJECTED_WINDOW, Case, JudgedReports
 from bbstream.runtime.gates.timeline import REJECTED, START, SUCCESSES, UNDATED
 from bbstream.runtime.gates.traffic import Activity, Traffic
-from bbstream.spec.conditions import (
-    Count,
-    Field,
-    Not,
-    Reading,
-    Subject,
-    subjects,
-)
+from bbstream.spec.conditions import Count, Field, Not, Reading, Subject, subjects
 from bbstream.spec.durations import SECOND, format_duration
 from bbstream.spec.measures import Measure, Needs
 from bbstream.spec.model import Spec
@@ -49,7 +42,7 @@ class Evidence(NamedTuple):
     reports: JudgedReports
     traffic: Traffic
     recounter: Recounter
-    assumptions: Sequence[Assumption]  # the first is the spec's own
+    assumptions: Sequence[Assumption]  # the first is the default
     max_rejected: float | None
     lag: int  # how far one key's records may be behind the others' with nothing wrong
 
@@ -111,8 +104,8 @@ def split(evidence: Evidence, cases: Sequence[Case]) -> Iterator[Failure]:
     """Fails arms whose traffic isn't as planned, because they are then no longer alike."""
     recounter, planned = evidence.recounter, dict[str | None, float](evidence.spec.split)
     # A reject is traffic too, so unreadable records can't even out a broken split.
-    tried = {Assumption(), Assumption(rejects="failures")} & {*evidence.assumptions}
-    for assumption, span in product(sorted(tried, key=any), recounter.scopes) if planned else ():
+    tried = [a for a in (Assumption(), Assumption(rejects="failures")) if a in evidence.assumptions]
+    for assumption, span in product(tried, recounter.scopes) if planned else ():
         evaluation = Evaluation(recounter, cases, assumption)
         values = evaluation.values(Reading(Measure("srm", span=span)))
         for case, srm in zip(cases, values, strict=True):
@@ -149,15 +142,7 @@ def condition(evidence: Evidence, cases: Sequence[Case]) -> Iterator[Failure]:
     """The condition as written, and then under each assumption: Prior, Rejects, Ramp and Strata."""
     recounter, failed = evidence.recounter, set[Key]()
     for assumption in evidence.assumptions:
-        tried = [
-            case
-            for case in cases
-            if case.key not in failed
-            and (not assumption.counts_left_out or any(recounter.left_out(case.report.counts)))
-            and (
-                recounter.has_rejects(case) if assumption.rejects else case.label != REJECTED_WINDOW
-            )
-        ]
+        tried = [c for c in cases if c.key not in failed and _applies(recounter, assumption, c)]
         if not tried:
             continue
         evaluation = Evaluation(recounter, tried, assumption)
@@ -165,15 +150,15 @@ def condition(evidence: Evidence, cases: Sequence[Case]) -> Iterator[Failure]:
         if all(is_true):
             continue
         is_false = evaluation.holds(Not(recounter.condition))
-        own = Evaluation(recounter, tried, Assumption()) if any(assumption) else evaluation
+        own = evaluation if assumption.is_default else Evaluation(recounter, tried, Assumption())
         for row, case in enumerate(tried):
             key = case.key
             if not (key in failed or is_true[row] or (case.is_silent and not is_false[row])):
                 failed.add(key)
-                if any(assumption):
-                    yield _under_assumption(evidence, case, row, own, evaluation, assumption)
-                else:
+                if assumption.is_default:
                     yield Failure(key, "condition", f"{figures(evidence, own, case, row)}.")
+                else:
+                    yield _under_assumption(evidence, case, row, own, evaluation, assumption)
 
 
 CHECKS: tuple[Callable[[Evidence, Sequence[Case]], Iterator[Failure]], ...] = (
@@ -197,6 +182,13 @@ def figures(evidence: Evidence, evaluation: Evaluation, case: Case, row: int) ->
     return " and ".join(said) + _within(case)
 
 
+def _applies(recounter: Recounter, assumption: Assumption, case: Case) -> bool:
+    """Whether the case has the counts that the assumption is about."""
+    if assumption.counts_left_out and not any(recounter.left_out(case.report.counts)):
+        return False
+    return recounter.has_rejects(case) if assumption.rejects else case.label != REJECTED_WINDOW
+
+
 # For each field of `Assumption`: the check's name, and what to do when it fails.
 _ASSUMED = (
     ("prior", "Collect more events, or pass --trust-prior if the prior rests on real data."),
@@ -214,6 +206,7 @@ def _under_assumption(
     assumed: Evaluation,
     assumption: Assumption,
 ) -> Failure:
+    """Explains a condition that holds on the spec's `own` counts, but not on the `assumed`."""
     recounter, counts = evidence.recounter, case.report.counts
     turned = (
         subject
@@ -221,13 +214,13 @@ def _under_assumption(
         if before[row] != after[row]
     )
     subject = next(turned, own.tests[0][0])
-    clauses = ["under `jeffreys`"] if assumption.has_plain_prior else []
+    clauses = ["under `jeffreys`"] if assumption.has_weak_prior else []
     if assumption.rejects:
         clauses.append(_rejects_clause(recounter, case, assumption.rejects))
-    if assumption.is_stratified:
+    if assumption.is_by_time:
         clauses.append("when the arms are compared within the same stretches of time")
     value = _value(assumed, subject, row)
-    if assumption.is_stratified and value == "unknown":
+    if assumption.is_by_time and value == "unknown":
         clauses[-1] += ", as no stretch has events of them all"
     if assumption.counts_left_out:
         trials = sum(recounter.left_out(counts))
@@ -261,10 +254,9 @@ def _as_many(count: float, outcome: str) -> str:
 
 
 def _records(count: float) -> str:
-    return (
-        f"{count:,.{0 if count >= 10 or count == round(count) else 2}f} rejected record"
-        + "s" * (count != 1)
-    )
+    """A share of the rejects that have no key may be a fraction of a record."""
+    decimals = 0 if count >= 10 or count == round(count) else 2
+    return f"{count:,.{decimals}f} rejected record{'s' * (count != 1)}"
 
 
 def _value(evaluation: Evaluation, subject: Subject, row: int) -> str:
@@ -282,12 +274,13 @@ def _within(case: Case) -> str:
 
 
 def _history_of(spec: Spec) -> object:
+    """What the spec's reports keep of the past: its spans, and the steps that `change` reads."""
     stepwise = (each for each in spec.quantities() if each.definition.needs is Needs.STEPS)
     return spec.spans, max((each.span or 0 for each in stepwise), default=0)
 
 
 def _pace(traffic: Traffic, key: Key, activity: Activity) -> float:
-    """The key's records a microsecond, until its last."""
+    """How many records the key had in a microsecond, on average, before it fell silent."""
     lifetime = activity.last - activity.first
     if activity.records < _SILENT_RECORDS:
         # A few records that came together may be all that a rare key ever has.
@@ -306,6 +299,6 @@ def _pace(traffic: Traffic, key: Key, activity: Activity) -> float:
 
 
 def _share(recounter: Recounter, case: Case, assumption: Assumption, span: int | None) -> float:
-    """The case's own arm's share of its group's trials."""
+    """The share of its group's trials that the case's arm has."""
     trials = [sum(recounter.tally(arm, span)[1:]) for arm in recounter.group(case, assumption)]
     return trials[case.report.place] / sum(trials)

@@ -47,23 +47,25 @@ class Evaluation:
         return [(each.subject, self.holds(each)) for each in predicates(self._recounter.condition)]
 
     def values(self, subject: Subject) -> pl.Series:
-        """One for each case. A measure of no events is null."""
+        """The subject's value in each case. A measure of no events is null."""
         if subject not in self._values:
             name = subject.measure.name if isinstance(subject, Reading) else None
             assumption = self._assumption
-            if isinstance(subject, Count) or name == "srm":  # these are about the real traffic
-                assumption = assumption._replace(is_stratified=False)
+            if (
+                isinstance(subject, Count) or name == "srm"
+            ):  # counts and `srm` are about real traffic
+                assumption = assumption._replace(is_by_time=False)
             if name in _ABOUT_THE_PRIOR:
-                assumption = assumption._replace(has_plain_prior=False)
+                assumption = assumption._replace(has_weak_prior=False)
             batch, rows = self._batch(assumption)
             values = batch.values(subject, hides_empty=True).gather(rows)
-            if isinstance(subject, AlertState) and any(assumption):
-                values = self._moved(subject, values)
+            if isinstance(subject, AlertState) and not assumption.is_default:
+                values = self._assumed_states(subject, values)
             self._values[subject] = values
         return self._values[subject]
 
-    def _moved(self, subject: AlertState, states: pl.Series) -> pl.Series:
-        """An alert's states, but firing or ok wherever the assumption turns its condition."""
+    def _assumed_states(self, subject: AlertState, states: pl.Series) -> pl.Series:
+        """An alert's states, changed wherever the assumption makes its condition true or false."""
         alert = self._recounter.alerts[subject.name]
         if alert.builtin or alert.condition is None:
             return states
@@ -83,10 +85,10 @@ class Evaluation:
                     first_rows[id(group)], size = size, size + len(group)
                     groups.append(group)
                 rows.append(first_rows[id(group)] + case.report.place)
-            spec = recounter.plain_spec if assumption.has_plain_prior else recounter.spec
+            spec = recounter.weak_prior_spec if assumption.has_weak_prior else recounter.spec
             batch = ReportBatch(spec, groups, is_fractional=True)
             states: dict[str, list[str | None]] = {a.name: [None] * size for a in spec.alerts}
-            for row, (report, *_) in zip(rows, self._cases if states else (), strict=bool(states)):
+            for row, (report, *_) in zip(rows, self._cases, strict=True):
                 for alert, state in zip(report.spec.alerts, report.states, strict=True):
                     if alert.name in states:
                         states[alert.name][row] = state

@@ -31,8 +31,10 @@ _SECONDS_BETWEEN_SWEEPS = 600
 
 
 class Gates(Observer):
-    """It collects evidence for `require` and `--require`, and with `--http` for the check route. In
-    any other run that saves state, it keeps only what a later gate will need."""
+    """Collects the evidence for `require` and `--require`, and with `--http` for the check route.
+
+    In any other run that saves state, it keeps only what a later run's gate will need.
+    """
 
     def __init__(
         self,
@@ -109,7 +111,7 @@ class Gates(Observer):
         self.edit(engine)
 
     def edit(self, engine: Engine) -> None:
-        """Named outcomes may have come or gone. Keys of those that went are no longer judged."""
+        """Stop judging the keys of any named outcome that the edit has removed."""
         self.traffic.spec = self._shares.spec = self.spec
         if (place := self.spec.outcome_place) is not None:
             self._take_reports()
@@ -152,23 +154,16 @@ class Gates(Observer):
     # Deciding
 
     def judge(self, question: Question) -> Verdict:
-        """Any thread may ask. Only the reports that have been committed are judged."""
+        """Judge the reports that have been committed. Any thread may call this."""
         return judge(self.spec, question, self.reports, self.traffic)
 
     def final_verdict(self) -> Verdict:
         """The verdict on `require` and `--require`, once the input is over."""
         self.traffic.flush()
         self._take_reports()
-        options = self._options
-        return self.judge(
-            Question(
-                self.requirements,
-                {},
-                options.trust_prior,
-                options.max_rejected,
-                is_live=self._is_live,
-            )
-        )
+        trusts_prior, limit = self._options.trust_prior, self._options.max_rejected
+        question = Question(self.requirements, {}, trusts_prior, limit, is_live=self._is_live)
+        return self.judge(question)
 
     def stop_early(self) -> None:
         if self.is_gated:
@@ -187,9 +182,9 @@ class Gates(Observer):
             raise GateClosed(f"{gate} is not met: {objection}.")
 
     def check_input(self, accepted: int, shares: RejectShares, warnings: Sequence[str]) -> None:
-        """A gate passes only on input that could be read, and in only one way."""
+        """Raise if the input was empty, too much of it was rejected, or it may be misread."""
         options, limit = self._options, self._max_rejected
-        if not accepted and (options.fail_on_alert or (self._abort and not self.requirements)):
+        if not accepted and self._passes_by_default:
             option = "--fail-on-alert" if options.fail_on_alert else "--abort-when"
             raise BbstreamError(f"{option}: no event was accepted, so nothing is known.")
         if limit is not None and (excess := shares.excess(limit)):
@@ -202,12 +197,14 @@ class Gates(Observer):
             raise GateClosed(f"--fail-on-alert: {', '.join(sorted(self._fired))} fired.")
 
     @property
+    def _passes_by_default(self) -> bool:
+        """Whether some gate passes just because nothing happened, as it would on unread input."""
+        return self._options.fail_on_alert or bool(self._abort and not self.requirements)
+
+    @property
     def _max_rejected(self) -> float | None:
-        options = self._options
-        if options.max_rejected is not None:
-            return options.max_rejected
-        is_unchecked = options.fail_on_alert or (self._abort and not self.requirements)
-        return MAX_REJECTED if is_unchecked else None
+        limit = self._options.max_rejected
+        return MAX_REJECTED if limit is None and self._passes_by_default else limit
 
     def _objection(self) -> str | None:
         verdict = self.final_verdict()
@@ -249,7 +246,7 @@ class Gates(Observer):
                 )
 
     def _sweep(self, engine: Engine) -> None:
-        """Drop what is known of keys that the engine let go long ago, so that it stays bounded."""
+        """Drop the evidence on keys that the engine let go long ago, to bound the memory."""
         self._swept_at, spec = self._clock.monotonic(), self.spec
         kept = spec.forget
         if spec.window:

@@ -8,14 +8,7 @@ import numpy as np
 from bbstream.bayes.arrays import Floats
 from bbstream.bayes.strata import Stratified, effective_counts
 from bbstream.engine import Key
-from bbstream.runtime.gates.timeline import (
-    BROKEN,
-    REJECTED,
-    START,
-    SUCCESSES,
-    UNDATED,
-    WIDTH,
-)
+from bbstream.runtime.gates.timeline import BROKEN, REJECTED, START, SUCCESSES, UNDATED, WIDTH
 from bbstream.spec.model import Spec
 
 # Thin strata waste events, since chance alone makes their split uneven.
@@ -28,8 +21,8 @@ def stratified(
 ) -> Floats:
     """Each arm's effective successes and failures, from its buckets between two ticks.
 
-    `plain` has each arm's counts. If it `has_rest`, whatever of them is in no bucket makes one more
-    stratum. Such are counts from an import, and buckets that straddle the start or the end.
+    `plain` has each arm's counts. With `has_rest`, any of them that are in no bucket make one more
+    stratum. They come from an import, or from buckets that straddle the start or the end.
     """
     counts = _by_stretch(timelines, plain.sum(axis=1).min(), start, end)
     if has_rest or not counts.size:
@@ -118,7 +111,7 @@ def _stratum_width(tables: Sequence[Floats], most: float, gap: float) -> float:
 
 
 def _shared_part(tables: Sequence[Floats], width: float) -> float:
-    """The share of an arm's buckets that lie in strata with all the other arms, at the most."""
+    """The largest share of any one arm's buckets that lie in strata which all the arms have."""
     strata = [table[:, START] // width for table in tables]
     shared = reduce(np.intersect1d, strata)
     return max(float(np.isin(own, shared).mean()) for own in strata)

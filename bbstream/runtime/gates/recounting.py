@@ -24,12 +24,7 @@ from bbstream.runtime.gates.timeline import (
     WIDTH,
 )
 from bbstream.runtime.gates.traffic import Traffic
-from bbstream.spec.conditions import (
-    AlertState,
-    Condition,
-    quantities,
-    subjects,
-)
+from bbstream.spec.conditions import AlertState, Condition, quantities, subjects
 from bbstream.spec.durations import SECOND
 from bbstream.spec.measures import Needs
 from bbstream.spec.model import Spec
@@ -38,19 +33,27 @@ from bbstream.spec.priors import JEFFREYS, Beta, Prior
 # Records this close in time may have come in any order, from several producers and partitions.
 JITTER = 10 * SECOND
 
-_PLAIN_PRIORS = (JEFFREYS, Prior((1.0,), (Beta(1.0, 1.0),)))
+_WEAK_PRIORS = (JEFFREYS, Prior((1.0,), (Beta(1.0, 1.0),)))
 _HALF_LIVES = 10  # under `decay`, older strata weigh too little to matter
 
 Outcome = Literal["failures", "successes"]
 
 
 class Assumption(NamedTuple):
-    """The default is the spec's own view of the input."""
+    """What a check supposes about the input. The default takes it as the spec counted it."""
 
-    has_plain_prior: bool = False
-    rejects: Outcome | None = None  # what the judged key's were. Other arms' were the opposite
-    is_stratified: bool = False
-    counts_left_out: bool = False  # the trials whose stratum another arm lacks, but a baseline's
+    has_weak_prior: bool = False  # `jeffreys` replaces the spec's priors
+    rejects: Outcome | None = None  # what the judged key's rejects were. Its rivals' were the other
+    is_by_time: bool = False  # arms are compared only within the same stretches of time
+    counts_left_out: bool = False  # trials count even if another arm lacks their stratum
+
+    @property
+    def is_default(self) -> bool:
+        return not any(self)
+
+    @property
+    def changes_counts(self) -> bool:
+        return bool(self.rejects) or self.is_by_time or self.counts_left_out
 
 
 class Recounter:
@@ -63,12 +66,8 @@ class Recounter:
         self._reports, self._traffic = reports, traffic
         named = {each.name for each in subjects(condition) if isinstance(each, AlertState)}
         self.alerts = {alert.name: alert for alert in spec.alerts if alert.name in named}
-        read = [
-            *quantities(condition),
-            *replace(
-                spec, report=(), alerts=(*self.alerts.values(),), requirements=()
-            ).quantities(),
-        ]
+        only_alerts = replace(spec, report=(), alerts=(*self.alerts.values(),), requirements=())
+        read = [*quantities(condition), *only_alerts.quantities()]
         # `change` and the built-in alerts read each step's counts, which can't be recounted.
         self.is_recountable = not (
             any(each.definition.needs is Needs.STEPS for each in read)
@@ -76,35 +75,41 @@ class Recounter:
         )
         # `usual` judges the window. Its span is only what it learns from.
         judged = {None if each.definition.needs is Needs.PAST else each.span for each in read}
-        self._spans = sorted(filter(None, judged))
-        self.scopes = [*([None] * (None in judged)), *self._spans] or [None]
-        # Against a baseline, one recount serves all arms. `p_best` needs one for each.
+        # A scope is a span that the condition reads, or None for the report's own counts.
+        self.scopes = sorted(judged or {None}, key=lambda span: span or 0)
+        # Against a baseline, one recount serves all arms. Under `p_best` each arm is the rival of
+        # all the others, and needs its own.
         self._is_contest = any(e.definition.needs is Needs.ARMS and e.name != "srm" for e in read)
         self._with_rejects = traffic.keys_with_rejects()
-        self._unread = {key for key in self._with_rejects if None in key}
-        # For the keys that could be read only in part, the places of the fields that could be.
-        self._readable = sorted({_places(key) for key in self._unread})
+        # A reject's key has a null for each field that could not be read. `_readable` has each
+        # combination of the fields that could be, by their places in the key.
+        self._partial_keys = {key for key in self._with_rejects if None in key}
+        self._readable = sorted({_places(key) for key in self._partial_keys})
         self._events_like: dict[tuple[int, ...], Counter[Key]] = {}
         self._groups: dict[tuple[object, ...], tuple[Group, Group]] = {}
 
     @cached_property
-    def plain_spec(self) -> Spec:
-        def plain(prior: Prior) -> Prior:
-            return prior if prior in _PLAIN_PRIORS else JEFFREYS
+    def weak_prior_spec(self) -> Spec:
+        def weak(prior: Prior) -> Prior:
+            return prior if prior in _WEAK_PRIORS else JEFFREYS
 
-        others = tuple(replace(each, value=plain(each.value)) for each in self.spec.priors_for)
-        return replace(self.spec, prior=plain(self.spec.prior), priors_for=others)
+        others = tuple(replace(each, value=weak(each.value)) for each in self.spec.priors_for)
+        return replace(self.spec, prior=weak(self.spec.prior), priors_for=others)
 
     def assumptions(self, *, trusts_prior: bool, checks_rejects: bool) -> list[Assumption]:
-        """Those that could change anything: each alone first, and then together."""
+        """The assumptions that could change a verdict: each alone first, and then together."""
+
+        def both_if(applies: object) -> tuple[bool, ...]:
+            return (False, True) if applies else (False,)
+
         oldest, newest = self._traffic.oldest, self._traffic.newest
         has_times = oldest is not None and newest is not None and newest - oldest >= JITTER
         rejects: list[Outcome | None] = [None, "failures", "successes"]
         choices = product(
-            [False, True][: 1 + (not trusts_prior and self.plain_spec != self.spec)],
+            both_if(not trusts_prior and self.weak_prior_spec != self.spec),
             rejects if checks_rejects and self._with_rejects else [None],
-            [False, True][: 1 + bool(self.spec.compare and has_times)],
-            [False, True][: 1 + bool(self.spec.stratify)],
+            both_if(self.spec.compare and has_times),
+            both_if(self.spec.stratify),
         )
         return sorted(
             (Assumption(*choice) for choice in choices),
@@ -120,9 +125,7 @@ class Recounter:
         return float(self._rejects(case, counts, span)[:, REJECTED].sum())
 
     def has_rejects(self, case: Case) -> bool:
-        arms = (
-            each for each in case.report.group if self._unread or each.key in self._with_rejects
-        )
+        arms = (a for a in case.report.group if self._partial_keys or a.key in self._with_rejects)
         return any(self.rejected(case, arm, span) for arm in arms for span in self.scopes)
 
     def left_out(self, arm: KeyCounts) -> tuple[float, float]:
@@ -133,17 +136,18 @@ class Recounter:
         return 0, 0
 
     def is_shared_out(self, key: Key) -> bool:
-        """Whether some reported key has the values that could be read of this one."""
+        """Whether some reported key agrees with this partly read one, and so bears its rejects."""
         places = _places(key)
         return tuple(key[place] for place in places) in self._events_by(places)
 
     def group(self, case: Case, assumption: Assumption) -> Group:
+        """The counts of the case's key and of the arms beside it, under the assumption."""
         report = case.report
-        if not any(assumption[1:]):
+        if not assumption.changes_counts:
             return report.group
         place = report.place if self._is_contest and assumption.rejects else None
         name = id(report.group), place, case.is_newest, *assumption[1:]
-        if name not in self._groups:  # the original is kept too, so that its id stays its own
+        if name not in self._groups:  # holding the original stops Python from reusing its id
             self._groups[name] = report.group, self._recounted(case, assumption)
         return self._groups[name][1]
 
@@ -158,7 +162,7 @@ class Recounter:
                 arm._replace(effective=arm.effective.plus(*own)) if arm.effective else arm
                 for arm, own in zip(group, added, strict=True)
             ]
-            if assumption.is_stratified and (has_events := plain[:, 0] > 0).sum() > 1:
+            if assumption.is_by_time and (has_events := plain[:, 0] > 0).sum() > 1:
                 arms = np.flatnonzero(has_events).tolist()
                 counted = plain[arms, 1:]
                 plain[arms, 1:] = by_time = self._stratified(case, span, arms, tables, counted)
@@ -208,11 +212,12 @@ class Recounter:
         return np.concatenate(parts)
 
     def _sources(self, arm: KeyCounts) -> Iterator[tuple[Key, float]]:
+        """The keys whose rejects may be this arm's, each with the share that the arm bears."""
         if arm.key in self._with_rejects:
             yield arm.key, 1
         for places in self._readable:
             key = tuple(value if place in places else None for place, value in enumerate(arm.key))
-            if key != arm.key and key in self._unread and _places(key) == places:
+            if key != arm.key and key in self._partial_keys and _places(key) == places:
                 own = self._recent_events(arm.key) or arm.events
                 alike = self._events_by(places)[tuple(key[place] for place in places)]
                 yield key, own / max(own, alike, 1)
@@ -281,7 +286,8 @@ class Recounter:
         timelines = [own for arm in group if (own := self._traffic.buckets_by_stratum(arm.key))]
         if len(timelines) < len(group):
             return None
-        counts = stratified_within(timelines, np.array([arm[2:4] for arm in group], float))
+        counted = np.array([(arm.successes, arm.failures) for arm in group], float)
+        counts = stratified_within(timelines, counted)
         return np.asarray(np.column_stack(counts[:2]) + counts.leverage[:, None] * assumed)
 
     # Scopes
@@ -317,4 +323,5 @@ class Recounter:
 
 
 def _places(key: Key) -> tuple[int, ...]:
+    """The places of the key's fields that are not null."""
     return tuple(place for place, value in enumerate(key) if value is not None)

@@ -16,7 +16,7 @@ _KEYS_NAMED = 5
 
 
 class RejectShares:
-    """Counts accepted and rejected records by key. Spark adds up those of its executors."""
+    """Counts accepted and rejected records by key. Spark adds up its executors' counts."""
 
     def __init__(self, spec: Spec) -> None:
         self.spec = spec

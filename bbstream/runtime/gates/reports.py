@@ -23,8 +23,8 @@ class Report(NamedTuple):
 
     spec: Spec
     group: Group  # the key's counts, with those of the arms that it is compared with
-    place: int  # the key's, in the group
-    states: tuple[str | None, ...]  # of the spec's alerts
+    place: int  # the key's index in the group
+    states: tuple[str | None, ...]  # the state of each of the spec's alerts
 
     @property
     def counts(self) -> KeyCounts:
@@ -54,11 +54,13 @@ class Case(NamedTuple):
 
 @dataclass(slots=True)
 class KeyReports:
-    last: Report  # of totals, or of the last window that the input has reached
-    newest: Report | None = None  # the one that first held the key's newest event
-    earlier: Report | None = None  # the one that was `newest` before, unless that came late
-    is_restored: bool = False  # so windows before the first that is here may be missing
-    arrival: int | None = None  # the time of the newest event in `newest`, for totals
+    """The reports of one key that a gate may judge."""
+
+    last: Report  # the latest totals, or the last window that the input has reached
+    newest: Report | None = None  # the first report that held the key's newest event
+    earlier: Report | None = None  # the report that was `newest` before, unless that came late
+    is_restored: bool = False  # it came from saved state, so earlier windows may be missing
+    arrival: int | None = None  # with no window, the time of the newest event in `newest`
 
 
 class JudgedReports:
@@ -67,19 +69,18 @@ class JudgedReports:
     def __init__(self, traffic: Traffic) -> None:
         self._traffic = traffic
         self._by_key: dict[Key, KeyReports] = {}
-        self.last_window: int | None = None  # the last that any key has a report for
+        self.last_window: int | None = None  # the last window that any key has a report for
         self._lock = threading.Lock()
 
     def add(self, batch: ReportBatch, *, is_restored: bool = False) -> None:
         spec, newest = batch.spec, self._traffic.newest
         columns = [batch.alert_states[alert.name] for alert in spec.alerts] if batch.counts else []
         states = iter(zip(*columns, strict=True))
-        # While the whole input is silent, the clock closes windows that hold less and less.
+        # While the whole input is silent, the clock closes windows that hold less and less. Only
+        # those up to the input's newest step have been `reached`, and are judged.
         reached = np.inf
-        if spec.window and newest is not None:
-            reached = spec.window.first_holding(
-                spec.window.start(spec.window.step_of(newest) + 1) - 1
-            )
+        if (window := spec.window) and newest is not None:
+            reached = window.first_holding(window.start(window.step_of(newest) + 1) - 1)
         with self._lock:
             for group in batch.groups:
                 for place, counts in enumerate(group):

@@ -38,7 +38,8 @@ from bbstream.spec.model import Spec
 
 _ENTRY = '["traffic",'
 _MOST_TIMELINES = 10_000  # past this, the rejects of a key with no events count as having no key
-_SECONDS_BETWEEN_SAVES = 60  # of timelines with no new reject, which can do without their newest
+# A timeline with no new reject is saved only this often, as a gate can spare its newest counts.
+_SECONDS_BETWEEN_SAVES = 60
 _AHEAD = UNITS["h"]  # a reject that is dated further ahead of the clock has no known time
 _SMALL_BATCH = 1_000
 _ARM_RESOLUTION, _REJECT_RESOLUTION = 32, 8
@@ -57,10 +58,10 @@ class Traffic:
     """The pipeline's thread does the counting. Any thread may call the methods that read."""
 
     def __init__(self, spec: Spec, clock: Clock, *, is_judged: bool, has_end: bool) -> None:
-        """Unless it `is_judged` in this process, it keeps only what is saved for a later one.
+        """Unless a gate `is_judged` in this process, keep only what a later run will need.
 
-        A run that `has_end` can't tell where a reject belongs that comes before any time, so it
-        counts in every window. An endless run dates it by the clock.
+        A reject may come before any event has given a time. A run that `has_end` counts that reject
+        in every window, and an endless run dates it by the clock.
         """
         self.spec, self._clock = spec, clock
         self._is_judged, self._has_end = is_judged, has_end
@@ -76,16 +77,16 @@ class Traffic:
         step = spec.window.step if spec.window else SECOND
         self.ticks_per_step = 2 ** max(0, math.ceil(math.log2(step / SECOND)))
         self.tick_length = step / self.ticks_per_step
-        self._events = self._records = 0  # under `each`, the accepted ones
-        self._waiting: list[tuple[pl.DataFrame, Ints, int]] = []  # with their times and arrival
+        self._events = self._records = 0  # under `each`, the accepted events and their records
+        self._waiting: list[tuple[pl.DataFrame, Ints, int]] = []  # events, times and arrival
         self._arrivals: dict[Key, int] = {}
         self._activity: dict[Key, Activity] = {}
         self._timelines: dict[Key, Timeline] = {}
         self._by_stratum: defaultdict[Key, StratumTimelines] = defaultdict(StratumTimelines)
         self._with_rejects: set[Key] = set()
-        self._stored: set[Key] = set()  # those that have an entry
-        self._unsaved: set[Key] = set()  # to go into the next commit
-        self._stale: set[Key] = set()  # to be saved once in a while
+        self._stored: set[Key] = set()  # the keys that have a saved entry
+        self._unsaved: set[Key] = set()  # the keys to save in the next commit
+        self._stale: set[Key] = set()  # the keys whose changes can wait for a later commit
         self._saved_at = clock.monotonic()
         self._lock = threading.Lock()
 
@@ -168,7 +169,7 @@ class Traffic:
             return list(self._activity)
 
     def keys_with_rejects(self) -> set[Key]:
-        """A null in one of these keys may be a value that could not be read."""
+        """The keys that have rejects. A null in one may be a value that could not be read."""
         with self._lock:
             return set(self._with_rejects)
 
@@ -177,7 +178,7 @@ class Traffic:
             return timeline.buckets() if (timeline := self._timelines.get(key)) else None
 
     def buckets_by_stratum(self, key: Key) -> dict[Key, Floats]:
-        """It is empty unless the spec has `stratify by`, and the arm has few strata."""
+        """An arm's buckets in each stratum of `stratify by`, or none if it has too many."""
         with self._lock:
             return own.buckets() if (own := self._by_stratum.get(key)) else {}
 
@@ -191,9 +192,8 @@ class Traffic:
         if window is None:
             return times // SECOND
         steps, rest = np.divmod(times - window.offset, window.step)
-        ticks: Ints = steps * self.ticks_per_step + (
-            rest / window.step * self.ticks_per_step
-        ).astype(np.int64)
+        within_step = (rest / window.step * self.ticks_per_step).astype(np.int64)
+        ticks: Ints = steps * self.ticks_per_step + within_step
         return ticks
 
     # State
@@ -245,7 +245,8 @@ class Traffic:
             )
 
     def mark_saved(self) -> None:
-        self._stored ^= {key for key in self._unsaved if (key in self._stored) != self._knows(key)}
+        self._stored -= self._unsaved
+        self._stored.update(k for k in self._unsaved if k in self._timelines or k in self._activity)
         self._unsaved = set()
 
     @property
@@ -253,14 +254,10 @@ class Traffic:
         """Whether it matters to the counts when a record came."""
         return bool(self.spec.window or self.spec.halflife)
 
-    def _knows(self, key: Key) -> bool:
-        return key in self._timelines or key in self._activity
-
     def _timeline(self, key: Key) -> Timeline:
         if key not in self._timelines:
-            self._timelines[key] = Timeline(
-                _ARM_RESOLUTION if self.spec.compare else _REJECT_RESOLUTION
-            )
+            resolution = _ARM_RESOLUTION if self.spec.compare else _REJECT_RESOLUTION
+            self._timelines[key] = Timeline(resolution)
         return self._timelines[key]
 
     def _see_accepted(self, accepted: pl.DataFrame, now: int) -> None:

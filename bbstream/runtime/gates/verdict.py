@@ -35,8 +35,8 @@ class Question:
     only: Mapping[int, str] = field(default_factory=dict)  # keys' values, by their fields' places
     trusts_prior: bool = False
     max_rejected: float | None = None  # a limit on their share replaces the check of the rejects
-    # None once the input is over. While it goes on, the time from which a key counts that has had
-    # nothing but rejects.
+    # While the input goes on, a key that has only rejects fails if it had any since this time.
+    # It is None once the input is over.
     live_since: int | None = None
     is_live: bool = False  # if so, records may be late by the window's `grace`
 
@@ -46,7 +46,7 @@ class Question:
 
 class KeyVerdict(NamedTuple):
     key: Key
-    check: str | None  # the one that failed
+    check: str | None  # the name of the check that failed, if any did
     reason: str
     has_events: bool
 
@@ -79,7 +79,7 @@ class Verdict:
         return fault + subject + ", and other keys fail too" * (len(alike) < len(failed))
 
     def lines(self) -> Iterator[str]:
-        """One for each key, with the failures last, where they are seen."""
+        """A line for each key. The failures come last, where a log's reader will see them."""
         passed = [each for each in self.keys if not each.check]
         yield from map(self._line, passed[:_PASSES_SHOWN])
         if passed[_PASSES_SHOWN:]:
@@ -123,7 +123,7 @@ class Verdict:
 
 
 def judge(spec: Spec, question: Question, reports: JudgedReports, traffic: Traffic) -> Verdict:
-    """`spec` is the one that the engine runs."""
+    """Judge each chosen key on each requirement. `spec` is the one that the engine runs."""
     known = sorted(reports, key=str)
     found: dict[Key, KeyVerdict] = {}
     unmatched = []
@@ -157,7 +157,7 @@ def _evidence(
     if limit is None and not recounter.is_recountable:
         limit = MAX_REJECTED
     elif spec.window and question.live_since is None:
-        limit = None  # `Gates` holds the whole input to it, which one small window would not be
+        limit = None  # one small window may exceed it by chance, so `Gates` checks the whole input
     grace = spec.window.grace if spec.window and question.is_live else 0
     return Evidence(reports, traffic, recounter, assumptions, limit, max(JITTER, grace))
 
@@ -204,7 +204,7 @@ def _judge_keys(
         key: f"{figures(evidence, evaluation, shown[n], n)}." for n, key in enumerate(passed)
     }
     for key, own in cases.items():
-        has_events = any(sum(case.report.counts[2:4]) > 0 for case in own)
+        has_events = any(c.report.counts.successes + c.report.counts.failures > 0 for c in own)
         if key in failures:
             yield KeyVerdict(*failures[key], has_events)
         elif own:

@@ -2,8 +2,7 @@
 
 from collections.abc import Sequence
 
-from bbstream.runtime.alerting.wording import rough_duration
-from bbstream.spec.durations import UNITS
+from bbstream.spec.durations import UNITS, format_length
 from bbstream.text import listed, rounded
 
 YEAR = 365 * UNITS["d"]
@@ -11,8 +10,8 @@ RARE = 0.01  # times a year
 
 
 def listed_waits(waits: Sequence[int | None], longest: int) -> str:
-    beyond = f"over {rough_duration(longest)}"
-    return listed([beyond if wait is None else rough_duration(wait) for wait in waits])
+    beyond = f"over {format_length(longest)}"
+    return listed([beyond if wait is None else format_length(wait) for wait in waits])
 
 
 def how_often(yearly: float) -> str:

@@ -15,7 +15,7 @@ from bbstream.engine import frames
 from bbstream.engine.builtins import RULES
 from bbstream.engine.counts import Forgotten, Group, Key
 from bbstream.engine.priors import KeyPriors
-from bbstream.engine.rows import Closed, Listed, Rows, joined
+from bbstream.engine.rows import Item, Part, Rows, joined
 from bbstream.engine.rule import Rule
 from bbstream.engine.stages import check_trials
 from bbstream.engine.transitions import Transition, alert_frames
@@ -69,7 +69,7 @@ class ReportBatch:
     def __init__(
         self,
         spec: Spec,
-        items: Iterable[Group | Closed | Forgotten],
+        items: Iterable[Item],
         *,
         is_fractional: bool = False,
     ) -> None:
@@ -77,18 +77,16 @@ class ReportBatch:
         self.forgotten: list[tuple[int, Forgotten]] = []  # with the row of the next report
         self.alert_states: dict[str, Sequence[str | None]] = {}
         self.changes: list[Transition] = []
-        groups, closed, length = [], [], 0
+        parts: list[Part] = []
+        length = 0
         for item in items:
-            if isinstance(item, list):
-                groups.append(item)
-            elif isinstance(item, Closed):
-                closed.append(item)
-            else:
+            if isinstance(item, Forgotten):
                 self.forgotten.append((length, item))
-                continue
-            length += len(item)
+            else:
+                parts.append(item)
+                length += len(item)
         dtype = np.float64 if is_fractional or spec.halflife else np.int64
-        self.counts: Rows = joined(closed) if closed else Listed(groups, dtype)
+        self.counts: Rows = joined(parts, dtype)
         self._values: dict[Measure, NDArray[np.float64]] = {}
         self._stand_ins: dict[Comparison, NDArray[np.float64]] = {}
         self._posteriors: dict[int | None, Posterior | PosteriorSet] = {}

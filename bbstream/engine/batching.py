@@ -3,26 +3,23 @@
 from collections.abc import Callable, Iterator
 
 from bbstream.engine.batch import ReportBatch
-from bbstream.engine.counts import Forgotten, Group
 from bbstream.engine.limits import Limit
-from bbstream.engine.rows import Closed
+from bbstream.engine.rows import Closed, Item
 from bbstream.spec.measures import Needs
 from bbstream.spec.model import Spec
 
 REPORTS_PER_BATCH = 10_000
 _NUMBERS_PER_BATCH = 1_000_000
 
-_Item = Group | Closed | Forgotten
-
 
 def next_batch(
     spec: Spec,
-    due: Iterator[_Item],
+    due: Iterator[Item],
     with_alerts: Callable[[ReportBatch], None],
     room: int,
 ) -> ReportBatch | None:
     """Take one batch from `due`, and leave the rest unread."""
-    groups: list[_Item] = []
+    groups: list[Item] = []
     for group in due:
         groups.append(group)
         room -= len(group)
@@ -35,7 +32,7 @@ def next_batch(
     return batch
 
 
-def within_limit(due: Iterator[_Item], arms: Limit) -> Iterator[_Item]:
+def within_limit(due: Iterator[Item], arms: Limit) -> Iterator[Item]:
     for group in due:
         arms.check(max(group.group_sizes) if isinstance(group, Closed) else len(group))
         yield group

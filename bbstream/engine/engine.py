@@ -96,7 +96,8 @@ class Engine:
             self._places = WindowPlaces(spec, spec.window, self._aggregator, self._key_limit)
         else:
             # On live input, reports are due every second, so nothing is gained by deferring sums.
-            totals = Totals(spec, 0 if is_live else max_keys, self._on_forget, self._weighing)
+            room = 0 if is_live else max_keys
+            totals = Totals(spec, room, self._on_forget, self._weighing, self._batch_size)
             self._aggregator = totals
             holder = self._preaggregator.keys if isinstance(self._preaggregator, Units) else totals
             # Every key has a series of counters, so the limit on series serves for both.

@@ -5,9 +5,9 @@ from typing import Any, Protocol, runtime_checkable
 
 import polars as pl
 
-from bbstream.engine.counts import Forgotten, Group, Key
+from bbstream.engine.counts import Group, Key
 from bbstream.engine.emit import Due
-from bbstream.engine.rows import Closed
+from bbstream.engine.rows import Item
 from bbstream.events.model import Events
 from bbstream.events.warnings import InputWarning
 from bbstream.spec.model import Spec
@@ -105,7 +105,7 @@ class Aggregator(Stateful, Protocol):
     def release(self, due: Due) -> None:
         """Queue the reports that the emit policy says are due."""
 
-    def take(self) -> Iterator[Group | Closed | Forgotten]:
+    def take(self) -> Iterator[Item]:
         """The queued reports and forgotten keys, in order. What is left unread stays queued."""
 
     def recall(self, alerted: Iterable[Key]) -> Iterator[Group]:

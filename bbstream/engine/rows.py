@@ -1,7 +1,7 @@
 """The counts behind a batch of reports, which can be read by row or by column.
 
-Totals and gates list their `KeyCounts`. Windows close on arrays, and a row of theirs is built only
-if somebody asks for it.
+Windows and plain totals give columns, and a `KeyCounts` of theirs is built only if somebody asks
+for it. All else lists its `KeyCounts`.
 """
 
 import math
@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 from bbstream.bayes.arrays import Bools, Floats, Ints
 from bbstream.bayes.silence import Silence
 from bbstream.bayes.usual import Usual
-from bbstream.engine.counts import Group, Key, KeyCounts
+from bbstream.engine.counts import Forgotten, Group, Key, KeyCounts
 from bbstream.engine.numbering import numbered
 
 Tallies = NDArray[Any]  # the last axis has events, successes and failures
@@ -141,7 +141,10 @@ class Listed(_Rows):
 
     def __init__(self, groups: list[Group], dtype: type[np.number[Any]]) -> None:
         self.groups, self._dtype = groups, dtype
-        self._rows = list(chain.from_iterable(groups))
+
+    @cached_property
+    def _rows(self) -> list[KeyCounts]:  # type: ignore[override]
+        return list(chain.from_iterable(self.groups))
 
     def __len__(self) -> int:
         return len(self._rows)
@@ -196,10 +199,48 @@ class Listed(_Rows):
         return np.fromiter(chain.from_iterable(tallies), self._dtype, 3 * len(self)).reshape(-1, 3)
 
 
+class Totalled(Listed):
+    """Reports of totals that each stand alone. The columns are the first five of `KeyCounts`."""
+
+    def __init__(self, columns: Sequence[list[Any]], dtype: type[np.number[Any]]) -> None:
+        self._columns, self._dtype = columns, dtype
+        self.keys = columns[0]
+
+    def __len__(self) -> int:
+        return len(self.keys)
+
+    def tallies(self, span: int | None) -> Tallies:
+        return np.array(self._columns[1:4], self._dtype).T
+
+    @property
+    def is_fresh(self) -> Bools:
+        return np.array(self._columns[4], bool)
+
+    @cached_property
+    def is_partial(self) -> Bools:
+        return np.zeros(len(self), bool)
+
+    @cached_property
+    def groups(self) -> list[Group]:  # type: ignore[override]
+        return [[each] for each in map(KeyCounts, *self._columns)]
+
+
 Rows = Closed | Listed
+Part = Group | Closed | Totalled  # some of a batch's reports
+Item = Part | Forgotten  # what an aggregator hands over
 
 
-def joined(parts: Sequence[Closed]) -> Closed:
+def joined(parts: Sequence[Part], dtype: type[np.number[Any]]) -> Rows:
+    """The parts as one. Closed windows never come with parts of another kind."""
+    if closed := [part for part in parts if isinstance(part, Closed)]:
+        return _joined_windows(closed)
+    if len(parts) == 1 and isinstance(parts[0], Totalled):
+        return parts[0]
+    groups = ([part] if isinstance(part, list) else part.groups for part in parts)
+    return Listed(list(chain.from_iterable(groups)), dtype)
+
+
+def _joined_windows(parts: Sequence[Closed]) -> Closed:
     first, *others = parts
     if not others:
         return first

@@ -5,6 +5,7 @@ Polars does the summing, so Python runs once for each key and report, and never 
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -21,9 +22,14 @@ from bbstream.spec.model import EveryEvents, Spec
 Segment = tuple[Key, int, float, float, int, int | None, Any]
 
 _MANY_KEYS = 20_000
+_PART_ROWS = 100_000  # about as many as are summed and sorted within the CPU cache
 # How far subtotals may pile up before they are summed again.
 _LOOSE_ROWS = 20_000
 _MOST_FRAMES = 100
+# How many rows of subtotals may be held. If a key may have many, holding more saves little time.
+_MOST_ROWS, _MOST_SPLIT_ROWS = 2_000_000, 500_000
+# This copies text into one buffer. It would otherwise keep the whole of its input's buffers alive.
+_OWN_TEXT = pl.col(pl.String) + ""
 
 
 def event_count(frame: pl.DataFrame) -> pl.Expr:
@@ -71,8 +77,8 @@ def segments(
     if weighing is not None and accepted.height:
         additions = _additions(spec, marked, summed, weighing)
 
-    def column(name: str, default: int | None) -> list[Any]:
-        return summed[name].to_list() if name in summed else [default] * summed.height
+    def column(name: str, default: int | None) -> Iterable[Any]:
+        return summed[name].to_list() if name in summed else repeat(default, summed.height)
 
     return zip(
         keys_of(summed, columns),
@@ -81,7 +87,7 @@ def segments(
         column("failures", 0),
         column("time", 0),
         column("due", None),
-        additions or [None] * summed.height,
+        additions or repeat(None, summed.height),
         strict=True,
     )
 
@@ -133,14 +139,23 @@ class Subtotals:
     """
 
     def __init__(self, spec: Spec) -> None:
-        windows = ["enters", "leaves"] if spec.window else []
+        self._columns = key_columns(spec)
+        self._by = [
+            *self._columns,
+            *(["enters", "leaves"] if spec.window else []),
+            *weighed_by(spec),
+        ]
         # Under `forget`, sums are kept apart by slices of time. A gap long enough to forget a key
         # can't fit inside one slice, so summing hides none.
         self._slice = None if spec.window else spec.forget
-        by = [*key_columns(spec), *windows, *(["slice"] if self._slice else [])]
-        self._sum = partial(_sum, by=[*by, *weighed_by(spec)], spec=spec)
+        self._sum = partial(_sum, by=[*self._by, *(["slice"] if self._slice else [])], spec=spec)
         self._splits_keys = bool(self._slice or weighed_by(spec))
+        self._clear()
+
+    def _clear(self) -> None:
         self._frames: list[pl.DataFrame] = []
+        self._hashes = np.empty(0, np.uint64)  # sorted, and each once
+        self._hashed = 0  # how many frames they are of
 
     @property
     def rows(self) -> int:
@@ -152,18 +167,63 @@ class Subtotals:
         """A lower bound on the keys."""
         return 0 if self._splits_keys else max(map(len, self._frames), default=0)
 
+    def fits(self, room: int) -> bool:
+        """Whether it surely has at most so many keys, and few enough rows to go on holding them."""
+        if self.rows > (_MOST_SPLIT_ROWS if self._splits_keys else _MOST_ROWS):
+            return False
+        return self.rows <= room or self._count_distinct() <= room
+
     def add(self, accepted: pl.DataFrame) -> None:
-        # Adding "" copies the keys, which would otherwise keep their whole input buffer alive.
-        own = pl.col(pl.String) + "", pl.col("events").cast(pl.Int64)
-        if self._slice:
-            accepted = accepted.with_columns(slice=pl.col("time") // self._slice)
-        self._frames.append(self._sum(accepted).drop("slice", strict=False).with_columns(own))
-        if self.rows > 2 * self._frames[0].height + _LOOSE_ROWS or len(self._frames) > _MOST_FRAMES:
-            self.add(self.take())
+        self._frames.append(self._summed(accepted))
+        spare = self.rows - _LOOSE_ROWS
+        would_shrink = spare > 3 * self._frames[0].height and spare > 3 * self._count_distinct()
+        if would_shrink or len(self._frames) > _MOST_FRAMES:
+            self._frames = [pl.concat(map(self._summed, self.take_parts()))]
 
     def take(self) -> pl.DataFrame:
-        frames, self._frames = self._frames, []
-        return pl.concat(frames)
+        rows = pl.concat(self._frames)
+        self._clear()
+        return rows
+
+    def take_parts(self) -> Iterator[pl.DataFrame]:
+        """The rows, cut into ranges of keys, so that summing them takes far less time and memory.
+
+        Under `forget` they stay whole, as the order in which keys are forgotten must not vary.
+        """
+        if not self._frames:
+            return
+        rows = self.take()
+        count = rows.height // _PART_ROWS
+        if count < 2 or self._slice or not self._columns:
+            yield rows
+            return
+        first = rows[self._columns[0]].fill_null("")
+        sample = first.gather_every(1 + rows.height // (100 * count)).sort()
+        step = len(sample) // count
+        places = sample.gather_every(step, offset=step).search_sorted(first)
+        for place in places.unique().sort():
+            yield rows.filter(places == place).with_columns(_OWN_TEXT)
+
+    def _count_distinct(self) -> int:
+        """How many rows would be left if they were summed across all time.
+
+        Hashes are far quicker to count than text. Among a million, two clash once in 10⁷ runs.
+        """
+        if not self._by:
+            return 1
+        if new := self._frames[self._hashed :]:
+            added = np.sort(pl.concat(new).select(self._by).hash_rows().to_numpy())
+            hashes = np.concatenate([self._hashes, added])
+            hashes.sort(kind="stable")  # which merges the two sorted runs
+            self._hashes = hashes[np.append(True, hashes[1:] != hashes[:-1])[: len(hashes)]]
+            self._hashed = len(self._frames)
+        return len(self._hashes)
+
+    def _summed(self, rows: pl.DataFrame) -> pl.DataFrame:
+        if self._slice:
+            rows = rows.with_columns(slice=pl.col("time") // self._slice)
+        summed = self._sum(rows).drop("slice", strict=False)
+        return summed.with_columns(_OWN_TEXT, pl.col("events").cast(pl.Int64))
 
 
 def _sum(frame: pl.DataFrame, by: list[str], spec: Spec) -> pl.DataFrame:

@@ -18,13 +18,19 @@ import math
 from bisect import insort
 from collections import deque
 from collections.abc import Callable, Collection, Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from itertools import pairwise, starmap
+from operator import lt
+from typing import Any
 
+import msgspec
+import numpy as np
 import polars as pl
 
 from bbstream.engine.counts import Forgotten, Group, Key, KeyCounts
 from bbstream.engine.emit import Due
 from bbstream.engine.protocols import Entry, Stateful
+from bbstream.engine.rows import Item, Totalled
 from bbstream.engine.segments import Subtotals, lives, segments
 from bbstream.engine.watermark import BEGINNING
 from bbstream.engine.weighing import Weighing
@@ -32,11 +38,11 @@ from bbstream.events.model import key_columns, keys_of
 from bbstream.events.warnings import InputWarning
 from bbstream.spec.model import EveryEvents, Spec
 
-_MOST_DEFERRED = 500_000  # rows; deferring more takes much memory and saves little time
 
+class _Total(msgspec.Struct, eq=False, gc=False):
+    """There may be millions, so they are built in C, hashed by identity, and hidden from the
+    garbage collector. That is safe as long as a total refers to nothing that refers to it."""
 
-@dataclass(slots=True, eq=False)  # hashed by identity, which is quicker than by key
-class _Total:
     key: Key
     revision: str  # the spec's at the last report. If it has changed, a report is due
     events: int = 0
@@ -63,8 +69,14 @@ class Totals:
     horizon = BEGINNING
 
     def __init__(
-        self, spec: Spec, max_keys: int, on_forget: Callable[[Key], None], weighing: Weighing | None
+        self,
+        spec: Spec,
+        max_keys: int,
+        on_forget: Callable[[Key], None],
+        weighing: Weighing | None,
+        batch_size: Callable[[], int],
     ) -> None:
+        self._batch_size = batch_size
         self._weighing = weighing
         self.parts: tuple[Stateful, ...] = () if weighing is None else (weighing,)
         self._on_forget = on_forget
@@ -107,14 +119,14 @@ class Totals:
         return ((key, total.newest) for key, total in self._totals.items())
 
     def add(self, accepted: pl.DataFrame) -> None:
-        room = self._max_keys - len(self)
+        room = self._max_keys - len(self._totals)
         if isinstance(self.spec.emit, EveryEvents) or self.has_due or room <= 0:
             self._flush()
             self._counting = self._apply(accepted)
             self._count_until(1 if self.spec.compare else math.inf)
         else:
             self._deferred.add(accepted)
-            if self._deferred.rows > min(room, _MOST_DEFERRED) and not self.spec.forget:
+            if not (self.spec.forget or self._deferred.fits(room)):
                 self._flush()
 
     def retract(self, accepted: pl.DataFrame) -> None:
@@ -171,22 +183,34 @@ class Totals:
             for total in self._totals.values():
                 total.revision = ""
         changed = self._unreported if due.changed else {}
-        pending: Collection[_Total] = dict.fromkeys(self._queued) | changed
+        pending: Collection[_Total] = changed
+        if self._queued:
+            pending = dict.fromkeys(self._queued) | changed
         if due.outdated or due.all_keys:
             revision = self.spec.revision
             pending = [t for t in self._totals.values() if t.revision != revision or t in pending]
         if self.spec.compare:
             pending = {arms[0] for total in pending if (arms := self._arms.get(total.key[:-1]))}
-        self._queued = deque(sorted(pending, key=_in_order))
+        # Deferred sums often come in order, and sorting would hold the text of every key at once.
+        is_sorted = all(starmap(lt, pairwise(map(_in_order, pending))))
+        self._queued = deque(pending if is_sorted else sorted(pending, key=_in_order))
 
-    def take(self) -> Iterator[Group | Forgotten]:
+    def take(self) -> Iterator[Item]:
+        room = self._batch_size()
         while self._pending_reports:
             report = self._pending_reports.popleft()
             self._count_until(1)
+            room -= len(report)
             yield report
         while self._queued:
-            if group := self._report(self._queued.popleft()):
-                yield group
+            if self.spec.compare or self._weighing is not None:
+                part: Group | Totalled = self._report(self._queued.popleft())
+            else:
+                count = min(max(room, 1), len(self._queued))
+                part = self._report_each([self._queued.popleft() for _ in range(count)])
+            if part:
+                room -= len(part)
+                yield part
 
     def recall(self, alerted: Iterable[Key]) -> Iterator[Group]:
         self._flush()
@@ -230,8 +254,8 @@ class Totals:
 
     def _flush(self) -> None:
         self._count_until(math.inf)
-        if self._deferred.rows:
-            self._counting = self._apply(self._deferred.take())
+        for part in self._deferred.take_parts():
+            self._counting = self._apply(part)
             self._count_until(math.inf)
 
     def _count_until(self, pending: float) -> None:
@@ -348,11 +372,28 @@ class Totals:
         else:
             arms = [] if total.is_removed else [total]
         group = self._group(arms, row)
-        for arm in arms:
-            arm.reported, arm.revision = arm.events, self.spec.revision
-            self._unreported.pop(arm, None)
-            self._unsaved.add(arm)
+        self._mark_reported(arms)
         return group
+
+    def _report_each(self, totals: list[_Total]) -> Totalled:
+        """The reports of keys that have no arms and no effective counts."""
+        totals = [total for total in totals if not total.is_removed]
+        columns: list[list[Any]] = [
+            [t.key for t in totals],
+            [t.events for t in totals],
+            [t.successes for t in totals],
+            [t.failures for t in totals],
+            [t.events > t.reported for t in totals],
+        ]
+        self._mark_reported(totals)
+        return Totalled(columns, np.float64 if self.spec.halflife else np.int64)
+
+    def _mark_reported(self, totals: list[_Total]) -> None:
+        revision = self.spec.revision
+        for total in totals:
+            total.reported, total.revision = total.events, revision
+            self._unreported.pop(total, None)
+        self._unsaved.update(totals)
 
     def _group(self, arms: list[_Total], row: int | None = None) -> Group:
         group = [

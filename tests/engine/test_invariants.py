@@ -8,6 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from bbstream.errors import BbstreamError
 from tests.engine.driver import LATER, Driver, Event, pick
 
 BASE = "prior mix 0.5 Beta(2,2) + 0.5 Beta(3,1); report mean\n"
@@ -79,7 +80,9 @@ def test_summing_batches_ahead_of_their_reports_changes_nothing(arrivals, cuts, 
     whole = run(text, False, arrivals)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("bbstream.engine.segments._MOST_FRAMES", 2)
-        patch.setattr("bbstream.engine.totals._MOST_DEFERRED", 4)
+        patch.setattr("bbstream.engine.segments._MOST_ROWS", 8)
+        patch.setattr("bbstream.engine.segments._LOOSE_ROWS", 0)
+        patch.setattr("bbstream.engine.segments._PART_ROWS", 1)
         pieces = run(text, False, arrivals, cuts)
     assert pick(pieces.reports, "key") == pick(whole.reports, "key")
     for field in ("n", "successes"):
@@ -156,3 +159,30 @@ def test_a_restart_between_any_two_chunks_owes_the_same_reports(text, arrivals):
             if not driver.take():
                 break
     assert driver.reports == whole.reports
+
+
+names = st.sampled_from([None, "", "a", "a b", "a'", "ab", "a\\", "é", "\n"])
+
+
+@given(keys=st.lists(st.tuples(names, names), min_size=1, max_size=30), size=st.integers(1, 5))
+@settings(max_examples=30)
+def test_totals_come_in_full_batches_in_the_order_of_their_keys_text(keys, size):
+    driver, batches = Driver(f"{BASE} by k, j"), []
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("bbstream.engine.batching.REPORTS_PER_BATCH", size)
+        patch.setattr("bbstream.engine.segments._PART_ROWS", 3)
+        for half in (keys[::2], keys[1::2]):
+            driver.feed(*(Event(1, key) for key in half))
+        driver.engine.finish()
+        batches += driver.engine.drain()
+    found = [(each.key, each.events) for batch in batches for each in batch.counts]
+    assert found == sorted(Counter(keys).items(), key=lambda pair: str(pair[0]))
+    assert all(len(batch.counts) == size for batch in batches[:-1])
+
+
+def test_keys_that_wait_to_be_summed_count_once_towards_the_limit():
+    driver = Driver(f"{BASE} by k", max_keys=4)
+    for keys in ("ab", "bc", "cd", "da"):
+        driver.feed(*(Event(1, (key,)) for key in keys))
+    with pytest.raises(BbstreamError, match="more than 4 keys"):
+        driver.feed(Event(1, ("e",)))

@@ -9,7 +9,6 @@ import click
 from bbstream.cli import options as shared
 from bbstream.lang import format_prior
 from bbstream.lang.printer import format_value
-from bbstream.runtime.options import Options
 from bbstream.spec import limits
 from bbstream.spec.model import OUTCOME, Spec
 
@@ -42,11 +41,9 @@ def command(spec: Spec, components: int, **rest: Any) -> None:
     each row is a key. Each named outcome gets a line of its own. The spec needs no `prior` or
     `report`, and they play no part.
     """
-    from bbstream.runtime.offline import read_events
     from bbstream.runtime.prior_fitting import learn_priors
 
-    read = partial(read_events, options=Options(**rest))
-    priors = learn_priors(spec, read, components, logger.warning)
+    priors = learn_priors(spec, partial(shared.read_inputs, **rest), components, logger.warning)
     if spec.outcomes:
         click.echo("prior uniform")  # `prior … for` needs a plain prior beside it
     for name, prior in priors.items():

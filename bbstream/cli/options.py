@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from datetime import datetime
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -17,7 +17,11 @@ from bbstream.errors import UsageError
 from bbstream.lang import parse_duration, parse_share
 from bbstream.runtime.io.endpoints import address_of
 from bbstream.runtime.options import KafkaOptions, Options
+from bbstream.spec.model import Spec
 from bbstream.spec.variables import bind
+
+if TYPE_CHECKING:
+    from bbstream.events.model import Events
 
 Command = Callable[..., None]
 
@@ -137,6 +141,15 @@ max_keys_option = click.option(
     help="The most keys. Past it, live input rejects new keys, and files fail.  "
     "[default: 1000000; live with spans or usual, 250000]",
 )
+
+
+def read_inputs(spec: Spec, **options: Any) -> Iterator["Events"]:
+    """Read the whole input for an engine. Events from the future are logged as its rejects."""
+    from bbstream.engine import reject_future
+    from bbstream.runtime.offline import read_events
+
+    check = functools.partial(reject_future, spec, now=wall_clock())
+    return read_events(spec, Options(**options), check)
 
 
 @contextmanager

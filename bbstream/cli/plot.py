@@ -9,7 +9,6 @@ import click
 from bbstream.cli import options as shared
 from bbstream.errors import BbstreamError, UsageError
 from bbstream.lang.reader import parse_prior
-from bbstream.runtime.options import Options
 from bbstream.spec.model import Spec
 
 logger = logging.getLogger(__name__)
@@ -46,12 +45,11 @@ def command(spec: Spec, output: Path, priors: tuple[str, ...], **rest: Any) -> N
     others = {text: parse_prior(text, spec) for text in priors}
     check_picture_path(output)
     from bbstream.charts import PlotData, check_installed
-    from bbstream.runtime.offline import read_events
 
     check_installed()
     from bbstream.charts.figure import save
 
-    save(PlotData(spec, read_events(spec, Options(**rest)), others), output)
+    save(PlotData(spec, shared.read_inputs(spec, **rest), others), output)
     logger.info("Wrote %s.", output)
 
 

@@ -23,6 +23,7 @@ from bbstream.engine.saving import (
     saved_spec,
 )
 from bbstream.engine.selection import selects
+from bbstream.engine.stages import reject_future
 from bbstream.engine.strata import StratifiedCounts
 from bbstream.engine.transitions import Transition
 from bbstream.engine.units import UnitCounts
@@ -56,6 +57,7 @@ __all__ = [
     "layout_of",
     "message_keys",
     "reading_state",
+    "reject_future",
     "saved_spec",
     "selects",
 ]

@@ -56,6 +56,12 @@ def make_stages(
         yield FindBaseline(metadata, key_columns(spec)[-1], spec.compare.baseline)
 
 
+def reject_future(spec: Spec, events: Events, now: int) -> Events:
+    """Rejects what an engine on finite input would, for a host that logs rejects as it reads."""
+    stage = RejectFuture(UNITS["d"], is_endless=False)
+    return stage.apply(events, now) if spec.is_timed else events
+
+
 def check_trials(trials: float) -> None:
     if trials > _MAX_TRIALS:
         raise BbstreamError("The counts add up to more than 9e18 trials, the limit.")

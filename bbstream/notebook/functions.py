@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from datetime import date, datetime, timedelta
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from bbstream.backtest import backtest, rows
@@ -12,7 +13,7 @@ from bbstream.causes.inquiry import Question, inquire
 from bbstream.causes.rows import key_table, slice_table
 from bbstream.charts import PlotData, check_installed
 from bbstream.clock import microseconds, wall_clock
-from bbstream.engine import MAX_KEYS, Engine
+from bbstream.engine import MAX_KEYS, Engine, reject_future
 from bbstream.errors import BbstreamError, UsageError
 from bbstream.events.model import NONE_ACCEPTED, Events
 from bbstream.events.reader import EventReader
@@ -178,10 +179,9 @@ class _Call(AbstractContextManager["_Call"]):
         self.messages += spec.warnings
         return bind(spec)
 
-    def read(
-        self, spec: Spec, check: Callable[[Events], Events] = lambda each: each
-    ) -> list[Events]:
-        reader = EventReader(spec)
+    def read(self, spec: Spec, check: Callable[[Events], Events] | None = None) -> list[Events]:
+        """Reads the table. `check` rejects what the engine would, so that those are counted too."""
+        reader, check = EventReader(spec), check or partial(reject_future, spec, now=wall_clock())
         return self.checked(reader, check(reader.read_objects(self.table)))
 
     def checked(self, reader: EventReader, events: Events) -> list[Events]:

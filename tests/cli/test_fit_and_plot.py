@@ -154,3 +154,11 @@ def test_each_named_outcome_has_its_own_history():
         ("fast",): 3,
         ("served",): 8,
     }
+
+
+@pytest.mark.parametrize("command", ["plot", "fit"])
+def test_events_from_the_future_are_logged_as_rejected(command, invoke, tmp_path):
+    rows = [("t", "k", "a", "b"), ("2026-01-01", "x", 1, 2), ("2926-01-01", "x", 2, 4)]
+    options = ["-o", tmp_path / "out.svg"] if command == "plot" else []
+    result = invoke(command, f"counts a of b cumulative; by k; time t; {MODEL}", rows, *options)
+    assert "1 accepted, 0 filtered, 1 rejected" in result.stderr

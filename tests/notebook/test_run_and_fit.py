@@ -193,3 +193,13 @@ def test_a_mixture_is_fitted_to_each_outcome_of_single_events(tmp_path):
     alone = command(tmp_path, table, "fit", "-e", "success up; by key", "--components", "2").stdout
     assert lines.splitlines()[1] == f'{alone.strip()} for outcome == "up"'
     assert [len(each.value.weights) for each in bbstream.parse(spec + lines).priors_for] == [2, 2]
+
+
+@pytest.mark.parametrize("function", [bbstream.run, bbstream.gate, bbstream.plot])
+def test_events_from_the_future_are_not_dropped_in_silence(function):
+    spec = f"time t; window 1h; {MODEL}; require n > 0"
+    past, future = ({"t": f"{year}-01-01T00:00:00Z", "value": 1} for year in (2026, 2926))
+    with pytest.warns(UserWarning, match="1 of 2 events were rejected.*ahead of the clock"):
+        function(spec, [past, future])
+    with pytest.raises(bbstream.BbstreamError, match="ahead of the clock"):
+        function(spec, [future])

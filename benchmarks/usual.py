@@ -9,7 +9,9 @@ import multiprocessing
 import resource
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
+from timeit import timeit
 from typing import NamedTuple
 
 import numpy as np
@@ -31,6 +33,15 @@ _SPEC = bbstream.parse(
     "report usual over 14d as usual; alert dip when below usual"
 )
 _TRAFFIC = ("steady", "wandering", "nightly job", "weekends", "drifting", "clumps", "heavy tails")
+# The windows that are timed. For an hour's first, each key's past is fitted again.
+_OUTAGE = "an outage of every key"
+_WINDOWS = (
+    "the first after a restart",
+    "an hour's first, after a restart",
+    "an hour's second",
+    "an hour's first",
+    _OUTAGE,
+)
 _ONE_IN_1000 = scipy.special.ndtri(0.999)
 
 
@@ -196,32 +207,32 @@ def scale(keys: int) -> None:
 
 
 def resume(folder: Path, keys: int) -> None:
+    """State is saved as a pipeline saves it: once the events are counted, and after the close."""
     bad, total = draw("wandering", np.random.default_rng(1))
+    total = np.maximum(total, 1)
+    outage = _HISTORY + _WINDOWS.index(_OUTAGE) - 1  # a window closes one window later
+    bad[:, outage] = total[:, outage] * 4 // 5
     gc.set_threshold(250_000)  # as the command does
     store, start = FolderStore(folder), time.process_time()
     engine = Engine.restore(_SPEC, store.acquire(), is_live=True)
-    restart, stamps = time.process_time() - start, []
-    for window in range(_HISTORY, _HISTORY + 4):
-        own = np.arange(keys) % _KEYS, slice(window, window + 1)
-        table = _table(bad[own], np.maximum(total[own], 1), window)
-        stamps.append([time.process_time()])
-        _count(engine, table)
-        stamps[-1].append(time.process_time())
-        if _close(engine) != keys:
-            raise SystemExit("Some keys were not judged.")
-        stamps[-1].append(time.process_time())
+    print(f"{keys:,} keys with 14 days restart in {time.process_time() - start:.1f} s of CPU time.")
+
+    def save() -> None:
         store.commit(engine.changes())
         engine.mark_saved()
-        stamps[-1].append(time.process_time())
-    seconds = np.diff(stamps)
-    # Every second window is the first of its hour, for which each key's past is fitted again.
-    others, firsts = seconds[2:]
-    row(f"{keys:,} keys with 14 days, in CPU time", "an hour's first window", "others", "target")
-    for place, (work, target) in enumerate([("count", ""), ("close", "2 s"), ("save", "")]):
-        row(work, f"{firsts[place]:.1f} s", f"{others[place]:.1f} s", target)
-    print(
-        f"A restart takes {restart:.1f} s, and the close of its first hour {seconds[1, 1]:.1f} s."
-    )
+
+    def close() -> None:
+        if _close(engine) != keys:
+            raise SystemExit("Some keys were not judged.")
+
+    row("window", "count", "save the counts", "close (target 2 s)", "save the close", "firing")
+    for window, name in enumerate(_WINDOWS, _HISTORY):
+        own = np.arange(keys) % _KEYS, slice(window, window + 1)
+        count = partial(_count, engine, _table(bad[own], total[own], window))
+        seconds = [
+            timeit(work, gc.enable, time.process_time, 1) for work in (count, save, close, save)
+        ]
+        row(name, *(f"{each:.1f} s" for each in seconds), f"{engine.firing['dip']:,}")
     megabytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e6
     print(f"Peak memory, restart included, is {megabytes:.0f} MB. The target is 1 GB.")
 

@@ -10,7 +10,8 @@ import scipy
 from numpy.polynomial.hermite_e import hermegauss
 
 from bbstream.bayes.arrays import Floats
-from bbstream.bayes.saddle import beta_peak, binomial_peak, cross_difference, deviance
+from bbstream.bayes.posterior import log_evidences
+from bbstream.bayes.saddle import beta_peak, binomial_deviance
 
 _FEW = 400  # up to this count, chances are added one by one
 _TINY = 1e-7  # a tail this small would lose too many digits as 1 minus the rest
@@ -47,7 +48,7 @@ def _upper_tail(k: Floats, n: Floats, a: Floats, b: Floats) -> Floats:
     """`at_least`, for counts above the mean."""
     if not len(k):
         return k
-    first, tail = np.exp(_log_chance(k, n, a, b)), np.empty(len(k))
+    first, tail = np.exp(log_evidences(a, b, k, n - k)), np.empty(len(k))
     upward = (n - k <= _FEW) | ((k <= _FEW) & (first < _TINY))
     downward = ~upward & (k <= _FEW)
     many = ~upward & ~downward
@@ -56,16 +57,6 @@ def _upper_tail(k: Floats, n: Floats, a: Floats, b: Floats) -> Floats:
     if many.any():
         tail[many] = _integrated(*np.array([k, n - k + 1, a, b])[:, many])
     return tail
-
-
-def _log_chance(k: Floats, n: Floats, a: Floats, b: Floats) -> Floats:
-    """The log chance of exactly k: likelihood times prior over posterior, at the pooled rate."""
-    rest, whole = n - k, n + a + b
-    rate, other = (a + k) / whole, (b + rest) / whole
-    excess = cross_difference(k, b, rest, a) / whole
-    misfit = deviance(k, n * rate, excess) + deviance(rest, n * other, -excess)
-    misfit += deviance(a, (a + b) * rate, -excess) + deviance(b, (a + b) * other, excess)
-    return binomial_peak(k, rest) + beta_peak(a, b) - beta_peak(a + k, b + rest) - misfit
 
 
 def _blocks() -> Iterator[Floats]:
@@ -107,8 +98,7 @@ def _integrated(c: Floats, d: Floats, a: Floats, b: Floats) -> Floats:
     width = np.sqrt(1 / (c + a / 2) + 1 / (d + b / 2))
     t = np.log((a + c) / (b + d)) + width * _NODES
     rate, rest = scipy.special.expit(t), scipy.special.expit(-t)
-    excess = c * rest - d * rate
-    misfit = deviance(c, (c + d) * rate, excess) + deviance(d, (c + d) * rest, -excess)
+    misfit = binomial_deviance(c, d, rate, rest, c * rest - d * rate)
     density = np.exp(beta_peak(c, d) - misfit + _NODES**2 / 2)
     terms = width * _WEIGHTS * density * scipy.special.betainc(b, a, rest)
     return np.asarray(terms.cumsum(axis=1)[:, -1])
@@ -117,7 +107,7 @@ def _integrated(c: Floats, d: Floats, a: Floats, b: Floats) -> Floats:
 def _range_by_sums(columns: Floats, tail: float) -> Floats:
     n, a, b = columns
     k, rows = np.zeros(len(n)), np.arange(len(n))
-    term = passed = np.exp(_log_chance(k, n, a, b))
+    term = passed = np.exp(log_evidences(a, b, k, n))
     levels = np.array([tail, 1 - tail])
     ends = (passed[:, None] < levels).astype(float)
     for steps in _blocks():

@@ -24,6 +24,7 @@ FEWEST_DAYS = 4  # with events in a slot, before it has a mean of its own
 _UNSEEN_SWINGS = 0.4  # the variance that is added for what a new key has yet to show
 _LEAST_VARIANCE, _LEAST_STRENGTH = 1e-6, 2  # the widest Beta is as strong as a uniform one
 _BLOCK = 5  # rows that are saved together; with more, SQLite gives each entry a page of its own
+MOST_BLOCKS = math.ceil(_MOST_ROWS / _BLOCK)
 _SUMS = len(Residuals._fields)
 
 
@@ -121,7 +122,7 @@ class PastCells:
         self._bursts = np.zeros(shape, np.uint8)  # the variance within each cell
         self._residuals = np.zeros((0, _SUMS, layout.rows), "<f4")
         # The other tables follow from the cells, so they are not saved. Each is brought up to date
-        # by `fit`, where its flags are false.
+        # by `refresh`, where its flags are false.
         self._rows = np.zeros((0, 2, layout.rows), np.float32)  # successes and failures
         self._is_summed = np.zeros((0, layout.rows), bool)
         self._is_outlier = np.zeros((0, layout.rows), bool)
@@ -142,23 +143,27 @@ class PastCells:
         for table in self.tables:
             table[number] = 0
 
-    def blocks_of(self, number: int) -> list[int]:
-        """The blocks in which a key has anything."""
-        is_used = self._trials[number].any(axis=0) | (self._residuals[number, 0] > 0)
-        return list(np.flatnonzero(_by_block(is_used)).tolist())
+    def has_blocks(self, keys: Ints | int) -> Bools:
+        """Whether each key has anything in each block."""
+        return _by_block(self._trials[keys].any(axis=-2) | (self._residuals[keys, 0] > 0))
 
-    def dump(self, number: int, block: int) -> bytes:
-        """A block as bytes, less the zeros at its end. Many keys have no bursts, which are last."""
-        return b"".join(part.tobytes() for part in self._block(number, block)).rstrip(b"\0")
+    def dump(self, keys: Ints, block: int) -> list[bytes]:
+        """Each key's block, less the zeros at its end. Many keys have no bursts, which are last."""
+        parts = self._block(block)
+        rows = np.empty(len(keys), _record(parts))
+        for name, part in parts.items():
+            rows[name] = part[keys]
+        return list(rows.view(f"S{rows.itemsize}").tolist())
 
-    def load(self, number: int, block: int, dumped: bytes) -> None:
-        for part in self._block(number, block):
-            own, dumped = dumped[: part.nbytes].ljust(part.nbytes, b"\0"), dumped[part.nbytes :]
-            part[:] = np.frombuffer(own, part.dtype).reshape(part.shape)
+    def load(self, keys: Ints, block: int, dumped: list[bytes]) -> None:
+        parts = self._block(block)
+        rows = np.array(dumped, f"S{_record(parts).itemsize}").view(_record(parts))
+        for name, part in parts.items():
+            part[keys] = rows[name]
 
-    def _block(self, number: int, block: int) -> list[NDArray[Any]]:
+    def _block(self, block: int) -> dict[str, NDArray[Any]]:
         rows = slice(block * _BLOCK, (block + 1) * _BLOCK)
-        return [table[number, ..., rows] for table in self._saved]
+        return {str(place): table[..., rows] for place, table in enumerate(self._saved)}
 
     def close(self, keys: Ints, cell: int, counts: Counts, sums: Residuals, until: int) -> Bools:
         """Store the keys' cell, and pass over the empty ones before `until`. Return whether each
@@ -212,8 +217,7 @@ class PastCells:
         """What each key should expect in this cell."""
         layout = self.layout
         slot, row, _ = layout.place(cell)
-        daily = self._weigh_days(keys) if layout.slots > 1 else np.inf
-        self._pool_slots(keys)
+        daily = self.refresh(keys)
         successes, failures, days = (self._slots[keys, part].astype(float) for part in range(3))
         sums = Residuals(*(self._residuals[keys, part].astype(float) for part in range(_SUMS)))
         cells, windows = days.sum(axis=1), sums.windows.sum(axis=1)
@@ -242,6 +246,12 @@ class PastCells:
         is_ready = (windows >= layout.windows) & (cells >= _FEWEST_CELLS)
         return Fit(np.where(cells > 0, mean, np.nan), variance, lasting, daily, is_ready)
 
+    def refresh(self, keys: Ints) -> Floats | float:
+        """Update the tables that follow from the cells. Return the variance among days."""
+        daily = self._weigh_days(keys) if self.layout.slots > 1 else np.inf
+        self._pool_slots(keys)
+        return daily
+
     def _weigh_days(self, keys: Ints) -> Floats:
         """Set aside the days that stand out, since a quiet key's incident may not show in any
         single hour. Return the variance among the others."""
@@ -263,6 +273,11 @@ class PastCells:
         days = (good + bad > 0).sum(axis=1)
         self._slots[numbers, :, slots] = np.column_stack([*usual_fit.pooled(good, bad), days])
         self._is_pooled[keys] = True
+
+
+def _record(parts: dict[str, NDArray[Any]]) -> np.dtype[np.void]:
+    """The layout of one key's row of each table, end to end."""
+    return np.dtype([(name, part.dtype, part.shape[1:]) for name, part in parts.items()])
 
 
 def _by_block(is_row_marked: Bools) -> Bools:

@@ -18,6 +18,7 @@ import numpy as np
 from bbstream.bayes.arrays import Bools, Floats
 from bbstream.bayes.beta_binomial import at_least
 from bbstream.bayes.incident import ODDS, SHORTEST_RECOVERY
+from bbstream.bayes.scalars import log_likelihood_ratio
 from bbstream.bayes.usual import Usual, shapes
 from bbstream.spec.durations import UNITS
 
@@ -49,7 +50,7 @@ class Stretch(NamedTuple):
     daily: float = 0.0
 
     def plus(self, other: "Stretch") -> "Stretch":
-        return Stretch(*map(operator.add, self, other))
+        return self._make(map(operator.add, self, other))
 
     @property
     def mean(self) -> float:
@@ -65,10 +66,13 @@ class Stretch(NamedTuple):
         return bool(_exceeds(self.outcomes, self.trials, self.expected, ratio))
 
 
+_EMPTY = Stretch()
+
+
 class Watch(NamedTuple):
     """What is remembered of a key."""
 
-    trouble: Stretch = Stretch()
+    trouble: Stretch = _EMPTY
     recovery: Stretch | None = None  # while it is firing: the latest windows that look usual
     # Also while it is firing: what was usual at first, and the times between which it was bad.
     old_mean: float = 0.0
@@ -77,19 +81,24 @@ class Watch(NamedTuple):
 
     @classmethod
     def firing(cls, trouble: Stretch, now: int) -> Self:
-        return cls(trouble, Stretch(), trouble.mean, now - trouble.duration, now)
+        return cls(trouble, _EMPTY, trouble.mean, now - trouble.duration, now)
 
     @classmethod
     def restored(cls, saved: Any) -> Self:
-        if not saved:
-            return cls()
-        recovery = Stretch(*saved[1]) if len(saved) > 1 else None
-        return cls(Stretch(*saved[0]), recovery, *saved[2:])
+        if len(saved) == 1:
+            return cls(Stretch._make(saved[0]))
+        return cls(Stretch._make(saved[0]), Stretch._make(saved[1]), *saved[2:])
+
+    def still_bad(self, latest: Stretch, now: int) -> "Watch":
+        return Watch(self.trouble.plus(latest), _EMPTY, self.old_mean, self.began, now)
 
     def saved(self) -> list[Any]:
         if self.recovery is None:
             return [list(self.trouble)]
         return [list(self.trouble), list(self.recovery), *self[2:]]
+
+
+AT_REST = Watch()
 
 
 def leans(count: Floats, trials: Floats, mean: Floats) -> Bools:
@@ -124,8 +133,11 @@ class Judge:
         chance = min(_LARGEST_CHANCE, FALSE_ALERTS * math.sqrt(size * step) / (30 * UNITS["d"]))
         return cls(chance, step, step / size, span)
 
-    def window(self, trials: float, outcomes: float, usual: Usual) -> Stretch:
-        """If windows overlap, only a share of each counts, so that each event counts once."""
+    def window(self, trials: Any, outcomes: Any, usual: Usual) -> Stretch:
+        """If windows overlap, only a share of each counts, so that each event counts once.
+
+        It takes numbers, or arrays of them.
+        """
         mean, variance, lasting, daily = usual
         expected = self.share * trials * mean
         parts = trials * mean * (variance - lasting), lasting - daily, daily
@@ -139,7 +151,7 @@ class Judge:
         if is_firing:
             if watch.recovery is None:  # an edit has handed over another condition's alert
                 start = now - window.duration
-                watch = Watch(Stretch(), Stretch(), window.mean, start, start)
+                watch = Watch(_EMPTY, _EMPTY, window.mean, start, start)
             return self._go_on(watch, window, now, is_sure)
         if is_sure:
             return Watch.firing(window, now)
@@ -166,7 +178,10 @@ class Judge:
         return bool(is_sure(row[0], row[1], row[2], row[3], chance)[0])
 
     def _go_on(self, watch: Watch, window: Stretch, now: int, is_sure: bool) -> Watch | None:
-        trouble, recovery = watch.trouble, (watch.recovery or Stretch()).plus(window)
+        assert watch.recovery
+        trouble, recovery = watch.trouble, watch.recovery.plus(window)
+        if is_sure or _is_outside(recovery):
+            return watch.still_bad(recovery, now)
         usual, old, lasted = window.mean, watch.old_mean, watch.last_bad - watch.began
         # An incident is taken as at most halfway to certain, or one good event would end an outage.
         rate = min(trouble.outcomes / trouble.trials, (1 + usual) / 2) if trouble.trials else usual
@@ -182,9 +197,8 @@ class Judge:
         if not is_usual_now and healthy < rate:
             counts = recovery.outcomes, recovery.trials
             evidence = _misfit(*counts, rate) - _misfit(*counts, healthy)  # a log likelihood ratio
-        is_outside = recovery.exceeds(LEAST_RATIO) and _surprise(recovery) > _WITHIN_RANGE
-        if is_sure or is_outside or evidence < 0:
-            return Watch(trouble.plus(recovery), Stretch(), old, watch.began, now)
+        if evidence < 0:
+            return watch.still_bad(recovery, now)
         # The longer the incident, the more chances it has had to look well for a moment.
         wait, is_proved = max(lasted / 8, SHORTEST_RECOVERY), evidence >= math.log(ODDS)
         # A lasting change becomes usual one hour of the day at a time, so it gets the whole wait.
@@ -193,12 +207,16 @@ class Judge:
         has_settled = has_lasted and recovery.windows >= trouble.windows / 8  # not by silence alone
         if (is_proved or has_settled) and now - watch.last_bad >= wait:
             return None
-        return watch._replace(recovery=recovery)
+        return Watch(trouble, recovery, *watch[2:])
 
 
 def _exceeds(count: Any, trials: Any, expected: Any, ratio: float) -> Any:
     """Whether the odds of the outcome are over `ratio` times those expected."""
     return count * (trials - expected) > ratio * expected * (trials - count)
+
+
+def _is_outside(stretch: Stretch) -> bool:
+    return stretch.exceeds(LEAST_RATIO) and _surprise(stretch) > _WITHIN_RANGE
 
 
 def _surprise(stretch: Stretch) -> float:
@@ -213,7 +231,5 @@ def _surprise(stretch: Stretch) -> float:
 
 
 def _misfit(count: float, trials: float, rate: float) -> float:
-    """How much likelier the counts are at their own rate than at this one, as a log."""
-    rate = min(max(rate, 1e-15), 1 - 1e-15)
-    pairs = ((count, rate), (trials - count, 1 - rate))
-    return sum(own * math.log(own / (trials * share)) for own, share in pairs if own > 0)
+    """Rounding may give a rate of 0 or 1, at which any other count would be impossible."""
+    return log_likelihood_ratio(count, trials, min(max(rate, 1e-15), 1 - 1e-15))

@@ -4,7 +4,7 @@ from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import replace
 from functools import cache
-from itertools import islice
+from itertools import islice, repeat
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,10 +12,11 @@ import numpy as np
 from bbstream.bayes.arrays import Bools
 from bbstream.engine.batch import ReportBatch
 from bbstream.engine.clock import ReportClock
-from bbstream.engine.counts import Forgotten, Key, KeyCounts
+from bbstream.engine.counts import Forgotten, Key
 from bbstream.engine.protocols import Entry
 from bbstream.engine.transitions import Transition, in_order
 from bbstream.engine.visits import Visits
+from bbstream.events.model import NO_STAMP
 from bbstream.spec.model import Alert
 from bbstream.spec.revision import canonical
 
@@ -32,6 +33,17 @@ class AlertStatus(NamedTuple):
 _OK = AlertStatus("ok", 0, 0)
 _NO_DATA = AlertStatus("no_data", 0, 0)
 _STATES = ("ok", "pending", "firing", "no_data")
+
+
+class _When(NamedTuple):
+    """The report in which an alert changes."""
+
+    row: int
+    window: int | None
+    time: int
+
+
+_NO_REPORT = _When(0, None, NO_STAMP)
 
 
 class _Judge(NamedTuple):
@@ -159,10 +171,10 @@ class Alerts:
         if not (self._raised[alert.name] or memories or judge.wakes.any()):  # the usual case
             batch.alert_states[alert.name] = ["ok"] * len(rows)
             return
-
-        def is_known(key: Key) -> bool:
-            return (alert.name, key) in self._statuses or key in memories
-
+        is_known = np.fromiter(map(memories.__contains__, rows.keys), bool)
+        if self._raised[alert.name]:
+            places = zip(repeat(alert.name), rows.keys)
+            is_known |= np.fromiter(map(self._statuses.__contains__, places), bool)
         forgotten = deque(batch.forgotten)
         visits = Visits(rows, batch.forgotten, judge.wakes, is_known, judge.signs)
         for row in visits:
@@ -175,10 +187,8 @@ class Alerts:
                 continue
             new = judge.next_status(row, key, old)
             is_moved = new != old or old.is_unsent
-            if is_moved and (change := self._move(alert, counts := rows[row], old, new)):
-                yield change._replace(
-                    row=row, window=counts.window, time=self._clock.time_of(counts)
-                )
+            if is_moved and (change := self._move(alert, key, old, new, self._when(batch, row))):
+                yield change
             if key in memories or (is_moved and new is not _OK):
                 visits.again_at_next_row(_STATES.index(new.state))
             elif new is _OK:
@@ -194,8 +204,10 @@ class Alerts:
         while forgotten and forgotten[0][0] <= row:
             own_row, each = forgotten.popleft()
             if end := self._end(alert, each.key, "key forgotten"):
-                end = end._replace(row=own_row, window=each.window, is_muted=self._is_old(each))
-                yield end._replace(time=self._clock.time_of(each))
+                time = self._clock.time_of(each)
+                yield end._replace(
+                    row=own_row, window=each.window, time=time, is_muted=self._is_old(time)
+                )
 
     def _by_condition(self, alert: Alert, batch: ReportBatch) -> _Judge:
         assert alert.condition
@@ -237,22 +249,28 @@ class Alerts:
             else:
                 memories[key] = memory
 
+    def _when(self, batch: ReportBatch, row: int) -> _When:
+        if window := batch.spec.window:  # the column is far quicker to read than a row is to build
+            number = batch.counts.windows.item(row)
+            return _When(row, number, window.end(number))
+        return _When(row, (counts := batch.counts[row]).window, self._clock.time_of(counts))
+
     def _move(
-        self, alert: Alert, counts: KeyCounts, old: AlertStatus, new: AlertStatus
+        self, alert: Alert, key: Key, old: AlertStatus, new: AlertStatus, when: _When
     ) -> Transition | None:
-        is_firing, is_news = new.state == "firing", not self._is_old(counts)
+        is_firing, is_old = new.state == "firing", self._is_old(when.time)
         has_turned = is_firing != (old.state == "firing")
         is_owed = is_firing and (has_turned or old.is_unsent)
-        if new is not _OK:
-            new = new._replace(is_unsent=is_owed and not is_news)
+        if new is not _OK and new.is_unsent != (is_owed and is_old):
+            new = new._replace(is_unsent=is_owed and is_old)
         if new != old:
-            self._set((alert.name, counts.key), new)
-        if new is _OK or (is_news and has_turned):
-            return _transition(alert, counts.key, new, old)._replace(is_muted=not is_news)
-        return _transition(alert, counts.key, new, _OK) if is_news and is_owed else None
+            self._set((alert.name, key), new)
+        if new is _OK or (has_turned and not is_old):
+            return _transition(alert, key, new, old, when, is_muted=is_old)
+        return _transition(alert, key, new, _OK, when) if is_owed and not is_old else None
 
-    def _is_old(self, report: KeyCounts | Forgotten) -> bool:
-        return self.muted_before is not None and self._clock.time_of(report) < self.muted_before
+    def _is_old(self, time: int) -> bool:
+        return self.muted_before is not None and time < self.muted_before
 
     def _next(
         self,
@@ -327,10 +345,18 @@ def _evidence(alert: Alert, batch: ReportBatch, holds: Bools) -> tuple[Bools, Bo
     return holds, certain, is_empty, may_end
 
 
-def _transition(alert: Alert, key: Key, new: AlertStatus, old: AlertStatus) -> Transition:
-    return Transition(
-        0, alert.name, new.state, old.state, key, None, alert.labels, alert.annotations
-    )
+def _transition(
+    alert: Alert,
+    key: Key,
+    new: AlertStatus,
+    old: AlertStatus,
+    when: _When = _NO_REPORT,
+    *,
+    is_muted: bool = False,
+) -> Transition:
+    row, window, time = when
+    states, texts = (new.state, old.state), (alert.labels, alert.annotations)
+    return Transition(row, alert.name, *states, key, window, *texts, None, time, is_muted)
 
 
 def _meaning(alert: Alert) -> str:

@@ -6,7 +6,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bbstream.bayes.arrays import Ints
-from bbstream.engine.counts import Key
 
 NEVER = 2**62
 _LOOSE_ROWS = 1_000_000  # how far rows may pile up before those that are alike are summed
@@ -15,7 +14,6 @@ _LOOSE_ROWS = 1_000_000  # how far rows may pile up before those that are alike 
 class Waiting(NamedTuple):
     """Rows of counts. Each is in the windows from `enters` up to `leaves`."""
 
-    keys: list[Key]
     table: NDArray[np.int64]  # by column and row
 
     @property
@@ -27,7 +25,7 @@ class Waiting(NamedTuple):
         return self._column(1)
 
     @property
-    def key_places(self) -> Ints:
+    def key_numbers(self) -> Ints:
         return self._column(2)
 
     @property
@@ -36,7 +34,7 @@ class Waiting(NamedTuple):
         return self.table[3:]
 
     def where(self, rows: NDArray[np.bool_]) -> "Waiting":
-        return Waiting(self.keys, self.table[:, rows])
+        return Waiting(self.table[:, rows])
 
     def summed(self) -> "Waiting":
         """One row for each key and run of windows, in order of `enters`."""
@@ -47,7 +45,7 @@ class Waiting(NamedTuple):
         is_first[1:] = (table[:3, 1:] != table[:3, :-1]).any(axis=0)
         firsts = np.flatnonzero(is_first)
         sums = np.add.reduceat(table[3:], firsts, axis=1)
-        return Waiting(self.keys, np.concatenate([table[:3, firsts], sums]))
+        return Waiting(np.concatenate([table[:3, firsts], sums]))
 
     def _column(self, place: int) -> Ints:
         column: Ints = self.table[place]
@@ -62,8 +60,6 @@ class Backlog:
 
     def _clear(self) -> None:
         self.first, self.last = NEVER, -NEVER  # the earliest `enters`, and the latest `leaves`
-        self._keys: list[Key] = []
-        self._places: dict[Key, int] = {}
         self._tables: list[NDArray[np.int64]] = []
         self._rows = self._summed_rows = 0
         self._is_sorted = True
@@ -73,41 +69,30 @@ class Backlog:
 
     def add(self, rows: Waiting) -> None:
         """The table becomes the backlog's own."""
-        places = self._places
-        for key in rows.keys:
-            if key not in places:
-                places[key] = len(self._keys)
-                self._keys.append(key)
-        rows.key_places[:] = np.array([places[key] for key in rows.keys])[rows.key_places]
         self.first = min(self.first, int(rows.enters.min()))
         self.last = max(self.last, int(rows.leaves.max()))
         self._tables.append(rows.table)
         self._rows, self._is_sorted = self._rows + len(rows.enters), False
         if self._rows > 2 * self._summed_rows + _LOOSE_ROWS:
-            self._keep(Waiting(self._keys, np.concatenate(self._tables, axis=1)).summed().table)
+            self._keep(Waiting(np.concatenate(self._tables, axis=1)).summed().table)
             self._summed_rows = self._rows
 
-    def keys(self, first: int, stop: int) -> list[Key]:
-        """The keys that have rows which enter in these windows."""
+    def numbers(self, first: int, stop: int) -> Ints:
+        """The key of each row that enters in these windows."""
         if stop <= self.first:
-            return []
+            return np.zeros(0, np.intp)
         rows = self._sorted()
-        start, end = rows.enters.searchsorted((first, stop))
-        return [self._keys[place] for place in np.unique(rows.key_places[start:end]).tolist()]
+        return rows.key_numbers[slice(*rows.enters.searchsorted((first, stop)))]
 
     def pop(self, stop: int) -> Waiting:
         """Remove the rows that enter before this window. There must be some."""
         rows = self._sorted()
         taken, left = np.split(rows.table, [rows.enters.searchsorted(stop)], axis=1)
-        if not left.size:
-            self._clear()
-        elif len(self._keys) > 2 * left.shape[1]:  # keys that have come and gone must not pile up
-            self._clear()
-            used, left[2] = np.unique(left[2], return_inverse=True)
-            self.add(Waiting([rows.keys[place] for place in used.tolist()], left.copy()))
-        else:
+        if left.size:
             self._keep(left)
-        return Waiting(rows.keys, taken)
+        else:
+            self._clear()
+        return Waiting(taken)
 
     def _sorted(self) -> Waiting:
         if not self._is_sorted:
@@ -116,7 +101,7 @@ class Backlog:
             if (table[0, 1:] < table[0, :-1]).any():
                 table = table.take(table[0].argsort(kind="stable"), axis=1)
             self._keep(table)
-        return Waiting(self._keys, self._tables[0])
+        return Waiting(self._tables[0])
 
     def _keep(self, table: NDArray[np.int64]) -> None:
         self._tables, self._rows, self._is_sorted = [table], table.shape[1], True

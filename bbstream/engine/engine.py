@@ -147,6 +147,8 @@ class Engine:
         if now is not None:
             metadata.watermark.resume(now)
         engine.edit(spec)
+        if is_live and isinstance(engine._aggregator, Windows):
+            engine._aggregator.prepare()
         return engine
 
     # Counting

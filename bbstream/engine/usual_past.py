@@ -10,7 +10,8 @@ import math
 from binascii import a2b_base64, b2a_base64
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
-from itertools import chain, groupby
+from functools import partial
+from itertools import chain, groupby, islice, repeat
 from typing import Any
 
 import numpy as np
@@ -18,7 +19,7 @@ from numpy.typing import NDArray
 
 from bbstream.bayes.arrays import Bools, Floats, Ints
 from bbstream.bayes.usual import Counts, Recent, Residuals, Usual, learn
-from bbstream.bayes.usual_cells import Layout, PastCells
+from bbstream.bayes.usual_cells import MOST_BLOCKS, Layout, PastCells
 from bbstream.engine.counts import Key
 from bbstream.engine.protocols import Entry
 from bbstream.spec.model import Spec, Window
@@ -29,12 +30,16 @@ _NONE = -1  # the number of a key that has no past
 # is enough history to report what is expected, that `Usual` or zeros, `Recent`, `Counts` and
 # `Residuals`.
 _CELL, _IS_READY, _EXPECTED, _RECENT, _SUMS = 0, 1, slice(2, 6), slice(6, 10), slice(10, 18)
+# Each block of cells has a kind of its own. All keys rewrite the same block in an hour, and a store
+# that sorts entries by name then has those side by side, and need not rewrite the others with them.
+_OPEN, _BLOCKS = "usual", [f"usual_cells_{block}" for block in range(MOST_BLOCKS)]
+_base64 = partial(b2a_base64, newline=False)
 
 
 class Pasts:
     """A `Stateful` part of `Windows`, with a `_Past` for each of `Spec.usual_spans`."""
 
-    kinds: tuple[str, ...] = ("usual", "usual_cells")
+    kinds: tuple[str, ...] = (_OPEN, *_BLOCKS)
 
     def __init__(self, spec: Spec, window: Window) -> None:
         self._window = window
@@ -78,6 +83,10 @@ class Pasts:
         """What was usual before the key's last window."""
         return tuple(past.recall(key) for past in self._used)
 
+    def prepare(self) -> None:
+        for past in self._used:
+            past.prepare()
+
     def drop(self, key: Key) -> None:
         for past in self._used:
             past.drop(key)
@@ -93,8 +102,9 @@ class Pasts:
             past.mark_saved()
 
     def restore(self, entries: Iterable[Entry]) -> None:
-        for (_, fields, span, *block), value in entries:
-            self._past(span).restore(tuple(fields), block[0] if block else None, value)
+        for some in iter(partial(_next_entries, iter(entries)), {}):
+            for (kind, span), dumped in some.items():
+                self._past(span).restore(kind, dumped)
 
     def _past(self, span: int) -> "_Past":
         if span not in self._by_span:
@@ -137,7 +147,7 @@ class _Past:
         counts = np.maximum(tallies[..., 1:], 0) * is_learnt[:, None, None].astype(float)
         cells = (self._window.start(numbers) + self._window.size // 2) // self._layout.cell
         self._sweep(cells[0])
-        owns = np.array([self.numbers.get(key, _NONE) for key in keys])
+        owns = self._find(keys)
         seen = np.flatnonzero(is_seen.any(axis=1)).tolist()
         for cell, offsets in groupby(seen, cells.item):
             rows = np.array(list(offsets))
@@ -157,6 +167,11 @@ class _Past:
         if number is None or not self._open[number, _IS_READY]:
             return None
         return Usual(*self._open[number, _EXPECTED].tolist())
+
+    def prepare(self) -> None:
+        """Work out what follows from the restored cells, so that the next fit need not."""
+        for some in _in_chunks(self._find(self.numbers)):
+            self._cells.refresh(some)
 
     def _learn(self, numbers: Ints, counts: Floats) -> Floats:
         """Add windows of the open cell to these keys, and return the keys' rows."""
@@ -197,10 +212,13 @@ class _Past:
 
     # Keys
 
+    def _find(self, keys: Iterable[Key]) -> Ints:
+        return np.fromiter(map(self.numbers.get, keys, repeat(_NONE)), np.intp)
+
     def drop(self, key: Key) -> None:
         if (number := self.numbers.pop(key, None)) is not None:
-            unsaved = np.flatnonzero(self._is_block_unsaved[number]).tolist()
-            self._dropped[key].update(unsaved, self._cells.blocks_of(number))
+            is_saved = self._is_block_unsaved[number] | self._cells.has_blocks(number)
+            self._dropped[key].update(np.flatnonzero(is_saved).tolist())
             self._cells.clear(number)
             for table in self._tables:
                 table[number] = 0
@@ -215,7 +233,7 @@ class _Past:
         """About once a row, drop the keys that have been silent for the whole span."""
         if cell >= self._swept + self._layout.slots:
             self._swept = cell
-            numbers = np.fromiter(self.numbers.values(), np.int64)
+            numbers = np.fromiter(self.numbers.values(), np.intp)
             for number in numbers[self._open[numbers, _CELL] < cell - self._layout.period].tolist():
                 self.drop(self._keys[number])
 
@@ -242,48 +260,58 @@ class _Past:
         return int(np.count_nonzero(self._is_unsaved))
 
     def entries(self, keys: Collection[Key] | None) -> Iterator[Entry]:
-        for key in self.numbers if keys is None else keys:
-            if (number := self.numbers.get(key)) is not None:
-                yield self._entry(key)
-                yield from (self._block(key, block) for block in self._cells.blocks_of(number))
+        numbers = self._find(self.numbers if keys is None else keys)
+        for some in _in_chunks(numbers[numbers != _NONE]):
+            yield from self._entries(None, some)
+            for block, is_used in enumerate(self._cells.has_blocks(some).T):
+                yield from self._entries(block, some[is_used])
 
     def changes(self) -> Iterator[Entry]:
         for key, blocks in self._dropped.items():
-            yield self._entry(key)
-            yield from (self._block(key, block) for block in blocks)
-        for number in np.flatnonzero(self._is_unsaved).tolist():
-            yield self._entry(self._keys[number])
-        for number, block in np.argwhere(self._is_block_unsaved).tolist():
-            yield self._block(self._keys[number], block)
+            if (number := self.numbers.get(key)) is None:
+                kinds = _OPEN, *(_BLOCKS[block] for block in blocks)
+                yield from (((kind, key, self._span), None) for kind in kinds)
+            else:  # it has come back
+                self._is_unsaved[number] = self._is_block_unsaved[number, list(blocks)] = True
+        for block, is_unsaved in (None, self._is_unsaved), *enumerate(self._is_block_unsaved.T):
+            for some in _in_chunks(np.flatnonzero(is_unsaved)):
+                yield from self._entries(block, some)
 
     def mark_saved(self) -> None:
         self._dropped.clear()
         self._is_unsaved[:] = self._is_block_unsaved[:] = False
 
-    def restore(self, key: Key, block: int | None, value: str) -> None:
-        number = self.numbers[key] if key in self.numbers else self._start(key, 0)
-        if block is None:
-            self._open[number] = np.frombuffer(a2b_base64(value), "<f8")
+    def restore(self, kind: str, by_key: dict[Key, bytes]) -> None:
+        keys, dumped = list(by_key), list(by_key.values())
+        numbers = self._find(keys)
+        for place in np.flatnonzero(numbers == _NONE).tolist():
+            numbers[place] = self._start(keys[place], 0)
+        if kind == _OPEN:
+            self._open[numbers] = [np.frombuffer(each, "<f8") for each in dumped]
         else:
-            self._cells.load(number, block, a2b_base64(value))
+            self._cells.load(numbers, _BLOCKS.index(kind), dumped)
 
-    def _entry(self, key: Key) -> Entry:
-        number = self.numbers.get(key)
-        dumped = b"" if number is None else self._open[number].astype("<f8", copy=False).tobytes()
-        return ("usual", key, self._span), _encoded(dumped)
-
-    def _block(self, key: Key, block: int) -> Entry:
-        number = self.numbers.get(key)
-        dumped = b"" if number is None else self._cells.dump(number, block)
-        return ("usual_cells", key, self._span, block), _encoded(dumped)
+    def _entries(self, block: int | None, numbers: Ints) -> Iterator[Entry]:
+        """These keys' entries for one block, or else for their open cells."""
+        if block is None:
+            dumped = self._open[numbers].astype("<f8").view(f"V{8 * _SUMS.stop}").ravel().tolist()
+        else:
+            dumped = self._cells.dump(numbers, block)
+        kind, keys = _OPEN if block is None else _BLOCKS[block], self._keys
+        names = [(kind, keys[number], self._span) for number in numbers.tolist()]
+        return zip(names, [_base64(each).decode() or None for each in dumped], strict=True)
 
 
 def layout_of(span: int, window: Window) -> Layout:
     return Layout.of(span, math.ceil(window.size / window.step) * window.step)
 
 
-def _encoded(dumped: bytes) -> str | None:
-    return b2a_base64(dumped, newline=False).decode() or None
+def _next_entries(entries: Iterator[Entry]) -> dict[tuple[str, int], dict[Key, bytes]]:
+    """The bytes of a chunk of the entries, by kind and span."""
+    found: defaultdict[tuple[str, int], dict[Key, bytes]] = defaultdict(dict)
+    for (kind, fields, span), value in islice(entries, _KEYS_AT_ONCE):
+        found[kind, span][tuple(fields)] = a2b_base64(value)
+    return found
 
 
 def _in_chunks(numbers: Ints) -> Iterator[Ints]:

@@ -8,7 +8,7 @@ import numpy as np
 
 from bbstream.bayes.arrays import Bools, Floats
 from bbstream.bayes.usual import Usual
-from bbstream.bayes.usual_departure import Judge, Watch, is_sure, leans
+from bbstream.bayes.usual_departure import AT_REST, Judge, Stretch, Watch, is_sure, leans
 from bbstream.engine.rule import Departure, Rule
 from bbstream.engine.usual import usual_of
 from bbstream.spec.builtins import ABOVE_USUAL, BELOW_USUAL
@@ -32,17 +32,13 @@ class BelowUsual(Rule):
         return self.may_fire | leans(count, trials, mean)
 
     def step(self, row: int, is_firing: bool, memory: Any) -> tuple[bool, Any]:
-        trials, count, *usual = self._columns[:, row].tolist()
-        if not trials:
+        *sums, now, is_sure = self._steps[row].tolist()
+        if not (window := Stretch._make(sums)).trials:
             return is_firing, memory
-        if math.isnan(usual[0]):  # with no usual rate, nothing can be said to depart from it
+        if math.isnan(window.expected):  # with no usual rate, nothing can be said to depart from it
             return False, None
-        window = self._judge.window(trials, count, Usual(*usual))
-        is_sure = self.may_fire.item(row)
-        now = int(self._window.end(self._batch.counts.windows.item(row)))
-        watch = self._judge.step(
-            Watch.restored(memory), window, now, is_firing=is_firing, is_sure=is_sure
-        )
+        before = Watch.restored(memory) if memory else AT_REST
+        watch = self._judge.step(before, window, int(now), is_firing=is_firing, is_sure=is_sure > 0)
         return (watch.recovery is not None, watch.saved()) if watch else (False, None)
 
     def departure_at(self, row: int) -> Departure | None:
@@ -54,6 +50,14 @@ class BelowUsual(Rule):
     def _find(self) -> Bools:
         trials, count, mean, variance, *_ = self._columns
         return is_sure(count, trials, mean, variance, self._judge.chance)
+
+    @cached_property
+    def _steps(self) -> Floats:
+        """A row for each report: its window as a `Stretch`, its end, and whether it is proof."""
+        trials, count, *usual = self._columns
+        window = self._judge.window(trials, count, Usual(*usual))
+        ends = self._window.end(self._batch.counts.windows)
+        return np.column_stack(np.broadcast_arrays(*window, ends, self.may_fire))
 
     @cached_property
     def _figures(self) -> Floats:

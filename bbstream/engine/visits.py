@@ -3,11 +3,12 @@
 import heapq
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
+from itertools import chain
 
 import numpy as np
 
 from bbstream.bayes.arrays import Bools, Ints
-from bbstream.engine.counts import Forgotten, Key
+from bbstream.engine.counts import Forgotten
 from bbstream.engine.numbering import numbered
 from bbstream.engine.rows import Rows
 
@@ -15,9 +16,10 @@ from bbstream.engine.rows import Rows
 class Visits:
     """Yields rows in order. After each, the caller says when that key needs its next visit.
 
-    `wakes` has the rows that may move a key that is at rest. A key that has none, and that the
-    alert doesn't know, is never visited. Any other is visited at its first row, and at its first
-    after it is forgotten. `signs` gives all that a step reads from a row, and is seldom needed.
+    `wakes` has the rows that may move a key that is at rest, and `is_known` says which of
+    `rows.keys` the alert knows. A key with neither is never visited. Any other is visited at its
+    first row, and at its first after it is forgotten. `signs` gives all that a step reads from a
+    row, and is seldom needed.
     """
 
     def __init__(
@@ -25,13 +27,13 @@ class Visits:
         rows: Rows,
         forgotten: Sequence[tuple[int, Forgotten]],
         wakes: Bools,
-        is_known: Callable[[Key], bool],
+        is_known: Bools,
         signs: Callable[[], Sequence[Bools] | None],
     ) -> None:
         numbers, of_places = numbered(rows.keys)
         keys = of_places[rows.key_places]
-        is_involved = np.fromiter(map(is_known, numbers), bool, len(numbers))
-        is_involved[keys[wakes]] = True
+        is_involved = np.zeros(len(numbers), bool)
+        is_involved[of_places[is_known]] = is_involved[keys[wakes]] = True
         involved = np.flatnonzero(is_involved[keys])
         # A *position* counts those rows by key, so that a key's next row is at the next position.
         ranks = np.sort(keys[involved] * len(rows) + involved)
@@ -42,17 +44,25 @@ class Visits:
         is_start[ranks.searchsorted(returns)] = True
         bounds = np.flatnonzero(is_start)
         starts, stops = bounds[:-1], bounds[1:]
-        self._heap = sorted(
-            zip(self._rows[starts].tolist(), starts.tolist(), stops.tolist(), strict=True)
+        order = self._rows[starts].argsort()
+        starts, stops = starts[order], stops[order]
+        self._firsts = zip(
+            self._rows[starts].tolist(), starts.tolist(), stops.tolist(), strict=True
         )
+        self._later: list[tuple[int, int, int]] = []  # a heap of the same, for further visits
         self._wakes, self._signs = wakes[self._rows].tobytes(), signs
         self._states = np.full(len(ranks), -1, np.int8)
         self._length, self._position, self._stop = len(rows), 0, 0
 
     def __iter__(self) -> Iterator[int]:
-        while self._heap:
-            row, self._position, self._stop = heapq.heappop(self._heap)
-            yield row
+        later = self._later
+        for first in chain(self._firsts, [(self._length, 0, 0)]):
+            while later and later[0] < first:
+                row, self._position, self._stop = heapq.heappop(later)
+                yield row
+            row, self._position, self._stop = first
+            if row < self._length:
+                yield row
 
     def again_at_next_row(self, state: int) -> None:
         self._go_to(self._position + 1, state)
@@ -78,7 +88,7 @@ class Visits:
     def _go_to(self, position: int, state: int) -> None:
         self._states[self._position] = state
         if 0 <= position < self._stop:
-            heapq.heappush(self._heap, (self._rows.item(position), position, self._stop))
+            heapq.heappush(self._later, (self._rows.item(position), position, self._stop))
 
     @cached_property
     def _changes(self) -> bytes | None:

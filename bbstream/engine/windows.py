@@ -5,19 +5,20 @@ go by window and key. Live input usually makes one window due, and a file makes 
 windows fall into stretches changes no report.
 """
 
-from collections import deque
 from collections.abc import Callable, Collection, Iterable, Iterator
-from itertools import chain, groupby
+from itertools import chain, groupby, repeat
+from typing import Any
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from bbstream.bayes.arrays import Bools
+from bbstream.bayes.arrays import Bools, Ints
 from bbstream.engine.activity import Activities
 from bbstream.engine.backlog import NEVER
 from bbstream.engine.counts import NOTHING, Forgotten, Group, Key, KeyCounts, Tally
 from bbstream.engine.emit import Due
+from bbstream.engine.held import HeldKeys
 from bbstream.engine.idle import IdleKeys
 from bbstream.engine.panes import Panes
 from bbstream.engine.protocols import Entry, Stateful
@@ -41,12 +42,13 @@ class Windows:
         self.spec = spec
         self._window = window
         self._batch_size = batch_size
-        self._panes = Panes(window, key_columns(spec), has_arms=spec.compare is not None)
-        # Each key's last reported window and its counts there. A key is kept here for as long as
+        self._held = HeldKeys(has_arms=spec.compare is not None)
+        self._panes = Panes(window, key_columns(spec), self._held)
+        # The numbers of the keys whose last report is remembered. A key is kept here for as long as
         # that window or a span has events, or `gone quiet` watches it.
-        self._latest: dict[Key, tuple[int, Tally]] = {}
+        self._kept: set[int] = set()
         self._spans = Spans(spec, window)
-        self._panes.keep_arrivals(self._spans.needs_arrivals, -NEVER, {})
+        self._panes.keep_arrivals(self._spans.needs_arrivals, -NEVER, ())
         self._idle = IdleKeys()
         self._activities = Activities(window, self._spans.history, marks_unseen=spec.counts_rises)
         self._judges_silence = _judges_silence(spec)
@@ -57,24 +59,23 @@ class Windows:
             self._activities,
             self._pasts,
         )
-        self._unsaved: set[Key] = set()
         self._closed_before = -NEVER
         self._time = -NEVER
         self._last_whole = NEVER  # once the input has ended, the windows after this are partial
         # The window being reported. If it has more keys than a batch takes, the rest are queued.
         self._closing = -NEVER
         self._is_begun = False  # that window has been chosen, and none of its keys reported
-        self._queued: deque[list[Key]] = deque()
+        self._queued: Ints = np.zeros(0, np.intp)
 
     def __len__(self) -> int:
-        return max(len(self._panes), len(self._pasts))
+        return max(len(self._held), len(self._pasts))
 
     def __contains__(self, key: Key) -> bool:
-        return key in self._panes
+        return key in self._held
 
     @property
     def has_due(self) -> bool:
-        is_under_way = self._is_begun or self._queued or self._expired()
+        is_under_way = self._is_begun or len(self._queued) or self._expired()
         return bool(is_under_way) or self._next_window() is not None
 
     @property
@@ -84,7 +85,7 @@ class Windows:
     @property
     def unsaved(self) -> int:
         parts = self._panes, self._spans.history, self._pasts
-        return len(self._unsaved) + sum(part.unsaved for part in parts)
+        return int(np.count_nonzero(self._held.is_unsaved)) + sum(part.unsaved for part in parts)
 
     @property
     def horizon(self) -> int:
@@ -109,17 +110,18 @@ class Windows:
         self._judges_silence = _judges_silence(spec)
         if not self._judges_silence:
             self._activities.clear()
-        reported = {key: window for key, (window, _) in self._latest.items()}
-        self._panes.keep_arrivals(self._spans.needs_arrivals, self._closed_before, reported)
+        self._panes.keep_arrivals(self._spans.needs_arrivals, self._closed_before, self._kept)
+        kept = dict.fromkeys(self._held.keys(numbers := self._kept_numbers()))
         if not self._spans.outlast_reports:
-            for key in [key for key in history if not (self._spans and key in self._latest)]:
+            for key in [key for key in history if not (self._spans and key in kept)]:
                 history.drop(key)
         if not self._is_forgetting:
             for key in list(self._idle):
                 self._idle.drop(key)
         elif not was_forgetting:
-            for key in chain(self._latest, history, self._pasts, alerted):
-                if not self._latest.get(key, (0, NOTHING))[1][0]:
+            busy = set(self._held.keys(numbers[self._held.tallies[numbers, 0] != 0]))
+            for key in chain(kept, history, self._pasts, alerted):
+                if key not in busy:
                     end = history.end(key)
                     self._idle.add(key, self._closed_before if end is None else end)
             self._idle.sort()
@@ -127,9 +129,13 @@ class Windows:
     def drop(self, keys: Collection[Key]) -> None:
         """Forget these keys outright, with their open windows."""
         self._panes.drop(keys)
-        self._queued = deque(group for group in self._queued if group[0] not in keys)
-        for key in keys:
-            self._forget(key)
+        self._queued = self._queued[~np.isin(self._queued, self._held.numbers(keys))]
+        self._forget(keys, NEVER)
+
+    def prepare(self) -> None:
+        """After a restore, do now what would otherwise hold up the first windows."""
+        self._held.in_order(self._kept_numbers())
+        self._pasts.prepare()
 
     def release(self, due: Due) -> None:
         self._time = max(self._time, due.watermark)
@@ -146,10 +152,10 @@ class Windows:
         """It stops once a batch is half full, as only ever shorter stretches would fit."""
         room = size = self._batch_size()
         while 2 * room > size:
-            if self._idle and not self._queued and (expired := self._expired()):
-                self._forget(expired.key)
+            if self._idle and not len(self._queued) and (expired := self._expired()):
+                self._forget([expired.key], self._closing)
                 yield expired
-            elif self._is_begun or self._queued:
+            elif self._is_begun or len(self._queued):
                 if closed := self._close_next(room):
                     room -= len(closed)
                     yield closed
@@ -157,39 +163,62 @@ class Windows:
                 return
 
     def recall(self, alerted: Iterable[Key]) -> Iterator[Group]:
-        latest = dict.fromkeys(alerted, (self._closed_before - 1, NOTHING)) | self._latest
-        for keys in _grouped(latest, self.spec.compare is not None):
+        latest: dict[Key, Any] = dict.fromkeys(alerted, (self._closed_before - 1, NOTHING))
+        latest |= {key: value for (_, key), value in self._entries(self._kept_numbers())}
+        for _, keys in groupby(sorted(latest, key=str), self._compared):
             yield [self._recalled(key, *latest[key]) for key in keys]
 
     def history(self, key: Key) -> NDArray[np.int64]:
         return self._spans.history.cells(key)
 
     def group_of(self, key: Key) -> Collection[Key]:
-        return self._panes.arms_of(key) if self.spec.compare else [key]
+        return self._held.arms_of(key) if self.spec.compare else [key]
 
     def entries(self, keys: Collection[Key] | None = None) -> Iterator[Entry]:
-        chosen = self._latest if keys is None else (key for key in keys if key in self._latest)
-        return chain(map(self._entry, chosen), self._panes.entries(keys))
+        numbers = self._kept_numbers() if keys is None else self._held.numbers(keys)
+        return chain(self._entries(numbers[self._is_kept(numbers)]), self._panes.entries(keys))
 
     def changes(self) -> Iterator[Entry]:
-        return chain(map(self._entry, self._unsaved), self._panes.changes())
+        numbers = np.flatnonzero(self._held.is_unsaved)
+        is_kept = self._is_kept(numbers)
+        removed = ((("window", key), None) for key in self._held.keys(numbers[~is_kept]))
+        return chain(removed, self._entries(numbers[is_kept]), self._panes.changes())
 
     def mark_saved(self) -> None:
-        self._unsaved = set()
         self._panes.mark_saved()
+        self._held.mark_saved()
 
     def restore(self, entries: Iterable[Entry]) -> None:
-        others = []
-        for name, value in entries:
-            if name[0] == "window":
-                self._latest[tuple(name[1])] = (value[0], tuple(value[1]))
-                self._panes.hold(tuple(name[1]))
-            else:
-                others.append((name, value))
-        self._panes.restore(others)
+        keys, cells = [], []
 
-    def _entry(self, key: Key) -> Entry:
-        return ("window", key), self._latest.get(key)
+        def others() -> Iterator[Entry]:
+            for name, value in entries:
+                if name[0] == "window":
+                    keys.append(tuple(name[1]))
+                    cells.extend((value[0], *value[1]))
+                else:
+                    yield name, value
+
+        self._panes.restore(others())
+        numbers, table = self._held.hold(keys), np.array(cells, np.int64).reshape(len(keys), 4)
+        self._held.reported[numbers], self._held.tallies[numbers] = table[:, 0], table[:, 1:]
+        self._kept = set(numbers.tolist())
+
+    def _entries(self, numbers: Ints) -> Iterator[Entry]:
+        held = self._held
+        tallies = zip(*held.tallies[numbers].T.tolist(), strict=True)
+        values = zip(held.reported[numbers].tolist(), tallies, strict=True)
+        return zip(zip(repeat("window"), held.keys(numbers)), values, strict=True)
+
+    def _kept_numbers(self) -> Ints:
+        return np.fromiter(self._kept, np.intp, len(self._kept))
+
+    def _is_kept(self, numbers: Ints) -> Bools:
+        return np.fromiter(map(self._kept.__contains__, numbers.tolist()), bool, len(numbers))
+
+    def _compared(self, key: Key) -> Key:
+        """What a key shares with the arms that are reported together with it."""
+        return key[:-1] if self.spec.compare else key
 
     # Choosing a stretch
 
@@ -197,12 +226,12 @@ class Windows:
         """The earliest closed window that has something to do. Empty ones are skipped."""
         if self._closing + 1 >= self._closed_before:
             return None
-        if self._latest and self._closing != -NEVER:
+        if self._kept and self._closing != -NEVER:
             return self._closing + 1
-        candidates = [window + 1 for window, _ in self._latest.values()]
+        candidates = (self._held.reported[self._kept_numbers()] + 1).tolist()
         if not candidates and (expiry := self._expiry()):
             candidates = [max(self._window.first_holding(expiry[1] - 1), self._closing + 1)]
-        earliest = min((*candidates, self._panes.first))
+        earliest: int = min((*candidates, self._panes.first))
         return earliest if earliest < self._closed_before else None
 
     def _begin_window(self) -> bool:
@@ -210,7 +239,7 @@ class Windows:
         window = self._next_window()
         if window is None:
             return False
-        for key in self._panes.keys(window, window + 1) if self._idle else ():
+        for key in self._held.keys(self._panes.numbers(window, window + 1)) if self._idle else ():
             self._idle.drop(key)
         self._closing, self._is_begun = window, True
         return True
@@ -219,32 +248,40 @@ class Windows:
         first = self._closing
         if self._is_begun:
             self._is_begun = False
-            keys, stop = self._stretch(room)
-            if len(keys) <= room:
+            numbers, stop = self._stretch(room)
+            if not len(numbers):
+                return None
+            numbers = self._held.in_order(numbers)
+            if len(numbers) <= room:
                 self._closing = stop - 1
-                return self._close(sorted(keys, key=str), range(first, stop)) if keys else None
+                return self._close(numbers, range(first, stop))
             self._panes.settle(stop)
-            self._queued.extend(_grouped(keys, self.spec.compare is not None))
-        some: list[Key] = []
-        while self._queued and len(some) < room:
-            some += self._queued.popleft()
+            self._queued = numbers
+        while room < len(self._queued):  # the arms of a comparison go in one batch
+            last, following = self._held.keys(self._queued[room - 1 : room + 1])
+            if self._compared(last) != self._compared(following):
+                break
+            room += 1
+        some, self._queued = self._queued[:room], self._queued[room:]
         return self._close(some, range(first, first + 1))
 
-    def _stretch(self, room: int) -> tuple[set[Key], int]:
+    def _stretch(self, room: int) -> tuple[Ints, int]:
         """The keys of the stretch that starts at the window being closed, and where it stops."""
-        first = self._closing
-        keys = {key for key, (reported, _) in self._latest.items() if reported < first}
+        first, kept = self._closing, self._kept_numbers()
+        numbers = kept[self._held.reported[kept] < first]
         # After a restart, some keys may have reported this window already. The others catch up.
-        limit = self._limit() if len(keys) == len(self._latest) else first + 1
-        keys |= self._panes.keys(first, stop := first + 1)
-        while keys and stop < limit:
-            further = min(limit, first + min(4 * (stop - first), room // len(keys)))
-            more = keys | self._panes.keys(stop, further)
-            is_sparse = stop - first >= _SHORT_STRETCH and len(more) > 2 * len(keys)
-            if further <= stop or len(more) * (further - first) > room or is_sparse:
+        limit = self._limit() if len(numbers) == len(kept) else first + 1
+        numbers = _union(numbers, self._panes.numbers(first, stop := first + 1))
+        while len(numbers) and stop < limit:
+            further = min(limit, first + min(4 * (stop - first), room // len(numbers)))
+            if further <= stop:
                 break
-            keys, stop = more, further
-        return keys, stop
+            more = _union(numbers, self._panes.numbers(stop, further))
+            is_sparse = stop - first >= _SHORT_STRETCH and len(more) > 2 * len(numbers)
+            if len(more) * (further - first) > room or is_sparse:
+                break
+            numbers, stop = more, further
+        return numbers, stop
 
     def _limit(self) -> int:
         """Only a stretch's first window may have late steps, or forget a key."""
@@ -261,11 +298,11 @@ class Windows:
 
     # Closing it
 
-    def _close(self, keys: list[Key], windows: range) -> Closed:
+    def _close(self, numbers: Ints, windows: range) -> Closed:
         """Every array here goes by window and key."""
-        before = [self._latest.get(key) for key in keys]
-        taken = self._panes.take(keys, windows)
-        had = np.array([each[1] if each else NOTHING for each in before], np.int64)
+        held, keys, was_kept = self._held, self._held.keys(numbers), self._is_kept(numbers)
+        taken = self._panes.take(numbers, windows)
+        had = held.tallies[numbers] * was_kept[:, None]
         taken.differences[0] += had
         tallies = taken.differences.cumsum(axis=0)
         added, silences = np.zeros(tallies.shape, np.int64), np.zeros(tallies.shape, np.int64)
@@ -273,7 +310,7 @@ class Windows:
         # Row 0 is for the window before the stretch.
         had_events = np.concatenate([had[None, :, 0], tallies[..., 0]]) != 0
         is_kept = had_events.copy()
-        is_kept[0] = [each is not None for each in before]
+        is_kept[0] = was_kept
         if self._spans:
             added, spans = self._spans.close(keys, windows, tallies, taken)
             # A history that was kept for a gate doesn't bring a key back. Only an event does.
@@ -281,12 +318,12 @@ class Windows:
         if self._judges_silence:
             self._activities.close(keys, windows, added, is_kept, silences)
 
-        numbers = np.arange(windows.start, windows.stop)
-        is_reported = is_kept[1:] | (is_kept[:-1] & self._reports_silence(numbers))
+        indices = np.arange(windows.start, windows.stop)
+        is_reported = is_kept[1:] | (is_kept[:-1] & self._reports_silence(indices))
         cells = np.flatnonzero(is_reported)
         offsets, places = np.divmod(cells, len(keys))
         rows = slice(None) if len(cells) == is_reported.size else cells
-        row_windows = numbers[offsets]
+        row_windows = indices[offsets]
         is_seen = is_kept[1:] | is_kept[:-1]
         usuals = self._pasts.close(keys, windows, tallies, is_seen, self._last_whole)
         closed = Closed(
@@ -298,8 +335,8 @@ class Windows:
             added=added.reshape(-1, 3)[rows],
             is_partial=row_windows > self._last_whole,
             silences=silences.reshape(-1, 3)[rows],
-            newest=np.array([self._panes.newest(key, windows.start) for key in keys]),
-            entered=np.array([self._panes.entered(key) for key in keys]),
+            newest=held.last_pane[numbers] + self._panes.reach,
+            entered=held.late_entry[numbers],
             steps=[],
             usuals=usuals[is_reported],
             has_arms=self.spec.compare is not None,
@@ -308,7 +345,7 @@ class Windows:
             closed.steps = list(map(self._spans.steps, closed.row_keys, row_windows.tolist()))
         if self._is_forgetting:
             self._note_idle(keys, windows, had_events)
-        self._keep(keys, windows, tallies[-1], is_kept)
+        self._keep(numbers, keys, windows, tallies[-1], is_kept)
         return closed
 
     def _reports_silence(self, windows: NDArray[np.int64]) -> Bools | bool:
@@ -326,16 +363,16 @@ class Windows:
             if window < windows.stop:
                 self._idle.add(keys[place], window)
 
-    def _keep(self, keys: list[Key], windows: range, tallies: Tallies, is_kept: Bools) -> None:
+    def _keep(
+        self, numbers: Ints, keys: list[Key], windows: range, tallies: Tallies, is_kept: Bools
+    ) -> None:
         """Remember where each key stands after the stretch, and free those with nothing left."""
-        last = windows[-1]
-        self._unsaved.update(keys)
-        for key, tally, stays in zip(keys, tallies.tolist(), is_kept[-1].tolist(), strict=True):
-            if stays:
-                self._latest[key] = (last, tuple(tally))
-            else:
-                self._latest.pop(key, None)
-                self._let_go(key, last, keeps_history=self._spans.outlast_reports)
+        held, last = self._held, windows[-1]
+        held.reported[numbers], held.tallies[numbers] = last, tallies
+        held.is_unsaved[numbers] = True
+        self._kept.update(numbers[is_kept[-1] & ~is_kept[0]].tolist())
+        gone = held.keys(numbers[~is_kept[-1]])
+        self._let_go(gone, last, keeps_history=self._spans.outlast_reports)
         if self._spans:
             if len(windows) > 1:  # a key may have gone and come back
                 for offset, place in np.argwhere(is_kept[:-1] & ~is_kept[1:]).tolist():
@@ -343,7 +380,10 @@ class Windows:
             self._spans.age(keys, last)
 
     def _recalled(self, key: Key, window: int, tally: Tally) -> KeyCounts:
-        is_tail, missed = tail_of(window, self._panes.newest(key, window), self._panes.entered(key))
+        held, last_pane, entered = self._held, window, -NEVER
+        for number in held.numbers([key]):
+            last_pane, entered = held.last_pane.item(number), held.late_entry.item(number)
+        is_tail, missed = tail_of(window, last_pane + self._panes.reach, entered)
         return KeyCounts(
             key,
             *tally,
@@ -360,12 +400,16 @@ class Windows:
 
     # Forgetting
 
-    def _let_go(self, key: Key, closed: int, *, keeps_history: bool = False) -> None:
-        """Free a key that has nothing left to report, unless a window still open has its events."""
-        self._activities.drop(key)
-        if not keeps_history:
-            self._spans.history.drop(key)
-        self._panes.let_go(key, closed)
+    def _let_go(self, keys: Collection[Key], closed: int, *, keeps_history: bool = False) -> None:
+        """Free keys that have nothing left to report, unless an open window has their events."""
+        for key in keys:
+            self._activities.drop(key)
+            if not keeps_history:
+                self._spans.history.drop(key)
+        if len(numbers := self._held.numbers(keys)):
+            self._held.is_unsaved[numbers] |= self._is_kept(numbers)
+            self._kept.difference_update(numbers.tolist())
+            self._held.let_go(numbers, closed)
 
     @property
     def _is_forgetting(self) -> bool:
@@ -384,21 +428,18 @@ class Windows:
             return Forgotten(expiry[0], self._closing)
         return None
 
-    def _forget(self, key: Key) -> None:
-        self._pasts.drop(key)
-        self._idle.drop(key)
-        if self._latest.pop(key, None):
-            self._unsaved.add(key)
-        self._let_go(key, self._closing)
+    def _forget(self, keys: Collection[Key], closed: int) -> None:
+        for key in keys:
+            self._pasts.drop(key)
+            self._idle.drop(key)
+        self._let_go(keys, closed)
 
 
 def _judges_silence(spec: Spec) -> bool:
     return any(alert.builtin == GONE_QUIET for alert in spec.alerts)
 
 
-def _grouped(keys: Iterable[Key], has_arms: bool) -> list[list[Key]]:
-    """Keys in a fixed order, with the arms of each comparison together."""
-    ordered = sorted(keys, key=str)  # keys sort as text, since None and str don't compare
-    if has_arms:
-        return [list(arms) for _, arms in groupby(ordered, lambda key: key[:-1])]
-    return [[key] for key in ordered]
+def _union(first: Ints, second: Ints) -> Ints:
+    """What `np.union1d` gives. That hashes the numbers, which is several times slower."""
+    both = np.sort(np.append(first, second))
+    return both[np.diff(both, prepend=-1) > 0]

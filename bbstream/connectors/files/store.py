@@ -3,8 +3,10 @@
 import sqlite3
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
+from itertools import chain
 from operator import itemgetter
 from pathlib import Path
+from typing import Any
 
 from bbstream.connectors.protocols import Change, Position
 from bbstream.errors import BbstreamError
@@ -21,6 +23,11 @@ _CONFIGURE = f"""
     PRAGMA journal_size_limit = {4 * 2**20};
     PRAGMA synchronous = FULL;
 """
+# An error rolls back the whole commit, so `OR FAIL` spares SQLite a journal for each statement.
+_UPSERT = """
+    INSERT OR FAIL INTO entries VALUES {} ON CONFLICT (name) DO UPDATE SET value = excluded.value
+"""
+_ROWS_AT_ONCE = 400  # an older SQLite takes only 999 values in a statement
 _SMALLEST_BYTES = 512  # of any SQLite file
 _FREE_PAGES_ALLOWED = 32  # of 4 KiB each
 
@@ -57,14 +64,12 @@ class FolderStore:
         # In the table's own order, SQLite writes each page once, however small its cache is.
         changes = sorted(changes, key=itemgetter(0))
         with _explained(self._folder), self._database as database:
-            database.executemany(
-                "INSERT OR REPLACE INTO entries VALUES (?, ?)",
-                (change for change in changes if change[1] is not None),
-            )
-            database.executemany(
-                "DELETE FROM entries WHERE name = ?",
-                ((name,) for name, value in changes if value is None),
-            )
+            for some in _in_chunks([change for change in changes if change[1] is not None]):
+                rows = ", ".join(["(?, ?)"] * len(some))
+                database.execute(_UPSERT.format(rows), [*chain(*some)])
+            for names in _in_chunks([name for name, value in changes if value is None]):
+                marks = ", ".join("?" * len(names))
+                database.execute(f"DELETE FROM entries WHERE name IN ({marks})", names)
         self._shrink()
 
     def close(self) -> None:
@@ -95,6 +100,11 @@ def lock(path: Path) -> Iterator[None]:
             file.execute("PRAGMA journal_mode = OFF")
             file.execute("BEGIN EXCLUSIVE")
         yield
+
+
+def _in_chunks(rows: list[Any]) -> Iterator[list[Any]]:
+    """A statement costs as much as a row does, so each takes many."""
+    return (rows[i : i + _ROWS_AT_ONCE] for i in range(0, len(rows), _ROWS_AT_ONCE))
 
 
 def _create(folder: Path) -> None:

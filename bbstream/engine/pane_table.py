@@ -1,0 +1,100 @@
+"""The panes of all keys, in one table that is sorted by pane and then by key number."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bbstream.bayes.arrays import Bools, Ints
+from bbstream.engine.backlog import NEVER
+from bbstream.engine.rows import Tallies
+
+# A row's *code* is its pane plus its key's number times i. NumPy sorts and searches complex numbers
+# by one part and then the other, and the two together would not fit in one integer.
+_Codes = NDArray[np.complex128]
+PaneRows = tuple[Ints, Ints, Tallies]  # panes, key numbers and counts
+
+
+class PaneTable:
+    def __init__(self) -> None:
+        self._codes = np.zeros(0, np.complex128)
+        self._counts = np.zeros((0, 3), np.int64)
+        self._is_unsaved = np.zeros(0, bool)
+        self._removed: list[_Codes] = []  # since the last save
+
+    def __len__(self) -> int:
+        return len(self._codes)
+
+    @property
+    def first(self) -> int:
+        return int(self._codes[0].real) if len(self) else NEVER
+
+    @property
+    def last(self) -> int:
+        return int(self._codes[-1].real) if len(self) else -NEVER
+
+    def numbers(self, first: int, stop: int) -> Ints:
+        """The key of each row in these panes."""
+        return _parts(self._codes[slice(*self._codes.searchsorted((first, stop)))])[1]
+
+    def rows(self, numbers: Ints | None = None) -> PaneRows:
+        """The rows of all keys, or of these."""
+        return self._rows(slice(None) if numbers is None else self._has(numbers, len(self)))
+
+    def add(self, panes: Ints, numbers: Ints, counts: Tallies) -> None:
+        order = np.lexsort((numbers, panes))
+        codes = panes[order] + 1j * numbers[order]
+        is_first = np.ones(len(codes), bool)
+        is_first[1:] = codes[1:] != codes[:-1]
+        codes, counts = codes[is_first], np.add.reduceat(counts[order], np.flatnonzero(is_first))
+        rows, is_new = self._find(codes)
+        if is_new.any():
+            self._codes = np.insert(self._codes, rows[is_new], codes[is_new])
+            self._counts = np.insert(self._counts, rows[is_new], 0, axis=0)
+            self._is_unsaved = np.insert(self._is_unsaved, rows[is_new], True)
+            rows += is_new.cumsum() - is_new
+        self._counts[rows] += counts
+        self._is_unsaved[rows] = True
+
+    def pop(self, numbers: Ints, stop: int) -> PaneRows:
+        """Remove these keys' rows before that pane. The later rows stay where they are."""
+        end = int(self._codes.searchsorted(stop))
+        is_taken = self._has(numbers, end)
+        taken, left = np.flatnonzero(is_taken), np.flatnonzero(~is_taken)
+        rows, columns = self._rows(taken), (self._codes, self._counts, self._is_unsaved)
+        if len(taken):
+            self._removed.append(self._codes[taken])
+            for column in columns:
+                column[len(taken) : end] = column.take(left, axis=0)
+            self._codes, self._counts, self._is_unsaved = (each[len(taken) :] for each in columns)
+        return rows
+
+    @property
+    def unsaved(self) -> int:
+        return int(np.count_nonzero(self._is_unsaved)) + sum(map(len, self._removed))
+
+    def changed(self) -> PaneRows:
+        return self._rows(self._is_unsaved)
+
+    def removed(self) -> tuple[Ints, Ints]:
+        """The panes and the key numbers of the rows that have gone, and have not come back."""
+        codes = np.concatenate([self._codes[:0], *self._removed])
+        return _parts(codes[self._find(codes)[1]])
+
+    def mark_saved(self) -> None:
+        self._removed, self._is_unsaved[:] = [], False
+
+    def _find(self, codes: _Codes) -> tuple[Ints, Bools]:
+        """Where each code is or would go, and whether it is absent."""
+        rows = self._codes.searchsorted(codes)
+        is_absent = rows == len(self)
+        is_absent[~is_absent] = self._codes[rows[~is_absent]] != codes[~is_absent]
+        return rows, is_absent
+
+    def _has(self, numbers: Ints, end: int) -> Bools:
+        return np.isin(self._codes[:end].imag.astype(np.intp), numbers)
+
+    def _rows(self, rows: Ints | Bools | slice) -> PaneRows:
+        return *_parts(self._codes[rows]), self._counts[rows]
+
+
+def _parts(codes: _Codes) -> tuple[Ints, Ints]:
+    return codes.real.astype(np.intp), codes.imag.astype(np.intp)

@@ -41,6 +41,7 @@ _WINDOWS = (
     "an hour's second",
     "an hour's first",
     _OUTAGE,
+    "the next, an hour's first",
 )
 _ONE_IN_1000 = scipy.special.ndtri(0.999)
 
@@ -211,7 +212,7 @@ def resume(folder: Path, keys: int) -> None:
     bad, total = draw("wandering", np.random.default_rng(1))
     total = np.maximum(total, 1)
     outage = _HISTORY + _WINDOWS.index(_OUTAGE) - 1  # a window closes one window later
-    bad[:, outage] = total[:, outage] * 4 // 5
+    bad[:, outage:] = total[:, outage:] * 4 // 5
     gc.set_threshold(250_000)  # as the command does
     store, start = FolderStore(folder), time.process_time()
     engine = Engine.restore(_SPEC, store.acquire(), is_live=True)

@@ -13,8 +13,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bbstream.bayes import usual_fit
-from bbstream.bayes.arrays import Bools, Floats, Ints
+from bbstream.bayes.arrays import Bools, Floats, Ints, chunks
 from bbstream.bayes.usual import Counts, Residuals
+from bbstream.bayes.usual_fit import row_sums
 from bbstream.spec.durations import UNITS
 
 _HOUR, _DAY, _WEEK = UNITS["h"], UNITS["d"], 7
@@ -186,10 +187,10 @@ class PastCells:
         self._is_summed[keys] &= ~changed
         return _by_block(changed)
 
-    def _counts(self, cells: Any) -> tuple[Floats, Floats]:
+    def _counts(self, cells: Any, is_kept: Bools | bool = True) -> tuple[Floats, Floats]:
         """The successes and failures at this index into the tables of cells."""
-        trials = _TRIALS.values[np.ascontiguousarray(self._trials[cells])]
-        rates = _RATES[np.ascontiguousarray(self._rates[cells])]
+        trials = _TRIALS.values.take(self._trials[cells] * is_kept)
+        rates = _RATES.take(self._rates[cells])
         return trials * (1 - rates), trials * rates
 
     def _store(self, cells: Any, counts: Counts, windows: Floats) -> None:
@@ -220,10 +221,10 @@ class PastCells:
         daily = self.refresh(keys)
         successes, failures, days = (self._slots[keys, part].astype(float) for part in range(3))
         sums = Residuals(*(self._residuals[keys, part].astype(float) for part in range(_SUMS)))
-        cells, windows = days.sum(axis=1), sums.windows.sum(axis=1)
+        cells, windows = row_sums(days), row_sums(sums.windows)
 
         mean, doubt, hourly = usual_fit.slot_mean(successes, failures, days >= FEWEST_DAYS, slot)
-        size = (successes + failures).sum(axis=1) / np.maximum(windows, 1)
+        size = row_sums(successes + failures) / np.maximum(windows, 1)
         variance, lasting = usual_fit.spread(sums, size * mean * (1 - mean))
         doubt += hourly + variance / np.maximum(windows, 1) + _UNSEEN_SWINGS * layout.youth(cells)
         weeks = (row - np.arange(_WEEK, layout.rows + 1, _WEEK)) % layout.rows
@@ -257,21 +258,22 @@ class PastCells:
         single hour. Return the variance among the others."""
         which, rows = np.nonzero(~self._is_summed[keys])
         stale = self._counts((keys[which], slice(None), rows))
-        self._rows[keys[which], :, rows] = np.column_stack([each.sum(axis=1) for each in stale])
+        self._rows[keys[which], :, rows] = np.column_stack([row_sums(each) for each in stale])
         self._is_summed[keys] = True
         successes, failures = (self._rows[keys, part].astype(float) for part in range(2))
-        has_enough = (successes + failures > 0).sum(axis=1) >= 3  # two must agree
+        has_enough = row_sums(successes + failures > 0) >= 3  # two must agree
         is_outlier = ~usual_fit.inliers(successes, failures) & has_enough[:, None]
         self._is_pooled[keys[(is_outlier != self._is_outlier[keys]).any(axis=1)]] = False
         self._is_outlier[keys] = is_outlier
         return usual_fit.daily_spread(successes * ~is_outlier, failures * ~is_outlier)
 
     def _pool_slots(self, keys: Ints) -> None:
-        which, slots = np.nonzero(~self._is_pooled[keys])
-        numbers = keys[which]
-        good, bad = (each * ~self._is_outlier[numbers] for each in self._counts((numbers, slots)))
-        days = (good + bad > 0).sum(axis=1)
-        self._slots[numbers, :, slots] = np.column_stack([*usual_fit.pooled(good, bad), days])
+        which, stale = np.nonzero(~self._is_pooled[keys])
+        for some in chunks(len(which), self.layout.rows):  # a new outlier makes all slots stale
+            numbers, slots = keys[which[some]], stale[some]
+            good, bad = self._counts((numbers, slots), ~self._is_outlier.take(numbers, axis=0))
+            days = row_sums(good + bad > 0)
+            self._slots[numbers, :, slots] = np.column_stack([*usual_fit.pooled(good, bad), days])
         self._is_pooled[keys] = True
 
 

@@ -5,9 +5,11 @@ move it. Sums run along the last axis, so that a key's digits don't depend on ot
 """
 
 import math
+from typing import Any
 
 import numpy as np
 import scipy
+from numpy.typing import NDArray
 
 from bbstream.bayes.arrays import Bools, Floats
 from bbstream.bayes.usual import CLIP, Counts, Residuals
@@ -19,10 +21,19 @@ _WEEKDAY_ODDS, _WEEKDAY_VARIANCE = 0.1, 1.0  # that a weekday differs, and of it
 _NORMAL_MEDIAN_SQUARE = 0.455
 
 
+def row_sums(values: NDArray[Any]) -> NDArray[Any]:
+    """On rows this short, `einsum` is several times quicker than `sum`."""
+    if values.dtype == bool:
+        return row_sums(values.view(np.uint8)).astype(np.intp)  # no row is 256 long
+    return np.asarray(np.einsum("ij->i", np.ascontiguousarray(values)))
+
+
 def median(values: Floats, is_present: Bools, *, is_low: bool = False) -> Floats:
     """The upper or the lower middle of the values that are present in each row, or 0."""
-    ordered, count = np.sort(np.where(is_present, values, np.inf), axis=1), is_present.sum(axis=1)
-    return np.where(count > 0, ordered[np.arange(len(count)), (count - is_low) // 2], 0)
+    ordered, count = np.where(is_present, values, np.inf), row_sums(is_present)
+    ordered.sort(axis=1)
+    middles = ordered.take(np.arange(len(count)) * values.shape[1] + (count - is_low) // 2)
+    return np.where(count > 0, middles, 0)
 
 
 def inliers(successes: Floats, failures: Floats) -> Bools:
@@ -38,7 +49,7 @@ def inliers(successes: Floats, failures: Floats) -> Bools:
 def pooled(successes: Floats, failures: Floats) -> tuple[Floats, Floats]:
     """Each row's successes and failures, without its outliers."""
     is_kept = inliers(successes, failures)
-    return (successes * is_kept).sum(axis=1), (failures * is_kept).sum(axis=1)
+    return row_sums(successes * is_kept), row_sums(failures * is_kept)
 
 
 def slot_mean(
@@ -55,9 +66,9 @@ def slot_mean(
     if successes.shape[1] == 1:
         return level, doubt, np.zeros(len(level))
     trials, failures = (successes + failures) * is_known, failures * is_known
-    squares = ((failures - trials * level[:, None]) ** 2 / np.maximum(trials, 1)).sum(axis=1)
-    beyond = squares / (level * (1 - level)) - is_known.sum(axis=1)
-    strength = np.maximum(trials.sum(axis=1), 1) / np.maximum(beyond, 1e-9) + 1
+    squares = row_sums((failures - trials * level[:, None]) ** 2 / np.maximum(trials, 1))
+    beyond = squares / (level * (1 - level)) - row_sums(is_known)
+    strength = np.maximum(row_sums(trials), 1) / np.maximum(beyond, 1e-9) + 1
     mean = (failures[:, slot] + strength * level) / (trials[:, slot] + strength)
     own_doubt = 1 / ((trials[:, slot] + strength) * mean * (1 - mean) + 0.5)
     return mean, doubt, own_doubt
@@ -79,7 +90,7 @@ def weekday_mean(
     is_cast = np.column_stack([is_present, np.ones(len(mean), bool)])
     gap = np.clip(0, median(votes, is_cast, is_low=True), median(votes, is_cast))
     noise = variance + median(2 / (failures + bad + 1) + 2 / (successes + good + 1), is_present)
-    error = noise / np.maximum(is_present.sum(axis=1), 1)
+    error = noise / np.maximum(row_sums(is_present), 1)
     trust = _WEEKDAY_VARIANCE / (_WEEKDAY_VARIANCE + error)
     evidence = (np.log(error / (_WEEKDAY_VARIANCE + error)) + trust * gap**2 / error) / 2
     chance = scipy.special.expit(evidence + math.log(_WEEKDAY_ODDS))
@@ -95,8 +106,8 @@ def spread(rows: Residuals, binomial: Floats) -> tuple[Floats, Floats]:
     """
 
     def estimate(is_counted: Bools) -> tuple[Floats, Floats]:
-        windows = (rows.weight * is_counted).sum(axis=1) + 1
-        excess = np.maximum((rows.excess * is_counted).sum(axis=1), 0)
+        windows = row_sums(rows.weight * is_counted) + 1
+        excess = np.maximum(row_sums(rows.excess * is_counted), 0)
         return (excess + 1 / np.maximum(binomial, 1e-100)) / windows, windows
 
     # One row that stands out from the rest is an incident. Any others are the key's habit.
@@ -108,8 +119,8 @@ def spread(rows: Residuals, binomial: Floats) -> tuple[Floats, Floats]:
 
     # A quiet key's incident may show only in its neighbouring windows being alike.
     is_healthy &= _all_but_largest(rows.covariance)
-    precision = (rows.precision * is_healthy).sum(axis=1) + _LASTING_PRECISION
-    covariance = np.maximum((rows.covariance * is_healthy).sum(axis=1), 0)
+    precision = row_sums(rows.precision * is_healthy) + _LASTING_PRECISION
+    covariance = np.maximum(row_sums(rows.covariance * is_healthy), 0)
     lasting = (covariance + _LASTING_PRIOR * _LASTING_PRECISION) / precision
     lasting = lasting * caution + 1 / np.sqrt(precision)
     return variance * caution, np.minimum(lasting, variance * caution)
@@ -118,10 +129,10 @@ def spread(rows: Residuals, binomial: Floats) -> tuple[Floats, Floats]:
 def daily_spread(successes: Floats, failures: Floats) -> Floats:
     """A generous bound on the variance among whole days. A few days say little of a far tail."""
     trials = successes + failures
-    whole, freedom = trials.sum(axis=1), (trials > 0).sum(axis=1) - 1
-    rate = (failures.sum(axis=1) + 0.5) / (whole + 1)
+    whole, freedom = row_sums(trials), row_sums(trials > 0) - 1
+    rate = (row_sums(failures) + 0.5) / (whole + 1)
     unit = rate * (1 - rate)
-    squares = ((failures - trials * rate[:, None]) ** 2 / np.maximum(trials, 1)).sum(axis=1) / unit
+    squares = row_sums((failures - trials * rate[:, None]) ** 2 / np.maximum(trials, 1)) / unit
     beyond = 3 * np.maximum(squares - freedom, 0) + 2 * np.sqrt(2 * np.maximum(freedom, 0))
     return np.where(freedom >= 3, beyond / (np.maximum(whole, 1) * unit), np.inf)
 

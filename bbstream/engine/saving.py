@@ -19,7 +19,7 @@
     ["clusters", KEY, P]        block P of the key's clusters in Base64: hash, successes and trials
     ["cluster_sums", KEY]       the `ClusterSums` of all the key's clusters, as text
     ["usual", KEY, SPAN]        what is expected of the key's open cell, and its sums, in Base64
-    ["usual_cells", KEY, SPAN, P]  block P of the key's past cells, in Base64
+    ["usual_cells_P", KEY, SPAN]  block P of the key's past cells, in Base64
     ["series", KEY, SERIES]     a sample's two counters, its time, and any rise yet to be counted
     ["unit_key", KEY]           the number by which units know the key
     ["units", null, P]          block P of the table of units in Base64, and their other successes

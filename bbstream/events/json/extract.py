@@ -2,12 +2,16 @@
 
 A value comes back as JSON, so no number loses a digit. Worker processes run this module, so it
 imports nothing that is slow to load.
+
+The general decoder takes any object. Most lines hold only scalars, at paths that have had values
+before, and a narrow decoder that takes nothing else is a fifth quicker. Whatever the narrow one
+refuses goes to the general one, which alone says that a line is bad.
 """
 
 import re
 import sys
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import lru_cache, reduce
 from io import BytesIO
 from itertools import repeat
@@ -19,6 +23,7 @@ import msgspec
 JsonPath = tuple[str | int, ...]  # members' names, and places in lists
 
 _ABSENT = msgspec.Raw(b"")
+_SCALAR = str | int | float | bool | None
 _ENCODER = msgspec.json.Encoder()
 _FAULTS = (msgspec.DecodeError, RecursionError)
 _UNFIT_FOR_STRUCT = re.compile(r'["\\\x00-\x1f]')
@@ -29,6 +34,10 @@ _STRING_OR_NOT_FINITE = re.compile(rb'("(?:[^"\\\n]|\\.)*+"?)|NaN|-?Infinity')
 _ESCAPE = re.compile(rb"(?i)\\ud[89ab]..\\ud[c-f]..|(\\ud[89a-f][0-9a-f]{2})|\\.")
 
 
+class _Nothing:
+    """A type that no JSON value has."""
+
+
 class Extracted(NamedTuple):
     # For each path that occurs, one line for each valid input line: its value, or empty.
     values: dict[JsonPath, bytes]
@@ -36,51 +45,65 @@ class Extracted(NamedTuple):
 
 
 def extract(
-    data: bytes, paths: tuple[JsonPath, ...], ends: Sequence[int], rows: Sequence[int]
+    data: bytes,
+    paths: tuple[JsonPath, ...],
+    usual: frozenset[JsonPath],
+    ends: Sequence[int],
+    rows: Sequence[int],
 ) -> Extracted:
     """`data` is cut into runs of lines. `ends` has each run's end in bytes, and `rows` in lines.
 
-    A whole run is decoded in one call. A run that fails is cut around its bad line, or decoded line
-    by line.
+    `usual` has the paths that are likely to have values. It changes only the speed.
     """
     parts: dict[JsonPath, list[bytes]] = {path: [] for path in paths}
     faults: dict[int, str] = {}
+    shapes = frozenset(map(_shape, usual))
     for number, group in enumerate(_passes(paths)):
-        getters = [(path, _getter(path), parts[path].append) for path in group]
-        for objects in _decode(group, data, ends, rows, faults, is_first=not number):
-            for path, get, keep in getters:
+        getters = [(p, _getter(p), _shape(p) in shapes, parts[p].append) for p in group]
+        decoders = _decoder(group, shapes), _decoder(group, None)
+        for objects, is_narrow in _decode(*decoders, data, ends, rows, faults, is_first=not number):
+            for path, get, is_usual, keep in getters:
+                if is_narrow and not is_usual:
+                    keep(b"\n" * len(objects))
+                    continue
                 try:
                     found = get(objects)
                 except AttributeError:  # something on the way is no object
                     found = list(reduce(_step, path, iter(objects)))
-                is_absent = found and found[0] is _ABSENT and found.count(_ABSENT) == len(found)
-                keep(b"\n" * len(found) if is_absent else _ENCODER.encode_lines(found))
+                keep(_ENCODER.encode_lines(found))
     values = {path: b"".join(each) for path, each in parts.items()}
     return Extracted({path: text for path, text in values.items() if text.lstrip(b"\n")}, faults)
 
 
 def _decode(
-    paths: tuple[JsonPath, ...],
+    narrow: msgspec.json.Decoder[Any],
+    general: msgspec.json.Decoder[Any],
     data: bytes,
     ends: Sequence[int],
     rows: Sequence[int],
     faults: dict[int, str],
     *,
     is_first: bool,
-) -> Iterator[list[Any]]:
-    """Yields a few hundred objects at a time, so that they stay in the processor's cache.
+) -> Iterator[tuple[list[Any], bool]]:
+    """Yields a few hundred objects at a time, and whether the narrow decoder made them all.
 
-    The first pass decides which lines are faults, and all passes leave those out.
+    So few stay in the processor's cache. A whole run is decoded in one call. A run that fails is
+    cut around its bad line, or decoded line by line. The first pass decides which lines are faults,
+    and all passes leave those out.
     """
-    decoder = _decoder(paths)
     objects: list[Any] = []
-    view, start, first, empty = memoryview(data), 0, 0, decoder.decode(b"{}")
+    decoder, is_narrow = narrow, True
+    view, start, first, empty = memoryview(data), 0, 0, general.decode(b"{}")
     runs = deque(zip(ends, rows, strict=True))
     while runs:
         end, last = runs.popleft()
         try:
             run = decoder.decode_lines(view[start:end]) if last > first + 1 else []
         except _FAULTS as error:
+            if decoder is narrow and isinstance(error, msgspec.ValidationError):
+                decoder, is_narrow = general, False
+                runs.appendleft((end, last))
+                continue
             if last - first >= _FEWEST_TO_CUT and (cuts := _around(error, view[start:end])):
                 runs.extendleft([(end, last), *((start + at, first + row) for at, row in cuts)])
                 continue
@@ -88,16 +111,17 @@ def _decode(
         if len(run) == last - first and (is_first or faults.keys().isdisjoint(range(first, last))):
             objects += run
         else:
+            is_narrow = False
             for row, line in enumerate(BytesIO(view[start:end]), first):
-                if isinstance(found := _decode_line(decoder, line), str) and is_first:
+                if isinstance(found := _decode_line(general, line), str) and is_first:
                     faults[row] = found
                 elif row not in faults:
                     objects.append(empty if isinstance(found, str) else found)
         start, first = end, last
         if len(objects) >= _OBJECTS_AT_ONCE:
-            yield objects
-            objects = []
-    yield objects
+            yield objects, is_narrow
+            objects, is_narrow = [], decoder is narrow
+    yield objects, is_narrow
 
 
 def _around(error: Exception, run: memoryview) -> list[tuple[int, int]]:
@@ -162,22 +186,29 @@ def _is_odd(step: str | int) -> bool:
     return isinstance(step, str) and bool(_UNFIT_FOR_STRUCT.search(step))
 
 
-@lru_cache(maxsize=512)
-def _decoder(paths: tuple[JsonPath, ...]) -> msgspec.json.Decoder[Any]:
-    """Any object fits the decoder's type, so that only bad syntax fails."""
-    return msgspec.json.Decoder(_object_type(list(map(_shape, paths))))
+@lru_cache(maxsize=1024)
+def _decoder(
+    paths: tuple[JsonPath, ...], usual: frozenset[JsonPath] | None
+) -> msgspec.json.Decoder[Any]:
+    """The narrow decoder for the `usual` shapes or, with None, the general one."""
+
+    def leaf(shape: JsonPath) -> Any:
+        return msgspec.Raw if usual is None else _SCALAR if shape in usual else _Nothing
+
+    return msgspec.json.Decoder(_object_type({shape: leaf(shape) for shape in map(_shape, paths)}))
 
 
-def _type(paths: list[JsonPath]) -> Any:
-    if not (paths and all(paths)):
-        return msgspec.Raw
-    elements = list.__class_getitem__(_type(_after(0, paths)))
-    return reduce(or_, (_object_type(paths), elements, str, float, bool, None))
+def _type(leaves: Mapping[JsonPath, Any]) -> Any:
+    """The type of a value that has the types of `leaves` at their paths, if it has those paths."""
+    if not leaves or () in leaves:
+        return leaves.get((), msgspec.Raw)
+    elements = list.__class_getitem__(_type(_after(0, leaves)))
+    return reduce(or_, (_object_type(leaves), elements, str, float, bool, None))
 
 
-def _object_type(paths: list[JsonPath]) -> Any:
-    names = {path[0] for path in paths if isinstance(path[0], str)}
-    types = {name: _type(_after(name, paths)) for name in names}
+def _object_type(leaves: Mapping[JsonPath, Any]) -> Any:
+    names = [path[0] for path in leaves if isinstance(path[0], str)]
+    types = {name: _type(_after(name, leaves)) for name in names}
     if any(map(_is_odd, types)):
         return dict.__class_getitem__((str, *types.values()))
     members = [(_attribute(name), kind, _empty(kind)) for name, kind in types.items()]
@@ -185,8 +216,8 @@ def _object_type(paths: list[JsonPath]) -> Any:
     return msgspec.defstruct("Members", members, rename=renamed, gc=False, frozen=True)
 
 
-def _after(step: str | int, paths: list[JsonPath]) -> list[JsonPath]:
-    return [path[1:] for path in paths if path[0] == step]
+def _after(step: str | int, leaves: Mapping[JsonPath, Any]) -> dict[JsonPath, Any]:
+    return {path[1:]: kind for path, kind in leaves.items() if path[0] == step}
 
 
 def _empty(kind: Any) -> Any:

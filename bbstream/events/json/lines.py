@@ -65,6 +65,7 @@ class JsonDecoder:
         self._put_off = {path for name in put_off for path in self._paths[name]}
         self._put_off -= {p for name in lookups if name not in put_off for p in self._paths[name]}
         self._template: Template | None = None  # kept from batch to batch while most lines fit
+        self._usual_paths = frozenset[JsonPath]()  # those at which `extract` has found values
         self._bytes_extracted, self._large_batches = 0, count()
         self._nothing = pl.DataFrame(schema={"row": pl.Int64} | dict.fromkeys(lookups, pl.String))
 
@@ -130,9 +131,10 @@ class JsonDecoder:
     ) -> tuple[pl.DataFrame, Iterable[bytes]]:
         """Returns the objects' fields, and their values as they are written in the JSON."""
         self._bytes_extracted += len(lines.data)
-        work = lines.data, self._all_paths, *_runs(lines)
+        work = lines.data, self._all_paths, self._usual_paths, *_runs(lines)
         is_large = self._bytes_extracted > _BYTES_FOR_WORKERS and len(lines) >= _FEWEST_FOR_TEMPLATE
         values, faults = self._workers.call(extract, *work) if is_large else extract(*work)
+        self._usual_paths = self._usual_paths.union(values)
         is_checked = not is_large or next(self._large_batches) % _BATCHES_A_CHECK == 0
         for name in _doubled_members(lines.slice(0, _LINES_CHECKED * is_checked), self._all_paths):
             self._warnings.add(f"some events have two members named {name}; the last counts")
@@ -195,7 +197,7 @@ def _paths(name: str) -> list[JsonPath]:
 
 
 def _starts_object(lines: Lines) -> Mask:
-    first = lines.bytes[lines.starts]
+    first = lines.first_bytes
     is_object: Mask = first == ord("{")
     if not is_object.all() and np.isin(first, list(_SPACE.encode())).any():
         return lines.text.str.strip_chars_start(_SPACE).str.starts_with("{").to_numpy()
@@ -207,7 +209,7 @@ def _runs(lines: Lines) -> tuple[list[int], list[int]]:
 
     A line that doesn't end in a brace is a run of its own, or its value could go on into the next.
     """
-    last = lines.bytes[lines.ends - 1]
+    last = lines.last_bytes
     if (is_return := last == ord("\r")).any():
         last = lines.bytes[lines.ends - 1 - is_return]
     is_end = last != ord("}")
@@ -235,7 +237,7 @@ def _named(column: pl.DataFrame, name: str) -> pl.DataFrame:
 
 def _column(values: Lines) -> pl.DataFrame:
     """Turns lines of JSON values into a column of text in which 7, 7.0 and "7" are the same."""
-    first = values.bytes[values.starts]
+    first = values.bytes.take(values.starts)
     is_string = first == ord('"')
     text = values.cut(values.starts + is_string, values.ends - is_string)
     if b"\\" in values.data:

@@ -6,7 +6,7 @@ from decimal import Decimal
 import orjson
 import polars as pl
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from bbstream.errors import BbstreamError
@@ -54,8 +54,11 @@ ODD = [
 ]
 
 
-def decode(lines):
-    records = reader_for(SPEC).decoder.of_lines(Lines.join(lines))
+def decode(lines, earlier=()):
+    decoder = reader_for(SPEC).decoder
+    for line in earlier:
+        decoder.of_lines(Lines.join([line]))
+    records = decoder.of_lines(Lines.join(lines))
     rows = records.frame.select("row", r"^field_\d$").rows()
     return {row: tuple(values) for row, *values in rows} | records.rejected
 
@@ -80,7 +83,8 @@ def test_a_line_reads_the_same_whatever_its_neighbours(lines):
 def test_a_line_reads_the_same_among_many_good_ones(others):
     alone = {line: decode([line]) for line in (GOOD, *others.values())}
     lines = [others.get(row, GOOD) for row in range(300)]
-    assert decode(lines) == {row: alone[line][0] for row, line in enumerate(lines) if alone[line]}
+    expected = {row: alone[line][0] for row, line in enumerate(lines) if alone[line]}
+    assert decode(lines) == decode(lines, earlier=[GOOD]) == expected
 
 
 @given(st.lists(st.integers(0, 2**18 + 99), max_size=20), st.integers(0, 70), st.integers(0, 99))
@@ -126,6 +130,24 @@ def test_cutting_by_template_gives_what_parsing_gives(layout, values):
         assert decode(lines) == parsed
 
 
+NUMBERS = st.from_regex(
+    rb"-?(0|[1-9][0-9]{0,24})(\.[0-9]{1,24})?([eE][-+]?[0-9]{1,3})?", fullmatch=True
+)
+ESCAPED = st.sampled_from(
+    [rb'"\ud800"', rb'"\udc00x"', rb'"\ud83d\ude00"', rb'"\u0000\/"', rb'"\x"']
+)
+
+
+@settings(max_examples=40)
+@given(st.lists(VALUES | NUMBERS | ESCAPED | st.just(b"9" * 5000), min_size=1, max_size=4))
+def test_the_narrow_decoder_gives_what_the_general_one_does(values):
+    layouts = b'{"k":%s,"a":{"b":1}}', b'{"k":1,"a":{"b":%s}}', b'{"a":%s}', b'{"a.b":%s,"k":1}'
+    for layout in layouts:
+        lines = [GOOD, *(layout % value for value in values)]
+        # With no earlier line, no path is usual, so the narrow decoder refuses the first line.
+        assert decode(lines, earlier=[GOOD]) == decode(lines)
+
+
 @given(
     st.lists(
         st.tuples(
@@ -137,14 +159,14 @@ def test_cutting_by_template_gives_what_parsing_gives(layout, values):
         max_size=30,
     )
 )
-def test_a_damaged_line_never_slips_through_the_template(damages):
+def test_a_damaged_line_never_slips_through_a_shortcut(damages):
     damaged = [
         GOOD[:place] + added.encode() + GOOD[place + lost :]
         for place, most, added in damages
         for lost in (0, 1, most)
     ]
     lines = [GOOD] * 900 + damaged
-    parsed = decode(lines)
+    assert (parsed := decode(lines)) == decode(lines, earlier=[GOOD])
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(jsonlines, "_FEWEST_FOR_TEMPLATE", 1)
         assert decode(lines) == parsed

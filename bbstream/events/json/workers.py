@@ -19,6 +19,7 @@ from bbstream.errors import BbstreamError
 
 T = TypeVar("T")
 _PIPE_BYTES = 2**20
+_SPARE_BYTES = 2**16  # so that a block that is a few lines longer needs no new mapping
 _PROGRAM = f"import sys; sys.path = sys.argv[2:]; import {__name__} as w; w.serve()"
 
 
@@ -60,6 +61,7 @@ class _Worker:
         else:
             self._shared, path = tempfile.mkstemp()
             Path(path).unlink()
+        self._mapped = memoryview(bytearray())
         self._process = subprocess.Popen(
             [sys.executable, "-c", _PROGRAM, str(self._shared), *sys.path],
             stdin=subprocess.PIPE,
@@ -71,12 +73,20 @@ class _Worker:
 
     def call(self, function: Callable[..., T], data: bytes, arguments: tuple[Any, ...]) -> T:
         assert self._process.stdin and self._process.stdout
-        if os.pwrite(self._shared, data, 0) < len(data):
-            raise OSError("there is no room to share its input")
+        self._share(data)
         pickle.dump((function, len(data), arguments), self._process.stdin)
         self._process.stdin.flush()
         result: T = pickle.load(self._process.stdout)
         return result
+
+    def _share(self, data: bytes) -> None:
+        if len(data) <= len(self._mapped):
+            self._mapped[: len(data)] = data  # in a third of the time of a write
+            return
+        # The file grows by a write, which fails cleanly if there is no room.
+        if os.pwritev(self._shared, [data, bytes(_SPARE_BYTES)], 0) < len(data) + _SPARE_BYTES:
+            raise OSError("there is no room to share its input")
+        self._mapped = memoryview(mmap.mmap(self._shared, 0))
 
     def stop(self) -> None:
         with suppress(OSError), self._process:

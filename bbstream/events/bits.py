@@ -13,12 +13,13 @@ from numpy.typing import NDArray
 Bytes = NDArray[np.uint8]
 Bits = NDArray[np.uint64]
 Offsets = NDArray[np.int64]
+Test = Callable[[Bytes], NDArray[np.bool_]]
 
 _PIECE = 2**18  # the bytes tested at once, few enough to stay in the processor's cache
-_MOST_ROUNDS = 3
+_MOST_ROUNDS = 3  # words with more marks than this are quicker to unpack
 
 
-def marked(text: Bytes, *tests: Callable[[Bytes], NDArray[np.bool_]]) -> list[Bits]:
+def marked(text: Bytes, *tests: Test) -> list[Bits]:
     """For each test, the bytes that pass it."""
     found = [np.zeros((len(text) // 64 + 3) * 8, np.uint8) for _ in tests]
     for start in range(0, len(text), _PIECE):
@@ -29,7 +30,7 @@ def marked(text: Bytes, *tests: Callable[[Bytes], NDArray[np.bool_]]) -> list[Bi
     return [bits.view("<u8") for bits in found]
 
 
-def equal_to(byte: int) -> Callable[[Bytes], NDArray[np.bool_]]:
+def equal_to(byte: int) -> Test:
     return lambda text: text == byte
 
 
@@ -95,4 +96,5 @@ def between_pairs(bits: Bits) -> Bits:
 
 def _zeros_below(words: Bits) -> NDArray[np.uint8]:
     """The place of each word's lowest mark."""
-    return np.bitwise_count((words - 1) & ~words)
+    places: NDArray[np.uint8] = np.bitwise_count((words - 1) & ~words)
+    return places

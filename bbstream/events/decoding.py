@@ -33,15 +33,16 @@ class RecordDecoder:
             return self._json.decode(lines)
         rejected = lines.unreadable()
         text, first = (lines := lines.blanked(rejected)).text, lines.first_bytes
-        may_be_blank = ((first <= ord(" ")) | (first >= 0x7F)).any()
-        frame, name = self._texts(text, may_be_blank), self._fields.columns[RAW]
-        if (
-            RECORDED[0] not in first
-            or not (is_recorded := text.str.starts_with(RECORDED.decode())).any()
-        ):
-            if frame.height < len(lines):
-                lines = lines.filter(np.bincount(frame["row"], minlength=len(lines)) > 0)
-            return Records(frame, rejected, lines=lines)
+        frame = self._texts(text, may_be_blank=bool(((first <= ord(" ")) | (first >= 0x7F)).any()))
+        if RECORDED[0] in first and (is_recorded := text.str.starts_with(RECORDED.decode())).any():
+            return self._with_recordings(Records(frame, rejected), lines, is_recorded)
+        if frame.height < len(lines):
+            lines = lines.filter(np.bincount(frame["row"], minlength=len(lines)) > 0)
+        return Records(frame, rejected, lines=lines)
+
+    def _with_recordings(self, records: Records, lines: Lines, is_recorded: pl.Series) -> Records:
+        """Puts the message in place of each line that `bbstream record` wrote."""
+        frame, rejected, name = records.frame, records.rejected, self._fields.columns[RAW]
         recorded = self._json.members(lines.blanked((~is_recorded).arg_true()))
         found = recorded.frame
         if self._format == "protobuf":
@@ -53,7 +54,7 @@ class RecordDecoder:
             exports = [bytes_text(otlp.as_line(unwrapped(lines[row])[1])) for row in found["row"]]
             found = found.with_columns(pl.Series(name, exports, pl.String))
         else:  # a message that is a JSON object is recorded as that object
-            found = found.with_columns(pl.col(name).fill_null(text.gather(found["row"])))
+            found = found.with_columns(pl.col(name).fill_null(lines.text.gather(found["row"])))
         others = frame.filter(~pl.col("row").is_in([*found["row"], *recorded.rejected]))
         return Records(in_row_order([found, others]), rejected | recorded.rejected)
 
@@ -75,7 +76,7 @@ class RecordDecoder:
         readable = [b"" if row in rejected else value for row, value in enumerate(values)]
         text = pl.Series(readable, dtype=pl.Binary).cast(pl.String).str.strip_chars_end("\r\n")
         may_be_blank = not ((text >= "!") & (text < "\x7f")).all()
-        return Records(self._texts(text, may_be_blank), rejected)
+        return Records(self._texts(text, may_be_blank=may_be_blank), rejected)
 
     def of_items(
         self, items: Iterable[object], partials: PartialLines
@@ -112,7 +113,7 @@ class RecordDecoder:
         frame = in_row_order([own, parsed.frame.drop(self._fields.columns[RAW])])
         return Records(frame, unparsed.rejected | parsed.rejected | rejected), raws
 
-    def _texts(self, text: pl.Series, may_be_blank: bool) -> pl.DataFrame:
+    def _texts(self, text: pl.Series, *, may_be_blank: bool) -> pl.DataFrame:
         frame = pl.DataFrame({"row": np.arange(len(text)), self._fields.columns[RAW]: text})
         # In Base64, an empty line is a message whose fields all have their defaults.
         if self._format == "protobuf" or not may_be_blank:

@@ -90,28 +90,30 @@ class Parsers(NamedTuple):
         return protobuf.from_descriptor_set(self.spec.folder / path, message)
 
 
-class TextParser(NamedTuple):
+class TextParser:
     """The parser of a format that is matched as text. `verb` says what a misfit fails to do."""
 
-    fields: Fields
-    lookups: Lookups
-    prefix: str
-    match: patterns.Matcher
-    verb: str
+    def __init__(
+        self, fields: Fields, lookups: Lookups, prefix: str, match: patterns.Matcher, verb: str
+    ) -> None:
+        self._fields = fields
+        self._names = {column: name for column, (name, *_) in lookups.items()}
+        self._prefix = prefix
+        self._match = match
+        self._verb = verb
 
     def __call__(self, values: pl.Series, lines: Lines | None = None) -> pl.DataFrame:
         """`lines` are the same values, if they were read as lines."""
-        text, fields, lookups = as_text(values), self.fields, self.lookups
+        text, fields = as_text(values), self._fields
         if lines is None and text.str.ends_with("\n").any():  # Docker keeps each line's end
             text = text.str.strip_chars_end("\r\n")
-        wanted = [name for name, *_ in lookups.values()]
-        fits, found, names = self.match(text, wanted, lines)
-        columns = {column: found[name] for column, (name, *_) in lookups.items() if name in found}
+        fits, found, names = self._match(text, self._names.values(), lines)
+        columns = {column: found[name] for column, name in self._names.items() if name in found}
         if fits.any():
-            fields.saw_names(self.prefix + name for name in names)
+            fields.saw_names(self._prefix + name for name in names)
             fields.saw([field for field in fields.unseen if fields.columns[field] in columns])
         misfits = [] if fits.all() else (~fits).arg_true().to_list()
-        said = (f"{quoted(each)} doesn't {self.verb}" for each in text.gather(misfits))
+        said = (f"{quoted(each)} doesn't {self._verb}" for each in text.gather(misfits))
         reasons = dict(zip(misfits, said, strict=True))
         return _events(np.arange(len(text)), reasons).with_columns(**columns)
 

@@ -67,9 +67,9 @@ class Lines:
         return self._edges[1]
 
     @cached_property
-    def _edges(self) -> NDArray[np.uint8]:
+    def _edges(self) -> list[NDArray[np.uint8]]:
         # A line's last byte is beside the next one's first, so one pass fetches both from memory.
-        return self.bytes.take(np.column_stack((self.starts, self.ends - 1))).T.copy()
+        return list(self.bytes.take(np.column_stack((self.starts, self.ends - 1))).T.copy())
 
     @cached_property
     def is_ascii(self) -> bool:

@@ -59,10 +59,9 @@ class Transformer:
             rejected = {"row": list(records.rejected), "reason": list(records.rejected.values())}
             frame = pl.concat([frame, pl.DataFrame(rejected)], how="diagonal").sort("row")
         for field, parser in self._parsers:
-            is_on_lines = field == RAW and isinstance(parser, TextParser)
-            frame = self._through(
-                frame, field, partial(parser, lines=records.lines) if is_on_lines else parser
-            )
+            if field == RAW and isinstance(parser, TextParser):
+                parser = partial(parser, lines=records.lines)
+            frame = self._through(frame, field, parser)
         for path, parser in self._lists:
             frame = self._flattened(frame, path, parser)
         harmless, sources, raw = records.harmless, None, None

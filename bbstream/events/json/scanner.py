@@ -25,7 +25,7 @@ class Scanner:
         self._lines = lines
         # The padding lets a cursor look ahead from the very end, and stops any that gets there.
         self._bytes = np.concatenate((lines.bytes, np.zeros(2 * _WIDEST, np.uint8)))
-        tests = [_is_no_digit, _is_quote_or_control]
+        tests: list[bits.Test] = [_is_no_digit, _is_quote_or_control]
         tests += [bits.equal_to(ord("\\"))] if b"\\" in lines.data else []
         self._digit_stops, *stops = bits.marked(self._bytes, *tests)
         self._string_stops = reduce(or_, stops)

@@ -1,8 +1,12 @@
 """Dialects of access logs and logfmt, as other tools write them."""
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
-from tests.events.support import read_objects
+from bbstream.events.model import Origin
+from bbstream.events.records import Lines
+from tests.events.support import Tally, read_objects, reader_for
 
 TIME = "[04/Mar/2026:12:00:00 +0000]"
 REST = '"GET /a HTTP/1.1" 500 12 "-" "curl/8"'
@@ -92,3 +96,32 @@ def test_a_logfmt_name_with_two_values_is_rejected_only_if_the_spec_reads_it():
 def test_a_long_line_of_unclosed_values_is_read_in_linear_time(piece):
     tally = read_objects("parse as logfmt; success ok", ["ok=1 z='' y=" + piece * 50_000 + "x"])
     assert len(tally.accepted) + len(tally.rejects) == 1
+
+
+DAMAGES = st.tuples(st.integers(0, 180), st.integers(0, 9), st.text('"\\ \t=[]-,sé', max_size=3))
+
+
+@pytest.mark.parametrize(
+    ("spec", "usual"),
+    [
+        (ACCESS + "by client, user, time, path, bytes, agent", USUAL.replace("/a", "/a" * 50)),
+        (
+            f"parse as logfmt; success status < 500; by s, é, {'n' * 70}",
+            f's="a \\" status=1" statue=2 status=200 {"n" * 70}={"v" * 70} é',
+        ),
+    ],
+    ids=["combined", "logfmt"],
+)
+@settings(max_examples=20)
+@given(damages=st.lists(DAMAGES, max_size=4), end=st.sampled_from(["", "\r"]))
+def test_a_line_in_a_file_reads_as_it_does_alone_in_a_message(spec, usual, damages, end):
+    damaged = [usual[:place] + added + usual[place + lost :] for place, lost, added in damages]
+    texts = [usual, *damaged, *[""] * (len(damages) % 2), usual]
+    reader = reader_for(spec)
+    records = reader.decoder.of_lines(Lines.join((text + end).encode() for text in texts))
+    together = Tally().add(reader.read(records, lambda rows: [Origin("", "", 0, b"")] * len(rows)))
+    alone = Tally()
+    for text in texts:
+        alone.add(reader.read_objects([text]))
+    assert (together.accepted, together.reasons) == (alone.accepted, alone.reasons)
+    assert len(together.accepted) >= 2

@@ -25,7 +25,7 @@ from bbstream.bayes import (
 from bbstream.bayes.arrays import Floats, chunks, log_total, total
 from bbstream.bayes.mixture import FAR, Mixture, rate_tails
 from bbstream.bayes.posterior import Posterior
-from bbstream.bayes.several import PosteriorSet
+from bbstream.bayes.posterior_set import PosteriorSet
 from bbstream.spec.measures import Measure, Needs
 
 

@@ -10,9 +10,9 @@ import numpy as np
 from bbstream.bayes.arrays import Floats, Ints, group_totals, total
 from bbstream.bayes.evidence import regret
 from bbstream.bayes.posterior import Posterior
+from bbstream.bayes.posterior_set import PosteriorSet
 from bbstream.bayes.roots import solve
 from bbstream.bayes.saddle import binomial_deviance, cross_difference, deviance, log_gamma_rest
-from bbstream.bayes.several import PosteriorSet
 
 _SPLIT_STRENGTH = 100.0
 _LOG_SLOPES = (-300.0, 300.0)  # past these a square overflows, and every rate is at its end

@@ -34,7 +34,7 @@ _OLD = "is before that of the last sample of its counters"
 
 @dataclass(slots=True)
 class _Sample:
-    part: int
+    part: int  # the counter before `of`
     trials: int
     time: int | None  # None if the spec read no time then
     # The part's rise that is not counted yet. Two counters are seldom read at one instant, so the
@@ -75,8 +75,7 @@ class Counters:
         return ((series, last.time) for series, last in self._last.items())
 
     def apply(self, events: Events) -> tuple[Events, pl.DataFrame]:
-        # Kafka timestamps are only roughly in order, so only a `time` field can show a sample is
-        # old.
+        # Kafka's timestamps are only roughly in order, so only `time` shows a sample to be old.
         if self._spec.time and (self._is_live or self._last):
             events = rejecting_times(events, self._are_old(events.accepted), _OLD)
         if self._over_limit is not None:
@@ -168,15 +167,12 @@ class Counters:
 
     def _rises(self, samples: pl.DataFrame) -> pl.DataFrame:
         """Count samples that have been `_swapped`."""
-        names = ["successes", "failures"]
-        part, rest = samples[names[0]], samples[names[1]]
+        part, rest = samples["successes"], samples["failures"]
         times = samples["time"].to_list() if "time" in samples else [None] * samples.height
         series = keys_of(samples, self._columns)
         rises = list(map(self._rise, series, part.to_list(), (part + rest).to_list(), times))
-        counted = samples.with_columns(
-            pl.DataFrame(rises, dict.fromkeys(names, pl.Int64), orient="row")
-        )
-        counted = self._swapped(counted)
+        schema = {"successes": pl.Int64, "failures": pl.Int64}
+        counted = self._swapped(samples.with_columns(pl.DataFrame(rises, schema, orient="row")))
         self._trials.add(counted)
         if self.on_trials:
             self.on_trials(counted)
@@ -200,7 +196,7 @@ class Counters:
         return uncounted - sample.ahead, added - uncounted + sample.ahead
 
     def _score_falls(self, series: Key, last: _Sample, sample: _Sample, has_fallen: bool) -> None:
-        """A real restart is rare, and takes both counters down."""
+        """Note falls that look like no restart, which is rare and takes both counters down."""
         is_same_time = sample.time is not None and sample.time == last.time
         sample.falls = last.falls * (1 if is_same_time else _FADE) + has_fallen
         if has_fallen and sample.falls > _SUSPECT:

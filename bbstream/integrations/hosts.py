@@ -3,6 +3,7 @@
 import logging
 
 from bbstream.errors import UsageError
+from bbstream.runtime.io.endpoints import ALERTS, Endpoints
 from bbstream.spec.addresses import Address
 from bbstream.spec.model import Spec
 
@@ -14,6 +15,14 @@ def check_source(source: Address | None, host: str) -> None:
         raise UsageError(
             f"{host} can't run a spec that reads `from prometheus`. Prometheus has already summed "
             "the events, so one process is enough: use `bbstream run` with the local engine."
+        )
+
+
+def check_plain_alerts(endpoints: Endpoints, host: str) -> None:
+    if endpoints.receivers or f"{ALERTS} 2" in endpoints.outputs:
+        raise UsageError(
+            f"{host} sends alerts to one topic or file. Alertmanager, webhooks and a second "
+            "`alerts to` need `bbstream run` or `serve`."
         )
 
 

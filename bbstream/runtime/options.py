@@ -69,4 +69,5 @@ class Options:
 
     @property
     def limits_rejects(self) -> bool:
+        """Whether too large a share of rejected records may fail the run."""
         return self.has_gate or self.max_rejected is not None

@@ -301,7 +301,7 @@ class Pipeline:
         destinations = Destinations(self._connections, self._opened, lengths)
         others = dict(self.endpoints.outputs)
         reports = destinations.open_reports(
-            others.pop(REPORTS), lambda: self.spec, self.options, self._screen, is_live=is_live
+            others.pop(REPORTS), lambda: self.spec, self._screen, is_live=is_live
         )
         return Outputs({REPORTS: reports} | {k: destinations.open(v) for k, v in others.items()})
 

@@ -56,7 +56,7 @@ def learn_priors(
 def _fitted(
     tally: Counter[_Pair], components: int, subject: str, warn: Callable[[str], object]
 ) -> Prior:
-    """`subject` starts each message."""
+    """Fit a prior, and log how well it fits. `subject` starts each message."""
     rows = sorted((*pair, copies) for pair, copies in tally.items() if any(pair))
     groups = Groups(*np.array(rows, float).reshape(-1, 3).T)
     fits = fit(groups, components)

@@ -26,7 +26,7 @@ class RecordCounts:
     filtered: int = 0
     rejected: int = 0
     tombstones: int = 0
-    partly_rejected: int = 0  # accepted ones that some named outcome rejected. It is not stored
+    partly_rejected: int = 0  # accepted, but rejected for some named outcome. It is not stored
 
     @classmethod
     def of(cls, events: Events) -> Self:

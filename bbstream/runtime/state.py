@@ -126,9 +126,9 @@ class SavedState:
         start = Checkpoint.start(self._endpoints.source)
         start.records = exported.records
         if self._endpoints.source.kind == "prometheus" and self._options.since is not None:
-            from bbstream.connectors.prometheus.places import Place
+            from bbstream.connectors.prometheus.position import ReadPosition
 
-            start.position = Place.starting(self._options.since).saved()
+            start.position = ReadPosition.starting(self._options.since).saved()
         elif not start.topics:
             start.position = None if exported.topics else exported.position
         elif self._options.since is None:

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from bbstream.connectors.prometheus.client import Client, over
-from bbstream.connectors.prometheus.counters import names_of
+from bbstream.connectors.prometheus.counter_checks import names_of
 from bbstream.connectors.prometheus.series import NAME, REPLICA_LABELS, Labels, bound_of
 from bbstream.starter.words import DURATIONS, FAILURE, is_nameable, mentions, words_in
 

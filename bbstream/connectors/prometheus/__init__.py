@@ -2,6 +2,9 @@
 
     client ─▶ samples ─▶ rises ─▶ pages ─▶ source ─▶ decoding
 
+A *page* here is the samples of one stretch of time, which are asked for together. `series` numbers
+the series, `scrapes` reads whether their targets were up, and `rows` sums the rises for the reader.
+
 1. Only raw samples are read. PromQL's functions extrapolate, and lose a series' first sample.
 2. A rise is a sample less the one before it in its series. Each series' last sample is saved with
    the position, so pages may overlap, and a sample that arrives late is still counted once.

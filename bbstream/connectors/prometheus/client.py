@@ -27,7 +27,7 @@ _MOST_BYTES = 128 * 2**20
 _LONGEST_GET = 2000  # characters of a query. Proxies limit the length of a URL
 _LONGEST_QUOTE = 300
 _SETTINGS = ("token", "token_file", "tenant", "ca_file", "cert_file", "key_file")
-# These ask Thanos and VictoriaMetrics for an error in place of part of the data.
+# These parameters ask Thanos and VictoriaMetrics for an error in place of part of the data.
 _WHOLE_REPLIES = {"partial_response": "false", "deny_partial_response": "1"}
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")
 _TRANSIENT = (HTTPStatus.REQUEST_TIMEOUT, HTTPStatus.TOO_MANY_REQUESTS, 499)  # 499 is "canceled"
@@ -59,7 +59,7 @@ class _Reply(msgspec.Struct, Generic[T]):
 
 
 class Client:
-    """Making one opens no connection. Its methods raise `Unavailable` or `BbstreamError`."""
+    """Connects on first use. Its methods raise `Unavailable` or `BbstreamError`."""
 
     def __init__(self, address: Address) -> None:
         self.name = f"Prometheus at {printable(address.shown[0])}"

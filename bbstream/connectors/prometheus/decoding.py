@@ -9,12 +9,12 @@ import orjson
 import polars as pl
 
 from bbstream.clock import as_datetime
-from bbstream.connectors.prometheus import fit
+from bbstream.connectors.prometheus import spec_checks
 from bbstream.connectors.prometheus.client import Client
+from bbstream.connectors.prometheus.options import ReadOptions
 from bbstream.connectors.prometheus.rises import Rises
 from bbstream.connectors.prometheus.rows import Rows
 from bbstream.connectors.prometheus.series import NAME, Labels, SeriesTable
-from bbstream.connectors.prometheus.wants import Wants
 from bbstream.events.fields import TIME
 from bbstream.events.model import Events, Origin
 from bbstream.events.reader import EventReader
@@ -28,9 +28,9 @@ T_co = TypeVar("T_co", covariant=True)
 
 
 class PageDecoder(Protocol[T_co]):
-    """Its methods are called on the thread that reads the pages."""
+    """Turns a page's rises into what `poll` returns. It runs on the thread that reads pages."""
 
-    wants: Wants
+    options: ReadOptions
 
     def check(self, client: Client, metrics: Collection[str], now: int) -> None:
         """Fail or warn if the selectors' `metrics` are not those that it needs."""
@@ -41,10 +41,10 @@ class PageDecoder(Protocol[T_co]):
 
 class EventDecoder:
     def __init__(self, reader: EventReader, selectors: Sequence[str]) -> None:
-        """A recording has no `selectors`."""
+        """`selectors` is empty when the rises come from a recording."""
         spec, self._reader, self._selectors = reader.spec, reader, selectors
         self._rows = rows = Rows(spec, reader.fields)
-        self.wants = Wants(
+        self.options = ReadOptions(
             window=spec.window,
             judges_silence=any(alert.builtin == GONE_QUIET for alert in spec.alerts),
             labels=rows.counted_labels,
@@ -57,7 +57,7 @@ class EventDecoder:
         reader.fields.saw([TIME, RISE, *rows.metrics])
 
     def check(self, client: Client, metrics: Collection[str], now: int) -> None:
-        fit.check_metrics(client, self._selectors, self.wants, metrics, now)
+        spec_checks.check_metrics(client, self._selectors, self.options, metrics, now)
 
     def decode(
         self, table: SeriesTable, rises: Rises, start: int, end: int, is_last: bool
@@ -65,7 +65,7 @@ class EventDecoder:
         reader, columns = self._reader, self._reader.fields.columns
         if table.labels is not self._known:
             self._known = table.labels
-            self._look_at(table)
+            self._check_labels(table)
         rows = self._rows.of(table, rises, start, None if is_last else end)
         stamps = rows["time"].to_numpy() * 1000
         frame = rows.select(name for name in columns.values() if name in rows).with_columns(
@@ -88,21 +88,21 @@ class EventDecoder:
             events, partitions=((PARTITION, 0),), stamps=stamps, complete_until=end * 1000
         )
 
-    def _look_at(self, table: SeriesTable) -> None:
+    def _check_labels(self, table: SeriesTable) -> None:
         reader = self._reader
         counted = [table.labels[each] for each in np.flatnonzero(~table.traits["is_up"])]
         names = {name for labels in counted for name in labels}
         reader.fields.saw_names(names - {NAME})
         reader.fields.saw(field for field in reader.fields.columns if field.name in names)
         if self._selectors:  # a recording lacks the buckets that never rose
-            fit.check_series(reader.spec, self._rows, counted, self.wants.warnings)
+            spec_checks.check_series(reader.spec, self._rows, counted, self.options.warnings)
 
 
 class Recorder:
     """Writes a JSON line for each rise, with its $time, its size as $count, and its labels."""
 
     def __init__(self) -> None:
-        self.wants = Wants()
+        self.options = ReadOptions()
 
     def check(self, client: Client, metrics: Collection[str], now: int) -> None:
         pass

@@ -1,4 +1,4 @@
-"""Reads Prometheus from a place in time on, one page of samples after another.
+"""Reads Prometheus from a given time on, one page of samples after another.
 
 All times here are in milliseconds.
 """
@@ -12,14 +12,9 @@ from typing import NamedTuple
 import numpy as np
 
 from bbstream.connectors.prometheus import scrapes
-from bbstream.connectors.prometheus.client import (
-    Client,
-    TooLarge,
-    Unavailable,
-    minute_of,
-    over,
-)
-from bbstream.connectors.prometheus.counters import CounterChecks
+from bbstream.connectors.prometheus.client import Client, TooLarge, Unavailable, minute_of, over
+from bbstream.connectors.prometheus.counter_checks import CounterChecks
+from bbstream.connectors.prometheus.options import ReadOptions
 from bbstream.connectors.prometheus.replicas import merged
 from bbstream.connectors.prometheus.rises import NO_RISES, STALE, Rises, take_rises, whole_until
 from bbstream.connectors.prometheus.samples import (
@@ -30,8 +25,7 @@ from bbstream.connectors.prometheus.samples import (
     fetch_soon,
     run_starts,
 )
-from bbstream.connectors.prometheus.series import MAX_SERIES, MEMORY, SeriesTable
-from bbstream.connectors.prometheus.wants import Wants
+from bbstream.connectors.prometheus.series import FORGET_AFTER, MAX_SERIES, SeriesTable
 from bbstream.errors import BbstreamError
 from bbstream.spec.durations import format_duration
 
@@ -39,7 +33,7 @@ logger = logging.getLogger(__name__)
 
 WARM_UP = 2 * STALE  # samples are read from this long before the start, to count from
 _PAGE_SAMPLES, _BYTES_PER_SAMPLE = 300_000, 25
-_SHORTEST_PAGE, _LONGEST_PAGE = 1000, MEMORY // 2
+_SHORTEST_PAGE, _LONGEST_PAGE = 1000, FORGET_AFTER // 2
 _USUAL_INTERVAL = 15_000
 _LARGEST_VALUE = 2.0**53  # past this, a float can't count by ones
 
@@ -51,7 +45,7 @@ class Page(NamedTuple):
 
 
 class _Reply(NamedTuple):
-    """The page from `start` to `stop`, for which the samples from `first` to `last` are asked."""
+    """The request for the page from `start` to `stop`. Its samples run from `first` to `last`."""
 
     start: int
     stop: int
@@ -71,24 +65,24 @@ class Pages:
         self,
         client: Client,
         selectors: Sequence[str],
-        wants: Wants,
+        options: ReadOptions,
         table: SeriesTable,
         since: int,
         time: int,
     ) -> None:
         self.table, self.since, self.time = table, since, time
-        self._client, self._selectors, self._wants = client, selectors, wants
+        self._client, self._selectors, self._options = client, selectors, options
         self._length = self._longest = _LONGEST_PAGE
-        self._counters = CounterChecks(client, table, wants)
+        self._counters = CounterChecks(client, table, options)
         chosen = re.findall(r"(\w+)\s*=\s*['\"`]", " ".join(selectors))
-        self._pool_labels = {*wants.keys, *chosen}
+        self._pool_labels = {*options.keys, *chosen}
         self._next: _Reply | None = None
         self._is_in_gap = False  # there are later samples, so empty pages may be passed
-        self._newest = int(table.last["time"].max(initial=0))  # of the samples so far
+        self._newest = int(table.last["time"].max(initial=0))  # the time of the newest sample
 
     def check(self, now: int) -> set[str]:
         """Fail unless the selectors can be counted. Return the names of their metrics."""
-        start, client = max(0, min(self.time, now) - MEMORY), self._client
+        start, client = max(0, min(self.time, now) - FORGET_AFTER), self._client
         names = self._counters.check_names(self._selectors, start, now)
         queries = [_series_count(selector, STALE) for selector in self._selectors]
         ends = {now, min(now, self.time + WARM_UP)}
@@ -119,7 +113,7 @@ class Pages:
             if stop + self._length < end:  # Prometheus makes the next page while we count this one
                 self._next = self._ask(stop, end)
         samples, replicas = self._decoded(results)
-        up = scrapes.read_up(self._client, table, self._wants, start - STALE, reply.last)
+        up = scrapes.read_up(self._client, table, self._options, start - STALE, reply.last)
         worked = up.take(up.value > 0)
         newest = int(max(samples.time.max(initial=0), worked.time.max(initial=0)))
         if newest >= start:
@@ -149,7 +143,7 @@ class Pages:
         is_newest = stop == end
         # At the present, look back for samples that came late, and ahead for proof of life.
         first = start - min(STALE, self._length) * is_newest
-        last = stop + min(self._wants.grace, self._length) * is_newest
+        last = stop + min(self._options.grace, self._length) * is_newest
         results = fetch_soon(self._client, self._selectors, first, last)
         return _Reply(start, stop, is_newest, first, last, results)
 
@@ -166,7 +160,9 @@ class Pages:
         self._counters.check_samples(results, series, samples)
         is_count = (samples.value >= 0) & (samples.value < _LARGEST_VALUE)
         if not is_count.all():
-            self._wants.warnings.add("some samples are NaN, negative or over 2^53, and are skipped")
+            self._options.warnings.add(
+                "some samples are NaN, negative or over 2^53, and are skipped"
+            )
         samples = samples._replace(value=np.floor(samples.value)).take(is_count)
         if run_starts(series).all() and not replicas.any():
             return samples, None
@@ -182,13 +178,13 @@ class Pages:
             self._is_in_gap = any(self._client.number(query, stop) for query in queries)
             if self._is_in_gap and not self.table.last["time"].any():
                 self.time = start
-            start, length = stop, min(2 * length, 64 * self._longest, MEMORY)
+            start, length = stop, min(2 * length, 64 * self._longest, FORGET_AFTER)
         return self._is_in_gap
 
     def _unseen(
         self, pools: scrapes.Pools, seen: Samples, failed: Samples, start: int, stop: int
     ) -> Rises:
-        if not ((window := self._wants.window) and self._wants.judges_silence):
+        if not ((window := self._options.window) and self._options.judges_silence):
             return NO_RISES
         first, last = (window.step_of(max(time, self.since) * 1000) + 1 for time in (start, stop))
         ends = window.start(np.arange(first, last)) // 1000
@@ -199,9 +195,9 @@ class Pages:
         if rises.time.min(initial=2**62) >= max(start, self.since):
             return rises
         rises = rises.take(rises.time >= self.since)
-        if self._wants.window and (rises.time < start).any():
-            self._wants.warnings.add(
-                f"some samples reach Prometheus over {format_duration(self._wants.grace * 1000)} "
+        if self._options.window and (rises.time < start).any():
+            self._options.warnings.add(
+                f"some samples reach Prometheus over {format_duration(self._options.grace * 1000)} "
                 "after their time, so they count in a later window. Raise the window's `grace`"
             )
             return rises._replace(time=np.maximum(rises.time, start))
@@ -212,7 +208,7 @@ class Pages:
         if not len(seen.time):
             return
         start, end = max(self._newest, self.since), int(seen.time.min())
-        if end - start > (MEMORY if self._newest else WARM_UP):
+        if end - start > (FORGET_AFTER if self._newest else WARM_UP):
             logger.warning(
                 "%s has no samples from %s to %s, so nothing is counted for that time. It may "
                 "keep less history than that.",
@@ -223,7 +219,8 @@ class Pages:
         self._newest = max(self._newest, int(seen.time.max()))
 
     def _resize(self, samples: float, length: int) -> None:
-        """A limit that the server has met is tried again by and by, as it may have been busy."""
+        """Fit the next page's length to the samples. A length that the server once refused is
+        tried again by and by, as the server may only have been busy."""
         self._longest = min(self._longest * 9 // 8, _LONGEST_PAGE)
         fitting = length * _PAGE_SAMPLES / max(samples, 1)
         self._length = int(max(_SHORTEST_PAGE, min(fitting, 4 * self._length, self._longest)))

@@ -18,7 +18,7 @@ from bbstream.connectors.files.paths import find_files
 from bbstream.connectors.prometheus.decoding import EventDecoder
 from bbstream.connectors.prometheus.rises import NO_RISES, Rises
 from bbstream.connectors.prometheus.samples import Result
-from bbstream.connectors.prometheus.series import NAME, REPLICA_LABELS, Memory, SeriesTable
+from bbstream.connectors.prometheus.series import NAME, REPLICA_LABELS, SeriesSnapshot, SeriesTable
 from bbstream.connectors.protocols import Position, Progress, Source
 from bbstream.errors import BbstreamError
 from bbstream.events.model import Events, key_columns
@@ -32,7 +32,7 @@ success __name__ is not null; window 1m; prior uniform; report mean"""
 
 
 def is_recording(names: Sequence[str]) -> bool:
-    """False if the files have the metrics as fields. A pipe can't be looked at, and passes."""
+    """Whether the files are from `record`. A pipe can't be looked at, so it is taken to be."""
     for name in find_files(names):
         if name != "-" and Path(name).is_file():
             with Path(name).open("rb") as file:
@@ -42,21 +42,22 @@ def is_recording(names: Sequence[str]) -> bool:
 
 
 class Replay:
-    """A `Source`. Its position also holds the rises that wait for their step to end."""
+    """A `Source` on a recording. Its position also holds the rises that wait for their step to end."""
 
     def __init__(
         self, open_for: Callable[[EventReader], Source], reader: EventReader, at: Position | None
     ) -> None:
         self._decoder = EventDecoder(reader, ())
-        summed = self._decoder.wants.summed
+        summed = self._decoder.options.summed
         labels = [f for f in reader.fields.columns if not (f.is_metadata or f.name in summed)]
         spec = replace(parse(_RISES), by=tuple(dict.fromkeys([Field(NAME), *labels])))
         self._labels = dict(zip(key_columns(spec), (each.name for each in spec.by), strict=True))
         self._files = open_for(EventReader(spec))
-        self._table = SeriesTable(Memory.read((at or {}).get("series")), REPLICA_LABELS)
-        self._time: int = (at or {}).get("time", 0)  # of the newest rise, in milliseconds
+        saved = at or {}
+        self._table = SeriesTable(SeriesSnapshot.read(saved.get("series")), REPLICA_LABELS)
+        self._time: int = saved.get("time", 0)  # of the newest rise, in milliseconds
         # Lines that were counted before their end was written, and that the files give again.
-        self._repeats: int = (at or {}).get("repeats", 0)
+        self._repeats: int = saved.get("repeats", 0)
         self.is_live, self.can_reopen = self._files.is_live, self._files.can_reopen
 
     @property
@@ -81,7 +82,7 @@ class Replay:
         return replace(events, partitions=partitions, complete_until=None)
 
     def position(self) -> Position:
-        own = {"series": self._table.memory.saved, "time": self._time, "repeats": self._repeats}
+        own = {"series": self._table.snapshot.saved, "time": self._time, "repeats": self._repeats}
         return self._files.position() | own
 
     def progress(self) -> Progress:
@@ -107,6 +108,6 @@ class Replay:
         return Rises(series[kinds], rows["time"].to_numpy() // 1000, rows["successes"].to_numpy())
 
     def _warn_of_absent_metrics(self) -> None:
-        wants = self._decoder.wants
-        for name in sorted({*wants.summed} - {*self._table.metrics}):
-            wants.warnings.add(f"the recording has no rise of {quoted(name)}, so it is zero")
+        options = self._decoder.options
+        for name in sorted({*options.summed} - {*self._table.metrics}):
+            options.warnings.add(f"the recording has no rise of {quoted(name)}, so it is zero")

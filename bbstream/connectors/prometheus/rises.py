@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bbstream.connectors.prometheus.samples import Ints, Mask, Samples, keyed, run_starts
-from bbstream.connectors.prometheus.series import MEMORY, SeriesTable
+from bbstream.connectors.prometheus.series import FORGET_AFTER, SeriesTable
 
 STALE = 300_000  # milliseconds after its last sample, Prometheus takes a series to have ended
 _MOST_APART = 60_000
@@ -49,7 +49,7 @@ def take_rises(table: SeriesTable, samples: Samples, start: int) -> Rises:
     earlier = table.last[series[firsts]]
     gap, size = np.diff(time, prepend=0), np.diff(value, prepend=0)
     gap[firsts], size[firsts] = time[firsts] - earlier["time"], value[firsts] - earlier["value"]
-    new = np.flatnonzero(gap > MEMORY)
+    new = np.flatnonzero(gap > FORGET_AFTER)
     gap[new] = size[new] = 0
     has_fallen = size < 0
 

@@ -27,7 +27,7 @@ _MOST_AHEAD = 100  # two metrics are not read at one instant, so one may lead by
 
 
 class Rows:
-    """The rows have `time` and the columns of `fields`. They are in order of time, then labels."""
+    """Makes rows with `time` and the columns of `fields`, in order of time and then of labels."""
 
     def __init__(self, spec: Spec, fields: Fields) -> None:
         tests = [rule.test for rule in spec.rules]
@@ -161,7 +161,7 @@ class Rows:
         return zeros | {column: size, "is_unseen": False, "is_pooled": True}
 
     def _without_empty_counts(self, rows: pl.DataFrame) -> pl.DataFrame:
-        """0 of 0 says that a step was not seen, so otherwise it is null, or no row at all."""
+        """Keep "0 of 0" only for a step that was not seen. Elsewhere make it null, or drop it."""
         columns, empty = self._columns, {}
         for counts in self.counts:
             parts = (columns[each.part] for each in self.counts if each.trials == counts.trials)

@@ -11,14 +11,14 @@ from typing import NamedTuple
 import numpy as np
 
 from bbstream.connectors.prometheus.client import Client, minute_of, one_of
+from bbstream.connectors.prometheus.options import ReadOptions
 from bbstream.connectors.prometheus.rises import NO_RISES, STALE, Rises
 from bbstream.connectors.prometheus.samples import Ints, Mask, Samples, decode, fetch, run_starts
-from bbstream.connectors.prometheus.series import MEMORY, UP, SeriesTable
-from bbstream.connectors.prometheus.wants import Wants
+from bbstream.connectors.prometheus.series import FORGET_AFTER, UP, SeriesTable
 from bbstream.text import printable
 
 _BIN = 10_000  # milliseconds
-_RECENT = 12  # bins. No silence that is this short is unusual
+_RECENT = 12  # bins. A silence this short is never unusual
 _JOBS_NAMED = 3
 _LEAST_END, _MOST_END = 120_000, 2 * STALE  # milliseconds with no sample, before a job has ended
 
@@ -45,13 +45,15 @@ def pools(table: SeriesTable, labels: Collection[str]) -> Pools:
 def up_selector(table: SeriesTable, now: int) -> str | None:
     """The selector for the `up` of the jobs that have counters, if any has."""
     times = table.last["time"]
-    is_current = ~table.traits["is_up"] & ((times == 0) | (times >= now - MEMORY))
+    is_current = ~table.traits["is_up"] & ((times == 0) | (times >= now - FORGET_AFTER))
     numbers = set(np.unique(table.traits["job"][is_current]))
     jobs = [job for job, number in table.jobs.items() if job and number in numbers]
     return f"{UP}{{{one_of('job', jobs)}}}" if jobs else None
 
 
-def read_up(client: Client, table: SeriesTable, wants: Wants, start: int, end: int) -> Samples:
+def read_up(
+    client: Client, table: SeriesTable, options: ReadOptions, start: int, end: int
+) -> Samples:
     """Whether each scrape of those jobs worked. Where replicas disagree, one did."""
     selector, known = up_selector(table, start), len(table)
     results = fetch(client, selector, start, end) if selector else []
@@ -61,8 +63,8 @@ def read_up(client: Client, table: SeriesTable, wants: Wants, start: int, end: i
         up = up.take(np.lexsort((-up.value, up.time, up.series)))
         up = up.take(run_starts(up.series) | run_starts(up.time))
     if len(table) > known:
-        for label in sorted({*_scraped_twice(table, up)} - {*wants.labels}):
-            wants.warnings.add(
+        for label in sorted({*_scraped_twice(table, up)} - {*options.labels}):
+            options.warnings.add(
                 f"some targets are scraped twice, under different values of {printable(label)}. "
                 "If those are one process, its events count twice: choose one in the selector"
             )
@@ -97,7 +99,7 @@ def ended(table: SeriesTable, since: int, end: int) -> str | None:
     np.maximum.at(due, job, last["time"] + np.clip(3 * last["gap"], _LEAST_END, _MOST_END))
     if due.max() < end:
         return f"the counters have no samples after {minute_of(newest.max())}"
-    has_ended = (due < end) & (newest >= max(since, newest.max() - MEMORY))
+    has_ended = (due < end) & (newest >= max(since, newest.max() - FORGET_AFTER))
     if not (names := [f'"{name}"' for name, number in table.jobs.items() if has_ended[number]]):
         return None
     after = minute_of(newest[has_ended].max())
@@ -140,14 +142,14 @@ def unseen(table: SeriesTable, pools: Pools, seen: Samples, failed: Samples, end
 
     unseen_pools = np.flatnonzero(is_unseen.any(axis=1))
     own = np.flatnonzero(np.isin(pool, unseen_pools) & ~table.traits["is_up"])
-    # A page is shorter than the memory, so its own samples are never too old.
+    # A page is shorter than `FORGET_AFTER`, so its own samples are never too old.
     starts = last["time"].copy()
     is_new = run_starts(seen.series) & (starts[seen.series] == 0)
     starts[seen.series[is_new]] = seen.time[is_new]
     row, step = np.nonzero(is_unseen[pool[own]])
     series, time = own[row], ends[step] - 1
     age = time - starts[series]
-    return Rises(series, time, np.zeros_like(time)).take((age > 0) & (age < MEMORY))
+    return Rises(series, time, np.zeros_like(time)).take((age > 0) & (age < FORGET_AFTER))
 
 
 def _scraped_twice(table: SeriesTable, up: Samples) -> Iterator[str]:

@@ -19,7 +19,7 @@ Labels = dict[str, str]
 NAME = "__name__"
 UP = "up"  # Prometheus's own series for each target, which is 1 after a scrape that worked
 MAX_SERIES = 100_000
-MEMORY = UNITS["d"] // 1000  # a series is forgotten this many milliseconds after its last sample
+FORGET_AFTER = UNITS["d"] // 1000  # milliseconds after its last sample, a series is forgotten
 REPLICA_LABELS = ("prometheus_replica", "__replica__", "replica", "ha_replica", "receive_replica")
 
 # What is saved of each series. Times are milliseconds, and 0 stands for never.
@@ -33,7 +33,7 @@ _LAST = np.dtype(
         ("held", "<i8"),  # under `counts`, its rises that wait for their step to end
     ]
 )
-# What follows from its labels. Each of the first four is a number that like series share.
+# What follows from a series' labels. The first four are numbers, which like series share.
 _TRAITS = np.dtype(
     [
         ("metric", "i8"),
@@ -47,7 +47,7 @@ _TRAITS = np.dtype(
 )
 
 
-class Memory:
+class SeriesSnapshot:
     """The series as they stood after one page. It never changes, so any thread may save it."""
 
     def __init__(self, labels: Sequence[Labels], last: NDArray[np.void]) -> None:
@@ -69,17 +69,17 @@ class Memory:
 class SeriesTable:
     """Numbers the series. The replicas of a series share a number, as do the spellings of `le`."""
 
-    def __init__(self, memory: Memory, kept_labels: Collection[str]) -> None:
+    def __init__(self, snapshot: SeriesSnapshot, kept_labels: Collection[str]) -> None:
         """A replica's label is kept, like any other, if it is among the `kept_labels`."""
         self._replica_labels = [name for name in REPLICA_LABELS if name not in kept_labels]
-        self._fill(memory)
+        self._fill(snapshot)
 
     def __len__(self) -> int:
         return len(self.labels)
 
     @property
-    def memory(self) -> Memory:
-        return Memory(self.labels, self.last.copy())
+    def snapshot(self) -> SeriesSnapshot:
+        return SeriesSnapshot(self.labels, self.last.copy())
 
     def number(self, results: Sequence[Result]) -> tuple[Ints, Ints]:
         """The series and the replica of each result. New series are added."""
@@ -90,7 +90,7 @@ class SeriesTable:
             replica = "\0".join(labels.pop(name) for name in self._replica_labels if name in labels)
             if (bound := bound_of(labels)) is not None:
                 labels["le"] = bound_text(bound)
-            identity = orjson.dumps(labels, option=orjson.OPT_SORT_KEYS)
+            identity = _identity(labels)
             if identity not in self._by_identity:
                 self._by_identity[identity] = len(self._by_identity)
                 added.append(labels)
@@ -103,16 +103,16 @@ class SeriesTable:
     def forget(self, now: int) -> None:
         """Drop the series that have ended, once there are enough to be worth numbering the rest."""
         times = self.last["time"]
-        oldest = now - MEMORY
+        oldest = now - FORGET_AFTER
         if len(times) > 2 * MAX_SERIES:
             oldest = max(oldest, np.sort(times)[-MAX_SERIES])
         is_kept = (times >= oldest) | (self.last["held"] > 0)
         if 10 * (~is_kept & (times > 0)).sum() > len(times):
             kept = np.flatnonzero(is_kept)
-            self._fill(Memory([self.labels[each] for each in kept], self.last[kept]))
+            self._fill(SeriesSnapshot([self.labels[each] for each in kept], self.last[kept]))
 
-    def _fill(self, memory: Memory) -> None:
-        self.labels: list[Labels] = []  # a new list whenever it changes
+    def _fill(self, snapshot: SeriesSnapshot) -> None:
+        self.labels: list[Labels] = []  # replaced on any change, so readers can compare with `is`
         self.last = np.zeros(0, _LAST)
         self.traits = np.zeros(0, _TRAITS)
         self.metrics: dict[str, int] = {}
@@ -120,9 +120,8 @@ class SeriesTable:
         self._targets: dict[Hashable, int] = {}
         self._families: dict[Hashable, int] = {}
         self._by_text: dict[bytes, tuple[int, int]] = {}
-        identities = (orjson.dumps(each, option=orjson.OPT_SORT_KEYS) for each in memory.labels)
-        self._by_identity = {identity: number for number, identity in enumerate(identities)}
-        self._add(memory.labels, memory.last)
+        self._by_identity = {_identity(each): at for at, each in enumerate(snapshot.labels)}
+        self._add(snapshot.labels, snapshot.last)
 
     def _add(self, labels: Sequence[Labels], last: NDArray[np.void]) -> None:
         self.labels = [*self.labels, *labels]
@@ -136,7 +135,7 @@ class SeriesTable:
             _number(self.metrics, name),
             _number(self.jobs, job),
             _number(self._targets, (job, labels.get("instance"))),
-            _number(self._families, orjson.dumps(family, option=orjson.OPT_SORT_KEYS)),
+            _number(self._families, _identity(family)),
             math.nan if bound is None else bound,
             name == UP,
             "instance" in labels,
@@ -153,6 +152,10 @@ def bound_of(labels: Labels) -> float | None:
 def bound_text(bound: float) -> str:
     """One spelling for each bound. Prometheus 3 writes 1.0 where Prometheus 2 kept 1."""
     return "+Inf" if bound == math.inf else repr(bound).removesuffix(".0")
+
+
+def _identity(labels: Labels) -> bytes:
+    return orjson.dumps(labels, option=orjson.OPT_SORT_KEYS)
 
 
 def _number(numbers: dict[Any, int], value: Hashable) -> int:

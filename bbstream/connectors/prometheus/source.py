@@ -12,7 +12,7 @@ from bbstream.connectors.prometheus import scrapes
 from bbstream.connectors.prometheus.client import Client, Refused, Unavailable, minute_of
 from bbstream.connectors.prometheus.decoding import PARTITION, PageDecoder
 from bbstream.connectors.prometheus.pages import WARM_UP, Page, Pages
-from bbstream.connectors.prometheus.places import Place
+from bbstream.connectors.prometheus.position import ReadPosition
 from bbstream.connectors.prometheus.series import REPLICA_LABELS, SeriesTable
 from bbstream.connectors.protocols import Position, Progress
 from bbstream.errors import UsageError
@@ -33,10 +33,10 @@ _LEAST_SILENCE = 30_000  # milliseconds past the grace, before a lack of samples
 
 class _Batch(NamedTuple, Generic[T]):
     decoded: T
-    place: Place
+    position: ReadPosition
     is_newest: bool
-    why: str | None  # some or all of the counters can't be seen
-    ended: str | None  # some have no new samples, which closes a gate but may be mere silence
+    why: str | None  # why some or all of the counters can't be seen
+    ended: str | None  # which counters have no new samples. That may be silence, but closes a gate
     read_at: float
 
 
@@ -62,23 +62,24 @@ class CounterSource(Generic[T]):
             raise UsageError("Name a counter after the URL: prometheus:URL http_requests_total")
         self.is_exhausted = False
         self._client, self._selectors, self._decoder = Client(address), address.names[1:], decoder
-        self._wants = decoder.wants
+        self._options = decoder.options
         present = self._present()
         self._end = min(present, present if until is None else until // 1000) if until_end else None
-        window = self._wants.window
+        window = self._options.window
         quarter = window.step / SECOND / 4 if window else _PLAIN_REST
         self._rest = min(quarter, _USUAL_REST)
         if since is None:
             since = 1000 * (present if self._end is None else self._end - _HISTORY)
             since = window.start(window.step_of(since)) if window else since
-        read = [*address.shown, *sorted({*REPLICA_LABELS} & {*self._wants.labels})]
-        self._place = (Place.read(position) if position else Place.starting(since)).reading(read)
+        selection = [*address.shown, *sorted({*REPLICA_LABELS} & {*self._options.labels})]
+        start = ReadPosition.read(position) if position else ReadPosition.starting(since)
+        self._position = start.for_selection(selection)
         self._last: _Batch[T] | None = None
         self._outage: str | None = None  # why the last request failed
         self._logged: str | None = None
         self._batches: queue.Queue[_Batch[T] | BaseException] = queue.Queue(2)
         self._is_closed = threading.Event()
-        # It shares the pipeline's thread's name, which `serve` puts before each line of the log.
+        # The thread takes the name of the pipeline's, which `serve` puts before each log line.
         name = threading.current_thread().name
         self._thread = threading.Thread(target=self._read_ahead, name=name, daemon=True)
 
@@ -91,17 +92,17 @@ class CounterSource(Generic[T]):
             return None
         if isinstance(batch, BaseException):
             raise batch
-        self._last, self._place = batch, batch.place
+        self._last, self._position = batch, batch.position
         self.is_exhausted = batch.is_newest and self._end is not None
         return batch.decoded
 
     def position(self) -> Position:
-        return self._place.saved()
+        return self._position.saved()
 
     def progress(self) -> Progress:
         last, why = self._last, self._why
         is_fresh = last and last.is_newest and time.monotonic() - last.read_at < _FRESH_SECONDS
-        start, end = self._place.time // 1000, (self._end or self._present()) // 1000
+        start, end = self._position.time // 1000, (self._end or self._present()) // 1000
         unread = range(0) if is_fresh else range(start, max(start + 1, end))
         return Progress(
             {PARTITION: not (unread or self._outage)},
@@ -115,9 +116,9 @@ class CounterSource(Generic[T]):
         """A run that ends while it can't see its input must not pass a gate."""
         why = self._why or (self._last.ended if self._last else None)
         if self._thread.ident and not (why or (self._last and self._last.is_newest)):
-            why = f"{self._client.name} was read only up to {minute_of(self._place.time)}"
+            why = f"{self._client.name} was read only up to {minute_of(self._position.time)}"
         if why and not self._is_closed.is_set():
-            self._wants.warnings.add(f"the newest events may be missing: {why}", closes_gate=True)
+            self._options.warnings.add(f"the newest events may be missing: {why}", closes_gate=True)
         self._is_closed.set()
         if self._thread.ident is None:
             self._client.close()
@@ -125,7 +126,7 @@ class CounterSource(Generic[T]):
             while True:
                 self._batches.get_nowait()
         if self._thread.ident:
-            self._thread.join(timeout=1)  # it may be waiting for a reply, and is then left to end
+            self._thread.join(timeout=1)  # a thread that awaits a reply is left to end by itself
 
     @property
     def _why(self) -> str | None:
@@ -133,7 +134,7 @@ class CounterSource(Generic[T]):
 
     def _present(self) -> int:
         """A sample arrives some time after its timestamp, so reading stays behind the clock."""
-        return wall_clock() // 1000 - self._wants.grace
+        return wall_clock() // 1000 - self._options.grace
 
     def _read_ahead(self) -> None:
         try:
@@ -143,9 +144,11 @@ class CounterSource(Generic[T]):
             self._batches.put(error)
 
     def _read_pages(self) -> None:
-        place = self._place
-        table = SeriesTable(place.memory, self._wants.labels)
-        pages = Pages(self._client, self._selectors, self._wants, table, place.since, place.time)
+        position = self._position
+        table = SeriesTable(position.snapshot, self._options.labels)
+        pages = Pages(
+            self._client, self._selectors, self._options, table, position.since, position.time
+        )
         is_checked, worked_at = False, None
         while not self._is_closed.is_set():
             began = time.monotonic()
@@ -174,20 +177,22 @@ class CounterSource(Generic[T]):
             table, page.rises, max(start, pages.since), pages.time, is_last
         )
         table.forget(pages.time)
-        place = self._place._replace(time=pages.time, memory=table.memory)
+        position = self._position._replace(time=pages.time, snapshot=table.snapshot)
         ended = scrapes.ended(table, pages.since, end) if page.is_newest else None
-        why = self._unseen(page, place)
-        return _Batch(decoded, place, page.is_newest, why, ended, time.monotonic())
+        why = self._unseen(page, position)
+        return _Batch(decoded, position, page.is_newest, why, ended, time.monotonic())
 
-    def _unseen(self, page: Page, place: Place) -> str | None:
+    def _unseen(self, page: Page, position: ReadPosition) -> str | None:
         """Why a Prometheus that answers has no news of some counters."""
         if page.failing or not page.is_newest or self._end is not None:
             return page.failing
-        last, end = place.memory.last, self._present()
+        last, end = position.snapshot.last, self._present()
         gap = last["gap"][last["time"].argmax()] if len(last) else 0
-        if end - place.time <= max(_LEAST_SILENCE, min(2 * gap, WARM_UP)):
+        if end - position.time <= max(_LEAST_SILENCE, min(2 * gap, WARM_UP)):
             return None
-        return f"{self._client.name} has no samples of the counters after {minute_of(place.time)}"
+        return (
+            f"{self._client.name} has no samples of the counters after {minute_of(position.time)}"
+        )
 
     def _wait_out(self, error: Unavailable, worked_at: float | None) -> None:
         """Live input waits for ever. A mistake in the URL, or a read to the end, fails sooner."""

@@ -77,7 +77,7 @@ class TableDecoder:
         return bool(self._counts)
 
     def read(self, lines: Lines, spans: Spans, origins: Origins) -> Events:
-        """An ambiguous row is read as data first, so that its reject has its key."""
+        """Reads the lines. A row that may be totals is rejected only once its key is known."""
         records, ambiguous = self.decode(lines, spans)
         events = self._reader.read(records, origins, self._source)
         if not ambiguous:
@@ -86,7 +86,7 @@ class TableDecoder:
         return events.rejecting(rows.is_in(ambiguous), pl.lit(_MAYBE_TOTALS))
 
     def decode(self, lines: Lines, spans: Spans) -> tuple[Records, list[int]]:
-        """Also returns the rows among the records that may be either totals or data."""
+        """Returns the records, and the rows among them that may be either totals or data."""
         was_utf8 = lines.is_utf8
         lines = lines if was_utf8 else Lines(table_as_utf8(lines.data))
         is_converted = lines.is_utf8 and not was_utf8
@@ -209,9 +209,8 @@ class TableDecoder:
         )
         for row, _, is_well_quoted, cells, _ in frame.filter(~fits).iter_rows():
             ragged = f"{cells} cell{'s' * (cells != 1)} where the header has {self._width}"
-            rejected[row] = (
-                f"the row has {ragged if is_well_quoted else 'a stray or unclosed quote'}"
-            )
+            fault = ragged if is_well_quoted else "a stray or unclosed quote"
+            rejected[row] = f"the row has {fault}"
         return frame.filter(fits)
 
     def _frame(self, rows: pl.Series, cells: list[pl.Series]) -> pl.DataFrame:

@@ -25,22 +25,10 @@ from bbstream.events.json.objects import to_json
 from bbstream.events.messages import MessageDecoder, RawMessages
 from bbstream.events.model import Events, Origin, grouping_columns, key_columns
 from bbstream.events.reader import EventReader
-from bbstream.integrations.hosts import check_source, warn_of_blame
+from bbstream.integrations.hosts import check_plain_alerts, check_source, warn_of_blame
 from bbstream.integrations.quix.batching import Message, in_batches
-from bbstream.runtime.io.endpoints import (
-    REJECTS,
-    REPORTS,
-    STANDARD,
-    Endpoints,
-    check_plain_alerts,
-    resolve,
-)
-from bbstream.runtime.io.outputs import (
-    KAFKA_MAX_BYTES,
-    Routed,
-    reject_messages,
-    report_messages,
-)
+from bbstream.runtime.io.endpoints import REJECTS, REPORTS, STANDARD, Endpoints, resolve
+from bbstream.runtime.io.outputs import KAFKA_MAX_BYTES, Routed, reject_messages, report_messages
 from bbstream.runtime.monitors.alerts import AlertLog
 from bbstream.runtime.options import Options
 from bbstream.runtime.records import RejectLog
@@ -130,8 +118,7 @@ class _KeyCounter:
             alike: dict[str, list[int]] = defaultdict(list)
             for key, own in list(indices.items()):
                 header = messages[own[0]].value[1].get("header", self._unkeyed[HEADER])
-                # After an edit, a key must be reported right after its next event, so count that
-                # alone.
+                # After an edit a key is reported at its next event, so count that one alone.
                 is_edited = saved_spec({HEADER: header.encode()}).revision != self._spec.revision
                 alike[header] += [own.pop(0)] if is_edited and own[1:] else indices.pop(key)
             for header, chosen in alike.items():
@@ -251,12 +238,12 @@ def _origins(messages: dict[int, Message], indices: Sequence[int]) -> list[Origi
 
 
 def _raw(messages: list[Message]) -> RawMessages:
-    indices = [message.context.run(message_context) for message in messages]
-    runs = groupby(enumerate(indices), lambda pair: (pair[1].topic, pair[1].partition))
+    contexts = [message.context.run(message_context) for message in messages]
+    runs = groupby(enumerate(contexts), lambda pair: (pair[1].topic, pair[1].partition))
     return RawMessages(
         values=[_bytes(message.value) for message in messages],
         runs=[(topic, partition, next(run)[0]) for (topic, partition), run in runs],
-        offsets=[index.offset for index in indices],
+        offsets=[context.offset for context in contexts],
         keys=[_bytes(message.key) for message in messages],
         times=[message.timestamp for message in messages],
         headers=[

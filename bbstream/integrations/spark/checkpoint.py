@@ -32,8 +32,7 @@ class Commit:
     shared: dict[str, bytes] = field(default_factory=dict)  # the engine's entries that have no key
     topics: dict[str, str | None] = field(default_factory=dict)  # each topic's ID
     files: dict[str, str] = field(default_factory=dict)  # the stamp of each file that was counted
-    # the committed length of each output file
-    lengths: dict[str, int] = field(default_factory=dict)
+    lengths: dict[str, int] = field(default_factory=dict)  # each output file's committed length
     records: RecordCounts = field(default_factory=RecordCounts)
 
     def to_json(self) -> bytes:

@@ -119,17 +119,13 @@ class Command:
             if error := stream.error or failure:
                 raise error
             driver.step(None, "pause")
-            return stop() and bool(options.until_end or options.duration)
+            return stop() and options.is_bounded
 
     def _messages(self, spark: SparkSession, *, as_stream: bool) -> DataFrame:
         topics, since = list(self._topics), self._options.since
+        headers = self._reader.fields.needs_headers
         return kafka.read_topics(
-            spark,
-            self._settings,
-            topics,
-            since,
-            as_stream=as_stream,
-            with_headers=self._reader.fields.needs_headers,
+            spark, self._settings, topics, since, as_stream=as_stream, with_headers=headers
         )
 
     def _check_exit_conditions(self, driver: Driver, is_cut_short: bool) -> None:

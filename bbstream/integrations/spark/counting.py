@@ -17,7 +17,7 @@ from bbstream.events.model import Events, RejectedRecord, key_columns, keys_of
 from bbstream.events.reader import EventReader
 from bbstream.integrations.spark import rows
 from bbstream.integrations.spark.inputs import Input, gathered
-from bbstream.integrations.spark.rows import Made, Part, Summary
+from bbstream.integrations.spark.rows import Part, Summary, TaggedRows
 from bbstream.runtime.gates.rejects import RejectShares
 from bbstream.runtime.io.outputs import Routed, reject_messages
 from bbstream.runtime.records import SHOWN_AT_ONCE, RecordCounts
@@ -39,7 +39,7 @@ class Counting:
     def of(self, given: Input) -> DataFrame:
         read = given.read  # `given` also holds a DataFrame, which can't go to the executors
 
-        def work(batches: Iterator[pl.DataFrame], summary: Summary) -> Made:
+        def work(batches: Iterator[pl.DataFrame], summary: Summary) -> TaggedRows:
             reader = EventReader(self.spec)
             summary.condition_watch = reader.condition_watch
             summary.reject_shares = RejectShares(self.spec)
@@ -55,7 +55,7 @@ class Counting:
 
         return rows.mapped(self.spec, given.frame, work)
 
-    def _count(self, batches: Iterator[tuple[Part, Events]], summary: Summary) -> Made:
+    def _count(self, batches: Iterator[tuple[Part, Events]], summary: Summary) -> TaggedRows:
         combiners: dict[str, Combiner] = defaultdict(lambda: deepcopy(self.combiner))
         task = TaskContext.get()
         order = zip(repeat(task.partitionId() if task else 0), count())
@@ -86,7 +86,7 @@ class Counting:
         `time` is the time of the newest event.
         """
 
-        def work(batches: Iterator[pl.DataFrame], summary: Summary) -> Made:
+        def work(batches: Iterator[pl.DataFrame], summary: Summary) -> TaggedRows:
             parts = sorted(
                 (pickle.loads(v) for b in batches for v in b["value"]), key=itemgetter(0)
             )
@@ -99,9 +99,10 @@ class Counting:
 
         return rows.mapped(self.spec, related, work)
 
-    def _related(self, accepted: pl.DataFrame, by: list[str], order: tuple[int, int]) -> Made:
+    def _related(self, accepted: pl.DataFrame, by: list[str], order: tuple[int, int]) -> TaggedRows:
         shard = (pl.struct(by).hash(0) % self.buckets if by else pl.lit(0)).cast(pl.Int64)
         for (number,), part in accepted.with_columns(shard=shard).group_by("shard"):
+            # Adding "" copies the text, or the whole batch's buffer would be pickled with it.
             own = part.drop("shard").with_columns(pl.col(pl.String) + "")
             yield rows.RELATED, rows.pickled((order, own)).with_columns(shard=number)
 

@@ -91,7 +91,7 @@ class Driver:
         self._warnings = Warnings()
         self.commit.shared = self.commit.shared or Engine(spec).snapshot()
         self._check_edit(spec)
-        # The driver's engine holds no counts. It keeps only the time and the alerts' editions.
+        # The driver's engine holds no counts. It keeps only the entries that have no key.
         self.engine = DistributedEngine.restore(
             self.spec,
             self.commit.shared,
@@ -165,7 +165,7 @@ class Driver:
             self._is_live,
             REJECTS in self.outputs,
             self._options.limits_rejects,
-            min(_MOST_BUCKETS, int(self.spark.conf.get("spark.sql.shuffle.partitions") or 1)),
+            min(_MOST_BUCKETS, rows.most_tasks(self.spark)),
         )
         whole: set[str] = set()
         while True:

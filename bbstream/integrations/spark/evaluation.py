@@ -9,7 +9,7 @@ from bbstream.engine import MAX_KEYS, DistributedEngine, Due
 from bbstream.errors import GateClosed
 from bbstream.integrations.spark import rows
 from bbstream.integrations.spark.outputs import Encoding
-from bbstream.integrations.spark.rows import Made, Summary
+from bbstream.integrations.spark.rows import Summary, TaggedRows
 from bbstream.integrations.spark.state import entry_rows
 from bbstream.runtime.gates import Gates
 from bbstream.runtime.io.outputs import report_messages
@@ -30,7 +30,7 @@ class Evaluation:
     has_all_keys: bool  # if so, all entries are saved, and not just the changed ones
     judges_unreported: bool  # whether --fail-on-alert must see the windows that are still open
 
-    def __call__(self, batches: Iterator[pl.DataFrame], summary: Summary) -> Made:
+    def __call__(self, batches: Iterator[pl.DataFrame], summary: Summary) -> TaggedRows:
         if not (given := list(batches)):
             return
         frame, spec = pl.concat(given), self.spec

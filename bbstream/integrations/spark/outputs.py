@@ -4,7 +4,6 @@ import pickle
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
-from functools import partial
 from itertools import count, groupby
 from operator import itemgetter
 
@@ -14,11 +13,12 @@ from pyspark.sql import DataFrame
 from bbstream.connectors.protocols import Sink
 from bbstream.engine import message_keys
 from bbstream.events.json.objects import to_json_lines
+from bbstream.integrations.hosts import check_plain_alerts
 from bbstream.integrations.spark.kafka import topic_writer
-from bbstream.integrations.spark.rows import Made
+from bbstream.integrations.spark.rows import TaggedRows
 from bbstream.runtime.io.connections import Connections
 from bbstream.runtime.io.destinations import Destinations, Screen
-from bbstream.runtime.io.endpoints import REJECTS, REPORTS, Endpoints, check_plain_alerts
+from bbstream.runtime.io.endpoints import REJECTS, REPORTS, Endpoints
 from bbstream.runtime.io.outputs import Outputs, Routed, keyed
 from bbstream.runtime.options import Options
 from bbstream.spec.model import Spec
@@ -36,7 +36,7 @@ class Encoding:
     as_json: frozenset[str]
     for_driver: frozenset[str]
 
-    def rows(self, routed: Routed) -> Made:
+    def rows(self, routed: Routed) -> TaggedRows:
         for output, messages in routed:
             if output in self.as_json:
                 lines = to_json_lines(messages.frame).splitlines()
@@ -63,7 +63,6 @@ class SparkOutputs:
         check_plain_alerts(endpoints, "Spark")
         self._writers, sinks = dict(writers or {}), dict[str, Sink]()
         destinations = Destinations(Connections(options), stack, lengths)
-        open_reports = partial(destinations.open_reports, is_live=False)
         for output, address in endpoints.outputs.items():
             if output in self._writers:
                 continue
@@ -71,7 +70,7 @@ class SparkOutputs:
                 with closing(options.kafka.connect()) as cluster:
                     self._writers[output] = topic_writer(cluster, address.names[0])
             elif output == REPORTS:
-                sinks[output] = open_reports(address, lambda: spec, options, screen)
+                sinks[output] = destinations.open_reports(address, lambda: spec, screen)
             else:
                 sinks[output] = destinations.open(address)
         self.on_driver = Outputs(sinks)

@@ -39,7 +39,7 @@ SUM, RELATED, ENTRY, SKIPPED, SUMMARY = "sum", "related", "entry", "skipped", "s
 _KEYS_PER_TASK = 20_000
 
 _Addable = TypeVar("_Addable", ConditionWatch, OutcomeNeeds, RejectShares)
-Made = Iterator[tuple[str, pl.DataFrame]]  # rows, with their kind
+TaggedRows = Iterator[tuple[str, pl.DataFrame]]  # rows, with their kind
 
 
 class Part(NamedTuple):
@@ -51,7 +51,7 @@ class Part(NamedTuple):
 
 @dataclass
 class Summary:
-    """All that the driver hears of some tasks' work."""
+    """What tasks tell the driver about their work. The driver adds their summaries up."""
 
     kinds: set[str] = field(default_factory=set)  # the kinds of row that were made
     error: BbstreamError | None = None
@@ -60,7 +60,7 @@ class Summary:
     observations: Observations = field(default_factory=Observations)
     shards: set[int] = field(default_factory=set)  # the shards that have new sums
     seen_fields: set[Field] = field(default_factory=set)
-    # An entry of these two holds only if its field is in no task's `seen_fields`.
+    # An entry in these two dicts holds only if its field is in no task's `seen_fields`.
     missing_fields: dict[Field, str] = field(default_factory=dict)
     field_warnings: dict[Field, InputWarning] = field(default_factory=dict)
     needs: OutcomeNeeds | None = None
@@ -122,7 +122,7 @@ def shards_of(spec: Spec, keys: Iterable[Key]) -> pl.Series:
 
 
 def mapped(
-    spec: Spec, given: DataFrame, work: Callable[[Iterator[pl.DataFrame], Summary], Made]
+    spec: Spec, given: DataFrame, work: Callable[[Iterator[pl.DataFrame], Summary], TaggedRows]
 ) -> DataFrame:
     """Run `work` in each task. An error goes in the summary, as Spark would retry and garble it."""
     columns, schema = _columns(spec), _schema(spec)
@@ -147,8 +147,11 @@ def mapped(
 
 def tasks_for(spark: SparkSession, keys: int, shards: Collection[int] | None) -> int:
     """How many tasks the work on those shards deserves, or on all `keys` if none are named."""
-    most = int(spark.conf.get("spark.sql.shuffle.partitions") or 1)
-    return min(most, (keys if shards is None else len(shards)) // _KEYS_PER_TASK + 1)
+    return min(most_tasks(spark), (keys if shards is None else len(shards)) // _KEYS_PER_TASK + 1)
+
+
+def most_tasks(spark: SparkSession) -> int:
+    return int(spark.conf.get("spark.sql.shuffle.partitions") or 1)
 
 
 def placeholder(spark: SparkSession, spec: Spec) -> DataFrame:

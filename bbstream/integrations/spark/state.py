@@ -97,6 +97,6 @@ class KeyedState:
         return segment
 
 
-def _sharded(spec: Spec, batches: Iterator[pl.DataFrame], _: rows.Summary) -> rows.Made:
+def _sharded(spec: Spec, batches: Iterator[pl.DataFrame], _: rows.Summary) -> rows.TaggedRows:
     for batch in batches:
         yield rows.ENTRY, entry_rows(spec, batch.select("name", "value").iter_rows())

@@ -11,7 +11,6 @@ from bbstream.connectors.protocols import Sink
 from bbstream.runtime.io.connections import Connections
 from bbstream.runtime.io.ranking import Order, RankedSink
 from bbstream.runtime.io.spreadsheet import as_cells
-from bbstream.runtime.options import Options
 from bbstream.runtime.status import Status
 from bbstream.spec.addresses import Address
 from bbstream.spec.model import Spec
@@ -42,12 +41,12 @@ class Destinations:
         self,
         address: Address,
         spec: Callable[[], Spec],
-        options: Options,
         screen: Screen | None,
         *,
-        is_live: bool,
+        is_live: bool = False,
     ) -> Sink:
         """Apply the options' format and ranking. `spec` returns the spec in force at the time."""
+        options = self.connections.options
         order, form = Order.parse(spec(), options.sort, options.top), options.format
         if form == "table" and screen:
             return self.stack.enter_context(closing(screen.table(order, is_live)))

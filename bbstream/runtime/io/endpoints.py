@@ -115,14 +115,6 @@ def is_trial(spec: Spec, options: Options) -> bool:
     return own != options.to
 
 
-def check_plain_alerts(endpoints: Endpoints, host: str) -> None:
-    if endpoints.receivers or f"{ALERTS} 2" in endpoints.outputs:
-        raise UsageError(
-            f"{host} sends alerts to one topic or file. Alertmanager, webhooks and a second "
-            "`alerts to` need `bbstream run` or `serve`."
-        )
-
-
 def _located(spec: Spec, address: Address | None, *, is_pattern: bool = False) -> Address | None:
     if address is None:
         return None

@@ -65,9 +65,8 @@ def reject_messages(
         if max_bytes:
             room = max(0, max_bytes - _OVERHEAD - 2 * len(orjson.dumps([*about, reason])))
             if (size := len(orjson.dumps(raw))) > room:
-                raw = raw[
-                    : len(raw) * room // size // 4 * 4
-                ]  # Base64 must be cut at a multiple of four
+                # Base64 must be cut at a multiple of four.
+                raw = raw[: len(raw) * room // size // 4 * 4]
                 while raw and len(orjson.dumps(raw)) > room:
                     raw = raw[: len(raw) // 8 * 4]
                 reason += f" (only the start of its {len(origin.raw):,} bytes is quoted)"

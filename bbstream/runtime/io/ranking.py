@@ -2,7 +2,6 @@
 
 import difflib
 from dataclasses import dataclass
-from functools import partial
 from typing import Self
 
 import polars as pl
@@ -10,6 +9,7 @@ import polars as pl
 from bbstream.connectors.protocols import Messages, Sink
 from bbstream.engine import message_keys
 from bbstream.errors import UsageError
+from bbstream.runtime.io.outputs import keyed
 from bbstream.spec.columns import json_type, report_columns
 from bbstream.spec.model import Spec
 
@@ -109,8 +109,7 @@ class RankedSink(Sink):
 
     def _release(self) -> None:
         if (latest := self._latest.latest()) is not None:
-            ranked = self._order.apply(latest)
-            self._sink.write(Messages(ranked, partial(message_keys, ranked)))
+            self._sink.write(keyed(self._order.apply(latest)))
             self._latest = LatestReports()
 
 

@@ -20,7 +20,7 @@ ROUTES: dict[str, Callable[[Running, Mapping[str, str]], dict[str, Any]]] = {
     "reports": page_of_reports,
     "check": check,
     "verdict": check,
-    # The status page draws these two. They are for replicas, and may change with any release.
+    # The status page draws these two views. They are for replicas, and may change in any release.
     "pipeline-view": pipeline_view,
     "key-view": key_view,
 }
@@ -32,7 +32,7 @@ _SUMMARY_SECONDS = 2
 
 
 class Api:
-    """A request that `is_forwarded` came from another replica, and is never forwarded again."""
+    """Answers a request, or forwards it to the owner unless it already `is_forwarded`."""
 
     def __init__(self, registry: PipelineRegistry, replicas: Replicas) -> None:
         self._registry = registry

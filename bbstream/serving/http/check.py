@@ -1,7 +1,7 @@
 """The check route: a gate on a running pipeline's last committed reports.
 
-The verdict is that of `--require`. Before it is asked for, this module makes sure that the request
-is affordable, and that the reports show how things are now.
+The verdict is that of `--require`. This module first makes sure that the request is affordable,
+and that the reports show how things are now.
 """
 
 from collections.abc import Iterable, Mapping, Sequence
@@ -25,6 +25,7 @@ _LONGEST_CONDITION = 2000  # characters
 _MOST_TESTS = 20
 _MOST_COST = 50_000  # for all keys together, where a closed form costs 1
 _COSTS = {Needs.ARMS: 50, Needs.BASELINE: 200, Needs.STEPS: 200}
+# The costs of the measures that are found by a search.
 _SEARCHED = dict.fromkeys(("median", "quantile", "interval", "anytime", "map"), 10)
 _SEARCHED["forecast"] = 200  # it ends in a comparison
 

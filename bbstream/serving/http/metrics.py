@@ -50,7 +50,7 @@ _Sample = tuple[str, str, dict[str, str], float]
 
 
 class Metrics(Collector):
-    """With `most_keys` of None, as for `--metrics`, there are no series for single keys."""
+    """Exports series for up to `most_keys` keys of each spec. `--metrics` gives None, for none."""
 
     def __init__(self, registry: PipelineRegistry, most_keys: int | None) -> None:
         self._registry = registry
@@ -120,9 +120,8 @@ class Metrics(Collector):
             labels = dict(zip(names, map(label_value, key), strict=True))
             numbers = (numbers_in(c.name, report.get(c.name), c.parts) for c in columns)
             # `as` may give two numbers one name, and a repeated series would fail the scrape.
-            for field, value in {
-                k: v for each in numbers for k, v in islice(each, _MOST_NUMBERS)
-            }.items():
+            by_field = dict(pair for each in numbers for pair in islice(each, _MOST_NUMBERS))
+            for field, value in by_field.items():
                 yield "report", "", labels | {"field": field}, value
             for alert, state in report.get("alerts", {}).items():
                 for each in ALERT_STATES:

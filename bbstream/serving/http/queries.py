@@ -56,12 +56,10 @@ def key_filter(spec: Spec, query: Mapping[str, str], others: Sequence[str]) -> d
 
 def last_reports(cache: ReportCache, keys: Sequence[Key]) -> dict[Key, Report]:
     found: dict[Key, Report] = {}
-    for batch, rows in as_batches(
-        {key: record.last for key, record in cache.records(keys).items()}
-    ):
-        found |= zip(
-            (batch.counts[row].key for row in rows), as_dicts(batch.frame[rows]), strict=True
-        )
+    reports = {key: record.last for key, record in cache.records(keys).items()}
+    for batch, rows in as_batches(reports):
+        row_keys = (batch.counts[row].key for row in rows)
+        found |= zip(row_keys, as_dicts(batch.frame[rows]), strict=True)
     return {key: found[key] for key in keys if key in found}
 
 
@@ -79,9 +77,7 @@ def page_of_reports(running: Running, query: Mapping[str, str]) -> dict[str, Any
     later = (pair for pair in zip(map(str, keys), keys, strict=True) if pair[0] > after)
     page = heapq.nsmallest(limit + 1, later)
     reports = last_reports(running.cache, [key for _, key in page[:limit]])
-    cursor = (
-        base64.urlsafe_b64encode(page[limit - 1][0].encode()).decode() if page[limit:] else None
-    )
+    cursor = base64.urlsafe_b64encode(page[-2][0].encode()).decode() if page[limit:] else None
     return {"reports": list(reports.values()), "next": cursor}
 
 

@@ -4,9 +4,9 @@ import orjson
 import pytest
 
 from bbstream.connectors.prometheus.client import Client
+from bbstream.connectors.prometheus.options import ReadOptions
 from bbstream.connectors.prometheus.pages import Pages
-from bbstream.connectors.prometheus.series import Memory, SeriesTable
-from bbstream.connectors.prometheus.wants import Wants
+from bbstream.connectors.prometheus.series import SeriesSnapshot, SeriesTable
 from bbstream.spec.addresses import Address
 from bbstream.spec.model import Window
 from tests.connectors.prometheus.history import BUCKETS, START, TRUE
@@ -19,7 +19,12 @@ def follow(proxy, keep):
     """Reads half an hour as it happens. `delay` gives the seconds that a series' samples take."""
 
     def run(selector, delay):
-        wants, memory, at, rises = Wants(MINUTE), Memory.read(None), START * 1000, []
+        options, snapshot, at, rises = (
+            ReadOptions(MINUTE),
+            SeriesSnapshot.read(None),
+            START * 1000,
+            [],
+        )
         client = keep(Client(Address("prometheus", (proxy.url,))))
         for now in range(START + 80, START + 1800, 80):
 
@@ -30,15 +35,18 @@ def follow(proxy, keep):
                     each["values"] = [sample for sample in each["values"] if sample[0] <= due]
                 return 200, orjson.dumps(reply)
 
-            proxy.spoil, table = spoil, SeriesTable(Memory.read(memory.saved), ())  # a restart
-            pages = Pages(client, [selector], wants, table, START * 1000, at)
+            proxy.spoil, table = (
+                spoil,
+                SeriesTable(SeriesSnapshot.read(snapshot.saved), ()),
+            )  # a restart
+            pages = Pages(client, [selector], options, table, START * 1000, at)
             page = pages.read((now - 30) * 1000)
             assert (page.rises.time >= at).all()
             rises += [
                 (table.labels[series], size) for series, _, size in zip(*page.rises, strict=True)
             ]
-            at, memory = pages.time, table.memory
-        return rises, [warning.text for warning in wants.warnings]
+            at, snapshot = pages.time, table.snapshot
+        return rises, [warning.text for warning in options.warnings]
 
     return run
 

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from bbstream.connectors.prometheus.rises import take_rises
 from bbstream.connectors.prometheus.samples import Result, decode
-from bbstream.connectors.prometheus.series import MEMORY, Memory, SeriesTable
+from bbstream.connectors.prometheus.series import FORGET_AFTER, SeriesSnapshot, SeriesTable
 
 START, SCRAPES = 1_700_000_000_000, 8
 LABELS = [{"code": "200"}, {"code": "500"}, {"le": "1"}, {"le": "+Inf"}, {"instance": "other"}]
@@ -26,7 +26,7 @@ def page(table, series, scrapes):
 
 
 def empty_table():
-    return SeriesTable(Memory.read(None), ())
+    return SeriesTable(SeriesSnapshot.read(None), ())
 
 
 @settings(max_examples=40)
@@ -35,7 +35,7 @@ def test_any_pages_give_the_same_rises(series, cuts):
     table, found = empty_table(), []
     for scrapes in np.split(np.arange(SCRAPES), sorted(cuts)):
         found += page(table, series, scrapes.tolist())
-        table = SeriesTable(Memory.read(table.memory.saved), ())
+        table = SeriesTable(SeriesSnapshot.read(table.snapshot.saved), ())
     assert sorted(found) == sorted(page(empty_table(), series, range(SCRAPES)))
     assert all(size > 0 for *_, size in found)
 
@@ -43,6 +43,6 @@ def test_any_pages_give_the_same_rises(series, cuts):
 def test_series_that_have_ended_are_forgotten():
     table = empty_table()
     page(table, [[1, 2], *[[1, None]] * 4], range(2))
-    table.forget(START + MEMORY + 1)
+    table.forget(START + FORGET_AFTER + 1)
     assert table.labels == LABELS[:1]
     assert [size for *_, size in page(table, [[1, 2, 5], *[[None] * 3] * 4], [2])] == [3]

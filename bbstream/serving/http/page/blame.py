@@ -12,7 +12,7 @@ _LONGEST_TEXT = 1000
 
 
 def blame(running: Running, key: Key) -> dict[str, Any] | None:
-    """None if the spec has no `blame`."""
+    """The key's finding, or None if the spec has no `blame`."""
     starts, explained = running.cache.firing_since(key), explained_alerts(running.pipeline.spec)
     since = max(filter(None, map(starts.get, explained)), default=None)
     if (finding := running.pipeline.blamer.blame(key, since)) is None:

@@ -24,7 +24,8 @@ _RANGES = [
     for unit, counts in (("m", (1, 5, 15)), ("h", (1, 6)), ("d", (1, 7, 30, 90, 365, 3650)))
     for count in counts
 ]
-# In steps. Each is a whole number of the history's cells, which are 1, 60 or 1,440 steps wide.
+# How many steps one point may cover. The history's cells are 1, 60 or 1,440 steps wide, and a
+# point must hold a whole number of them.
 _STRIDES = (1, 2, 5, 10, 15, 30, 60, 120, 180, 360, 720, 1440)
 _FEWEST_STEPS, _USUAL_STEPS = 10, 60
 
@@ -32,7 +33,7 @@ _FEWEST_STEPS, _USUAL_STEPS = 10, 60
 def chart(
     cache: ReportCache, key: Key, report: CachedReport, incidents: Sequence[Incident], asked: str
 ) -> dict[str, Any]:
-    """`asked` is the range, such as `6h`. Any other text gives the one that suits the key."""
+    """The chart for the range `asked`, such as `6h`. Other text gets a range to suit the key."""
     spec = report.spec
     budget = float(KeyPriors(spec, [key]).budgets()[0])
     objective = None if math.isnan(budget) else 1 - budget
@@ -76,7 +77,7 @@ def chart(
 
 
 def _on_axis(rates: Floats) -> Floats:
-    """What the axis must hold. A quiet window's interval is so wide that it may be cut off."""
+    """The rates that the axis must hold. A quiet window's wide interval may be cut off."""
     if not len(known := rates[np.isfinite(rates[:, 0])]):
         return np.empty(0)
     widths = np.abs(known[:, 1:] - known[:, :1])

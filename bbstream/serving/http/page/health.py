@@ -30,7 +30,7 @@ _STATUSES = {
 
 
 def doubts(running: Running) -> Iterator[str]:
-    """What the pipeline's owner knows against it, beyond the `status` and `error` of the API."""
+    """Reasons not to trust the pipeline's figures, beyond the API's `status` and `error`."""
     status, cache = running.pipeline.status, running.cache
     rejected, records = cache.intake.rejects
     if rejected > MAX_REJECTED * records:
@@ -44,7 +44,7 @@ def doubts(running: Running) -> Iterator[str]:
         yield sentence(one_line(status.progress.why))
     if (newest := cache.intake.newest) is None:
         yield "It has counted no event since it started."
-    elif (age := cache.clock.now() - newest) > patience(running.pipeline.spec):
+    elif (age := cache.clock.now() - newest) > stale_after(running.pipeline.spec):
         yield f"Its newest event is {rough_age(age)} old, so it can't tell how things are now."
     elif not len(cache):
         yield "It has made no report yet."
@@ -52,13 +52,13 @@ def doubts(running: Running) -> Iterator[str]:
         yield f"Its pages are not reaching a receiver, and {status.pages_owed:,} are waiting."
 
 
-def patience(spec: Spec) -> int:
+def stale_after(spec: Spec) -> int:
     """The age from which an event or a report no longer shows how things are now."""
     return max(_FRESH, 2 * spec.window.step + spec.window.grace) if spec.window else _FRESH
 
 
 @dataclass(frozen=True)
-class Standing:
+class PipelineHealth:
     """One pipeline, as the page shows it."""
 
     summary: dict[str, Any]  # as in /api/specs
@@ -100,8 +100,8 @@ class Headline(NamedTuple):
     firing: int = 0
 
 
-def headline(pipelines: Sequence[Standing], error: str | None) -> Headline:
-    """The worst news first. `error` is what is wrong with the whole process."""
+def headline(pipelines: Sequence[PipelineHealth], error: str | None) -> Headline:
+    """The headline, worst news first. `error` is what is wrong with the whole process."""
     alerts = sum((each.alerts for each in pipelines), Counter[str]())
     tones = Counter(each.tone for each in pipelines)
     closed = sum(not each.view["gate"]["passes"] for each in pipelines if each.view.get("gate"))
@@ -128,7 +128,7 @@ def headline(pipelines: Sequence[Standing], error: str | None) -> Headline:
     return Headline("good", "No alerts firing", [working])
 
 
-def key_headline(pipeline: Standing, row: dict[str, Any]) -> Headline:
+def key_headline(pipeline: PipelineHealth, row: dict[str, Any]) -> Headline:
     """A key looks well only if its pipeline does, and it has a fresh report with events in it."""
     for tone, state in (("bad", "firing"), ("warn", "no_data"), ("warn", "pending")):
         if names := [each["name"] for each in row["alerts"] if each["state"] == state]:

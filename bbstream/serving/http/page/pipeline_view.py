@@ -28,7 +28,7 @@ _URGENCY = ("firing", "no_data", "pending", "ok")
 def pipeline_view(running: Running, query: Mapping[str, str]) -> dict[str, Any]:
     """List the keys that match `find`, those with a raised alert first.
 
-    After the first `skip`, it gives `rows` of them. It goes on to `raised` while alerts are raised.
+    It skips `skip` keys and gives `rows` of them, or up to `raised` if that many have an alert.
     """
     try:
         skip, rows, most_raised = (int(query.get(n, 0)) for n in ("skip", "rows", "raised"))
@@ -64,7 +64,7 @@ def about(running: Running) -> dict[str, Any]:
 
 
 def explained(running: Running, keys: Sequence[Key]) -> list[Row]:
-    """The keys' rows, of which the first also have their blame, and their verdicts as arms."""
+    """The keys' rows. The first few also get their blame and, if they are arms, their verdict."""
     rows, falls = rows_of(running, keys), explained_alerts(running.pipeline.spec)
     for key, record in running.cache.records(list(rows)[:_MOST_EXPLAINED]).items():
         said = experiment(running, key, record.last)

@@ -11,7 +11,13 @@ from flask import Flask, render_template, request
 
 from bbstream.clock import as_datetime, wall_clock
 from bbstream.runtime.alerting.wording import key_link
-from bbstream.serving.http.page.health import Headline, Standing, headline, key_headline, rough_age
+from bbstream.serving.http.page.health import (
+    Headline,
+    PipelineHealth,
+    headline,
+    key_headline,
+    rough_age,
+)
 from bbstream.serving.http.page.pipeline_view import MOST_ROWS
 from bbstream.serving.registry import PipelineRegistry, failure_text
 from bbstream.text import counted
@@ -80,14 +86,16 @@ def _shares(summaries: list[dict[str, Any]], *, is_search: bool) -> dict[str, in
     return {"rows": rows, "raised": max(_FEW_ROWS, _RAISED_ROWS // firing)}
 
 
-def _ask(api: "Api", summary: dict[str, Any], route: str, query: Mapping[str, str]) -> Standing:
+def _ask(
+    api: "Api", summary: dict[str, Any], route: str, query: Mapping[str, str]
+) -> PipelineHealth:
     if summary["keys"] is None:
-        return Standing(summary, {})
+        return PipelineHealth(summary, {})
     try:
-        return Standing(summary, api.answer(summary["name"], route, query)[1])
+        return PipelineHealth(summary, api.answer(summary["name"], route, query)[1])
     except Exception as error:  # a bug in one pipeline's figures must not hide the others
         logger.exception("The status page can't show %s.", summary["name"])
-        return Standing(summary, {"error": failure_text(error)})
+        return PipelineHealth(summary, {"error": failure_text(error)})
 
 
 def _no_such_spec(name: str, registry: PipelineRegistry) -> Page:

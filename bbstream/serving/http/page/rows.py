@@ -11,7 +11,7 @@ import scipy
 from bbstream.bayes.arrays import Floats
 from bbstream.engine import Key, KeyPriors, ReportBatch
 from bbstream.runtime.alerting.wording import Reasons, failed_of, shortened
-from bbstream.serving.http.page.health import patience, rough_age
+from bbstream.serving.http.page.health import rough_age, stale_after
 from bbstream.serving.http.page.pictures import curve, sparkline
 from bbstream.serving.http.page.rates import estimates, observed, read
 from bbstream.serving.registry import Running
@@ -68,7 +68,7 @@ class _Figures:
         age, starts = self._cache.clock.now() - report.time, self._cache.firing_since(key)
         rate, low, high = self._rates[row]
         objective = None if math.isnan(self._objectives[row]) else float(self._objectives[row])
-        has_rate, is_current = not math.isnan(rate), age <= patience(spec)
+        has_rate, is_current = not math.isnan(rate), age <= stale_after(spec)
         return {
             "key": fields,
             "name": [(name, _shown(value)) for name, value in fields.items()],

@@ -71,7 +71,8 @@ def experiment(running: Running, key: Key, report: CachedReport) -> dict[str, st
         return _said("plain", "No clear difference", figures)
     tone, word, claim = ("good", "better", "low > 0") if low > 0 else ("bad", "worse", "high < 0")
     # The gate's checks catch a broken split, a ramp, rejects, and a verdict that is the prior's.
-    answer = _ask(running, _choosing(spec, key) | {"require": f"{name}.{claim}"}, _ANY_AGE)
+    question = {"require": f"{name}.{claim}", "max_age": _ANY_AGE}
+    answer = _ask(running, _choosing(spec, key) | question)
     if not answer["pass"]:
         failed = next((each for each in answer["keys"] if not each["pass"]), None)
         why = _why(failed) if failed else sentence(answer["reason"])
@@ -79,9 +80,9 @@ def experiment(running: Running, key: Key, report: CachedReport) -> dict[str, st
     return _said(tone, f"{word.capitalize()} than the baseline", figures)
 
 
-def _ask(running: Running, query: Mapping[str, str], max_age: str | None = None) -> dict[str, Any]:
+def _ask(running: Running, query: Mapping[str, str]) -> dict[str, Any]:
     try:
-        return check(running, {**query, "max_age": max_age} if max_age else query)
+        return check(running, query)
     except UsageError as error:
         return verdict(f"it can't be judged here: {error}")
 

@@ -5,10 +5,10 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 
 from bbstream.connectors.prometheus.client import Client
-from bbstream.connectors.prometheus.counters import name_in, names_of, nearest
+from bbstream.connectors.prometheus.counter_checks import name_in, names_of, nearest
+from bbstream.connectors.prometheus.options import ReadOptions
 from bbstream.connectors.prometheus.rows import Rows
-from bbstream.connectors.prometheus.series import MEMORY, NAME, Labels, bound_of, bound_text
-from bbstream.connectors.prometheus.wants import Wants
+from bbstream.connectors.prometheus.series import FORGET_AFTER, NAME, Labels, bound_of, bound_text
 from bbstream.errors import BbstreamError, UsageError
 from bbstream.events.fields import tests_in
 from bbstream.events.needs import fields_in, fields_of
@@ -22,19 +22,19 @@ _MISSPELT = 0.9  # two metrics' names that are this alike may be one name
 
 
 def check_metrics(
-    client: Client, selectors: Sequence[str], wants: Wants, found: Collection[str], now: int
+    client: Client, selectors: Sequence[str], options: ReadOptions, found: Collection[str], now: int
 ) -> None:
     """Each metric that `counts` names must be selected, though errors may have no series yet."""
     named = [name_in(selector) for selector in selectors]
-    for name in sorted({*wants.summed} - {*found}):
-        if name not in named and (all(named) or name not in wants.may_lack):
+    for name in sorted({*options.summed} - {*found}):
+        if name not in named and (all(named) or name not in options.may_lack):
             raise UsageError(
                 f"`counts` names the metric {quoted(name)}, which no selector matches. "
                 f"Add {quoted(name)} to the `from prometheus` line."
             )
-        others = {*names_of(client, None, now - MEMORY, now)} - {*wants.summed} - {*found}
+        others = {*names_of(client, None, now - FORGET_AFTER, now)} - {*options.summed} - {*found}
         twin = nearest(name, others, _MISSPELT)
-        wants.warnings.add(
+        options.warnings.add(
             f"no series of {quoted(name)} exists yet, so it is taken as zero"
             + (f". Did you mean {quoted(twin)}?" if twin else ""),
             closes_gate=twin is not None,

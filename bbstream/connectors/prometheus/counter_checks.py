@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from bbstream.connectors.prometheus.client import Client, Unavailable, minute_of, seconds
+from bbstream.connectors.prometheus.options import ReadOptions
 from bbstream.connectors.prometheus.samples import Ints, Result, Samples
 from bbstream.connectors.prometheus.series import UP, SeriesTable
-from bbstream.connectors.prometheus.wants import Wants
 from bbstream.errors import BbstreamError
 from bbstream.text import printable
 
@@ -23,8 +23,8 @@ _FEWEST_FALLS = 3
 class CounterChecks:
     """Judges each metric once, since a later oddity must not stop a working pipeline."""
 
-    def __init__(self, client: Client, table: SeriesTable, wants: Wants) -> None:
-        self._client, self._table, self._wants = client, table, wants
+    def __init__(self, client: Client, table: SeriesTable, options: ReadOptions) -> None:
+        self._client, self._table, self._options = client, table, options
         self._is_declared: dict[str, bool] = {}  # whether each metric is known to be a counter
         sampled = set(table.traits["metric"][table.last["time"] > 0])
         self._judged = {UP, *(name for name, number in table.metrics.items() if number in sampled)}
@@ -34,14 +34,14 @@ class CounterChecks:
         found: set[str] = set()
         for selector in selectors:
             found.update(names := names_of(self._client, selector, start, end))
-            if not (names or len(self._table) or name_in(selector) in self._wants.may_lack):
+            if not (names or len(self._table) or name_in(selector) in self._options.may_lack):
                 raise _no_match(self._client, selector, start, end)
         for name in sorted(found):
             self._learn(name)
         return found
 
     def check_samples(self, results: Sequence[Result], series: Ints, samples: Samples) -> None:
-        """`series` has the number of each result."""
+        """Refuse a new metric whose samples are no counter's. `series` numbers the results."""
         table, metric = self._table, self._table.traits["metric"]
         for name in sorted(table.metrics.keys() - self._judged):
             own = np.flatnonzero(metric[series] == table.metrics[name])
@@ -50,7 +50,7 @@ class CounterChecks:
             self._learn(name)
             own_samples = samples.take(metric[samples.series] == table.metrics[name])
             _check_values(name, own_samples, self._is_declared[name])
-            if name not in self._wants.summed:
+            if name not in self._options.summed:
                 _check_buckets(table, name, series[own])
             if len(own):
                 self._judged.add(name)
@@ -59,7 +59,7 @@ class CounterChecks:
         if name not in self._is_declared:
             self._is_declared[name] = _check_name(self._client, name)
         if ":" in name:
-            self._wants.warnings.add(
+            self._options.warnings.add(
                 f"{printable(name)} is recorded by a rule. If that sums counters, a restart of "
                 "one counts the others' past again: read the counters themselves"
             )

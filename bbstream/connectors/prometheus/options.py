@@ -1,4 +1,4 @@
-"""What a spec asks of the reading of Prometheus."""
+"""What the code that reads Prometheus needs to know of a spec."""
 
 from collections.abc import Collection
 from dataclasses import dataclass, field
@@ -8,13 +8,13 @@ from bbstream.spec.model import Window
 
 
 @dataclass(frozen=True)
-class Wants:
+class ReadOptions:
     window: Window | None = None
-    judges_silence: bool = False  # so it must be told of the steps that could not be seen
-    labels: Collection[str] = ()  # those that it reads
-    keys: Collection[str] = ()  # those of them that it groups or compares by
+    judges_silence: bool = False  # if so, the steps that could not be seen must be marked
+    labels: Collection[str] = ()  # the labels that the spec reads
+    keys: Collection[str] = ()  # the labels that it groups or compares by
     summed: Collection[str] = ()  # the metrics that `counts` names
-    may_lack: Collection[str] = ()  # those of them that need have no series yet
+    may_lack: Collection[str] = ()  # its metrics of failures, which may have no series yet
     warnings: Warnings = field(default_factory=Warnings)
 
     @property

@@ -13,6 +13,7 @@ from urllib.parse import urlsplit
 from kafka import errors
 from kafka.net.sasl.oauth import AbstractTokenProvider
 
+from bbstream.connectors.http import UNUSABLE_PROXY, http_client, is_certificate_error, is_transient
 from bbstream.connectors.kafka.properties import Properties
 from bbstream.connectors.kafka.tls import Take, read_trust
 from bbstream.errors import UsageError
@@ -119,12 +120,15 @@ def _ask_issuer(
 
     issuer = f"the OAuth issuer at {urlsplit(url).hostname}"  # the full URL may hold a secret
     try:
-        answer = httpx.post(url, data=form, auth=login, verify=trust, timeout=_TIMEOUT_SECONDS)
+        with http_client(trust, timeout=_TIMEOUT_SECONDS) as client:
+            answer = client.post(url, data=form, auth=login)
+    except UsageError:
+        raise TokenRefused(f"{issuer} can't be asked, as {UNUSABLE_PROXY}") from None
     except (httpx.HTTPError, httpx.InvalidURL) as error:
-        cause = "its certificate is not trusted" if "CERTIFICATE" in str(error) else "no answer"
+        cause = "its certificate is not trusted" if is_certificate_error(error) else "no answer"
         raise errors.KafkaConnectionError(f"{issuer}: {cause}") from None
     status = answer.status_code
-    if answer.is_server_error or status in (408, 429):
+    if is_transient(status):
         raise errors.KafkaConnectionError(f"{issuer} answers HTTP {status}")
     try:
         granted = answer.raise_for_status().json()

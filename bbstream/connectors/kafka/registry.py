@@ -12,6 +12,7 @@ from urllib.parse import unquote
 
 from kafka.errors import KafkaError
 
+from bbstream.connectors.http import DENIED, http_client, is_certificate_error, is_transient
 from bbstream.connectors.kafka import oauth
 from bbstream.connectors.kafka.properties import Properties
 from bbstream.connectors.kafka.tls import read_tls
@@ -20,8 +21,6 @@ from bbstream.events.binary.registry import Registry, RegistryUnavailable
 
 _TIMEOUT_SECONDS = 3
 _NOT_FOUND = (40401, 40402, 40403)  # the registry's codes for no such subject, version or schema
-_TRANSIENT = (HTTPStatus.REQUEST_TIMEOUT, HTTPStatus.TOO_MANY_REQUESTS)
-_DENIED = (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN)
 _CLOUD_HEADERS = {
     "bearer.auth.logical.cluster": "target-sr-cluster",
     "bearer.auth.identity.pool.id": "Confluent-Identity-Pool-Id",
@@ -71,15 +70,11 @@ class _Client:
     """Asks each URL in turn, starting with the one that answered last."""
 
     def __init__(self, settings: RegistrySettings, urls: str) -> None:
-        import httpx
-
         self._settings = settings
         self._servers = [
             _without_login(url.strip()) for url in re.split(r",\s*(?=https?://)", urls)
         ]
-        self._http = httpx.Client(
-            verify=settings.tls or ssl.create_default_context(), timeout=_TIMEOUT_SECONDS
-        )
+        self._http = http_client(settings.tls, timeout=_TIMEOUT_SECONDS)
 
     def __call__(self, path: str, query: Mapping[str, str]) -> Any:
         for _ in self._servers[1:]:
@@ -100,11 +95,11 @@ class _Client:
         except (httpx.InvalidURL, httpx.LocalProtocolError, UnicodeError):
             raise UsageError(f"{url} is not a valid URL, or the token is malformed") from None
         except httpx.HTTPError as error:
-            if "CERTIFICATE" not in str(error):
+            if not is_certificate_error(error):
                 raise RegistryUnavailable(f"{registry} can't be reached: {error}") from None
             cure = "set schema.registry.ssl.ca.location in --kafka-config, or give a client's key"
             raise BbstreamError(f"{registry} fails a check of certificates: {cure}") from None
-        if answer.is_server_error or answer.status_code in _TRANSIENT:
+        if is_transient(answer.status_code):
             raise RegistryUnavailable(f"{registry} answers HTTP {answer.status_code}")
         with suppress(ValueError, AttributeError):
             if (found := answer.json()).get("error_code") in _NOT_FOUND:
@@ -114,7 +109,7 @@ class _Client:
         if answer.status_code == HTTPStatus.NOT_FOUND and "/guids/" in path:
             return None  # an older registry has no such route
         cure = "check the URL"
-        if answer.status_code in _DENIED:
+        if answer.status_code in DENIED:
             cure = "give credentials as https://USER:PASSWORD@HOST, or set bearer.auth.token"
         raise BbstreamError(f"{registry} answers HTTP {answer.status_code}: {cure}")
 

@@ -16,6 +16,7 @@ import httpx
 import msgspec
 
 from bbstream.clock import as_datetime
+from bbstream.connectors.http import DENIED, http_client, is_certificate_error, is_transient
 from bbstream.errors import BbstreamError, UsageError
 from bbstream.spec.addresses import Address
 from bbstream.text import printable, sentence
@@ -30,8 +31,7 @@ _SETTINGS = ("token", "token_file", "tenant", "ca_file", "cert_file", "key_file"
 # These parameters ask Thanos and VictoriaMetrics for an error in place of part of the data.
 _WHOLE_REPLIES = {"partial_response": "false", "deny_partial_response": "1"}
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")
-_TRANSIENT = (HTTPStatus.REQUEST_TIMEOUT, HTTPStatus.TOO_MANY_REQUESTS, 499)  # 499 is "canceled"
-_DENIED = (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN)
+_CANCELED = 499
 _OVER_LIMIT = re.compile(r"(?i)too many (samples|chunks)|exceed|timed out|cannot select more than")
 
 
@@ -71,17 +71,14 @@ class Client:
         headers = {"Accept-Encoding": "identity"} if url.host in _LOOPBACK else {}
         if tenant := self._settings.get("tenant"):
             headers |= dict.fromkeys(("X-Scope-OrgID", "THANOS-TENANT"), _header(tenant, "tenant"))
-        try:
-            self._http = httpx.Client(
-                base_url=url.copy_with(userinfo=b""),  # httpx logs the URL of each request
-                auth=(url.username, url.password) if url.userinfo else None,
-                headers=headers,
-                verify=self._tls(),
-                timeout=_TIMEOUT,
-                trust_env=url.host not in _LOOPBACK,
-            )
-        except (ImportError, ValueError):  # httpx raises these for a SOCKS proxy
-            raise UsageError("A proxy variable such as $ALL_PROXY names no HTTP proxy.") from None
+        self._http = http_client(
+            self._tls(),
+            base_url=url.copy_with(userinfo=b""),  # httpx logs the URL of each request
+            auth=(url.username, url.password) if url.userinfo else None,
+            headers=headers,
+            timeout=_TIMEOUT,
+            trust_env=url.host not in _LOOPBACK,
+        )
 
     def query(self, query: str, time: int, result: type[T]) -> list[T]:
         """Evaluate a query at a time in milliseconds, and decode each of its series as `result`."""
@@ -132,7 +129,7 @@ class Client:
                         raise TooLarge(f"{self.name} sends over {_MOST_BYTES >> 20} MiB at once")
                 return response.status_code, b"".join(chunks)
         except httpx.HTTPError as error:  # the error's own text may quote the URL
-            if "CERTIFICATE" not in str(error):
+            if not is_certificate_error(error):
                 raise Unavailable(f"{self.name} doesn't answer ({type(error).__name__})") from None
             raise Refused(
                 f"{self.name} fails a check of certificates: end its URL with ?ca_file=PATH, and "
@@ -144,7 +141,7 @@ class Client:
         answer = f"{self.name} answers HTTP {status}{self._quote([error])}"
         if _OVER_LIMIT.search(error) and status != HTTPStatus.TOO_MANY_REQUESTS:
             return TooLarge(answer)
-        if status in _DENIED:
+        if status in DENIED:
             cure = "give a login as https://USER:PASSWORD@HOST, or end the URL with ?token=TOKEN"
             return Refused(f"{answer}: {cure} or ?tenant=NAME")
         if status == HTTPStatus.BAD_REQUEST and error and query:
@@ -152,7 +149,7 @@ class Client:
                 f"{printable(query)} is not a series selector{self._quote([error])}. Name a "
                 "counter and any labels, with no function or range: http_requests_total{job='api'}"
             )
-        if error or status >= HTTPStatus.INTERNAL_SERVER_ERROR or status in _TRANSIENT:
+        if error or is_transient(status) or status == _CANCELED:
             return Unavailable(answer)
         return Refused(f"{answer}, but not as its API does: give the URL that comes before /api/v1")
 

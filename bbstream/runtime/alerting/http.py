@@ -1,7 +1,6 @@
 """Requests to URLs that are secrets, and so must appear in no log line or error."""
 
 import re
-import ssl
 from collections.abc import Callable
 from contextlib import suppress
 from email.utils import parsedate_to_datetime
@@ -10,6 +9,7 @@ from typing import Any, NamedTuple
 
 import httpx
 
+from bbstream.connectors.http import UNUSABLE_PROXY, http_client
 from bbstream.errors import UsageError
 
 _TIMEOUT_SECONDS = 10
@@ -66,10 +66,10 @@ def request(
             return Answer(status, f"it answers HTTP {status}{hint}", wait)
     except _Withheld:
         return Answer(0, "the request was held back, as it may be out of date")
-    except (httpx.HTTPError, httpx.InvalidURL, UnicodeError) as error:
+    except (httpx.HTTPError, httpx.InvalidURL, ValueError) as error:
         return Answer(0, type(error).__name__)  # the error's own text may quote the URL
-    except (ImportError, ValueError):  # httpx raises these for a SOCKS proxy
-        return Answer(0, "a proxy variable such as $ALL_PROXY names no HTTP proxy")
+    except UsageError:
+        return Answer(0, UNUSABLE_PROXY)
 
 
 @cache
@@ -78,7 +78,4 @@ def _client() -> httpx.Client:
 
     Its pool has no limit, so that a receiver that hangs can't starve the others.
     """
-    limits = httpx.Limits(max_connections=None)
-    return httpx.Client(
-        timeout=_TIMEOUT_SECONDS, verify=ssl.create_default_context(), limits=limits
-    )
+    return http_client(timeout=_TIMEOUT_SECONDS, limits=httpx.Limits(max_connections=None))

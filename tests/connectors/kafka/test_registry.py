@@ -14,6 +14,7 @@ import fastavro
 import pytest
 import trustme
 
+from bbstream.connectors.kafka import oauth
 from bbstream.connectors.kafka.recording import Recorder
 from bbstream.connectors.kafka.registry import RegistrySettings
 from bbstream.connectors.kafka.settings import read_settings
@@ -249,6 +250,17 @@ def test_wrong_credentials_stop_the_run_and_are_never_shown(server, caplog):
     with pytest.raises(BbstreamError, match="401") as raised:
         read(RegistrySettings().open(f"http://me:wr0ng@{server.place}"), [framed(1, GOOD)])
     assert "wr0ng" not in str(raised.value) + caplog.text
+
+
+def test_a_proxy_that_cannot_be_used_is_named(server, monkeypatch):
+    monkeypatch.setenv("all_proxy", "socks5://127.0.0.1:9")
+    for name in ("no_proxy", "NO_PROXY"):
+        monkeypatch.delenv(name, raising=False)
+    with pytest.raises(UsageError, match="names no HTTP proxy"):
+        RegistrySettings().open(f"http://{server.place}")
+    tokens = oauth.for_registry(lambda _: f"http://{server.place}", ssl.create_default_context())
+    with pytest.raises(oauth.TokenRefused, match="names no HTTP proxy"):
+        tokens.token()
 
 
 def test_a_url_needs_a_scheme():

@@ -42,7 +42,7 @@ def is_recording(names: Sequence[str]) -> bool:
 
 
 class Replay:
-    """A `Source` on a recording. Its position also holds the rises that wait for their step to end."""
+    """A `Source` on a recording. Its position also holds the rises whose step has not ended."""
 
     def __init__(
         self, open_for: Callable[[EventReader], Source], reader: EventReader, at: Position | None

@@ -99,8 +99,8 @@ def refreshed(
     """
     if not pages:
         return
-    window = batch.spec.window
-    rows = {each.key: row for row, each in enumerate(batch.counts) if not each.is_partial}
+    window, is_partial = batch.spec.window, batch.counts.is_partial
+    rows = {key: row for row, key in enumerate(batch.counts.row_keys) if not is_partial[row]}
     for alert in batch.spec.alerts:
         reasons = None
         for key, row in rows.items():

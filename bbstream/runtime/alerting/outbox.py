@@ -43,6 +43,7 @@ from bbstream.runtime.records import TokenBucket
 from bbstream.runtime.status import CATCH_UP_SECONDS, TROUBLE_SECONDS, Status
 from bbstream.spec.durations import SECOND
 from bbstream.spec.model import Spec
+from bbstream.stored import stored_json
 
 logger = logging.getLogger(__name__)
 
@@ -154,7 +155,7 @@ class Outbox(Observer):
         with self.lock:
             self._in_commit = dict(self._final)
         changes = self._in_commit | self._staged
-        return ((name, value and orjson.dumps(value)) for name, value in changes.items())
+        return ((name, value and stored_json(value)) for name, value in changes.items())
 
     def after_commit(self) -> None:
         with self.lock:

@@ -240,7 +240,7 @@ class Gates(Observer):
                 self.reports.add(batch)
             # A run with a gate still judges a forgotten key, since it may have died.
             if batch.forgotten and not self.is_gated:
-                last_rows = {counts.key: row for row, counts in enumerate(batch.counts)}
+                last_rows = {key: row for row, key in enumerate(batch.counts.row_keys)}
                 self._forget(
                     [f.key for row, f in batch.forgotten if last_rows.get(f.key, -1) < row]
                 )

@@ -35,6 +35,7 @@ from bbstream.runtime.gates.timeline import (
 from bbstream.spec.conditions import subjects
 from bbstream.spec.durations import SECOND, UNITS
 from bbstream.spec.model import Spec
+from bbstream.stored import stored_json
 
 _ENTRY = '["traffic",'
 _MOST_TIMELINES = 10_000  # past this, the rejects of a key with no events count as having no key
@@ -239,10 +240,8 @@ class Traffic:
             value: list[Any] = [list(activity or ()), [] if table is None else table.tolist()]
             with self._lock:
                 value += [own.saved()] if (own := self._by_stratum.get(key)) else []
-            yield (
-                orjson.dumps(["traffic", key]).decode(),
-                orjson.dumps(value) if any(value) else None,
-            )
+            name = orjson.dumps(["traffic", key]).decode()
+            yield name, stored_json(value) if any(value) else None
 
     def mark_saved(self) -> None:
         self._stored -= self._unsaved

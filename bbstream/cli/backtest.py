@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from bbstream.cli import options as shared
-from bbstream.cli.options import FILE
+from bbstream.cli.options import FILE, WHEN
 from bbstream.cli.plot import check_picture_path
 from bbstream.cli.specs import echo_warnings
 from bbstream.errors import UsageError
@@ -34,15 +34,11 @@ Examples:
 @shared.spec_and_inputs("report")
 @click.option(
     "--since",
-    metavar="WHEN",
-    callback=shared.typed(shared.instant),
+    type=WHEN,
     help="The period's start: 30d (ago), a date or a timestamp. Earlier events are history.",
 )
 @click.option(
-    "--until",
-    metavar="WHEN",
-    callback=shared.typed(shared.instant),
-    help="The period's end. A date means the start of that day, in UTC.",
+    "--until", type=WHEN, help="The period's end. A date means the start of that day, in UTC."
 )
 @click.option("--against", metavar="OLD", type=FILE, help="Show what changes from this spec.")
 @shared.format_option

@@ -7,8 +7,8 @@ from typing import Any
 import click
 
 from bbstream.cli import options as shared
+from bbstream.cli.options import DURATION, WHEN, Parsed
 from bbstream.errors import UsageError
-from bbstream.lang import parse_duration
 from bbstream.runtime.options import Options
 from bbstream.spec.model import Spec
 
@@ -33,27 +33,18 @@ def _names(text: str) -> tuple[str, ...]:
 @shared.spec_and_inputs("prior", "report")
 @click.option(
     "--at",
-    metavar="WHEN",
-    callback=shared.typed(shared.instant),
+    type=WHEN,
     help="When the trouble began: 15m (ago) or a timestamp.  [default: it is found]",
 )
-@click.option(
-    "--for",
-    "length",
-    metavar="D",
-    callback=shared.typed(parse_duration),
-    help="Look at only this long from then on.",
-)
+@click.option("--for", "length", type=DURATION, help="Look at only this long from then on.")
 @click.option(
     "--by",
-    metavar="FIELD,...",
-    callback=shared.typed(_names),
+    type=Parsed("FIELD,...", _names),
     help="The fields to look at.  [default: the spec's `blame`, or else all with few values]",
 )
 @click.option(
     "--since",
-    metavar="WHEN",
-    callback=shared.typed(shared.instant),
+    type=WHEN,
     help="Leave out earlier events.  [default: none; for Prometheus, a day before --at or now]",
 )
 @shared.format_option

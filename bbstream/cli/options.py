@@ -25,19 +25,18 @@ if TYPE_CHECKING:
 
 Command = Callable[..., None]
 
-FILE = click.Path(dir_okay=False, path_type=Path)
 
+class Parsed(click.ParamType):
+    """The type of an option whose text a function reads. `name` stands for the value in --help."""
 
-def typed(parse: Callable[[str], Any]) -> Callable[..., Any]:
-    """Make a callback for click that parses an option's text, and names the option in errors."""
+    def __init__(self, name: str, parse: Callable[[str], Any]) -> None:
+        self.name, self._parse = name, parse
 
-    def callback(_context: click.Context, _parameter: click.Parameter, text: str | None) -> Any:
+    def convert(self, value: str, param: click.Parameter | None, ctx: click.Context | None) -> Any:
         try:
-            return None if text is None else parse(text)
+            return self._parse(value)
         except UsageError as error:
-            raise click.BadParameter(str(error)) from error
-
-    return callback
+            self.fail(str(error), param, ctx)
 
 
 def instant(text: str) -> int:
@@ -69,27 +68,29 @@ def _site(text: str) -> str:
     return text.rstrip("/")
 
 
+FILE = click.Path(dir_okay=False, path_type=Path)
+FOLDER = click.Path(file_okay=False, path_type=Path)
+WHEN = Parsed("WHEN", instant)
+DURATION = Parsed("D", parse_duration)
+_HOST_PORT = Parsed("HOST:PORT", _host_and_port)
+
 to_option = click.option(
     "--to", metavar="DEST", help="Where reports go, in place of the spec's `to`."
 )
 state_option = click.option(
     "--state",
     metavar="DIR",
-    type=click.Path(file_okay=False, path_type=Path),
+    type=FOLDER,
     help="The folder that keeps the counts and the place in the input.",
 )
 since_option = click.option(
     "--since",
-    metavar="WHEN",
-    callback=typed(instant),
+    type=WHEN,
     help="Where a first read of Kafka or Prometheus starts: now, 10m (ago) or a timestamp.  "
     "[default: Kafka's earliest; for Prometheus now, or 30d with --until-end]",
 )
 alerts_since_option = click.option(
-    "--alerts-since",
-    metavar="WHEN",
-    callback=typed(instant),
-    help="Send no alert change from before this time, as in a recount.",
+    "--alerts-since", type=WHEN, help="Send no alert change from before this time, as in a recount."
 )
 data_loss_option = click.option(
     "--on-data-loss",
@@ -110,23 +111,17 @@ strict_option = click.option("--strict", is_flag=True, help="Fail at the first b
 until_end_option = click.option(
     "--until-end", is_flag=True, help="Stop at what was the input's end at start-up."
 )
-for_option = click.option(
-    "--for", "duration", metavar="D", callback=typed(parse_duration), help="Stop after this long."
-)
+for_option = click.option("--for", "duration", type=DURATION, help="Stop after this long.")
 max_rejected_option = click.option(
     "--max-rejected",
-    metavar="SHARE",
-    callback=typed(parse_share),
+    type=Parsed("SHARE", parse_share),
     help="Fail if more was rejected, overall or for a key. It replaces a gate's own check.",
 )
 trust_prior_option = click.option(
     "--trust-prior", is_flag=True, help="Let --require pass on the strength of the spec's prior."
 )
 metrics_option = click.option(
-    "--metrics",
-    metavar="HOST:PORT",
-    callback=typed(_host_and_port),
-    help="Serve /metrics, /healthz and /readyz.",
+    "--metrics", type=_HOST_PORT, help="Serve /metrics, /healthz and /readyz."
 )
 
 heartbeat_option = click.option(
@@ -187,8 +182,7 @@ def http_options(command: Command) -> Command:
     for option in (
         click.option(
             "--external-url",
-            metavar="URL",
-            callback=typed(_site),
+            type=Parsed("URL", _site),
             help="Where people reach the status page, for links in pages.  [default: --http's]",
         ),
         click.option("--http-open", is_flag=True, help="Let anyone read it, with no token."),
@@ -201,8 +195,7 @@ def http_options(command: Command) -> Command:
         ),
         click.option(
             "--http",
-            metavar="HOST:PORT",
-            callback=typed(_host_and_port),
+            type=_HOST_PORT,
             help="Serve the status page, the API, metrics and probes. :PORT means loopback.",
         ),
     ):

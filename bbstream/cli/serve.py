@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from bbstream.cli import options as shared
+from bbstream.cli.options import FOLDER
 from bbstream.cli.specs import paths_argument
 from bbstream.runtime.options import Options
 from bbstream.runtime.signals import handling_signals
@@ -32,7 +33,7 @@ Examples:
 @click.option(
     "--state",
     metavar="DIR",
-    type=click.Path(file_okay=False, path_type=Path),
+    type=FOLDER,
     help="Also run the specs on Prometheus and on files, and keep their state here.",
 )
 @click.option("--group", metavar="NAME", help="Replicas with one name share the pipelines out.")
@@ -70,17 +71,15 @@ def command(
         supervisor = Supervisor(paths, options)
         if options.state:
             held.enter_context(lock_for_serving(options.state))
-        url = (
-            serve_http(
+        url = ""
+        if options.http:
+            url = serve_http(
                 supervisor,
                 options.http,
                 http_keys,
                 is_open=http_open,
                 external_url=options.external_url,
             )
-            if options.http
-            else ""
-        )
         with shared.heartbeat(options, lambda: _is_healthy(supervisor)), suppress(Stopped):
             supervisor.run(group, url, stop)
 

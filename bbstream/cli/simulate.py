@@ -9,13 +9,12 @@ from typing import Any
 
 import click
 
-from bbstream.cli.options import trust_prior_option, typed
+from bbstream.cli.options import DURATION, Parsed, trust_prior_option
 from bbstream.cli.specs import echo, inline_option, spec_and_rest
-from bbstream.lang import parse_duration, parse_share
+from bbstream.lang import parse_share
 from bbstream.spec.variables import bind
 
 _LISTS = ("--rate", "--traffic", "--then", "--drift", "--ramp", "--key")
-_DURATION: dict[str, Any] = {"metavar": "D", "callback": typed(parse_duration)}
 _EXAMPLES = """\b
 Examples:
   bbstream simulate specs/ab-test.bbs --rate A=4% B=5% --traffic 1000/d --for 60d
@@ -59,15 +58,14 @@ class _Command(click.Command):
     required=True,
     help="Trials for each arm, such as 30/m or 1000/1d.",
 )
-@click.option("--for", "duration", required=True, help="The length of a run.", **_DURATION)
+@click.option("--for", "duration", required=True, help="The length of a run.", type=DURATION)
 @click.option("--then", metavar="[NAME=]R", multiple=True, help="The rate after --at.")
-@click.option("--at", help="When the rate changes.", **_DURATION)
-@click.option("--every", help="Without `window`, how often to look.  [default: 1d]", **_DURATION)
+@click.option("--at", help="When the rate changes.", type=DURATION)
+@click.option("--every", help="Without `window`, how often to look.  [default: 1d]", type=DURATION)
 @click.option(
     "--burstiness",
-    metavar="RHO",
     default="0",
-    callback=typed(parse_share),
+    type=Parsed("RHO", parse_share),
     help="Draw each step's rate from a Beta with this correlation.",
 )
 @click.option(
@@ -78,8 +76,7 @@ class _Command(click.Command):
 )
 @click.option(
     "--likeness",
-    metavar="RHO",
-    callback=typed(parse_share),
+    type=Parsed("RHO", parse_share),
     help="With --users, the correlation between one user's trials.",
 )
 @click.option(
@@ -89,7 +86,7 @@ class _Command(click.Command):
 @click.option(
     "--past",
     help="Healthy traffic before each run.  [default: what `usual` learns from]",
-    **_DURATION,
+    type=DURATION,
 )
 @click.option("--key", metavar="FIELD=VALUE", multiple=True, help="The key, for `… for` lines.")
 @click.option(

@@ -55,6 +55,13 @@ def instant(text: str) -> int:
     return max(0, microseconds(moment))
 
 
+def _time_limit(text: str) -> int:
+    """Read `--for`. It refuses 0, with which a run would never end, nor judge its gate."""
+    if not (limit := parse_duration(text)):
+        raise UsageError("write a duration above 0, such as 30s")
+    return limit
+
+
 def _host_and_port(text: str) -> tuple[str, int]:
     host, _, port = text.rpartition(":")
     if not (port.isdecimal() and 0 < int(port) < 65536):
@@ -111,7 +118,9 @@ strict_option = click.option("--strict", is_flag=True, help="Fail at the first b
 until_end_option = click.option(
     "--until-end", is_flag=True, help="Stop at what was the input's end at start-up."
 )
-for_option = click.option("--for", "duration", type=DURATION, help="Stop after this long.")
+for_option = click.option(
+    "--for", "duration", type=Parsed("D", _time_limit), help="Stop after this long."
+)
 max_rejected_option = click.option(
     "--max-rejected",
     type=Parsed("SHARE", parse_share),

@@ -144,7 +144,10 @@ def plot(spec: SpecLike, table: Any = (), *, priors: str | Sequence[str] = ()) -
 
 
 def _instant(when: date | str | None) -> int | None:
-    return None if when is None else microseconds(datetime.fromisoformat(str(when)))
+    try:
+        return None if when is None else microseconds(datetime.fromisoformat(str(when)))
+    except ValueError:
+        raise UsageError(f"{when!r} is not a time. Write it as 2026-01-31T09:00:00Z.") from None
 
 
 def _duration(length: timedelta | str | None) -> int | None:

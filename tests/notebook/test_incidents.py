@@ -18,3 +18,8 @@ def test_incidents_come_as_a_table_of_the_callers_kind(kind):
     assert list(found["change"]) == ["earlier", "new"]
     summary = bbstream.incidents(DOWN, kind(ROWS), until="2026-01-01T00:20Z", summary=True)
     assert (list(summary["key.service"]), list(summary["rate"])) == (["pay"], [0.75])
+
+
+def test_a_time_that_cannot_be_read_is_the_users_to_fix():
+    with pytest.raises(bbstream.BbstreamError, match="'30d' is not a time"):
+        bbstream.incidents("time t; window 1m; prior uniform", [], since="30d")

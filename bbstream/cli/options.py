@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 Command = Callable[..., None]
 
 
-class Parsed(click.ParamType):
+class Parsed(click.ParamType):  # type: ignore[type-arg]  # it is not generic in click 8.2
     """The type of an option whose text a function reads. `name` stands for the value in --help."""
 
     def __init__(self, name: str, parse: Callable[[str], Any]) -> None:

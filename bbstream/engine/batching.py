@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 
 from bbstream.engine.batch import ReportBatch
+from bbstream.engine.counts import Forgotten
 from bbstream.engine.limits import Limit
 from bbstream.engine.rows import Closed, Item
 from bbstream.spec.measures import Needs
@@ -22,7 +23,7 @@ def next_batch(
     groups: list[Item] = []
     for group in due:
         groups.append(group)
-        room -= len(group)
+        room -= 1 if isinstance(group, Forgotten) else len(group)
         if room <= 0:
             break
     if not groups:

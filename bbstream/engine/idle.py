@@ -2,6 +2,7 @@
 
 from collections import OrderedDict
 from collections.abc import Collection, Iterable, Iterator
+from itertools import islice, takewhile
 
 from bbstream.engine.counts import Key
 from bbstream.engine.protocols import Entry
@@ -24,6 +25,11 @@ class IdleKeys:
 
     def oldest(self) -> tuple[Key, int] | None:
         return next(iter(self._since.items()), None)
+
+    def through(self, window: int, most: int) -> list[Key]:
+        """Up to so many of the keys that have been quiet since this window or an earlier one."""
+        oldest = islice(self._since.items(), most)
+        return [key for key, _ in takewhile(lambda each: each[1] <= window, oldest)]
 
     def add(self, key: Key, window: int) -> None:
         """Add keys in the order of their windows, or else call `sort` afterwards."""

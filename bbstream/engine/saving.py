@@ -34,7 +34,9 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import lru_cache
+from itertools import chain, islice
 
+import msgspec
 import orjson
 
 from bbstream.engine.alerts import Alerts
@@ -50,7 +52,7 @@ from bbstream.spec.edits import classify_edit, heir_of, migrated
 from bbstream.spec.model import Spec
 from bbstream.spec.statements import EditKind
 from bbstream.spec.variables import bind
-from bbstream.stored import from_stored, stored_json, to_stored
+from bbstream.stored import from_stored, to_stored
 
 FORMAT = 2
 HEADER = '["spec"]'
@@ -58,27 +60,33 @@ _METADATA = '["course"]'
 _METADATA_NAMES = "watermark next_emission aggregated_trials has_seen_baseline newest_event"
 _WATERMARK_NAMES = "time newest caught_up_since looked_at reached behind_since"
 RESET_HINT = "To count again from the start, run `bbstream state reset` with the same arguments."
+_ENCODER = msgspec.json.Encoder()
+_AT_ONCE = 256
 
 
 def encoded(entries: Iterable[Entry]) -> Iterator[tuple[str, bytes | None]]:
-    for name, value in entries:
-        yield orjson.dumps(name).decode(), None if value is None else stored_json(value)
+    """Entries are encoded some hundreds at a time, which is several times quicker than singly."""
+    rest = iter(entries)
+    while some := list(islice(rest, _AT_ONCE)):
+        names, values = map(_ENCODER.encode_lines, zip(*some, strict=True))
+        texts = [None if value == b"null" else value for value in values.splitlines()]
+        yield from zip(names.decode().split("\n")[:-1], texts, strict=True)
 
 
 def fill(parts: Iterable[Stateful], entries: Mapping[str, bytes]) -> None:
     names: dict[str, list[str]] = defaultdict(list)
     for name in entries:
-        names[orjson.loads(name)[0]].append(name)
+        names[name.split('"', 2)[1]].append(name)  # by kind, which is the first text in a name
     keys: dict[Key, Key] = {}  # so that all the parts share one copy of each key
 
     def entry(name: str) -> Entry:
-        kind, *rest = orjson.loads(name)
-        if rest and rest[0] is not None:
-            rest[0] = keys.setdefault(key := tuple(rest[0]), key)
-        return (kind, *rest), orjson.loads(entries[name])
+        words = orjson.loads(name)
+        if len(words) > 1 and words[1] is not None:
+            words[1] = keys.setdefault(key := tuple(words[1]), key)
+        return tuple(words), orjson.loads(entries[name])
 
     for part in parts:
-        part.restore(entry(name) for kind in part.kinds for name in names[kind])
+        part.restore(map(entry, chain.from_iterable(names[kind] for kind in part.kinds)))
 
 
 def forgetting(entries: Mapping[str, bytes], keys: Collection[Key]) -> dict[str, bytes | None]:

@@ -200,7 +200,7 @@ class Totals:
         while self._pending_reports:
             report = self._pending_reports.popleft()
             self._count_until(1)
-            room -= len(report)
+            room -= 1 if isinstance(report, Forgotten) else len(report)
             yield report
         while self._queued:
             if self.spec.compare or self._weighing is not None:

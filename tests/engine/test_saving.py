@@ -1,3 +1,4 @@
+import orjson
 import pytest
 
 from bbstream import BbstreamError, Evaluator, parse
@@ -80,3 +81,13 @@ def test_counts_too_large_to_hold_stop_the_run():
     evaluator = Evaluator(parse("counts k of m; prior uniform; report mean"))
     with pytest.raises(BbstreamError, match="9e18"):
         evaluator.feed([{"k": 1, "m": 10**15}] * 9001)
+
+
+def test_names_are_spelled_as_the_releases_spelled_them_whatever_a_key_holds():
+    driver = Driver("by k; prior uniform; report mean")
+    keys = [None, "null", '"', "\\", "a\nb", "\r", "\x1f", "\x7f", "\x85", "\u2028", "é😀"]
+    driver.feed(*(Event(1, (key,)) for key in keys))
+    names = {orjson.dumps(["total", [key]]).decode() for key in keys}
+    assert driver.commit() == names | {'["spec"]', '["course"]'}
+    driver.restart()
+    assert pick(driver.finish(), "key") == [{"k": k} for k in sorted(keys, key=lambda k: str((k,)))]

@@ -6,7 +6,7 @@ from lark import Token, Tree
 
 from bbstream.lang import literals
 from bbstream.lang.conditions import alert_subject, read_report_condition
-from bbstream.lang.diagnostics import Mistake, add_line, one_of, quoted, suggest
+from bbstream.lang.diagnostics import Mistake, add_line, missing_line, one_of, quoted, suggest
 from bbstream.lang.measures import read_steps, split_span
 from bbstream.lang.syntax import Node, first_token
 from bbstream.lang.syntax_errors import streak_refused
@@ -59,11 +59,9 @@ def _builtin(when: Node, spec: Spec) -> str | None:
         hint = suggest(second, endings, f"write {one_of(BUILTINS)}")
         raise Mistake(second, f"there is no built-in condition {quoted(name)}", hint)
     if spec.window is None:
-        hint = add_line("window 1m")
-        raise Mistake(first, f"`{name}` needs a `window`", hint, missing=["window"])
+        raise missing_line(first, f"`{name}` needs a `window`", "window 1m")
     if BUILTINS[name].needs_objective and spec.objective is None:
-        hint = add_line("objective 99.9%")
-        raise Mistake(first, f"`{name}` needs an `objective`", hint, missing=["objective"])
+        raise missing_line(first, f"`{name}` needs an `objective`", "objective 99.9%")
     if spec.window.size % spec.window.step:
         message = f"`{name}` needs a window that is a whole number of its steps"
         raise Mistake(first, message, "change the window's size, or its `every`")

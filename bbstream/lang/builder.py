@@ -11,7 +11,7 @@ from bbstream.lang import literals
 from bbstream.lang.alerts import read_alert
 from bbstream.lang.combinations import bad_combinations
 from bbstream.lang.conditions import key_field, read_report_condition
-from bbstream.lang.diagnostics import Mistake, Mistakes, add_line, check_room, closest, quoted
+from bbstream.lang.diagnostics import Mistake, Mistakes, check_room, closest, missing_line, quoted
 from bbstream.lang.measures import field_name, read_quantity
 from bbstream.lang.outcomes import with_outcomes
 from bbstream.lang.priors import read_prior
@@ -47,8 +47,7 @@ def build(
     for kind, example in _REQUIRED.items():
         if not (kind in optional or _of_kind(parsed, kind)):
             start = Token("BREAK", "", line=1, column=1)
-            hint = add_line(example)
-            mistakes.add(Mistake(start, f"this spec has no `{kind}`", hint, missing=[kind]))
+            mistakes.add(missing_line(start, f"this spec has no `{kind}`", example))
     return parsed, replace(spec, tests=read_tests(parsed, spec, mistakes))
 
 
@@ -93,9 +92,8 @@ def _settings(parsed: Sequence[Parsed], mistakes: Mistakes) -> Spec:
     for mistake in bad_combinations(spec, places):
         mistakes.add(mistake)
     for statement in _of_kind(parsed, "objectives_for")[:1] if "objective" not in places else ():
-        hint = add_line("objective 99.9%")
         message = "the other keys have no objective"
-        mistakes.add(Mistake(statement.words[0], message, hint, missing=["objective"]))
+        mistakes.add(missing_line(statement.words[0], message, "objective 99.9%"))
     if spec.source and spec.source.kind == "prometheus":
         # Each event weighs its counter's rise. One from a test or a file has none, and weighs 1.
         return replace(spec, weight=RISE, defaults=(*spec.defaults, Default(RISE, "1")))

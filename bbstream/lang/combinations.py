@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from lark import Token
 
-from bbstream.lang.diagnostics import Mistake, add_line, quoted
+from bbstream.lang.diagnostics import Mistake, add_line, missing_line, quoted
 from bbstream.lang.printer import format_field, format_value
 from bbstream.lang.syntax_errors import EXAMPLES
 from bbstream.spec.addresses import Address
@@ -62,8 +62,7 @@ def _conflicts(places: dict[str, Token]) -> Iterator[Mistake]:
             yield Mistake(places[other], message, hint)
     for one, other in sorted(_NEEDS):
         if one in places and other not in places:
-            hint = add_line(EXAMPLES[other])
-            yield Mistake(places[one], f"`{one}` needs `{other}`", hint, missing=[other])
+            yield missing_line(places[one], f"`{one}` needs `{other}`", EXAMPLES[other])
 
 
 def _odd_shares(spec: Spec, places: dict[str, Token]) -> Iterator[Mistake]:

@@ -16,7 +16,7 @@ from typing import NamedTuple, Self
 from lark import Token
 
 from bbstream.errors import UsageError
-from bbstream.text import either
+from bbstream.text import either, printable
 
 
 class Replacement(NamedTuple):
@@ -237,6 +237,11 @@ def check_room(token: Token, taken: int, most: int, what: str) -> None:
         raise Mistake(token, f"a spec has at most {most} {what}", "split it into several specs")
 
 
+def missing_line(token: Token, message: str, example: str) -> Mistake:
+    """The mistake of a spec that lacks a statement. Its hint offers to add the example."""
+    return Mistake(token, message, add_line(example), missing=example.split()[:1])
+
+
 def not_a_key_field(token: Token, name: str, key_names: Sequence[str]) -> Mistake:
     hint = suggest(name, key_names) if key_names else "this spec has no `by` or `compare`"
     return Mistake(token, f"{quoted(name)} is not a key field", hint, missing=[name])
@@ -252,9 +257,7 @@ def quoted(text: str) -> str:
 
 
 def _visible(text: str) -> str:
-    return "".join(
-        char if char.isprintable() else " " if char.isspace() else repr(char)[1:-1] for char in text
-    )
+    return printable(re.sub(r"\s", " ", text))
 
 
 def _width(text: str) -> int:

@@ -9,7 +9,7 @@ from lark import Token
 
 from bbstream.lang import literals
 from bbstream.lang.conditions import alert_name, check_alert_state, key_spellings
-from bbstream.lang.diagnostics import Mistake, add_line, quoted, suggest
+from bbstream.lang.diagnostics import Mistake, missing_line, quoted, suggest
 from bbstream.lang.measures import format_measure, read_quantity
 from bbstream.lang.syntax import Node, first_token, nesting_change
 from bbstream.spec.conditions import COUNTS, Count, Operator
@@ -50,8 +50,7 @@ def read_check(node: Node, spec: Spec, words: Sequence[Token]) -> Check:
 
 def _check_verdict(gate: Token, value: Node | Token, spec: Spec) -> None:
     if not spec.requirements:
-        hint = add_line("require P(rate > 99%) > 0.95")
-        raise Mistake(gate, "this spec has no gate", hint, missing=["require"])
+        raise missing_line(gate, "this spec has no gate", "require P(rate > 99%) > 0.95")
     if value not in ('"pass"', '"fail"'):
         token = value if isinstance(value, Token) else gate
         raise Mistake(token, "a gate either passes or fails", 'write "pass" or "fail"')

@@ -7,7 +7,7 @@ from typing import Any
 from lark import Token
 
 from bbstream.lang import literals
-from bbstream.lang.diagnostics import Mistake, add_line, did_you_mean, one_of, quoted, suggest
+from bbstream.lang.diagnostics import Mistake, did_you_mean, missing_line, one_of, quoted, suggest
 from bbstream.lang.priors import format_prior, need_objective, read_prior
 from bbstream.lang.syntax import Node, first_token
 from bbstream.spec import limits
@@ -99,8 +99,7 @@ def over(quantity: Count | Measure, token: Token | None, spec: Spec) -> Count | 
 def read_steps(token: Token, spec: Spec, what: str) -> int:
     """Read a duration as a whole number of the window's steps."""
     if spec.window is None:
-        hint = add_line("window 1m")
-        raise Mistake(token, f"{what} needs a `window`", hint, missing=["window"])
+        raise missing_line(token, f"{what} needs a `window`", "window 1m")
     step = spec.window.step
     steps, rest = divmod(literals.duration(token), step)
     if rest:
@@ -234,8 +233,8 @@ def _check_needs(token: Token, measure: Measure, spec: Spec) -> None:
         hint = f"its guarantee needs whole counts; use {other}a `window`"
         raise Mistake(token, f"`{measure.name}` can't be used with `decay`", hint)
     if needs in (Needs.ARMS, Needs.BASELINE) and spec.compare is None:
-        hint = add_line('compare variant baseline "A"')
-        raise Mistake(token, f"`{measure.name}` needs `compare`", hint, missing=["compare"])
+        message = f"`{measure.name}` needs `compare`"
+        raise missing_line(token, message, 'compare variant baseline "A"')
     if needs is Needs.BASELINE and spec.compare and spec.compare.baseline is None:
         hint = 'end the `compare` line with: baseline "A"'
         raise Mistake(token, f"`{measure.name}` needs a baseline", hint)

@@ -5,7 +5,7 @@ from fractions import Fraction
 from lark import Token
 
 from bbstream.lang import literals
-from bbstream.lang.diagnostics import Mistake, add_line, quoted, suggest
+from bbstream.lang.diagnostics import Mistake, missing_line, quoted, suggest
 from bbstream.lang.syntax import Node, first_token
 from bbstream.lang.syntax_errors import DECIMAL_COMMA
 from bbstream.spec import limits
@@ -42,8 +42,7 @@ def read_prior(node: Node, spec: Spec) -> Prior:
 
 def need_objective(token: Token, spec: Spec) -> float:
     if spec.objective is None:
-        message, hint = "this needs the spec's `objective`", add_line("objective 99.9%")
-        raise Mistake(token, message, hint, missing=["objective"])
+        raise missing_line(token, "this needs the spec's `objective`", "objective 99.9%")
     return spec.objective
 
 

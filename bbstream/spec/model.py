@@ -197,50 +197,36 @@ class Spec:
         _RECOUNT,
         "as logfmt",
         (),
-        is_bound=True,
         does="Reads the whole line, or one field's text, in a format.",
     )
     each: Field | None = statement(
         "each", _RECOUNT, "Records", does="Makes one event of each element of a list."
     )
     defaults: tuple[Default, ...] = statement(
-        "default",
-        _RECOUNT,
-        "clicks = 0",
-        (),
-        is_bound=True,
-        does="The value of a missing, null or empty field.",
+        "default", _RECOUNT, "clicks = 0", (), does="The value of a missing, null or empty field."
     )
     where: Condition | None = statement(
         "where",
         _RECOUNT,
         'region == "eu" and status != 404',
-        is_bound=True,
         does="Only the events that meet this condition count.",
     )
     per: Field | None = statement(
         "per", _RECOUNT, "user", does="Counts units, such as users, in place of events."
     )
     trial: Condition | None = statement(
-        "trial",
-        _RECOUNT,
-        'type == "exposure"',
-        is_bound=True,
-        does="The event that makes a unit a trial.",
+        "trial", _RECOUNT, 'type == "exposure"', does="The event that makes a unit a trial."
     )
     success: Field | Condition | None = statement(
         "success",
         _RECOUNT,
         "status >= 100 and status < 500",
-        is_bound=True,
         does="The field or condition that says whether an event succeeded. With `as NAME` it may "
         "repeat, and each name gets keys of its own.",
     )
     # With named outcomes `success` is None. `within` is then the longest of theirs, and `counts` is
     # their first, so both still say what kind of counting the spec does.
-    outcomes: tuple[NamedOutcome, ...] = statement(
-        "success … as", _LIVE, "", (), is_bound=True, is_unordered=True
-    )
+    outcomes: tuple[NamedOutcome, ...] = statement("success … as", _LIVE, "", (), is_unordered=True)
     within: int | None = statement("success … within", _RECOUNT, "")
     weight: Field | None = statement(
         "weight", _RECOUNT, "hits", does="The field that says how many events a row stands for."
@@ -263,16 +249,10 @@ class Spec:
         "compare",
         _RECOUNT,
         'variant in ("A", "B") baseline "A"',
-        is_bound=True,
         does="The field whose values are compared as arms.",
     )
     split: tuple[tuple[str, float], ...] = statement(
-        "split",
-        _LIVE,
-        '"A" 50%, "B" 50%',
-        (),
-        is_bound=True,
-        does="Each arm's planned share of the traffic.",
+        "split", _LIVE, '"A" 50%, "B" 50%', (), does="Each arm's planned share of the traffic."
     )
     stratify: Stratify | None = statement(
         "stratify",
@@ -294,11 +274,7 @@ class Spec:
         does="The fields in which to look for the slice of traffic behind a page.",
     )
     time: Time | None = statement(
-        "time",
-        _RECOUNT,
-        'ts format "%d/%m/%Y %H:%M"',
-        is_bound=True,
-        does="The field that holds an event's time.",
+        "time", _RECOUNT, 'ts format "%d/%m/%Y %H:%M"', does="The field that holds an event's time."
     )
     window: Window | None = statement(
         "window",
@@ -320,11 +296,9 @@ class Spec:
         Prior((), ()),
         does="What you believe of the rate before any event.",
     )
-    priors_for: tuple[Override[Prior], ...] = statement("prior … for", _LIVE, "", (), is_bound=True)
+    priors_for: tuple[Override[Prior], ...] = statement("prior … for", _LIVE, "", ())
     objective: float | None = statement("objective", _LIVE, "99.9%", does="The rate aimed at.")
-    objectives_for: tuple[Override[float], ...] = statement(
-        "objective … for", _LIVE, "", (), is_bound=True
-    )
+    objectives_for: tuple[Override[float], ...] = statement("objective … for", _LIVE, "", ())
     report: tuple[Reported, ...] = statement(
         "report",
         _LIVE,
@@ -338,7 +312,6 @@ class Spec:
         _LIVE,
         "degraded when P(rate < 99%) > 0.95 for 3 reports",
         (),
-        is_bound=True,
         is_unordered=True,
         does="Fires when a report meets the condition. `for` makes it wait, and `until` keeps it "
         "firing.",
@@ -348,7 +321,6 @@ class Spec:
         _LIVE,
         "P(rate > 99%) > 0.95",
         (),
-        is_bound=True,
         does="A gate: a run that has an end fails unless this holds. `for` limits it to some keys.",
     )
     emit: Emit | None = statement("emit", _LIVE, "every 100 events", does="When reports go out.")

@@ -21,6 +21,7 @@ from bbstream.spec.conditions import (
     Reading,
     Subject,
     Value,
+    operands,
     predicates,
 )
 
@@ -61,9 +62,7 @@ def truth_values(condition: Condition, given: Mapping[Subject, Bounds] | None = 
 
 
 def _values(test: Predicate) -> tuple[Value, ...]:
-    if isinstance(test, Comparison):
-        return (test.value,)
-    return test.values if isinstance(test, In) else ()
+    return operands(test) if isinstance(test, Comparison | In) else ()
 
 
 def _unknown(test: Predicate) -> _Unknown:
@@ -88,10 +87,10 @@ def _is_true(condition: Condition, case: Mapping[_Unknown, Value]) -> bool:
     match condition:
         case Not(operand):
             return not _is_true(operand, case)
-        case And(operands):
-            return all(_is_true(operand, case) for operand in operands)
-        case Or(operands):
-            return any(_is_true(operand, case) for operand in operands)
+        case And(parts):
+            return all(_is_true(part, case) for part in parts)
+        case Or(parts):
+            return any(_is_true(part, case) for part in parts)
     value = case[_unknown(condition)]
     if isinstance(value, bool):
         return value

@@ -20,7 +20,6 @@ class StatementInfo(NamedTuple):
     edit: EditKind
     example: str  # shown in hints
     summary: str
-    is_bound: bool = False  # `bind` expands its variables; an address's wait until it is opened
     is_unordered: bool = False  # the order of its named items means nothing
 
 
@@ -48,8 +47,8 @@ def statement(
     default: Any = None,
     *,
     does: str = "",
-    **flags: bool,
+    is_unordered: bool = False,
 ) -> Any:
     """A field of `Spec` that a statement sets."""
-    info = StatementInfo(keyword, edit, f"{keyword} {example}", does, **flags)
+    info = StatementInfo(keyword, edit, f"{keyword} {example}", does, is_unordered)
     return field(default=default, metadata={StatementInfo: info})

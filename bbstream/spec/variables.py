@@ -9,8 +9,9 @@ from functools import partial
 from typing import Any
 
 from bbstream.errors import UsageError
+from bbstream.spec.addresses import Address
 from bbstream.spec.conditions import AlertState, Field
-from bbstream.spec.model import STATEMENTS, Alert, NamedOutcome, Spec
+from bbstream.spec.model import STATEMENTS, Alert, NamedOutcome, Reported, Spec
 
 VARIABLE = re.compile(r"\$\{([A-Za-z_][A-Za-z0-9_]*)(?::-([^{}]*))?\}")
 KEY_VARIABLE = re.compile(r"\$\{key\.([^{}]+)\}")
@@ -39,9 +40,9 @@ def field_text(text: str, environ: Mapping[str, str] = os.environ) -> str:
 
 
 def bind(spec: Spec, environ: Mapping[str, str] = os.environ) -> Spec:
-    """Expand the strings that evaluation needs. Addresses wait until they are opened."""
+    """Expand a spec's strings. Names stay as written, and addresses wait until they are opened."""
     used = dict(spec.variables)
-    names = (name for name, info in STATEMENTS.items() if info.is_bound)
+    names = (name for name in STATEMENTS if name != "name")
     parts = {name: _expanded(getattr(spec, name), environ, used) for name in names}
     return replace(spec, **parts, variables=tuple(sorted(used.items())))
 
@@ -53,7 +54,7 @@ def _expanded(part: Any, environ: Mapping[str, str], used: dict[str, str]) -> An
             return field_text(part, environ)
         case tuple():
             return tuple(_expanded(item, environ, used) for item in part)
-        case Field() | AlertState():
+        case Field() | AlertState() | Reported() | Address():
             return part
         case NamedOutcome():
             return replace(part, rules=_expanded(part.rules, environ, used))

@@ -1,6 +1,6 @@
 """How often blame is right on drawn traffic, whose cause is known.
 
-python -m benchmarks.blame_errors [--runs N] [--seed N]
+python -m benchmarks.blame_errors [--runs N] [--seed N] [--change NAME]
 """
 
 import argparse
@@ -15,7 +15,9 @@ from scipy.special import expit, logit
 import bbstream
 
 SPEC = "counts bad failures of total; time ts"
-NOISES = "steady", "wandering cells", "wandering slices", "bursts", "all three"
+LIGHT = "steady", "wandering cells", "wandering slices", "bursts", "all three"
+HEAVY = "heavy-tailed cells", "heavy-tailed slices", "lasting heavy tails"
+NOISES = LIGHT + HEAVY
 HARMLESS = "nothing", "all alike", "a bad slice grows"
 CAUSES = "one field", "two fields", "two slices"
 
@@ -40,11 +42,7 @@ def draw(seed: int, noise: str, change: str) -> Drawn:
     weights = weights * np.ones_like(is_present) * random.choice([1e3, 1e4, 1e6])
     odds = logit(random.choice([0.002, 0.01, 0.05])) + np.zeros(weights.shape)
     odds += sum(random.normal(0, 0.4, k)[c] for k, c in zip(shape, codes, strict=True))
-    if noise in ("wandering cells", "all three"):
-        odds += random.normal(0, 0.5, odds.shape)
-    if noise in ("wandering slices", "all three"):
-        odds += sum(_drift(random, len(odds), k)[:, c] for k, c in zip(shape, codes, strict=True))
-        odds += _drift(random, len(odds), 1)
+    odds += _wander(random, noise, len(odds), codes)
     slices = {
         "all alike": [{}],
         "one field": [{0: 0}],
@@ -78,10 +76,25 @@ def draw(seed: int, noise: str, change: str) -> Drawn:
     return Drawn(table, str(np.datetime64(_START + 60 * int(past), "s")), causes - {""})
 
 
-def _drift(random: np.random.Generator, minutes: int, count: int) -> np.ndarray:
-    """Log odds that wander by 0.25, and take about five minutes to forget where they were."""
-    values = random.normal(0, 0.25, (minutes, count))
-    for minute in range(1, minutes):
+def _wander(random: np.random.Generator, noise: str, minutes: int, codes: np.ndarray) -> np.ndarray:
+    """What the noise adds to the log odds, by minute and cell."""
+    odds = np.zeros((minutes, codes.shape[1]))
+    if noise in ("wandering cells", "all three"):
+        odds += random.normal(0, 0.5, odds.shape)
+    if noise in ("wandering slices", "all three"):
+        for values in (*codes, 0 * codes[0]):
+            odds += _lasting(random.normal(0, 0.25, (minutes, values.max() + 1)))[:, values]
+    if noise in HEAVY:
+        values = np.arange(codes.shape[1]) if noise == "heavy-tailed cells" else codes[0]
+        freedom, scale = random.choice([2, 3, 4]), random.choice([0.15, 0.3, 0.5])
+        shocks = scale * random.standard_t(freedom, (minutes, values.max() + 1))
+        odds += (_lasting(shocks) if noise == "lasting heavy tails" else shocks)[:, values]
+    return odds
+
+
+def _lasting(values: np.ndarray) -> np.ndarray:
+    """Makes noise take about five minutes to forget where it was, and keeps its variance."""
+    for minute in range(1, len(values)):
         values[minute] = 0.8 * values[minute - 1] + 0.6 * values[minute]
     return values
 
@@ -98,10 +111,11 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--runs", type=int, default=60, help="for each noise and change")
     parser.add_argument("--seed", type=int, default=1000)
+    parser.add_argument("--change", choices=HARMLESS + CAUSES, action="append", help="only these")
     options = parser.parse_args()
     print("Each cell has the runs that were right/wrong, with --at and then without.\n")
     print(f"| change | {' | '.join(NOISES)} |\n{'|---' * (len(NOISES) + 1)}|")
-    for change in HARMLESS + CAUSES:
+    for change in options.change or HARMLESS + CAUSES:
         cells = []
         for noise in NOISES:
             runs = [draw(options.seed + run, noise, change) for run in range(options.runs)]

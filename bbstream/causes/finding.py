@@ -48,6 +48,7 @@ class Finding:
     before: float | None = None  # the key's rate before the onset
     end: int | None = None  # of the events that were looked at, if the trouble or the period ended
     later: int | None = None  # the onset of another fall, which goes on though this one has ended
+    suspects: tuple[Slice, ...] = ()  # under `UNCLEAR`, slices that fell no further than noise may
     is_estimate: bool = False  # whether the figures are from a sample of the events
 
     @property

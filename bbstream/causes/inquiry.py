@@ -128,8 +128,8 @@ def _tally(spec: Spec, batches: Iterable[Events], question: Question, is_choosin
         is_wanted &= pl.col("time") < question.at + question.length
     for events in batches:
         if is_choosing and events.slices:
-            rows = events.accepted["row"].cast(pl.Int64).unique().sort()
-            crowded = watch.crowded(events.slices(rows.to_numpy())[list(trials.layout.fields)])
+            known = events.accepted["row"].cast(pl.Int64).unique().sort().to_numpy()
+            crowded = watch.crowded(events.slices(known)[list(trials.layout.fields)])
             trials.layout = trials.layout.without(crowded)
             history.narrow(trials.layout)
         for rows in trials.of(events, now=0):

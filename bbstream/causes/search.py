@@ -7,7 +7,7 @@ from itertools import tee
 
 import numpy as np
 
-from bbstream.bayes.blame.onset import Stretch, is_usual_dip, repeated_dips, stretches
+from bbstream.bayes.blame.onset import repeated_dips, stretches
 from bbstream.causes import wording
 from bbstream.causes.finding import Finding, Verdict
 from bbstream.causes.traffic import Traffic
@@ -28,8 +28,8 @@ def blame_at(traffic: Traffic, at: int, length: int | None) -> Finding:
 def blame_worst(traffic: Traffic, length: int | None) -> Finding:
     """Finds the clearest fall in the rate, and looks at no more than this `length` of it.
 
-    If the rows have no times, it compares slices with each other. One of many brief dips is passed
-    over, but a fall that `length` has cut short is not taken for one.
+    If the rows have no times, it compares slices with each other. A dip that may be only noise is
+    passed over, and mentioned if there is nothing clearer.
     """
     if np.ptp(traffic.counts.time) == 0:
         return _among_slices(traffic)
@@ -37,11 +37,10 @@ def blame_worst(traffic: Traffic, length: int | None) -> Finding:
     for change in changes:
         if change.onset is None:
             calm = calm if calm.onset else _calm(traffic, wording.ONLY_ROSE)
-        elif change.end == change.onset + (length or 0) or not _is_dip(traffic, change):
+        elif not change.suspects:
             return _with_later(change, changes)
         elif calm.onset is None:
-            text = wording.dips(change.slices)
-            calm = replace(change, verdict=Verdict.UNCLEAR, text=text, slices=())
+            calm = change
     return calm if calm.onset else _flapping(traffic) or calm
 
 
@@ -50,16 +49,10 @@ def _flapping(traffic: Traffic, latest_since: float = -math.inf) -> Finding | No
     is_dip = repeated_dips(traffic.codes, traffic.counts)
     if is_dip is None or traffic.counts.time[is_dip].max() < latest_since:
         return None
-    if not (worst := traffic.compare(~is_dip, is_dip).slices):
+    found = traffic.compare(~is_dip, is_dip)
+    if not (worst := found.slices or found.suspects):
         return None
     return replace(_calm(traffic, wording.flapping(worst[0])), verdict=Verdict.UNCLEAR)
-
-
-def _is_dip(traffic: Traffic, fall: Finding) -> bool:
-    if fall.onset is None or fall.end is None or not fall.slices:
-        return False
-    is_inside = Stretch(fall.onset, fall.end, 0).holds(traffic.counts.time)
-    return is_usual_dip(traffic.codes, traffic.counts, is_inside, traffic.rows_in(fall.slices))
 
 
 def _with_later(fall: Finding, others: Iterator[Finding]) -> Finding:
@@ -124,7 +117,8 @@ def _changes(
             is_compared &= times >= earlier.max() - span
         finding = traffic.compare(is_compared, is_present, stretch.log_choices)
         if finding.verdict != Verdict.UNCHANGED:
-            is_calm &= ~is_inside
+            if not finding.suspects:  # Noise stays in the past, which must show how far it goes.
+                is_calm &= ~is_inside
             yield replace(finding, onset=stretch.start if len(earlier) else None, end=stretch.end)
 
 

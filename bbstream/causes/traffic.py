@@ -1,6 +1,5 @@
 """One key's rows of a tally as arrays, and what is to blame in a stretch of its time."""
 
-from collections.abc import Iterable
 from functools import partial
 from typing import NamedTuple
 
@@ -10,7 +9,7 @@ import polars as pl
 from bbstream.bayes.arrays import Bools, Floats
 from bbstream.bayes.blame.cells import Cells, Counts
 from bbstream.bayes.blame.mix import grown_slice, has_arrived
-from bbstream.bayes.blame.model import Cause, Diagnosis, diagnose
+from bbstream.bayes.blame.model import Cause, diagnose
 from bbstream.causes import wording
 from bbstream.causes.finding import Finding, Slice, Verdict
 from bbstream.causes.tally import MOST_VALUES, RARE, Layout
@@ -56,14 +55,6 @@ class Traffic:
         """All the events, and all the failures."""
         return round(self._shown.n.sum()), round(self._shown.failures.sum())
 
-    def rows_in(self, slices: Iterable[Slice]) -> Bools:
-        """Which rows are in any of these slices."""
-        is_in = np.zeros(self.codes.shape[1], bool)
-        for each in slices:
-            fields = [(self._names.index(name), value) for name, value in each.values.items()]
-            is_in |= np.all([self.codes[f] == self._values[f].index(v) for f, v in fields], axis=0)
-        return is_in
-
     def compare(self, is_calm: Bools, is_present: Bools, log_choices: float = 0) -> Finding:
         """Compares the present rows with the calm ones before them, or else with those after them.
 
@@ -75,16 +66,13 @@ class Traffic:
         n, failures, before = round(present.n.sum()), round(present.failures.sum()), past.rate()
         is_estimate = bool(self.is_sampled[is_calm | is_present].any())
         found = partial(Finding, n=n, failures=failures, before=before, is_estimate=is_estimate)
-        if not n:
-            return found(Verdict.UNCLEAR, wording.NO_EVENTS)
         if not failures:
-            return found(Verdict.UNCHANGED, wording.no_failures(n))
+            verdict = Verdict.UNCHANGED if n else Verdict.UNCLEAR
+            return found(verdict, wording.no_failures(n) if n else wording.NO_EVENTS)
         periods = self.counts.where(is_calm), self.counts.where(is_present)
-        diagnosis, rate = (
-            diagnose(self._cells, *periods, self._crowds, log_choices),
-            1 - failures / n,
-        )
-        if slices := self._slices(diagnosis, past, present):
+        diagnosis = diagnose(self._cells, *periods, self._crowds, log_choices)
+        rate = 1 - failures / n
+        if slices := self._slices(diagnosis.causes, diagnosis.expected, past, present):
             return found(
                 Verdict.SLICES, wording.slices(slices, has_past=before is not None), slices
             )
@@ -99,6 +87,9 @@ class Traffic:
             if _NAMELESS.isdisjoint(named.values.values()):
                 parts = (each.n[grown.cells].sum() / each.n.sum() for each in (past, present))
                 return found(Verdict.MIX, wording.mix(before, rate, named, *parts))
+        if suspects := self._slices(diagnosis.suspects, diagnosis.expected, past, present):
+            text = wording.wandering(before, rate, suspects[0])
+            return found(Verdict.UNCLEAR, text, suspects=suspects)
         if (diagnosis.has_risen or diagnosis.causes or grown) and rate < before:
             return found(Verdict.UNCLEAR, wording.unclear(before, rate) + self._absences)
         return found(Verdict.UNCHANGED, wording.unchanged(before, rate))
@@ -114,18 +105,21 @@ class Traffic:
         rows = self._shown.where(is_kept)
         return _Sums(*rows.by(rows.cell, len(self._cells)))
 
-    def _slices(self, diagnosis: Diagnosis, past: _Sums, present: _Sums) -> tuple[Slice, ...]:
-        if not diagnosis.causes:
+    def _slices(
+        self, causes: list[Cause], rates: Floats, past: _Sums, present: _Sums
+    ) -> tuple[Slice, ...]:
+        """`rates` has each cell's rate of failure, had nothing changed."""
+        if not causes:
             return ()
-        is_named = np.any([each.cells for each in diagnosis.causes], axis=0)
-        expected = diagnosis.expected if past.n.any() else 1 - (present.rate(~is_named) or 0)
+        is_named = np.any([each.cells for each in causes], axis=0)
+        expected = rates if past.n.any() else 1 - (present.rate(~is_named) or 0)
         extra = present.failures - present.n * expected
         whole = max(extra.sum(), extra[is_named].sum(), 1e-9)
         slices = (
             self._slice(
                 cause, past, present, float(np.clip(extra[cause.cells].sum() / whole, 0, 1))
             )
-            for cause in diagnosis.causes
+            for cause in causes
         )
         named = (each for each in slices if _NAMELESS.isdisjoint(each.values.values()))
         return tuple(sorted(named, key=lambda each: -each.share))

@@ -83,10 +83,10 @@ def unchanged(before: float, rate: float) -> str:
     )
 
 
-def dips(worst: Sequence[Slice]) -> str:
+def wandering(before: float, rate: float, worst: Slice) -> str:
     return (
-        "The rate often dips for a moment, now in one slice and now in another, so none is to "
-        f"blame. In the worst dip, {worst[0]} was at {percent(worst[0].rate)}."
+        f"The rate {moved(before, rate)}, but no slice is surely to blame. The slice {worst} did "
+        f"worst, at {percent(worst.rate)}, but slices like it may dip that far by themselves."
     )
 
 

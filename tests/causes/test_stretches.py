@@ -15,7 +15,7 @@ def with_dips(table, seed):
 def test_the_worst_of_many_brief_dips_takes_no_blame():
     found = [verdict(with_dips(counts(minutes=90), seed)) for seed in range(5)]
     assert "slices" not in [each["verdict"] for each in found]
-    assert any("In the worst dip, region = " in each["text"] for each in found)
+    assert any("may dip that far by themselves" in each["text"] for each in found)
 
 
 def test_brief_dips_hide_no_lasting_fall():

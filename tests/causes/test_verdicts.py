@@ -7,7 +7,7 @@ import polars as pl
 import pytest
 
 import bbstream
-from benchmarks.blame_errors import HARMLESS, NOISES, draw, judge
+from benchmarks.blame_errors import HARMLESS, HEAVY, LIGHT, draw, judge
 from tests.causes.support import (
     AP,
     COUNTS,
@@ -180,9 +180,23 @@ def test_a_field_with_thousands_of_values_can_be_named(onset):
 @pytest.mark.parametrize("knows_onset", [True, False])
 def test_it_seldom_names_a_slice_when_none_is_to_blame(knows_onset):
     runs = [
-        draw(seed, noise, change) for seed in range(3) for noise in NOISES for change in HARMLESS
+        draw(seed, noise, change) for seed in range(3) for noise in LIGHT for change in HARMLESS
     ]
     assert sum(judge(each, knows_onset=knows_onset) == "wrong" for each in runs) <= 1
+
+
+@pytest.mark.parametrize("knows_onset", [True, False])
+def test_heavy_tails_seldom_pass_for_a_cause(knows_onset):
+    runs = [draw(seed, noise, "nothing") for seed in range(4) for noise in HEAVY]
+    assert sum(judge(each, knows_onset=knows_onset) == "wrong" for each in runs) <= 1
+
+
+@either_way
+def test_among_spikes_a_rise_must_last_to_be_blamed(onset):
+    spikes = [(MINUTE.is_in([3, 7, 16, 21, 27]) & US, 0.1), (MINUTE.is_in([9, 12, 24]) & AP, 0.2)]
+    assert named(counts(*spikes, (NOW & EU, 0.1), minutes=31), at=onset) == []
+    assert named(counts(*spikes, (NOW & EU, 0.1)), at=onset) == ["region = eu"]
+    assert named(counts((NOW & EU, 0.1), minutes=31), at=onset) == ["region = eu"]
 
 
 @either_way

@@ -10,10 +10,10 @@ from itertools import combinations
 from typing import NamedTuple, Self
 
 import numpy as np
-import scipy
 from numpy.typing import NDArray
 
 from bbstream.bayes.arrays import Bools, Floats, Ints
+from bbstream.bayes.saddle import binomial_deviance
 
 MOST_FIELDS = 3  # in one slice
 MOST_BLOCKS = 32  # of time, that are taken as independent of each other
@@ -132,9 +132,8 @@ def sums(group: Ints, values: Floats, size: int = 0) -> Floats:
 
 def deviance(n: Floats, failures: Floats, rate: Floats) -> Floats:
     """Twice the log of how much likelier the counts are at their own rate than at this one."""
-    terms = scipy.special.rel_entr(failures, n * rate)
-    doubled: Floats = 2 * (terms + scipy.special.rel_entr(n - failures, n * (1 - rate)))
-    return doubled
+    with np.errstate(all="ignore"):
+        return 2 * binomial_deviance(failures, n - failures, rate, 1 - rate, failures - n * rate)
 
 
 def surprise(seen: Floats, expected: Floats, size: float) -> Floats:
@@ -165,29 +164,29 @@ def blocks(past: Counts, length: int, most: int = 10**6) -> Ints:
     return numbers
 
 
-def without_spikes(cells: Cells, past: Counts, length: int) -> Counts:
-    """Leaves out the blocks in which one value of a field did far worse than it usually does.
+def spikes(cells: Cells, past: Counts, length: int) -> Bools:
+    """The rows of the blocks in which one value of a field did far worse than it usually does.
 
-    Otherwise an earlier incident, or the start of this one, would pass for normal and hide it.
-    Spikes that keep coming are bursts, and stay. Their size is learnt without the worst two runs.
+    An earlier incident, or the start of this one, would otherwise pass for normal and hide it.
+    Spikes that keep coming are only bursts. Their size is learnt without the worst two runs.
     """
     groups = [cells.slices(each)[past.cell] for each in cells.combinations(most=1)]
+    is_spike = np.zeros(len(past.n), bool)
     if not (len(past.n) and groups):
-        return past
+        return is_spike
     block = blocks(past, length, MOST_BLOCKS)
     tables = [past.table(group, block) for group in groups]
     heights = [spike_heights(*table) for table in tables]
     is_suspect = _worst_runs(np.concatenate(heights).max(axis=0))
     if not is_suspect.any():
-        return past
+        return is_spike
     is_calm = ~is_suspect[block]
     size = dispersion(past.where(is_calm), block[is_calm]).burst_size
-    is_spike = np.zeros(len(block), bool)
     for group, (n, failures), height in zip(groups, tables, heights, strict=True):
         rate = pooled_rate(n @ ~is_suspect, failures @ ~is_suspect)[:, None]
         is_far = surprise(failures, np.maximum(n, 1) * rate, size) > _SPIKE**2 / 2
         is_spike |= ((height > _SPIKE) & is_far)[group, block]
-    return past.where(~is_spike)
+    return is_spike
 
 
 def spike_heights(n: Floats, failures: Floats) -> Floats:

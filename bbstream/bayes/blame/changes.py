@@ -48,7 +48,7 @@ class Changes:
         self.no_change = Change(0, 0, self.none)
         self.spreads = (_UNEVENNESS[:, None] * np.minimum(np.abs(self.sizes) / _LARGE, 1)) ** 2
         factor = np.exp(self.sizes)
-        failing = np.maximum(usual * (factor - 1) / (1 + usual * factor), 0)
+        self._failing = failing = np.maximum(usual * (factor - 1) / (1 + usual * factor), 0)
 
         # Cells with the same counts and nearly the same past are computed once.
         self._places = np.flatnonzero(n > 0)
@@ -66,6 +66,13 @@ class Changes:
             failed, passed = failures[at] * scale, (n[at] - failures[at]) * scale
             self._logs[rows] = scipy.special.betaln(alpha + failed, beta + passed)
             self._logs[rows] -= scipy.special.betaln(alpha, beta)
+
+    def applied(self, change: Change, rate: Floats) -> Floats:
+        """These rates after that change."""
+        if change.kind and change.step > self.none:
+            added: Floats = rate + self._failing[change.step] * (1 - rate)
+            return added
+        return with_odds(rate, np.exp(self.sizes[change.step]))
 
     def of(self, cells: Bools) -> Floats:
         counts = np.bincount(self._kind[cells[self._places]], minlength=len(self._logs))

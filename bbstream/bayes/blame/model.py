@@ -24,20 +24,24 @@ from bbstream.bayes.blame.cells import (
     blocks,
     dispersion,
     pooled_rate,
+    spikes,
     sums,
     surprise,
     with_odds,
-    without_spikes,
 )
 from bbstream.bayes.blame.changes import Change, Changes, log_sum
 from bbstream.bayes.blame.fields import excess, telling_fields
+from bbstream.bayes.blame.wander import Period, rise_evidence
 
 MOST_SLICES = 3
 
 _SURE = math.log(20)  # A slice is named at odds of 20 to 1.
+# The odds that it needs against heavy tails. Whoever gives the onset has a reason to suspect it.
+_BEYOND_GIVEN, _BEYOND_FOUND = math.log(2), math.log(10)
 _LEAST_SHARE = 0.1  # of the extra failures. A smaller slice doesn't explain the trouble.
 _LEAST_FREEDOM = 8
 _CANDIDATES = 40
+_MOST_PEERS = 24  # The slices that are nearest in size show how far one may wander.
 
 
 class Cause(NamedTuple):
@@ -47,6 +51,7 @@ class Cause(NamedTuple):
 
 class Diagnosis(NamedTuple):
     causes: list[Cause]
+    suspects: list[Cause]  # They would be causes, but that slices like them wander as far.
     expected: Floats  # each cell's rate, had nothing changed
     has_risen: bool  # whether the cells' rates surely rose, taken together
     is_even: bool  # whether the counts show that they rose by about the same
@@ -66,17 +71,22 @@ def diagnose(
     `crowds` is, for each field, how many values it has for each that `cells` tells apart.
     `log_choices` is for a present that was picked as the worst of many.
     """
+    beyond = _BEYOND_FOUND if log_choices else _BEYOND_GIVEN
+    if (calm.time > present.time.max()).any():  # A spike may be at any time, but seldom the last.
+        beyond += log_choices
     fields = telling_fields(cells, calm, present)
-    log_choices += math.log(math.comb(len(cells.codes), min(len(fields), MOST_FIELDS)))
-    log_choices -= math.log(math.comb(len(fields), min(len(fields), MOST_FIELDS)))
+    log_sets = math.log(math.comb(len(cells.codes), min(len(fields), MOST_FIELDS)))
+    log_sets -= math.log(math.comb(len(fields), min(len(fields), MOST_FIELDS)))
     coarse, cell = Cells.of(cells.codes[list(fields)])
     calm, present = (each._replace(cell=cell[each.cell]) for each in (calm, present))
-    calm = without_spikes(coarse, calm, int(np.ptp(present.time)) + 1)
-    model = _Model(coarse, calm, present, crowds[list(fields)], _SURE + log_choices)
-    causes = [
-        Cause(tuple(fields[at] for at in each.fields), each.cells[cell]) for each in model.causes()
-    ]
-    return Diagnosis(causes, model.baseline.rate[cell], model.has_risen(), model.is_even())
+    model = _Model(coarse, calm, present, crowds[list(fields)], _SURE + log_choices + log_sets)
+    causes, suspects = (
+        [Cause(tuple(fields[at] for at in each.fields), each.cells[cell]) for each in found]
+        for found in model.causes(beyond + log_sets)
+    )
+    return Diagnosis(
+        causes, suspects, model.baseline.rate[cell], model.has_risen(), model.is_even()
+    )
 
 
 class _Model:
@@ -84,6 +94,9 @@ class _Model:
         self, cells: Cells, calm: Counts, present: Counts, crowds: Floats, sure: float
     ) -> None:
         self._cells, self._crowds, self._sure = cells, crowds, sure
+        self._history, self._present = calm, present
+        self._is_spike = spikes(cells, calm, int(np.ptp(present.time)) + 1)
+        calm = calm.where(~self._is_spike)
         is_earlier = calm.time < present.time.min()
         past = calm.where(is_earlier) if is_earlier.any() else calm
         self._has_past = bool(len(past.n))
@@ -105,10 +118,11 @@ class _Model:
         self._changes = Changes(self._n, self._failures, self.baseline.rate, self._spread)
         self._everything = self._n > 0
 
-    def causes(self) -> list[Cause]:
-        """Adds the best slice in turn, and keeps the best of those models.
+    def causes(self, beyond: float) -> tuple[list[Cause], list[Cause]]:
+        """The causes and the suspects. Adds the best slice in turn, and keeps the best model.
 
         It looks one slice past a failure, as two bad regions of three stand out only together.
+        `beyond` is the log odds that a cause needs against the tails of its like.
         """
         changes, rest = self._changes, self._everything
         rises = np.zeros(changes.sizes.shape)  # the named slices' evidence, for each background
@@ -131,7 +145,14 @@ class _Model:
                 step = int(joint[best].argmax())
                 background = Change.likeliest(outside[best], step)
                 kept, to_beat = len(found), score + _SURE
-        return [each.cause for each, own in found[:kept] if self._stands_out(each, own, background)]
+        if self._has_past and background.step < changes.none:
+            background = changes.no_change  # A slice that only failed to improve is no cause.
+        causes, suspects = list[Cause](), list[Cause]()
+        for each, cells in found[:kept]:
+            if self._stands_out(each, cells, background):
+                is_sure = self._against_tails(each, cells, background) > beyond
+                (causes if is_sure else suspects).append(each.cause)
+        return causes, suspects
 
     def has_risen(self) -> bool:
         changes, whole = self._changes, np.zeros(len(self._cells), np.intp)
@@ -179,11 +200,27 @@ class _Model:
         extra = self._failures - self._expected
         if extra[cells].sum() < _LEAST_SHARE * max(extra.sum(), 0):
             return False
-        if self._has_past and background.step < self._changes.none:
-            background = self._changes.no_change  # A slice that only failed to improve is no cause.
         inside, peers = self._changes.of(cells), self._cells.slices(named.cause.fields)
         gain = self._changes.rise(inside, self._has_past)[background.step] - inside[background]
         return self._discounted(gain, cells, peers, background) + named.log_prior > self._sure
+
+    def _against_tails(self, named: _Candidate, cells: Bools, background: Change) -> float:
+        """The log odds that the slice rose, and didn't just wander as far as its peers may."""
+        if self._calm is self._present:  # There is no past to learn that from.
+            return math.inf
+        group, rate = self._cells.slices(named.cause.fields), self.baseline.rate
+        sizes = sums(group, (self._past_n + self._n) * rate)
+        sizes /= sizes[group[cells.argmax()]]
+        known = np.unique(group[self._past_n > 0])
+        peers = known[np.argsort(np.abs(np.log(sizes[known])), kind="stable")[:_MOST_PEERS]]
+        row = np.full(len(sizes), -1)
+        row[peers] = np.arange(len(peers))
+        # The slice's own spikes may be earlier signs of this trouble. Its peers' show the tails.
+        past = self._history.where(~(self._is_spike & named.cause.cells[self._history.cell]))
+        present = Period(self._present, cells - 1, self._changes.applied(background, rate))
+        evidence = rise_evidence(Period(past, row[group], rate), present, self._burst)
+        # Half of the prior goes by size, or countless tiny slices would hide a large one.
+        return evidence + named.log_prior + math.log((1 + 1 / sizes[sizes > 0].mean()) / 2)
 
     def _discounted(self, gain: float, cells: Bools, peers: Ints, background: Change) -> float:
         """What is left of a log Bayes factor that took these cells as independent.

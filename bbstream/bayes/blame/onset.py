@@ -25,9 +25,7 @@ _ROUNDS = 3
 _LENGTHS = 4  # of the stretches that start at one time, about how many differ enough to count
 _FAINTEST = 12  # A stretch with a smaller deviance could never be told from chance.
 _SURELY_OVER = 5  # the log likelihood ratio at which a stretch has ended
-_BRIEF = 0.1  # of all times. A longer stretch is no dip.
 _DIP, _MANY_DIPS = 4, 3  # A dip is this many standard deviations deep, and this many are a habit.
-_FAR_DEEPER = 3  # times the deepest of the other dips
 
 
 class Stretch(NamedTuple):
@@ -76,40 +74,16 @@ def stretches(codes: Codes, counts: Counts) -> Iterator[Stretch]:
             )
 
 
-def is_usual_dip(codes: Codes, counts: Counts, is_inside: Bools, is_named: Bools) -> bool:
-    """Whether a brief fall, in the rows that are inside and named, is like many in other slices.
-
-    Noise with heavy tails has such dips, and the worst of them is far beyond any fitted dispersion.
-    """
-    times, place = np.unique(counts.time, return_inverse=True)
-    if np.ptp(place[is_inside]) + 1 > _BRIEF * len(times):
-        return False
-    elsewhere = counts._replace(n=counts.n * ~is_named, failures=counts.failures * ~is_named)
-    block, depths = _depths(codes, counts)
-    is_own = sums(block, is_inside.astype(float)) > 0
-    others = _depths(codes, elsewhere)[1][~is_own]
-    return _has_many_dips(others) and bool(depths[is_own].max() < _FAR_DEEPER * others.max())
-
-
 def repeated_dips(codes: Codes, counts: Counts) -> Bools | None:
     """The rows at whose times some value dips, if that happens again and again."""
     if not len(codes):
         return None
-    block, depths = _depths(codes, counts)
-    return (depths > _DIP)[block] if _has_many_dips(depths) else None
-
-
-def _depths(codes: Codes, counts: Counts) -> tuple[Ints, Floats]:
-    """Each row's block of time, and for each block how far its worst value is from its usual."""
     times, place = np.unique(counts.time, return_inverse=True)
     block = place * min(len(times), _MOST_BINS) // len(times)
     heights = [spike_heights(*counts.table(field, block)) for field in codes]
-    return block, np.concatenate(heights).max(axis=0)
-
-
-def _has_many_dips(depths: Floats) -> bool:
-    starts = np.diff((depths > _DIP).astype(int), prepend=0) > 0
-    return bool(starts.sum() >= _MANY_DIPS)
+    is_dip: Bools = np.concatenate(heights).max(axis=0) > _DIP
+    starts = np.diff(is_dip, prepend=False) & is_dip
+    return is_dip[block] if starts.sum() >= _MANY_DIPS else None
 
 
 def _search(n: Floats, failures: Floats) -> tuple[Floats, Ints, Ints]:

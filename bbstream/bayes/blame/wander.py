@@ -1,0 +1,143 @@
+"""Weighs a slice's rise against how far slices like it have wandered, tails and all.
+
+In each step of time, a slice's log odds of failure are its usual ones plus noise. The noise is
+Student's t, or has spikes. The past gives a posterior for its scale and its tails, and shows how
+long it lasts. Under heavy tails, one bad step is weak evidence and a rise that lasts is strong.
+"""
+
+import math
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+import scipy
+
+from bbstream.bayes.arrays import Bools, Floats, Ints
+from bbstream.bayes.blame.cells import Counts, with_odds
+from bbstream.bayes.blame.changes import log_sum
+
+_MOST_STEPS, _MOST_PAST_STEPS = 8, 200
+_GAP = 0.2  # between the offsets that are tried, in log odds
+_OFFSETS = np.arange(-40, 41) * _GAP
+_RISES = np.arange(2, 36) * _GAP
+_SCALES = np.geomspace(0.03, 1.5, 12)
+# The degrees of freedom, each with its prior. The tail may be heavy on both sides, or only upwards.
+_TAILS = {2: 0.1, 3: 0.2, 5: 0.3, 30: 0.4}
+# Or the noise is light but for spikes, in this share of the steps. Each has its prior.
+_SPIKY = {0.03: 0.005, 0.12: 0.005}
+_SPIKE = 1.5  # the mean height, in log odds
+_FAR = 3  # standard deviations, as the quartiles give them
+
+
+class Period(NamedTuple):
+    counts: Counts
+    row: Ints  # of each cell: the number of its slice, or -1 to leave it out
+    rate: Floats  # of each cell, had it not wandered
+
+    def steps(self, width: int) -> Floats:
+        """The events, the failures and the expected failures, by slice and by the latest steps."""
+        step = np.unique(self.counts.time, return_inverse=True)[1] // width
+        is_kept = self.row[self.counts.cell] >= 0
+        step -= max(step[is_kept].max() - _MOST_PAST_STEPS, 0)
+        is_kept &= step >= 0
+        seen = self.counts.where(is_kept)
+        expected = seen._replace(failures=seen.n * self.rate[seen.cell])
+        places = self.row[seen.cell], step[is_kept]
+        return np.array([*seen.table(*places), expected.table(*places)[1]])
+
+
+def rise_evidence(past: Period, present: Period, burst: float) -> float:
+    """The log Bayes factor that the one slice of `present` rose, and didn't just wander.
+
+    A short past can't tell failures that come in a `burst` from a rate that wanders. Their tails
+    differ, so both are tried, and the weaker evidence counts.
+    """
+    width = math.ceil(len(np.unique(present.counts.time)) / _MOST_STEPS)
+    before, now = past.steps(width), present.steps(width)
+    return min(_evidence(before / size, now / size) for size in {1, burst})
+
+
+def _evidence(past: Floats, present: Floats) -> float:
+    log_prior, still, moved = _noises()
+    likelihoods, is_seen = _likelihoods(past), past[0] > 0
+    offsets = _offsets(likelihoods, still)
+    is_usual = is_seen & ~_worst_incident(offsets, is_seen)
+    now = _likelihoods(present)[present[0] > 0]
+    # Steps that remember each other count for less.
+    inflation = _inflation(_memory(offsets, is_usual), len(now))
+    calm = np.log(still @ now.T)  # by kind of noise and step
+    belief = log_prior + np.log(likelihoods[is_usual] @ still.T).sum(axis=0)
+    belief += calm.sum(axis=1) / inflation[-1]
+    gains = np.log(moved @ now.T) - calm[:, None]  # by kind of noise, rise and step
+    # The rise may cover any run of the steps, and half of the prior is on all of them.
+    starts, ends = np.triu_indices(len(now) + 1, 1)
+    totals = np.pad(gains.cumsum(axis=-1), ((0, 0), (0, 0), (1, 0)))
+    runs = (totals[..., ends] - totals[..., starts]) / inflation[ends - starts - 1]
+    prior = (1 / len(starts) + (ends - starts == len(now))) / 2 / len(_RISES)
+    factors = scipy.special.logsumexp(runs + np.log(prior), axis=(1, 2))
+    return float(log_sum(belief + factors) - log_sum(belief))
+
+
+def _likelihoods(steps: Floats) -> Floats:
+    """Of each offset, on a new last axis, as a share of the best one's."""
+    n, failures, expected = steps[..., None]
+    usual = np.clip(expected / np.maximum(n, 1e-9), 1e-12, 1 - 1e-12)
+    rate = with_odds(usual, np.exp(_OFFSETS))
+    logs = failures * np.log(rate) + (n - failures) * np.log1p(-rate)
+    shares: Floats = np.exp(logs - logs.max(axis=-1, keepdims=True))
+    return shares
+
+
+def _offsets(likelihoods: Floats, still: Floats) -> Floats:
+    """Each step's likely offset, which is near 0 where it has few events."""
+    weights = likelihoods * still.mean(axis=0)
+    means: Floats = weights @ _OFFSETS / weights.sum(axis=-1)
+    return means
+
+
+def _worst_incident(offsets: Floats, is_seen: Bools) -> Bools:
+    """The steps of the worst run in which some slice stayed far up. It was no mere noise."""
+    low, middle, high = np.percentile(offsets[is_seen], [25, 50, 75])
+    is_high = offsets > middle + max(_FAR * (high - low) / 1.35, _RISES[0])
+    is_lasting = np.pad((is_high[:, 1:] & is_high[:, :-1]).any(axis=0), (0, 1))
+    is_lasting |= np.roll(is_lasting, 1)
+    run = np.cumsum(np.diff(is_lasting, prepend=False) & is_lasting) * is_lasting
+    worst = np.bincount(run, (offsets * is_high).max(axis=0) * is_lasting).argmax()
+    is_inside: Bools = is_high & is_lasting & (run == worst)
+    return is_inside
+
+
+def _memory(offsets: Floats, is_usual: Bools) -> float:
+    """The correlation between a slice's offsets in one step and the next."""
+    centred = (offsets - offsets[is_usual].mean()) * is_usual
+    steps = max(offsets.shape[1] - 1, 1)
+    together = (centred[:, 1:] * centred[:, :-1]).sum() * (steps + 1) / steps
+    return float(np.clip(together / max((centred**2).sum(), 1e-9), 0, 1))
+
+
+def _inflation(memory: float, most: int) -> Floats:
+    """For 1 to `most` steps, how many times more their mean varies than with no memory."""
+    counts, lags = np.arange(1, most + 1)[:, None], np.arange(1, most)
+    factors: Floats = 1 + 2 * (np.maximum(1 - lags / counts, 0) * memory**lags).sum(axis=1)
+    return factors
+
+
+@cache
+def _noises() -> tuple[Floats, Floats, Floats]:
+    """For each kind of noise: its log prior, and the chance of each offset, without a rise and
+    after each rise."""
+    reach = 2 * len(_OFFSETS)
+    edges = np.append(0, np.arange(reach) + 0.5) * _GAP  # of the distances that round to each gap
+    # One side of the noise, by scale and distance.
+    scores = edges / _SCALES[:, None]
+    sides = {each: -np.diff(scipy.special.stdtr(each, -scores)) for each in _TAILS}
+    light, spikes = sides[max(_TAILS)], -np.diff(np.exp(-edges / _SPIKE))
+    kinds = [(prior / 2, sides[each], sides[each]) for each, prior in _TAILS.items()]
+    kinds += [(prior / 2, light, sides[each]) for each, prior in _TAILS.items()]
+    for share, prior in _SPIKY.items():
+        kinds.append((prior, light * (1 - share), light * (1 - share) + spikes * share))
+    priors, *halves = zip(*kinds, strict=True)
+    gaps = np.rint((_OFFSETS - np.append(0, _RISES)[:, None]) / _GAP).astype(np.intp)
+    lower, upper = (np.concatenate(each)[:, np.abs(gaps)] for each in halves)
+    chances = lower * (gaps <= 0) + upper * (gaps >= 0)
+    return np.log(np.repeat(priors, len(_SCALES))), chances[:, 0], chances[:, 1:]

@@ -1,29 +1,29 @@
 """Turns batches of events into the rows of a tally."""
 
-import math
 from dataclasses import replace
 
 import numpy as np
 import polars as pl
 
 from bbstream.bayes.arrays import Floats, Ints
+from bbstream.causes.sampling import Sampler
 from bbstream.causes.tally import Layout
 from bbstream.engine import Engine
 from bbstream.events.model import NO_STAMP, Events
 from bbstream.events.outcomes import by_outcome
 from bbstream.spec.model import Spec
 
-_SLOTS = 2**17  # Keys are told apart by a hash. Two that share a slot share one key's room.
-_FEWEST_SUMS = 300  # of one key, that are kept however little room there is
-
 
 class Trials:
-    """Rows are dated in whole `width`s from `origin`. An event with no time is dated `now`."""
+    """Rows are dated in whole `width`s from `origin`. An event with no time is dated `now`.
+
+    On live input, the rows may be a sample.
+    """
 
     def __init__(self, spec: Spec, width: int, origin: int = 0, *, is_live: bool = False) -> None:
         self._spec, self._width, self._origin = spec, width, origin
         self.layout = Layout.of(spec)
-        self._random = np.random.default_rng(0)
+        self._sampler = Sampler(self.layout) if is_live else None
         self._rises: list[pl.DataFrame] = []
         self._counters: Engine | None = None  # turns samples of counters into their rises
         if spec.is_cumulative:
@@ -31,28 +31,22 @@ class Trials:
             self._counters = Engine(plain, is_live=is_live)
             self._counters.on_trials = self._rises.append
 
-    def of(self, events: Events, now: int, room: float = math.inf) -> list[pl.DataFrame]:
-        """If there would be more rows than the `room`, they are a sample of about that many."""
-        events = by_outcome(self._spec, events, in_order=self._counters is not None)
-        if events.accepted.height > room and not (self._spec.counts or self._spec.weight):
-            places, weights = self._sample(events.accepted, room)
+    def of(self, events: Events, now: int) -> list[pl.DataFrame]:
+        spec, sampler = self._spec, self._sampler
+        events = by_outcome(spec, events, in_order=self._counters is not None)
+        if sampler and (spec.counts or spec.weight):
+            return [sampler.thinned(rows) for rows in self._whole(events, now)]
+        if sampler and (sample := sampler.choose(events.accepted)):
+            places, weights = sample
             events = replace(events, accepted=events.accepted[places])
             return [self._rows(_with_slices(events), events.times(), now, weights)]
-        # A record that stands for many events may be all that there is of its cell, so such
-        # records are all read, and then sampled by their size.
-        return [self._within(rows, room) for rows in self._whole(events, now)]
+        return self._whole(events, now)
 
     def finish(self, now: int) -> list[pl.DataFrame]:
         """The rows that had to wait for the end of a finite input."""
         if self._counters is not None:
             self._counters.finish()
         return self._risen(now)
-
-    def _within(self, rows: pl.DataFrame, room: float) -> pl.DataFrame:
-        if rows.height <= room:
-            return rows
-        layout = self.layout
-        return layout.sampled(layout.summed([rows]), int(room), _FEWEST_SUMS, by_time=False)
 
     def _whole(self, events: Events, now: int) -> list[pl.DataFrame]:
         rows = _with_slices(events)
@@ -66,22 +60,6 @@ class Trials:
         parts = [self._rows(rows, rows["at"].to_numpy(), now) for rows in self._rises]
         self._rises.clear()
         return parts
-
-    def _sample(self, events: pl.DataFrame, room: float) -> tuple[Ints, Floats]:
-        """The places of a sample of the events, and how many events each stands for.
-
-        Half of the room is shared equally among the events, and half among the keys, so a small key
-        beside huge ones is kept whole. The outcome and the slice play no part, so a key's sample is
-        like lighter traffic with the same rates.
-        """
-        slots = np.zeros(events.height, np.intp)
-        if self.layout.keys:
-            slots = events[self.layout.keys].hash_rows().to_numpy().view(np.intp) & _SLOTS - 1
-        sizes = np.bincount(slots)
-        shares = 1 / events.height + 1 / (np.count_nonzero(sizes) * sizes[slots])
-        chances = np.minimum(shares * room / 2, 1)
-        places = np.flatnonzero(self._random.random(events.height) < chances)
-        return places, 1 / chances[places]
 
     def _rows(
         self, events: pl.DataFrame, times: Ints, now: int, weights: Floats | None = None

@@ -27,10 +27,6 @@ logger = logging.getLogger(__name__)
 
 _FRESH_SECONDS = 3  # for how long an answer is given again, though more events have come
 _ROWS_PER_WINDOW = 4  # at least, so that an onset is placed within its window
-# Each batch earns room for this many reads of a field, and to count an event costs three more. So
-# only a pipeline that keeps getting large batches, because it is busy or behind, takes a sample.
-_READS_A_BATCH, _READS_AN_EVENT = 30_000, 3
-_MOST_ROOM = 50_000  # events
 
 
 def explained_alerts(spec: Spec) -> set[str]:
@@ -55,7 +51,6 @@ class Blamer(Observer):
         self._answers_at = clock.monotonic()
         self._lock = threading.Lock()  # for the answers
         self._has_failed = self._has_looked = False
-        self._room = _MOST_ROOM  # for events, that earlier batches have left
 
     def blame(self, key: Key, since: int | None = None) -> Finding | None:
         """What is to blame for the key's trouble, or None if the spec has no `blame`.
@@ -105,10 +100,7 @@ class Blamer(Observer):
         if not (self._state and self._trials and events.slices and events.accepted.height):
             return
         now, layout = self._clock.now(), self._trials.layout
-        earned = _READS_A_BATCH // (_READS_AN_EVENT + len(layout.fields))
-        self._room = min(self._room + earned, _MOST_ROOM)
-        for rows in self._trials.of(events, now, self._room):
-            self._room = max(self._room - rows.height, 0)
+        for rows in self._trials.of(events, now):
             for column in () if self._has_looked else layout.nested(rows):
                 logger.warning("%s", printable(wording.nested(layout.fields[column])))
             self._has_looked = True

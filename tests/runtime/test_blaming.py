@@ -9,7 +9,7 @@ import polars as pl
 import pytest
 
 from bbstream import parse
-from bbstream.causes import Verdict, recent
+from bbstream.causes import Verdict, recent, sampling
 from bbstream.clock import Clock
 from bbstream.engine import Engine
 from bbstream.events.model import NESTED
@@ -238,12 +238,12 @@ def test_old_times_are_merged_and_the_onset_stays_sharp(small):
 
 
 def test_a_busy_pipeline_is_blamed_from_a_sample_that_spares_small_keys(monkeypatch):
-    monkeypatch.setattr("bbstream.runtime.blaming._MOST_ROOM", 1000)
+    monkeypatch.setattr(sampling, "_MOST_SPARE", 1000)
     live, is_small = Live(), pl.int_range(pl.len()) % 100 == 0
     service = pl.when(is_small).then(pl.lit("pay")).otherwise(pl.lit("search"))
     for bad in [False] * 8 + [pl.when(is_small).then(EU).otherwise(NEW)] * 2:
         live.run(1, bad, rate=0.5, size=10_000, service=service)
-    assert rows_held(live) < 10_000
+    assert rows_held(live) < 30_000
     small, huge = live.blamer.blame(PAY), live.blamer.blame(("search",))
     assert ([str(each) for each in small.slices], small.n) == (["region = eu"], 200)
     assert [str(each) for each in huge.slices] == ["version = 2.0"]
@@ -253,8 +253,18 @@ def test_a_busy_pipeline_is_blamed_from_a_sample_that_spares_small_keys(monkeypa
     assert (huge.is_estimate, "from a sample" in huge.text) == (True, True)
 
 
+def test_a_key_that_gets_worse_is_counted_in_full_for_a_while(monkeypatch):
+    monkeypatch.setattr(sampling, "_MOST_SPARE", 200)
+    live = Live()
+    for bad in [False] * 8 + [EU & NEW]:
+        live.run(1, bad, rate=0.1, size=8000)
+    [found] = live.blamer.blame(PAY).slices
+    assert str(found) == "region = eu and version = 2.0"
+    assert 8000 < rows_held(live) < 10_000
+
+
 def test_a_sample_of_counts_keeps_the_large_rows(monkeypatch):
-    monkeypatch.setattr("bbstream.runtime.blaming._MOST_ROOM", 400)
+    monkeypatch.setattr(sampling, "_MOST_SPARE", 400)
     live = Live(SPEC.replace("success ok", "counts bad failures of all"))
     small = [{"region": "us", "version": str(each), "bad": 0, "all": 1} for each in range(2000)]
     rows = [*small, {"region": "eu", "version": "2.0", "bad": 5000, "all": 10_000}]

@@ -1,0 +1,78 @@
+"""Limits how many events a live pipeline counts by slice.
+
+Each batch earns some room, and what it doesn't use is saved. So a pipeline counts everything unless
+it keeps getting large batches, because it is busy or behind. Then it counts a sample. Within one
+key and batch all events have the same chance, so the sample is like lighter traffic with the same
+rates.
+"""
+
+import numpy as np
+import polars as pl
+
+from bbstream.bayes.arrays import Bools, Floats, Ints
+from bbstream.causes.tally import Layout
+
+# A batch earns this many reads of a field, and to count an event costs three reads more.
+_READS_A_BATCH, _READS_AN_EVENT = 24_000, 3
+_MOST_SPARE = 40_000  # events, that may be counted at once after small batches
+_MOST_RESERVE, _RESERVE_A_BATCH = 60_000, 1 / 5  # events, for keys that are getting worse
+_WORSE = 3  # standard deviations
+_FADING = 0.98  # of a key's usual counts, with each sample
+_SLOTS = 2**15  # Keys are told apart by a hash. Two that share a slot pass for one key.
+_FEWEST_SUMS = 300  # of one key, that are kept however little room there is
+
+
+class Sampler:
+    """Give each batch to `choose` or to `thinned`, once."""
+
+    def __init__(self, layout: Layout) -> None:
+        self._layout = layout
+        self._earned = _READS_A_BATCH // (_READS_AN_EVENT + len(layout.fields))
+        self._spare, self._reserve = _MOST_SPARE, _MOST_RESERVE
+        self._random = np.random.default_rng(0)
+        self._usual = np.zeros((2, 1))  # the events and the failures in each slot, once it samples
+
+    def choose(self, events: pl.DataFrame) -> tuple[Ints, Floats] | None:
+        """The places of a sample, and how many events each stands for. None if all of them fit.
+
+        Half of the room is shared equally among the events, and half among the keys, so a small key
+        beside huge ones is kept whole. Keys that are getting worse also share in the reserve.
+        """
+        if (room := self._take_room(events.height)) == events.height:
+            return None
+        slots = np.zeros(events.height, np.intp)
+        if self._layout.keys:
+            slots = events[self._layout.keys].hash_rows().to_numpy().view(np.intp) % _SLOTS
+        sizes = np.bincount(slots, minlength=_SLOTS)
+        failures = np.bincount(slots[events["failures"].to_numpy() > 0], minlength=_SLOTS)
+        shares = room / 2 * (sizes / events.height + (sizes > 0) / np.count_nonzero(sizes))
+        if (is_worse := self._is_worse(sizes, failures)).any():
+            extra = np.minimum(self._reserve * _RESERVE_A_BATCH / is_worse.sum(), sizes) * is_worse
+            shares += extra
+            self._reserve -= int(extra.sum())
+        chances = np.minimum(shares / np.maximum(sizes, 1), 1)[slots]
+        places = np.flatnonzero(self._random.random(events.height) < chances)
+        return places, 1 / chances[places]
+
+    def thinned(self, rows: pl.DataFrame) -> pl.DataFrame:
+        """Samples the rows of a tally by their size. It is for records that stand for many events,
+        of which one may be all that there is of its cell."""
+        if (room := self._take_room(rows.height)) == rows.height:
+            return rows
+        return self._layout.sampled(self._layout.summed([rows]), room, _FEWEST_SUMS, by_time=False)
+
+    def _take_room(self, wanted: int) -> int:
+        saved = min(self._earned // 4, _MOST_RESERVE - self._reserve)
+        self._reserve += saved
+        self._spare = min(self._spare + self._earned - saved, _MOST_SPARE)
+        taken = min(wanted, self._spare)
+        self._spare -= taken
+        return taken
+
+    def _is_worse(self, sizes: Ints, failures: Ints) -> Bools:
+        """Which slots have far more failures than they had in earlier samples' batches."""
+        usual_n, usual_failures = self._usual
+        self._usual = self._usual * _FADING + (sizes, failures)
+        expected = sizes * (usual_failures + 0.5) / (usual_n + 1)
+        is_worse: Bools = failures > expected + _WORSE * np.sqrt(expected) + 1
+        return is_worse

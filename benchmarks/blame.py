@@ -78,6 +78,7 @@ def _statement(bench: Bench, brokers: str) -> None:
     count = bench.events * 2 // 10
     for keys, fields in (
         (20, ["region, version", ", ".join(_SIZES), "region, user"]),
+        (200, [", ".join(_SIZES)]),
         (20_000, ["region, version"]),
     ):
         topic = create(brokers, unique("events"))

@@ -24,7 +24,7 @@ import orjson
 from tools.jars import MissingTool
 from tools.webhook import Webhook
 
-_SPECS = {
+SPECS = {
     "services": """alerts to webhook "${PAGER_URL}"
 
 success status >= 100 and status < 500
@@ -100,7 +100,9 @@ def _topic(stack: ExitStack) -> Input:
     )
 
 
-def _requests(random: Random, second: int, *, is_down: bool) -> Iterator[Event]:
+def requests(random: Random, second: int, began: int) -> Iterator[Event]:
+    """Those of one second, in a demo that `began` then."""
+    is_down = second - began in _OUTAGE
     for service, traffic in _TRAFFIC.items():
         for _ in range(int(traffic / 30 * random.random() + random.random())):
             event: Event = {"ts": second, "service": service}
@@ -120,12 +122,12 @@ def _run(port: int, *, uses_kafka: bool, stack: ExitStack) -> int:
     folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
     source = _topic(stack) if uses_kafka else _log_file(folder, stack)
     (specs := folder / "specs").mkdir()
-    for name, text in _SPECS.items():
+    for name, text in SPECS.items():
         (specs / f"{name}.bbs").write_text(source.addresses(name) + text)
     random, began = Random(1), int(time.time())
 
     def send(second: int) -> None:
-        for event in _requests(random, second, is_down=second - began in _OUTAGE):
+        for event in requests(random, second, began):
             source.send(event)
 
     for second in range(began - _BACKLOG_SECONDS, began):

@@ -15,14 +15,25 @@ from bbstream.engine import Engine
 from bbstream.events.model import Events
 from bbstream.spec.durations import UNITS
 
-Sizes = Callable[[np.random.Generator, int], NDArray[np.int64]]
+Sizes = Callable[[np.random.Generator, tuple[int, int]], NDArray[np.int64]]  # by run and cluster
 
+
+def _log_normal(mean: float, deviation: float) -> Sizes:
+    return lambda random, shape: np.ceil(random.lognormal(mean, deviation, shape)).astype(np.int64)
+
+
+def _ranked(size: Callable[[NDArray[np.int64]], NDArray[np.int64]]) -> Sizes:
+    return lambda _, shape: np.broadcast_to(size(np.arange(1, shape[1] + 1)), shape)
+
+
+ZIPF = "300, 150, 100, 75 and so on"
 SIZES: dict[str, Sizes] = {
-    "10 each": lambda _, count: np.full(count, 10),
-    "geometric, mean 10": lambda random, count: random.geometric(0.1, count),
-    "log-normal, mean 10": lambda random, count: np.ceil(random.lognormal(1.5, 1.2, count)).astype(
-        np.int64
-    ),
+    "10 each": lambda _, shape: np.full(shape, 10),
+    "geometric, mean 10": lambda random, shape: random.geometric(0.1, shape),
+    "log-normal, mean 10": _log_normal(1.5, 1.2),
+    "log-normal, median 3, mean 20": _log_normal(1, 2),
+    ZIPF: _ranked(lambda rank: -(-300 // rank)),
+    "two of 1,000, the rest 1": _ranked(lambda rank: np.where(rank <= 2, 1_000, 1)),
 }
 RATES, CORRELATIONS = (0.5, 0.7, 0.9), (0.01, 0.1, 0.3, 0.6)
 DAYS, VISITORS = 30, 5_000
@@ -52,7 +63,7 @@ def coverage(
     """How often a 95% interval holds the true rate, without `cluster` and with it."""
     random = np.random.default_rng(seed)
     run, cluster = np.divmod(np.arange(runs * clusters), clusters)
-    trials = sizes(random, len(run))
+    trials = sizes(random, (runs, clusters)).ravel()
     successes = random.binomial(trials, user_rates(random, rate, correlation, len(run)))
     events, shares = events_of(successes, trials, key_0=run, cluster=cluster), []
     for statement in ("", "cluster by user"):
@@ -112,8 +123,8 @@ def _span(shares: NDArray[np.float64]) -> str:
 
 def main() -> None:
     print("| clusters | events in a cluster | without `cluster` | with it |\n|---|---|---|---|")
-    for clusters, (name, sizes) in product((10, 30, 100), SIZES.items()):
-        cases = enumerate(product(RATES, CORRELATIONS))
+    for clusters, name in (*product((10, 30, 100), SIZES), (300, ZIPF)):
+        sizes, cases = SIZES[name], enumerate(product(RATES, CORRELATIONS))
         found = np.array([coverage(clusters, sizes, *case, 4_000, seed) for seed, case in cases])
         print(f"| {clusters} | {name} | {_span(found[:, 0])} | {_span(found[:, 1])} |", flush=True)
     print("\n| rate | correlation | clusters of 10 | without `cluster` | with it |")

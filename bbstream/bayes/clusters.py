@@ -3,11 +3,13 @@
 The method is that of Korn and Graubard, "Confidence Intervals for Proportions With Small Expected
 Number of Positive Counts Estimated From Survey Data" (Survey Methodology, 1998): divide the trials
 by the design effect, and shrink them further for having estimated it from few clusters. It is made
-more cautious in two ways, without which `benchmarks/dependence.py` finds too little coverage.
+more cautious in three ways, without which `benchmarks/dependence.py` finds too little coverage.
 
 - Clusters of uneven size count as Kish's number of even ones, since the largest decide the rate.
 - Few failures, or few successes, say little of how they bunch. The design effect then leans towards
   its worst case, in which all of a cluster's trials agree.
+- The cluster-robust estimate rests on the largest clusters, which may look alike by luck. So the
+  design effect is never less than follows from the correlation that all the clusters show.
 """
 
 from typing import Any, NamedTuple
@@ -15,6 +17,7 @@ from typing import Any, NamedTuple
 import scipy
 
 _QUANTILE = 0.975  # the correction for few clusters is exact for a 95% interval
+_PARTS = 2**23  # of 1, in `within`. Any more would overflow 64 bits before `nnn` does.
 
 
 class ClusterSums(NamedTuple):
@@ -26,6 +29,8 @@ class ClusterSums(NamedTuple):
     kn: int = 0
     nn: int = 0
     nnn: int = 0
+    clusters: int = 0
+    within: int = 0  # k(n - k) / n, the squares about each cluster's own rate, in `_PARTS`
 
     def plus(self, other: tuple[int, ...]) -> "ClusterSums":
         return ClusterSums(*map(sum, zip(self, other, strict=True)))
@@ -33,12 +38,12 @@ class ClusterSums(NamedTuple):
 
 def terms(k: Any, n: Any) -> tuple[Any, ...]:
     """What a cluster adds to each of `ClusterSums`. It takes numbers, or arrays of them."""
-    return k, n, k * k, k * n, n * n, n * n * n
+    return k, n, k * k, k * n, n * n, n * n * n, (n != 0) * 1, _squares(k, n)
 
 
 def effective_trials(sums: ClusterSums) -> float:
     """At most the number of trials. One cluster alone is worth one trial."""
-    k, n, kk, kn, nn, nnn = sums
+    k, n, kk, kn, nn, nnn, *_ = sums
     if nn >= n * n:
         return float(min(n, 1))
     worst = nn / n  # the size of the cluster that a trial is in, on average
@@ -56,4 +61,18 @@ def effective_trials(sums: ClusterSums) -> float:
     few, many = scipy.special.stdtrit([max(n * n / nn - 1, 1), float(n - 1)], _QUANTILE).tolist()
     effect *= (few / many) ** 2
     effect += doubt * max(worst - effect, 0)
-    return float(max(n / max(effect, 1), 1))
+    effect = min(max(effect, 1 + (worst - 1) * _correlation(sums)), worst)
+    return float(max(n / effect, 1))
+
+
+def _correlation(sums: ClusterSums) -> float:
+    """Between two trials of one cluster, or 0 if they seem unlike. It is the estimate from a
+    one-way analysis of variance (Ridout, Demétrio and Firth, Biometrics, 1999)."""
+    k, n, *_, nn, _, clusters, squares = sums
+    between = (_squares(k, n) - squares) / (clusters - 1)
+    within, size = squares / max(n - clusters, 1), (n * n - nn) / n / (clusters - 1)
+    return (between - within) / (between + (size - 1) * within) if between > within else 0.0
+
+
+def _squares(k: Any, n: Any) -> Any:
+    return k * (n - k) * _PARTS // (n + (n == 0))

@@ -110,8 +110,8 @@ class Clusters:
         if float(max(abs(after).max(), before.max())) ** 3 * len(after) > _SAFE_SUM:
             before, after = before.astype(object), after.astype(object)
         changes = np.column_stack(terms(*after.T)) - np.column_stack(terms(*before.T))
-        # An independent trial is a cluster of one, whose k and n are their own squares.
-        changes[~is_clustered] = counts[~is_clustered][:, [0, 1, 0, 0, 1, 1]]
+        k, n = counts[~is_clustered].T  # each independent trial is a cluster of one
+        changes[~is_clustered] = np.outer(k, terms(1, 1)) + np.outer(n - k, terms(0, 1))
         return list(np.add.reduceat(changes, starts).tolist())
 
     def add(self, key: Key, addition: tuple[int, ...]) -> None:

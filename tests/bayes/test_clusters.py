@@ -32,6 +32,19 @@ def test_even_clusters_follow_korn_and_graubard():
     assert worth(clusters) == pytest.approx(float(expected), rel=1e-6)
 
 
+def test_large_clusters_that_look_alike_do_not_hide_what_the_small_ones_show():
+    clusters = [(270, 300)] * 5 + [(10, 10)] * 180 + [(0, 10)] * 20
+    m, n, squares = 205, 3500, 5 * 300**2 + 200 * 10**2
+    between = sum(size * (k / size - 0.9) ** 2 for k, size in clusters) / (m - 1)
+    within = 5 * 300 * 0.9 * 0.1 / (n - m)
+    correlation = (between - within) / (between + ((n - squares / n) / (m - 1) - 1) * within)
+    assert worth(clusters) == pytest.approx(n / (1 + (squares / n - 1) * correlation))
+
+
+def test_clusters_are_worth_no_less_than_if_their_trials_all_agreed():
+    assert worth([(10, 10), (0, 10)] * 5) == pytest.approx(10)
+
+
 @pytest.mark.parametrize("failures", [0, 1, 60])
 def test_clusters_of_one_trial_are_independent(failures):
     assert worth([(0, 1)] * failures + [(1, 1)] * 140) == pytest.approx(140 + failures)

@@ -25,6 +25,11 @@ def test_an_interval_covers_clustered_events(clusters, least, most):
     assert least <= clustered <= most
 
 
+def test_an_interval_covers_when_a_few_clusters_hold_most_events():
+    sizes = dependence.SIZES[dependence.ZIPF]
+    assert 0.93 <= dependence.coverage(300, sizes, 0.9, 0.6, runs=1000)[1] <= 0.99
+
+
 def test_a_ramp_makes_no_winner():
     assert dependence.ramped("", runs=40) > 0.5
     assert dependence.ramped("stratify every 1d", runs=40) < 0.05

@@ -33,6 +33,14 @@ def test_entries_come_back_as_of_the_last_commit(new_store):
     assert new_store().acquire() == {"a": b"3", "é": b""}
 
 
+def test_a_commit_may_change_thousands_of_entries(new_store):
+    store, names = new_store(), [f"entry {number}" for number in range(2_001)]
+    store.acquire()
+    store.commit((name, b"old") for name in names)
+    store.commit((name, None if number % 2 else b"new") for number, name in enumerate(names))
+    assert store.acquire() == dict.fromkeys(names[::2], b"new")
+
+
 def test_a_follower_sees_each_commit_and_leaves_the_owner_alone(new_store):
     follower, owner = new_store(), new_store()
     assert follower.follow() == {}

@@ -50,7 +50,7 @@ class Stretch(NamedTuple):
     daily: float = 0.0
 
     def plus(self, other: "Stretch") -> "Stretch":
-        return self._make(map(operator.add, self, other))
+        return Stretch._make(map(operator.add, self, other))
 
     @property
     def mean(self) -> float:

@@ -45,7 +45,7 @@ class HeldKeys:
     def numbers(self, keys: Iterable[Key]) -> Ints:
         """The numbers of those of the keys that are held."""
         numbers = self._find(keys)
-        return numbers[numbers != _NONE]
+        return numbers.compress(numbers != _NONE)
 
     def arms_of(self, key: Key) -> Collection[Key]:
         return self._arms.get(key[:-1], ())

@@ -40,17 +40,18 @@ class PaneTable:
         return self._rows(slice(None) if numbers is None else self._has(numbers, len(self)))
 
     def add(self, panes: Ints, numbers: Ints, counts: Tallies) -> None:
+        if not len(panes):
+            return
         order = np.lexsort((numbers, panes))
-        codes = panes[order] + 1j * numbers[order]
+        codes = (panes + 1j * numbers)[order]
         is_first = np.ones(len(codes), bool)
         is_first[1:] = codes[1:] != codes[:-1]
         codes, counts = codes[is_first], np.add.reduceat(counts[order], np.flatnonzero(is_first))
         rows, is_new = self._find(codes)
         if is_new.any():
-            self._codes = np.insert(self._codes, rows[is_new], codes[is_new])
-            self._counts = np.insert(self._counts, rows[is_new], 0, axis=0)
-            self._is_unsaved = np.insert(self._is_unsaved, rows[is_new], True)
             rows += is_new.cumsum() - is_new
+            self._make_room(rows[is_new])
+            self._codes[rows] = codes
         self._counts[rows] += counts
         self._is_unsaved[rows] = True
 
@@ -64,7 +65,9 @@ class PaneTable:
             self._removed.append(self._codes[taken])
             for column in columns:
                 column[len(taken) : end] = column.take(left, axis=0)
-            self._codes, self._counts, self._is_unsaved = (each[len(taken) :] for each in columns)
+            rest = slice(len(taken), None)
+            self._codes, self._counts = self._codes[rest], self._counts[rest]
+            self._is_unsaved = self._is_unsaved[rest]
         return rows
 
     @property
@@ -82,15 +85,26 @@ class PaneTable:
     def mark_saved(self) -> None:
         self._removed, self._is_unsaved[:] = [], False
 
+    def _make_room(self, rows: Ints) -> None:
+        """Insert zeros, so that they end up in these rows."""
+        is_old = np.ones(len(self) + len(rows), bool)
+        is_old[rows] = False
+        old, columns = is_old.nonzero()[0], (self._codes, self._counts, self._is_unsaved)
+        longer = [np.zeros((len(is_old), *each.shape[1:]), each.dtype) for each in columns]
+        for column, values in zip(longer, columns, strict=True):
+            column[old] = values
+        self._codes, self._counts, self._is_unsaved = longer
+
     def _find(self, codes: _Codes) -> tuple[Ints, Bools]:
         """Where each code is or would go, and whether it is absent."""
         rows = self._codes.searchsorted(codes)
-        is_absent = rows == len(self)
-        is_absent[~is_absent] = self._codes[rows[~is_absent]] != codes[~is_absent]
-        return rows, is_absent
+        return rows, self._codes.searchsorted(codes, "right") == rows
 
     def _has(self, numbers: Ints, end: int) -> Bools:
-        return np.isin(self._codes[:end].imag.astype(np.intp), numbers)
+        """Whether each row before `end` is of one of these keys."""
+        is_chosen = np.zeros(numbers.max(initial=0) + 2, bool)
+        is_chosen[numbers] = True
+        return is_chosen.take(self._codes[:end].imag.astype(np.intp), mode="clip")
 
     def _rows(self, rows: Ints | Bools | slice) -> PaneRows:
         return *_parts(self._codes[rows]), self._counts[rows]

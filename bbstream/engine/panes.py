@@ -162,7 +162,8 @@ class Panes:
         self._arrivals.mark_saved()
 
     def restore(self, entries: Iterable[Entry]) -> None:
-        arrivals, keys, cells = [], [], []
+        arrivals, keys = [], []
+        cells: list[int] = []
         for name, value in entries:
             if name[0] == "pane":
                 keys.append(tuple(name[1]))
@@ -208,10 +209,10 @@ class Panes:
         self._held.late_entry[numbers[is_late]] = entered[is_late]
 
     def _settle_rows(self, rows: Waiting) -> None:
-        rows = rows.summed()
-        counts = np.concatenate([rows.counts.T, -rows.counts.T])
-        self._table.add(np.append(rows.enters, rows.leaves), np.tile(rows.key_numbers, 2), counts)
+        panes, numbers = [rows.enters, rows.leaves], [rows.key_numbers] * 2
+        self._table.add(*map(np.concatenate, (panes, numbers, [rows.counts.T, -rows.counts.T])))
         if self._keeps_arrivals:
+            rows = rows.summed()
             tallies = zip(*rows.counts.tolist(), strict=True)
             windows, steps = rows.enters.tolist(), (rows.leaves - 1).tolist()
             for row in zip(self._held.keys(rows.key_numbers), windows, steps, tallies, strict=True):

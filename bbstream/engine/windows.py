@@ -75,7 +75,7 @@ class Windows:
 
     @property
     def has_due(self) -> bool:
-        is_under_way = self._is_begun or len(self._queued) or self._expired()
+        is_under_way = self._is_begun or len(self._queued) or self._expired(1)
         return bool(is_under_way) or self._next_window() is not None
 
     @property
@@ -152,9 +152,10 @@ class Windows:
         """It stops once a batch is half full, as only ever shorter stretches would fit."""
         room = size = self._batch_size()
         while 2 * room > size:
-            if self._idle and not len(self._queued) and (expired := self._expired()):
-                self._forget([expired.key], self._closing)
-                yield expired
+            if self._idle and not len(self._queued) and (expired := self._expired(room)):
+                self._forget(expired, self._closing)
+                room -= len(expired)
+                yield from (Forgotten(key, self._closing) for key in expired)
             elif self._is_begun or len(self._queued):
                 if closed := self._close_next(room):
                     room -= len(closed)
@@ -189,7 +190,8 @@ class Windows:
         self._held.mark_saved()
 
     def restore(self, entries: Iterable[Entry]) -> None:
-        keys, cells = [], []
+        keys: list[Key] = []
+        cells: list[int] = []
 
         def others() -> Iterator[Entry]:
             for name, value in entries:
@@ -371,8 +373,8 @@ class Windows:
         held.reported[numbers], held.tallies[numbers] = last, tallies
         held.is_unsaved[numbers] = True
         self._kept.update(numbers[is_kept[-1] & ~is_kept[0]].tolist())
-        gone = held.keys(numbers[~is_kept[-1]])
-        self._let_go(gone, last, keeps_history=self._spans.outlast_reports)
+        if gone := held.keys(numbers[~is_kept[-1]]):
+            self._let_go(gone, last, keeps_history=self._spans.outlast_reports)
         if self._spans:
             if len(windows) > 1:  # a key may have gone and come back
                 for offset, place in np.argwhere(is_kept[:-1] & ~is_kept[1:]).tolist():
@@ -422,11 +424,12 @@ class Windows:
             return oldest[0], self._window.start(oldest[1]) + self.spec.forget
         return None
 
-    def _expired(self) -> Forgotten | None:
-        expiry = self._expiry()
-        if expiry and expiry[1] <= min(self._window.end(self._closing), self._time):
-            return Forgotten(expiry[0], self._closing)
-        return None
+    def _expired(self, most: int) -> list[Key]:
+        """Up to so many of the keys that `forget` drops before this window is reported."""
+        if not (self.spec.forget and self._idle):
+            return []
+        time = min(self._window.end(self._closing), self._time) - self.spec.forget
+        return self._idle.through(self._window.step_of(time), most)
 
     def _forget(self, keys: Collection[Key], closed: int) -> None:
         for key in keys:
@@ -441,5 +444,5 @@ def _judges_silence(spec: Spec) -> bool:
 
 def _union(first: Ints, second: Ints) -> Ints:
     """What `np.union1d` gives. That hashes the numbers, which is several times slower."""
-    both = np.sort(np.append(first, second))
-    return both[np.diff(both, prepend=-1) > 0]
+    both = np.sort(np.concatenate([[-1], first, second]))
+    return both[1:].compress(both[1:] != both[:-1])

@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from bbstream import parse
-from bbstream.engine import Engine, backlog, windows
+from bbstream.engine import Engine, backlog, panes, windows
 from bbstream.events.reader import EventReader
 from bbstream.spec.model import RISE
 
@@ -77,6 +77,14 @@ def test_the_length_of_a_stretch_changes_nothing(text, seed, is_live, batch_size
         expected = outcome(spec, events, is_live=is_live)
     with mock.patch("bbstream.engine.batching.REPORTS_PER_BATCH", batch_size):
         assert outcome(spec, events, is_live=is_live) == expected
+
+
+def test_a_large_table_of_panes_changes_nothing(monkeypatch):
+    spec = parse(f"{BASE}; by service; window 1h every 20m; report n over 2h")
+    expected = outcome(spec, traffic(1), is_live=False)
+    monkeypatch.setattr(panes, "_MANY_PANES", 0)
+    monkeypatch.setattr(windows, "_LONGEST_STRETCH", 5)
+    assert outcome(spec, traffic(1), is_live=False) == expected
 
 
 def test_the_rows_of_a_file_that_repeat_are_summed_while_they_wait(monkeypatch):

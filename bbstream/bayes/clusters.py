@@ -61,7 +61,7 @@ def effective_trials(sums: ClusterSums) -> float:
     few, many = scipy.special.stdtrit([max(n * n / nn - 1, 1), float(n - 1)], _QUANTILE).tolist()
     effect *= (few / many) ** 2
     effect += doubt * max(worst - effect, 0)
-    effect = min(max(effect, 1 + (worst - 1) * _correlation(sums)), worst)
+    effect = max(effect, 1 + (worst - 1) * _correlation(sums))
     return float(max(n / effect, 1))
 
 

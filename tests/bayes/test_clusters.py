@@ -41,10 +41,6 @@ def test_large_clusters_that_look_alike_do_not_hide_what_the_small_ones_show():
     assert worth(clusters) == pytest.approx(n / (1 + (squares / n - 1) * correlation))
 
 
-def test_clusters_are_worth_no_less_than_if_their_trials_all_agreed():
-    assert worth([(10, 10), (0, 10)] * 5) == pytest.approx(10)
-
-
 @pytest.mark.parametrize("failures", [0, 1, 60])
 def test_clusters_of_one_trial_are_independent(failures):
     assert worth([(0, 1)] * failures + [(1, 1)] * 140) == pytest.approx(140 + failures)

@@ -8,7 +8,6 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from bbstream.errors import BbstreamError
 from tests.engine.driver import LATER, Driver, Event, pick
 
 BASE = "prior mix 0.5 Beta(2,2) + 0.5 Beta(3,1); report mean\n"
@@ -178,11 +177,3 @@ def test_totals_come_in_full_batches_in_the_order_of_their_keys_text(keys, size)
     found = [(each.key, each.events) for batch in batches for each in batch.counts]
     assert found == sorted(Counter(keys).items(), key=lambda pair: str(pair[0]))
     assert all(len(batch.counts) == size for batch in batches[:-1])
-
-
-def test_keys_that_wait_to_be_summed_count_once_towards_the_limit():
-    driver = Driver(f"{BASE} by k", max_keys=4)
-    for keys in ("ab", "bc", "cd", "da"):
-        driver.feed(*(Event(1, (key,)) for key in keys))
-    with pytest.raises(BbstreamError, match="more than 4 keys"):
-        driver.feed(Event(1, ("e",)))

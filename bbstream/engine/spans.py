@@ -10,7 +10,7 @@ from bbstream.engine.counts import Key, Tally
 from bbstream.engine.history import History, Horizon, span_start
 from bbstream.engine.panes import Taken
 from bbstream.engine.rows import Tallies
-from bbstream.spec.measures import Needs
+from bbstream.spec.conditions import longest_change
 from bbstream.spec.model import Spec, Window
 
 
@@ -42,9 +42,7 @@ class Spans:
     def edit(self, spec: Spec) -> None:
         self._lengths = [span // self._step for span in spec.spans]
         self._own = spec.longest_span // self._step
-        quantities = (*spec.quantities(), *spec.gated)
-        stepwise = (each.span or 0 for each in quantities if each.definition.needs is Needs.STEPS)
-        self._stepwise = max(stepwise, default=0) // self._step
+        self._stepwise = longest_change((*spec.quantities(), *spec.gated)) // self._step
 
     def close(
         self, keys: Sequence[Key], windows: range, tallies: Tallies, taken: Taken

@@ -2,11 +2,11 @@
 
 import math
 import operator
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal
 
-from bbstream.spec.measures import Definition, Measure
+from bbstream.spec.measures import Definition, Measure, Needs
 
 # A whole number is always an int, so that a long ID stays exact.
 Value = bool | int | float | str
@@ -166,3 +166,8 @@ def quantities(condition: Condition) -> Iterator[Count | Measure]:
     for subject in subjects(condition):
         if isinstance(subject, Count | Reading):
             yield subject.measure if isinstance(subject, Reading) else subject
+
+
+def longest_change(read: Iterable[Count | Measure]) -> int:
+    """The longest span whose single steps must be kept, for `change`, or 0 if there is none."""
+    return max((each.span or 0 for each in read if each.definition.needs is Needs.STEPS), default=0)

@@ -19,9 +19,9 @@ from bbstream.runtime.gates.recounting import JITTER, Assumption, Recounter
 from bbstream.runtime.gates.reports import REJECTED_WINDOW, Case, JudgedReports
 from bbstream.runtime.gates.timeline import REJECTED, START, SUCCESSES, UNDATED
 from bbstream.runtime.gates.traffic import Activity, Traffic
-from bbstream.spec.conditions import Count, Field, Not, Reading, Subject, subjects
+from bbstream.spec.conditions import Count, Field, Not, Reading, Subject, longest_change, subjects
 from bbstream.spec.durations import SECOND, format_duration
-from bbstream.spec.measures import Measure, Needs
+from bbstream.spec.measures import Measure
 from bbstream.spec.model import Spec
 
 _SILENT_RECORDS = 20  # a Poisson stream leaves a gap of this many about once in 500 million
@@ -275,8 +275,7 @@ def _within(case: Case) -> str:
 
 def _history_of(spec: Spec) -> object:
     """What the spec's reports keep of the past: its spans, and the steps that `change` reads."""
-    stepwise = (each for each in spec.quantities() if each.definition.needs is Needs.STEPS)
-    return spec.spans, max((each.span or 0 for each in stepwise), default=0)
+    return spec.spans, longest_change(spec.quantities())
 
 
 def _pace(traffic: Traffic, key: Key, activity: Activity) -> float:

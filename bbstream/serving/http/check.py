@@ -4,7 +4,7 @@ The verdict is that of `--require`. This module first makes sure that the reques
 and that the reports show how things are now.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -15,9 +15,9 @@ from bbstream.runtime.gates import Gates, Question, Verdict
 from bbstream.runtime.gates.rejects import for_keys
 from bbstream.serving.http.queries import MOST_REPORTS, key_filter, last_reports
 from bbstream.serving.registry import Running
-from bbstream.spec.conditions import Count, predicates, quantities
+from bbstream.spec.conditions import longest_change, predicates, quantities
 from bbstream.spec.durations import format_duration
-from bbstream.spec.measures import Measure, Needs
+from bbstream.spec.measures import Needs
 from bbstream.spec.model import Requirement, Spec
 
 _PARAMETERS = ("require", "max_age", "trust_prior", "max_rejected")
@@ -96,7 +96,7 @@ def _check_cost(requirements: Sequence[Requirement], spec: Spec, keys: int) -> N
             raise UsageError(
                 f"The spec has no span of {over}. Add `report {name} over {over}` to it."
             )
-    if (longest := _longest_change(read)) > _longest_change(spec.quantities()):
+    if (longest := longest_change(read)) > longest_change(spec.quantities()):
         over = format_duration(longest)
         raise UsageError(f"The reports keep no steps for that. Add `report change over {over}`.")
     cost = sum(_COSTS.get(each.definition.needs, _SEARCHED.get(each.name, 1)) for each in read)
@@ -104,10 +104,6 @@ def _check_cost(requirements: Sequence[Requirement], spec: Spec, keys: int) -> N
         raise UsageError(
             f"{keys:,} keys are too many for this check. Choose some with key.FIELD=VALUE."
         )
-
-
-def _longest_change(read: Iterable[Count | Measure]) -> int:
-    return max((m.span or 0 for m in read if m.definition.needs is Needs.STEPS), default=0)
 
 
 def _doubt(running: Running, question: Question, keys: Sequence[Key], max_age: int) -> str | None:

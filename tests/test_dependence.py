@@ -41,7 +41,7 @@ def test_the_cache_gives_the_committed_report_after_more_events(text):
     committed = driver.engine.peek().drain_dicts()
     cache.load(driver.engine, {})
     driver.give(*ROWS[:7])
-    ((batch, _),) = as_batches({k: r.last for k, r in cache.records(cache.keys({})).items()})
+    ((batch, _),) = as_batches(cache.reports(cache.keys({})))
     assert as_dicts(batch.frame) == committed
 
 

@@ -15,7 +15,7 @@ from bbstream.engine import MAX_KEYS, KeyCounts, ReportBatch
 from bbstream.errors import UsageError
 from bbstream.events.model import Events
 from bbstream.runtime.io.endpoints import STANDARD, source_of
-from bbstream.runtime.monitors.spellings import SpellingLog
+from bbstream.runtime.monitors.reports import SpellingLog
 from bbstream.runtime.offline import read_events
 from bbstream.runtime.options import Options
 from bbstream.spec.builtins import GONE_QUIET

@@ -6,8 +6,6 @@ The cache also feeds what the status page shows of the past: `Trails`, `Incident
 import threading
 from collections import OrderedDict, deque
 from collections.abc import Iterable, Iterator, Mapping
-from copy import copy
-from dataclasses import dataclass
 from itertools import chain, groupby, islice
 from typing import NamedTuple
 
@@ -49,11 +47,6 @@ class CachedReport(NamedTuple):
         return int(window.end(self.group[0].window)) if window else self.at
 
 
-@dataclass(slots=True)
-class Record:
-    last: CachedReport
-
-
 class ReportCache(Observer):
     def __init__(self, clock: Clock = SYSTEM_CLOCK) -> None:
         self.clock = clock
@@ -62,7 +55,7 @@ class ReportCache(Observer):
         self.intake = Intake()
         self._incidents = Incidents()
         self._lock = threading.Lock()
-        self._records: OrderedDict[Key, Record] = OrderedDict()  # the oldest report first
+        self._reports: OrderedDict[Key, CachedReport] = OrderedDict()  # the oldest first
         self._raised: dict[Key, tuple[str, ...]] = {}  # the states of keys that are not `ok`
         self._uncommitted: list[ReportBatch] = []
 
@@ -101,15 +94,15 @@ class ReportCache(Observer):
     # What any thread may call
 
     def __len__(self) -> int:
-        return len(self._records)
+        return len(self._reports)
 
     def keys(self, only: Mapping[int, str]) -> list[Key]:
         """The keys that have these values, which are given by the places of their fields."""
         if only and len(only) == len(self._spec.key_fields):
             key = tuple(only[place] for place in sorted(only))
-            return [key] if key in self._records else []
+            return [key] if key in self._reports else []
         with self._lock:
-            keys = list(dict.keys(self._records))
+            keys = list(dict.keys(self._reports))
         for place, value in only.items():
             keys = [key for key in keys if key[place] == value]
         return keys
@@ -121,13 +114,13 @@ class ReportCache(Observer):
             ordered = chain(
                 islice(firing, most),
                 islice(self._raised, most),
-                sorted(islice(dict.keys(self._records), most), key=str),
+                sorted(islice(dict.keys(self._reports), most), key=str),
             )
             return list(dict.fromkeys(ordered))[:most]
 
-    def records(self, keys: Iterable[Key]) -> dict[Key, Record]:
+    def reports(self, keys: Iterable[Key]) -> dict[Key, CachedReport]:
         with self._lock:
-            return {key: copy(self._records[key]) for key in keys if key in self._records}
+            return {key: self._reports[key] for key in keys if key in self._reports}
 
     def raised(self) -> dict[Key, tuple[str, ...]]:
         """The alert states of each key that has one which is not `ok`."""
@@ -173,24 +166,21 @@ class ReportCache(Observer):
     def _update(
         self, key: Key, states: tuple[str, ...], report: CachedReport, is_recalled: bool
     ) -> None:
-        self._records[key] = Record(report)
-        self._records.move_to_end(key)
+        self._reports[key] = report
+        self._reports.move_to_end(key)
         if states.count("ok") < len(states) or key in self._raised:
             self._mark(key, report, report.time, is_recalled=is_recalled)
 
     def _end_alert(self, key: Key, name: str) -> None:
         """Show a removed alert as `ok`, since a key that has gone quiet gets no newer report."""
-        if (record := self._records.get(key)) and key in self._raised:
-            names = [alert.name for alert in record.last.spec.alerts]
+        if (report := self._reports.get(key)) and key in self._raised:
+            places = {at for at, alert in enumerate(report.spec.alerts) if alert.name == name}
             states = tuple(
-                tuple(
-                    "ok" if alert == name else state
-                    for alert, state in zip(names, own, strict=True)
-                )
-                for own in record.last.states
+                tuple("ok" if at in places else state for at, state in enumerate(own))
+                for own in report.states
             )
-            record.last = record.last._replace(states=states)
-            self._mark(key, record.last, self.clock.now())
+            self._reports[key] = report = report._replace(states=states)
+            self._mark(key, report, self.clock.now())
 
     def _mark(
         self, key: Key, report: CachedReport, time: int, *, is_recalled: bool = False
@@ -210,18 +200,18 @@ class ReportCache(Observer):
         now = self.clock.now()
         oldest = now - max(self._spec.forget or _KEPT_QUIET, 3 * self._spec.window.size)
         with self._lock:
-            while self._records:
-                key, record = next(iter(self._records.items()))
-                if record.last.at >= oldest:
+            while self._reports:
+                key, report = next(iter(self._reports.items()))
+                if report.at >= oldest:
                     break
                 if key in self._raised:
-                    record.last = record.last._replace(at=now)
-                    self._records.move_to_end(key)
+                    self._reports[key] = report._replace(at=now)
+                    self._reports.move_to_end(key)
                 else:
                     self._drop(key)
 
     def _drop(self, key: Key) -> None:
-        for table in (self._records, self._raised):
+        for table in (self._reports, self._raised):
             table.pop(key, None)
         self._incidents.move(key, {}, self.clock.now(), is_recalled=False)
         self.trails.drop(key)

@@ -2,7 +2,7 @@ import pytest
 
 from bbstream.clock import Clock
 from bbstream.connectors.protocols import Progress
-from bbstream.runtime.monitors.stalls import StallLog
+from bbstream.runtime.monitors.delays import StallLog
 from bbstream.spec.durations import SECOND
 from tests.engine.driver import LATER, Driver, Event, pick
 

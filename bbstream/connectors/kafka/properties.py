@@ -11,6 +11,7 @@ import javaproperties
 
 from bbstream.errors import UsageError
 from bbstream.spec.variables import VARIABLE, expand
+from bbstream.text import either
 
 # Only librdkafka has these settings, and its files have no escapes.
 _LITERAL_LINE = re.compile(
@@ -35,7 +36,7 @@ class Properties:
     def choose(self, choices: tuple[str, ...], *spellings: str) -> str | None:
         value = self.take(*spellings)
         if value is not None and value.upper() not in choices:
-            raise UsageError(f"{spellings[0]}={value} is not supported. Use {any_of(choices)}.")
+            raise UsageError(f"{spellings[0]}={value} is not supported. Use {either(choices)}.")
         return value and value.upper()
 
     def take_jaas(self) -> tuple[str, dict[str, str]]:
@@ -50,10 +51,6 @@ class Properties:
         # A stray line may be part of a secret, so only what looks like a name is shown.
         names = (n if _SETTING_NAME.fullmatch(n) else "a stray line" for n in self._remaining)
         return list(dict.fromkeys(names))
-
-
-def any_of(choices: tuple[str, ...]) -> str:
-    return f"{', '.join(choices[:-1])} or {choices[-1]}"
 
 
 def _load(path: Path) -> dict[str, str]:

@@ -8,10 +8,11 @@ from typing import Any
 
 from bbstream.connectors.kafka import oauth, tuning
 from bbstream.connectors.kafka.patches import QuickSelector
-from bbstream.connectors.kafka.properties import Properties, any_of
+from bbstream.connectors.kafka.properties import Properties
 from bbstream.connectors.kafka.registry import RegistrySettings, read_registry_settings
 from bbstream.connectors.kafka.tls import Tls, read_tls
 from bbstream.errors import UsageError
+from bbstream.text import either
 
 logger = logging.getLogger(__name__)
 
@@ -132,7 +133,7 @@ def _address(text: str) -> str:
 def _sasl(properties: Properties, brokers: str) -> Sasl | oauth.Tokens:
     mechanism = properties.choose(_MECHANISMS, "sasl.mechanism", "sasl.mechanisms")
     if not mechanism:
-        raise UsageError(f"SASL needs sasl.mechanism: {any_of(_MECHANISMS)}.")
+        raise UsageError(f"SASL needs sasl.mechanism: {either(_MECHANISMS)}.")
     module, options = properties.take_jaas()
     if mechanism in ("OAUTHBEARER", "AWS_MSK_IAM"):
         handler = properties.take(

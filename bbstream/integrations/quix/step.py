@@ -29,7 +29,7 @@ from bbstream.integrations.hosts import check_plain_alerts, check_source, warn_o
 from bbstream.integrations.quix.batching import Message, in_batches
 from bbstream.runtime.io.endpoints import REJECTS, REPORTS, STANDARD, Endpoints, resolve
 from bbstream.runtime.io.outputs import KAFKA_MAX_BYTES, Routed, reject_messages, report_messages
-from bbstream.runtime.monitors.alerts import AlertLog
+from bbstream.runtime.monitors.reports import AlertLog
 from bbstream.runtime.options import Options
 from bbstream.runtime.records import RejectLog
 from bbstream.spec.model import EveryEvents, Spec

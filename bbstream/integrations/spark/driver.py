@@ -27,7 +27,7 @@ from bbstream.integrations.spark.rows import Summary
 from bbstream.integrations.spark.state import KeyedState
 from bbstream.runtime.io.endpoints import ALERTS, REJECTS, REPORTS
 from bbstream.runtime.io.outputs import KAFKA_MAX_BYTES
-from bbstream.runtime.monitors.units import log_units
+from bbstream.runtime.monitors.reports import log_units
 from bbstream.runtime.options import Options
 from bbstream.runtime.pipeline import log_history
 from bbstream.runtime.records import RejectLog

@@ -4,14 +4,9 @@ from collections.abc import Callable
 
 from bbstream.clock import Clock
 from bbstream.events.reader import EventReader
-from bbstream.runtime.monitors.alerts import AlertLog
-from bbstream.runtime.monitors.backlog import BacklogMonitor
-from bbstream.runtime.monitors.input_warnings import InputWarningLog
-from bbstream.runtime.monitors.rejects import LimitMonitor, RejectMonitor
-from bbstream.runtime.monitors.spellings import SpellingLog
-from bbstream.runtime.monitors.stalls import StallLog
-from bbstream.runtime.monitors.units import UnitLog
-from bbstream.runtime.monitors.usual import UsualLog
+from bbstream.runtime.monitors.delays import BacklogMonitor, StallLog
+from bbstream.runtime.monitors.inputs import InputWarningLog, LimitMonitor, RejectMonitor
+from bbstream.runtime.monitors.reports import AlertLog, SpellingLog, UnitLog, UsualLog
 from bbstream.runtime.observers import Observer
 
 

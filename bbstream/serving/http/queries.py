@@ -56,8 +56,7 @@ def key_filter(spec: Spec, query: Mapping[str, str], others: Sequence[str]) -> d
 
 def last_reports(cache: ReportCache, keys: Sequence[Key]) -> dict[Key, Report]:
     found: dict[Key, Report] = {}
-    reports = {key: record.last for key, record in cache.records(keys).items()}
-    for batch, rows in as_batches(reports):
+    for batch, rows in as_batches(cache.reports(keys)):
         row_keys = (batch.counts[row].key for row in rows)
         found |= zip(row_keys, as_dicts(batch.frame[rows]), strict=True)
     return {key: found[key] for key in keys if key in found}

@@ -33,10 +33,10 @@ def key_view(running: Running, query: Mapping[str, str]) -> dict[str, Any]:
     cache, spec = running.cache, running.pipeline.spec
     names = [f"key.{name}" for name in spec.key_names]
     key = tuple(composed(query[name]) if name in query else None for name in names)
-    record = cache.records([key]).get(key)
-    if record is None or any(name.startswith("key.") for name in query.keys() - names):
+    report = cache.reports([key]).get(key)
+    if report is None or any(name.startswith("key.") for name in query.keys() - names):
         return about(running)
-    report, incidents = record.last, cache.incidents(key)[:_MOST_INCIDENTS]
+    incidents = cache.incidents(key)[:_MOST_INCIDENTS]
     arms = [each.key for each in report.group if each.key != key][:MOST_ROWS]
     if not (rows := explained(running, [key, *arms])):
         return about(running)  # it has just been forgotten

@@ -66,10 +66,10 @@ def about(running: Running) -> dict[str, Any]:
 def explained(running: Running, keys: Sequence[Key]) -> list[Row]:
     """The keys' rows. The first few also get their blame and, if they are arms, their verdict."""
     rows, falls = rows_of(running, keys), explained_alerts(running.pipeline.spec)
-    for key, record in running.cache.records(list(rows)[:_MOST_EXPLAINED]).items():
-        said = experiment(running, key, record.last)
+    for key, report in running.cache.reports(list(rows)[:_MOST_EXPLAINED]).items():
+        said = experiment(running, key, report)
         # A gate is the spec's own verdict, so beside one only a clear difference is worth saying.
-        is_moot = said and said["tone"] == "plain" and record.last.spec.requirements
+        is_moot = said and said["tone"] == "plain" and report.spec.requirements
         rows[key]["verdict"] = None if is_moot else said
         is_falling = any(each["name"] in falls for each in rows[key]["alerts"])
         rows[key]["blame"] = blame(running, key) if is_falling else None

@@ -31,7 +31,7 @@ _NEW = 90 * SECOND
 
 def rows_of(running: Running, keys: Sequence[Key]) -> dict[Key, Row]:
     """A key that has no report has no row."""
-    reports = {key: record.last for key, record in running.cache.records(keys).items()}
+    reports = running.cache.reports(keys)
     for key, report in reports.items():
         running.cache.follow(key, report)
     found: dict[Key, Row] = {}

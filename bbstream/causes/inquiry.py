@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
 
-import numpy as np
 import polars as pl
 
 from bbstream.causes import choosing, wording
@@ -15,6 +14,7 @@ from bbstream.causes.search import blame_at, blame_worst
 from bbstream.causes.tally import Layout
 from bbstream.causes.traffic import Traffic
 from bbstream.causes.trials import Trials
+from bbstream.clock import timestamp
 from bbstream.engine import Key
 from bbstream.errors import BbstreamError, UsageError
 from bbstream.events.fields import loosely
@@ -68,10 +68,9 @@ def inquire(
     if (rows := history.rows()) is None:
         raise BbstreamError("There are no events to look at, so there is nothing to blame.")
     if question.at is not None and (last := int(rows["time"].to_numpy().max())) < question.at:
-        start, newest = (np.datetime64(each // SECOND, "s") for each in (question.at, last))
         raise BbstreamError(
-            f"There are no events in the period from {start}Z. The last one before it is at "
-            f"{newest}Z. Times with no zone are in UTC."
+            f"There are no events in the period from {timestamp(question.at)}. The last one before "
+            f"it is at {timestamp(last)}. Times with no zone are in UTC."
         )
     layout, notes = history.layout, [_SAMPLED] * history.is_sampled
     if question.by:

@@ -1,13 +1,14 @@
 """An answer's slices and keys as JSON objects, and as flat tables."""
 
 from collections.abc import Iterator
-from datetime import UTC, datetime, timedelta
+from datetime import datetime
 from typing import Any
 
 import polars as pl
 
 from bbstream.causes.finding import Finding, Slice
 from bbstream.causes.inquiry import Answer
+from bbstream.clock import as_datetime
 
 _FIGURES = {"n": pl.Int64, "failures": pl.Int64, "rate": pl.Float64, "before": pl.Float64}
 _TIMES = dict.fromkeys(["onset", "end"], pl.Datetime("us", "UTC"))
@@ -52,6 +53,5 @@ def _table(
 
 
 def _times(finding: Finding) -> dict[str, datetime | None]:
-    epoch, times = datetime.fromtimestamp(0, UTC), (finding.onset, finding.end)
-    moments = (None if time is None else epoch + timedelta(microseconds=time) for time in times)
+    moments = (None if time is None else as_datetime(time) for time in (finding.onset, finding.end))
     return dict(zip(_TIMES, moments, strict=True))

@@ -66,7 +66,9 @@ class Evaluator:
         self._accepted += batch.accepted.height
         if self.rejects and not self._first_reject:
             self._first_reject = self.rejects[0].reason
-        return self._engine.drain_dicts()
+        reports = self._engine.drain_dicts()
+        self._engine.mark_saved()  # or the engine's list of changes would grow for ever
+        return reports
 
     def reports(self) -> list[Report]:
         """A report for every key, or every open window, as things stand. No state changes."""

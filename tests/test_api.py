@@ -1,3 +1,6 @@
+import gc
+import sys
+
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -73,3 +76,18 @@ def test_pandas_keys_are_read_however_they_are_held():
     assert keys(table.assign(Service=pd.cut([1, 9], [0, 5, 10]))) == ["(0, 5]", "(5, 10]"]
     months = pd.period_range("2026-01", periods=2, freq="M")
     assert keys(table.assign(Service=months)) == ["2026-01", "2026-02"]
+
+
+@pytest.mark.parametrize("reports", ["emit every event", "window 1m grace 0s"])
+def test_a_live_evaluator_keeps_nothing_of_the_keys_that_it_has_forgotten(reports):
+    text = f"success ok; by s; time t; forget after 2m; prior uniform; report mean; {reports}"
+    evaluator, blocks = bbstream.Evaluator(bbstream.parse(text), live=True), []
+    for minute in range(20):
+        events = [
+            {"ok": 1, "s": f"{minute}-{n}", "t": 1767225600 + 60 * minute} for n in range(500)
+        ]
+        evaluator.feed(events)
+        if minute in (9, 19):
+            gc.collect()
+            blocks.append(sys.getallocatedblocks())
+    assert blocks[1] - blocks[0] < 5_000  # which is how many keys came and went in between

@@ -74,19 +74,23 @@ def encoded(entries: Iterable[Entry]) -> Iterator[tuple[str, bytes | None]]:
 
 
 def fill(parts: Iterable[Stateful], entries: Mapping[str, bytes]) -> None:
-    names: dict[str, list[str]] = defaultdict(list)
-    for name in entries:
-        names[name.split('"', 2)[1]].append(name)  # by kind, which is the first text in a name
-    keys: dict[Key, Key] = {}  # so that all the parts share one copy of each key
+    by_kind: dict[str, tuple[list[str], list[bytes]]] = defaultdict(lambda: ([], []))
+    for name, value in entries.items():
+        names, values = by_kind[name.split('"', 2)[1]]  # the kind is the first text in a name
+        names.append(name)
+        values.append(value)
+    keys: dict[Key, Key] = {}  # so that the entries of a key share one copy of it
 
-    def entry(name: str) -> Entry:
-        words = orjson.loads(name)
-        if len(words) > 1 and words[1] is not None:
-            words[1] = keys.setdefault(key := tuple(words[1]), key)
-        return tuple(words), orjson.loads(entries[name])
+    def decoded(kind: str) -> Iterator[Entry]:
+        names, values = (map(orjson.loads, texts) for texts in by_kind[kind])
+        is_shared = kind != "total"  # a key has one total, so `keys` would cost more than it saves
+        for name, value in zip(names, values, strict=True):
+            if is_shared and len(name) > 1 and name[1] is not None:
+                name[1] = keys.setdefault(key := tuple(name[1]), key)
+            yield tuple(name), value
 
     for part in parts:
-        part.restore(map(entry, chain.from_iterable(names[kind] for kind in part.kinds)))
+        part.restore(chain.from_iterable(map(decoded, part.kinds)))
 
 
 def forgetting(entries: Mapping[str, bytes], keys: Collection[Key]) -> dict[str, bytes | None]:

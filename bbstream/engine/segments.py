@@ -21,8 +21,8 @@ from bbstream.spec.model import EveryEvents, Spec
 # to add to a `Weighing`, if there is one
 Segment = tuple[Key, int, float, float, int, int | None, Any]
 
-_MANY_KEYS = 20_000
-_PART_ROWS = 100_000  # about as many as are summed and sorted within the CPU cache
+_MANY_KEYS = 5_000
+_PART_ROWS = 50_000  # about as many as are summed and sorted within the CPU cache
 # How far subtotals may pile up before they are summed again.
 _LOOSE_ROWS = 20_000
 _MOST_FRAMES = 100
@@ -197,11 +197,12 @@ class Subtotals:
         if count < 2 or self._slice or not self._columns:
             yield rows
             return
-        first = rows[self._columns[0]].fill_null("")
-        sample = first.gather_every(1 + rows.height // (100 * count)).sort()
+        # The first field is read a chunk at a time, or Polars would copy the whole of it.
+        chunks = [chunk.fill_null("") for chunk in rows[self._columns[0]].get_chunks()]
+        sample = pl.concat(chunk.gather_every(1 + _PART_ROWS // 100) for chunk in chunks).sort()
         step = len(sample) // count
-        places = sample.gather_every(step, offset=step).search_sorted(first)
-        for place in places.unique().sort():
+        places = np.concatenate(list(map(sample[step : step * count : step].search_sorted, chunks)))
+        for place in np.flatnonzero(np.bincount(places)):
             yield rows.filter(places == place).with_columns(_OWN_TEXT)
 
     def _count_distinct(self) -> int:

@@ -51,6 +51,7 @@ class _Total(msgspec.Struct, eq=False, gc=False):
     newest: int | None = 0  # None from when `forget` is added until the time is known
     reported: int = 0  # `events` at the last report
     is_removed: bool = False  # it may still be in a queue or on the heap
+    is_unsaved: bool = False
 
     def add_fading(self, successes: float, failures: float, time: int, halflife: int) -> None:
         before = self.newest if self.events and self.newest is not None else time
@@ -86,7 +87,7 @@ class Totals:
         self._arms: dict[Key, list[_Total]] = {}
         self.most_arms = 0  # the most that any `by` group has had
         self._unreported: dict[_Total, None] = {}  # not a set: arrival order sorts faster
-        self._unsaved: set[_Total] = set()
+        self._unsaved: list[_Total] = []
         self._dropped: set[Key] = set()  # keys forgotten since the last save
         self._pending_reports: deque[Group | Forgotten] = deque()
         self._queued: deque[_Total] = deque()
@@ -152,7 +153,7 @@ class Totals:
         if spec.forget and not (old.forget or old.halflife):
             for total in self._totals.values():
                 total.newest = None
-            self._unsaved.update(self._totals.values())
+                self._touch(total)
         if bool(spec.forget) != bool(old.forget):
             self._by_age = []
             for total in self._totals.values():
@@ -236,10 +237,12 @@ class Totals:
     def changes(self) -> Iterator[Entry]:
         self._flush()
         yield from ((("total", key), None) for key in self._dropped if key not in self._totals)
-        yield from _entries(self._unsaved)
+        yield from _entries(total for total in self._unsaved if not total.is_removed)
 
     def mark_saved(self) -> None:
-        self._unsaved, self._dropped = set(), set()
+        for total in self._unsaved:
+            total.is_unsaved = False
+        self._unsaved, self._dropped = [], set()
 
     def restore(self, entries: Iterable[Entry]) -> None:
         revisions: dict[str, str] = {}  # so that keys share one string, to save memory
@@ -308,7 +311,12 @@ class Totals:
         if total.events == total.reported:
             self._unreported[total] = None
         total.events += events
-        self._unsaved.add(total)
+        self._touch(total)
+
+    def _touch(self, total: _Total) -> None:
+        if not total.is_unsaved:
+            total.is_unsaved = True
+            self._unsaved.append(total)
 
     def _watch(self, total: _Total) -> None:
         """Put a total on the heap from which `forget` finds idle keys."""
@@ -325,7 +333,7 @@ class Totals:
                 continue
             if total.newest is None:
                 total.newest = time
-                self._unsaved.add(total)
+                self._touch(total)
             if time - total.newest > after:
                 idle.add(total)
             else:
@@ -347,7 +355,6 @@ class Totals:
             if not self._arms[key[:-1]]:
                 del self._arms[key[:-1]]
         self._unreported.pop(total, None)
-        self._unsaved.discard(total)
         self._dropped.add(key)
         if self._weighing is not None:
             self._weighing.drop(key)
@@ -393,7 +400,7 @@ class Totals:
         for total in totals:
             total.reported, total.revision = total.events, revision
             self._unreported.pop(total, None)
-        self._unsaved.update(totals)
+            self._touch(total)
 
     def _group(self, arms: list[_Total], row: int | None = None) -> Group:
         group = [

@@ -3,7 +3,7 @@ BIN := .venv/bin
 PIP ?= $(BIN)/pip
 INSTALL := $(PIP) install --quiet -c constraints.txt
 
-.PHONY: demo demo-live demo-kafka test test-spark test-spark-oldest test-install test-extras lint docs docs-live reference broker soak soak-pages bench
+.PHONY: demo demo-live demo-kafka test test-manual test-spark test-spark-oldest test-install test-extras lint docs docs-live reference broker soak soak-pages bench
 
 demo: .venv/has-base  ## Run the two-coin example
 	$(BIN)/bbstream run specs/two-coins.bbs specs/coin-flips.txt
@@ -14,11 +14,14 @@ demo-live: .venv/has-base  ## Services with an outage, its page, and the status 
 demo-kafka: .venv/has-dev  ## The same on a Kafka broker, which needs Java and Maven
 	$(BIN)/python -m tools.demo --kafka
 
-test: .venv/has-dev  ## All tests but Spark's. Kafka's need Java and Maven
+test: .venv/has-dev  ## All tests but those of the next two targets. Kafka's need Java and Maven
 	$(BIN)/pytest --numprocesses 3 --dist worksteal
 
-test-spark: .venv/has-dev .venv/has-spark-connect
-	$(BIN)/pytest -m spark tests/integrations/spark
+test-manual: .venv/has-dev  ## The manual's examples that need Kafka, Prometheus or Alertmanager
+	$(BIN)/pytest -m manual --numprocesses 3 --maxschedchunk 1 tests/manual
+
+test-spark: .venv/has-dev .venv/has-spark-connect  ## Spark's tests, and its page of the manual
+	$(BIN)/pytest -m spark -o faulthandler_timeout=600 tests/integrations/spark tests/manual
 
 test-spark-oldest: .venv/has-dev .venv/has-spark-connect .venv/oldest-spark  ## On PySpark 4.0
 	PYTHONPATH=$(CURDIR)/.venv/oldest-spark $(BIN)/pytest -m 'spark and not newest_spark' tests/integrations/spark

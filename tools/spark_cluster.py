@@ -29,6 +29,21 @@ def kafka_connector() -> str:
     return class_path(_POM, f"spark.version={version('pyspark')}")
 
 
+def quick_settings() -> dict[str, str]:
+    """Small jobs spend their time on starting and compiling, so these keep both short."""
+    spark_home()  # which says how to get Spark, if it is missing
+    connector = kafka_connector()
+    return {
+        "spark.driver.extraClassPath": connector,
+        "spark.executor.extraClassPath": connector,
+        "spark.driver.extraJavaOptions": QUICK_START,
+        "spark.executor.extraJavaOptions": QUICK_START,
+        "spark.sql.shuffle.partitions": "2",
+        "spark.python.sql.dataFrameDebugging.enabled": "false",
+        "spark.log.level": "ERROR",
+    }
+
+
 def loopback_environment(folder: Path, settings: dict[str, str]) -> dict[str, str]:
     """The variables for any Spark process, with `settings` as its defaults."""
     settings = {

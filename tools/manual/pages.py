@@ -1,4 +1,4 @@
-"""Finds the fenced blocks of a Markdown page, and the commands in a `console` block."""
+"""Finds the blocks of a Markdown page, and compares what one shows with what was printed."""
 
 import re
 import textwrap
@@ -8,11 +8,20 @@ from pathlib import Path
 
 from tools.manual import ROOT
 
+HELP = ROOT / "tests/manual/help.md"  # runs the examples that each `--help` ends with
+
 _FENCE = re.compile(
     r'^(?P<indent> *)```(?P<language>\w*)(?: title="(?P<title>[^"]+)")?\n'
     r"(?P<body>.*?)^(?P=indent)```$",
     re.MULTILINE | re.DOTALL,
 )
+_COMMENT = re.compile(
+    r"^(?P<indent> *)<!-- (?P<language>needs|unseen):\s(?P<title>)(?P<body>.*?) *-->$",
+    re.MULTILINE | re.DOTALL,
+)
+_FENCE_MARK = re.compile(r"^[ >]*(```|~~~)", re.MULTILINE)
+_TIME = r"\d{4}-\d\d-\d\d[ T]\d\d:\d\d(?::\d\d(?:[.,]\d+)?)?"
+_THOUSANDS = r"\b\d{1,3}(?:,\d{3})+\b"
 # A command goes on past a line that ends in a backslash. Its output lasts until the next `$ `.
 _COMMAND = re.compile(r"^\$ ((?:.*\\\n)*.*)\n((?:(?!\$ ).*\n)*)", re.MULTILINE)
 
@@ -28,21 +37,29 @@ class Block:
 
 
 def all_pages() -> list[Path]:
-    return [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
+    return [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md")), HELP]
 
 
 def blocks_of(page: str) -> list[Block]:
+    """Returns the page's fences, and its comments that start with `needs:` or `unseen:`."""
+    if stray := _FENCE_MARK.search(_FENCE.sub("", page)):
+        raise ValueError(f"this fence can't be read: {stray.string[stray.start() :][:60]!r}")
+    found = sorted([*_FENCE.finditer(page), *_COMMENT.finditer(page)], key=re.Match.start)
     return [
         Block(
-            language=fence["language"],
-            title=fence["title"],
-            text=re.sub(f"(?m)^{fence['indent']}", "", fence["body"]),
-            line=page.count("\n", 0, fence.start()) + 1,
-            indent=fence["indent"],
-            span=fence.span("body"),
+            language=each["language"],
+            title=each["title"] or None,
+            text=re.sub(f"(?m)^{each['indent']}", "", each["body"]),
+            line=page.count("\n", 0, each.start()) + 1,
+            indent=each["indent"],
+            span=each.span("body"),
         )
-        for fence in _FENCE.finditer(page)
+        for each in found
     ]
+
+
+def needs_of(block: Block) -> list[str]:
+    return block.text.split(", ") if block.language == "needs" else []
 
 
 def with_texts(page: str, texts: dict[Block, str]) -> str:
@@ -67,6 +84,12 @@ def matches(shown: str, printed: str) -> bool:
         for line in tidy(shown).splitlines()
     )
     return re.fullmatch(pattern, tidy(printed)) is not None
+
+
+def roughly(text: str) -> str:
+    """Makes all times alike, and rounds each number that has a comma to three digits."""
+    text = re.sub(_TIME, "TIME", text)
+    return re.sub(_THOUSANDS, lambda number: f"{int(number[0].replace(',', '')):.2e}", text)
 
 
 def corrected(shown: str, printed: str) -> str:

@@ -15,6 +15,7 @@ from mkdocs.structure.pages import Page
 _ROOT = Path(__file__).parents[2]
 _DOCS = _ROOT / "docs"
 _LINK = re.compile(r"(?<=\]\()[^)#:\s]+(?=[)#])")
+_COMMENT = re.compile(r"^<!--.*?-->$", re.MULTILINE | re.DOTALL)  # for the runner of examples
 _NOT_SEARCHED = "---\nsearch: {exclude: true}\n---\n"
 
 
@@ -33,6 +34,7 @@ def on_files(files: Files, config: MkDocsConfig) -> Files:
 def on_page_markdown(markdown: str, page: Page, **_: object) -> str:
     if page.file.generated_by:
         return markdown
+    markdown = _COMMENT.sub("", markdown)
     # In a table, GitHub needs `\|` for a bar even inside backticks, and MkDocs would show the `\`.
     markdown = re.sub(r"`[^`\n]*`", lambda code: code[0].replace("\\|", "|"), markdown)
     return _with_links_moved(markdown, _DOCS / page.file.src_uri)

@@ -1,30 +1,12 @@
-import os
-
 import pytest
 
-from tools.jars import MissingTool
-from tools.spark_cluster import QUICK_START, kafka_connector, loopback_environment, spark_home
+from tests.broker_fixtures import with_java
+from tools.spark_cluster import loopback_environment, quick_settings
 
 
 @pytest.fixture(scope="session", autouse=True)
 def spark_settings():
-    """Small jobs spend their time on starting and compiling, so these keep both short."""
-    try:
-        spark_home()
-        connector = kafka_connector()
-    except MissingTool as error:
-        if os.environ.get("BBSTREAM_REQUIRE_SERVICES") == "1":
-            pytest.fail(str(error))
-        pytest.skip(str(error))
-    return {
-        "spark.driver.extraClassPath": connector,
-        "spark.executor.extraClassPath": connector,
-        "spark.driver.extraJavaOptions": QUICK_START,
-        "spark.executor.extraJavaOptions": QUICK_START,
-        "spark.sql.shuffle.partitions": "2",
-        "spark.python.sql.dataFrameDebugging.enabled": "false",
-        "spark.log.level": "ERROR",
-    }
+    return with_java(quick_settings)
 
 
 @pytest.fixture(scope="session")

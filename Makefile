@@ -3,6 +3,9 @@ BIN := .venv/bin
 PIP ?= $(BIN)/pip
 INSTALL := $(PIP) install --quiet -c constraints.txt
 
+# The tests start the command hundreds of times, and without bytecode each start compiles it again.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo demo-live demo-kafka test test-manual test-spark test-spark-oldest test-install test-extras lint docs docs-live reference broker soak soak-pages bench
 
 demo: .venv/has-base  ## Run the two-coin example

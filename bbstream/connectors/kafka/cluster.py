@@ -212,6 +212,11 @@ class Cluster:
 
     # The methods below ask once and may block: call them through `retry`, or in the background.
 
+    def ask(self, request: Any) -> Any:
+        """Send a request that any broker can answer."""
+        manager = self._admin._manager  # noqa: SLF001 (pinned)
+        return manager.run(manager.send, request)
+
     def topics(self, names: Sequence[str]) -> dict[str, Topic]:
         """Describe the topics. Those that don't exist are left out."""
         found = {}

@@ -5,7 +5,7 @@
 import logging
 import threading
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from itertools import groupby
 from typing import Any
 
@@ -149,10 +149,6 @@ class ConfluentProducer:
     def init_transactions(self) -> None:
         self._patiently(self._producer.init_transactions)
 
-    def begin_transaction(self) -> None:
-        with _as_kafka_errors():
-            self._producer.begin_transaction()
-
     def deliver(self, batches: Iterable[ProduceBatch]) -> None:
         producer = self._producer
         with _as_kafka_errors():
@@ -166,11 +162,17 @@ class ConfluentProducer:
                         producer.produce(topic, value, key, place)
             self._flush()
 
-    def commit_transaction(self) -> None:
-        self._patiently(self._producer.commit_transaction)
-
-    def abort_transaction(self) -> None:
-        self._patiently(self._producer.abort_transaction)
+    def transact(self, batches: Iterable[ProduceBatch]) -> None:
+        producer = self._producer
+        try:
+            with _as_kafka_errors():
+                producer.begin_transaction()
+            self.deliver(batches)
+            self._patiently(producer.commit_transaction)
+        except errors.KafkaError:
+            with suppress(confluent_kafka.KafkaException):
+                producer.abort_transaction(_TURN_SECONDS)
+            raise
 
     def discard(self) -> None:
         if self._producer is None:

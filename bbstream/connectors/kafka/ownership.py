@@ -11,7 +11,7 @@ import socket
 import orjson
 
 from bbstream.connectors.kafka.cluster import Cluster, Topic
-from bbstream.connectors.kafka.producer import send_one
+from bbstream.connectors.kafka.python_producer import send_one
 from bbstream.connectors.kafka.state_topic import CLAIMS, StateTopicReader
 from bbstream.connectors.protocols import Fenced
 from bbstream.errors import BbstreamError

@@ -6,11 +6,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
-from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer, errors
+from kafka import KafkaAdminClient, KafkaConsumer, errors
 from kafka.net.compat import KafkaNetClient
-
-_PAUSE_MS = 100
-_CONNECT_MS = 2000  # after this long, the producer looks for its coordinator again
 
 
 class QuickSelector(selectors.DefaultSelector):
@@ -23,39 +20,6 @@ class QuickSelector(selectors.DefaultSelector):
         if (number := fileobj.fileno()) >= 0:
             fileobj = number
         return super().get_key(fileobj)
-
-
-class PatientClient(KafkaNetClient):  # type: ignore[misc]
-    """Keeps a producer from hanging or spinning while a broker is away."""
-
-    def await_ready(self, node_id: Any, timeout_ms: float = _CONNECT_MS) -> bool:
-        """Return False on failure, as an exception makes the sender drop its request and hang."""
-        try:
-            return bool(super().await_ready(node_id, min(timeout_ms, _CONNECT_MS)))
-        except (errors.KafkaConnectionError, errors.UnknownBrokerIdError):
-            self._pause()
-            return False
-
-    def least_loaded_node(self, bootstrap_fallback: bool = False) -> Any:
-        if (node := super().least_loaded_node(bootstrap_fallback)) is None:
-            self._pause()
-        return node
-
-    def connection_delay(self, node_id: Any) -> float:
-        """Convert the base class's seconds to the milliseconds that the sender expects."""
-        return max(1000.0 * float(super().connection_delay(node_id)), 5)
-
-    def poll(self, timeout_ms: float | None = None, future: Any = None) -> Any:
-        """Pause while a leader is unknown, or the sender would spin asking for metadata."""
-        if self.cluster.need_update:
-            time.sleep(0.005)
-        if timeout_ms and self.in_flight_request_count():
-            # The sender would look for an answer at each retry's pace, though one wakes it anyway.
-            timeout_ms = max(timeout_ms, _PAUSE_MS)
-        return super().poll(timeout_ms, future)
-
-    def _pause(self) -> None:
-        time.sleep(_PAUSE_MS / 1000)
 
 
 class TidyAdmin(KafkaAdminClient):  # type: ignore[misc]
@@ -104,25 +68,9 @@ class FetchesOnDemand:
                 await self._manager.wait_for(answer, 1000 * max(0, deadline - time.monotonic()))
 
 
-def never_create_topics(client: KafkaConsumer | KafkaProducer) -> None:
+def never_create_topics(consumer: KafkaConsumer) -> None:
     """kafka-python ignores `allow_auto_create_topics`, and would recreate a deleted topic."""
-    is_consumer = isinstance(client, KafkaConsumer)
-    metadata = client._cluster if is_consumer else client._metadata  # noqa: SLF001 (pinned)
-    metadata.config["allow_auto_create_topics"] = False
-
-
-@contextmanager
-def sending_together(producer: KafkaProducer) -> Iterator[None]:
-    """Let the sender sleep through the sends in this block, whose topics it must already know.
-
-    Or else it would add each topic to the transaction in a request of its own.
-    """
-    sender = producer._sender  # noqa: SLF001 (pinned)
-    sender.wakeup = lambda: None
-    try:
-        yield
-    finally:
-        del sender.wakeup
+    consumer._cluster.config["allow_auto_create_topics"] = False  # noqa: SLF001 (pinned)
 
 
 def finish_rebalances(consumer: KafkaConsumer) -> None:

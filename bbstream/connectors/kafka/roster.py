@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 
 from bbstream.connectors.kafka.background import PeriodicTask, call
 from bbstream.connectors.kafka.cluster import Cluster, Topic
-from bbstream.connectors.kafka.producer import send_one
+from bbstream.connectors.kafka.python_producer import send_one
 from bbstream.connectors.kafka.state_topic import StateTopicReader
 
 _POLL_SECONDS = 0.2

@@ -28,6 +28,13 @@ _DEFAULTS = {
     "batch.size": 256 * 2**10,
     "max.request.size": MAX_MESSAGE_BYTES,
 }
+# `PythonProducer` takes Java's defaults for these, and the libraries keep their own.
+_NUMBERS = _DEFAULTS | {
+    "delivery.timeout.ms": 120_000,
+    "connections.max.idle.ms": 540_000,
+    "metadata.max.age.ms": 300_000,
+    "retry.backoff.ms": 100,
+}
 
 
 @dataclass(frozen=True)
@@ -48,7 +55,7 @@ class Settings:
     registry: RegistrySettings
 
     def number(self, name: str) -> int:
-        return int(self.tuning.get(name, _DEFAULTS[name]))
+        return int(self.tuning.get(name, _NUMBERS[name]))
 
     def for_kafka_python(self, client: Any, **own: Any) -> dict[str, Any]:
         """Return the options for that class of client. The user's tuning wins over our `own`."""

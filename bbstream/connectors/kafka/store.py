@@ -159,13 +159,8 @@ class TopicStore:
         producer = self._producer
         if producer is None:
             raise CommitLost("the commit before it failed")
-
-        def send() -> None:
-            producer.begin_transaction()
-            producer.deliver(batches)
-            producer.commit_transaction()
-
         grace = GRACE_SECONDS + sum(len(batch.pairs) for batch in batches) / _SLOWEST_SEND_RATE
+        send = partial(producer.transact, batches)
         warn = partial(logger.warning, "Waiting for Kafka, to commit.")
         seconds = self._cluster.settings.number("transaction.timeout.ms") / 1000
         try:
@@ -174,12 +169,9 @@ class TopicStore:
             self._discard_producer()
             raise
         except KafkaError as error:
-            self._give_up(producer, error, topics=dict.fromkeys(batch.topic for batch in batches))
+            self._give_up(error, topics=dict.fromkeys(batch.topic for batch in batches))
 
-    def _give_up(self, producer: Producer, error: Exception, topics: Iterable[str]) -> NoReturn:
-        # An open transaction would hold up every reader of our output until it timed out.
-        with contextlib.suppress(KafkaError):
-            call(producer.abort_transaction, timeout=1)
+    def _give_up(self, error: Exception, topics: Iterable[str]) -> NoReturn:
         self._discard_producer()
         raise_if_permanent(error, f"write to {', '.join(topics)}")
         with contextlib.suppress(KafkaError):

@@ -9,7 +9,8 @@ from kafka import TopicPartition
 from kafka.errors import RetriableError
 
 from bbstream.connectors.kafka import Cluster, TopicSink, TopicStore
-from bbstream.connectors.kafka.producer import PythonProducer
+from bbstream.connectors.kafka.producer import ProduceBatch
+from bbstream.connectors.kafka.python_producer import PythonProducer
 from bbstream.connectors.kafka.state_topic import ENTRIES, identity, state_topic
 from bbstream.connectors.protocols import CommitLost, Messages, Stopped
 from bbstream.errors import BbstreamError
@@ -158,9 +159,9 @@ def test_entries_survive_compaction(broker, own_kafka, relay, keep):
     # A producer whose only trace is an abort marker, which compaction empties but keeps.
     stranger = PythonProducer(cluster, transactional_id=output)
     stranger.init_transactions()
-    stranger.begin_transaction()
     sprung = relay.trap("Produce", reaches_broker=False, action=stranger.discard)
-    stranger.send(topic, b"never", b"arrives", partition=ENTRIES)
+    with pytest.raises(RetriableError, match="given up"):
+        stranger.transact([ProduceBatch(topic, [(b"never", b"arrives")], ENTRIES)])
     assert sprung.wait(30)
     keep(own_kafka.producer(transactional_id=output)).init_transactions()
 

@@ -1,6 +1,7 @@
 """`bbstream serve`."""
 
 import gc
+import os
 import re
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
@@ -62,6 +63,8 @@ def command(
         )
     # SIGHUP is ignored, because the files are watched.
     with handling_signals(on_hangup=lambda: None) as stop, ExitStack() as held:
+        # Batches are small here, so waking more of Polars' threads costs more than they save.
+        os.environ.setdefault("POLARS_MAX_THREADS", "1")
         from bbstream.connectors.protocols import Stopped
         from bbstream.runtime.state_folders import lock_for_serving
         from bbstream.serving.http.server import serve_http

@@ -249,6 +249,7 @@ class Pipeline:
                 log_resuming(len(engine), options)
                 log_history(saved_spec(entries), engine.spec)
         is_ranked = options.sort is not None or options.top is not None
+        shared = options.kafka.shared
         self.session = Session(
             engine,
             source,
@@ -259,6 +260,7 @@ class Pipeline:
             self._observers,
             syncs_each_window=bool(is_ranked and self.spec.window and not self._store),
             is_thrifty=bool(options.is_shared and self.endpoints.source.topics),
+            turns=shared.turns if shared and self.endpoints.keeps_state_on_kafka else None,
         )
         for observer in self._observers:
             observer.load(engine, stored)

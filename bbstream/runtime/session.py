@@ -11,11 +11,13 @@ position, so nothing is lost or repeated.
 
 import math
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from itertools import chain
 
 from bbstream.clock import wait_until
 from bbstream.connectors.protocols import Source, Store
+from bbstream.connectors.turns import Turns
 from bbstream.engine import Engine
 from bbstream.events.model import Events
 from bbstream.runtime.checkpoint import Checkpoint
@@ -48,6 +50,7 @@ class Session:
     syncs_each_window: bool  # a ranking sink can't tell by itself that a window is complete
     first_read_by: float = -math.inf  # until then, a restart waits for the events that it missed
     is_thrifty: bool = False  # it reads Kafka in a process that it shares, as under `serve`
+    turns: Turns | None = None  # which it takes with the other pipelines on Kafka
     has_news: bool = True  # an edit or an observer has something for the next commit
     _has_events: bool = False  # since the last commit
     _committed_at: float = -math.inf
@@ -73,9 +76,10 @@ class Session:
         holds_timer = has_events and (is_first or self.is_thrifty)
         engine.tick(now, caught_up, has_events=has_events, holds_timer=holds_timer)
         if events is not None:
-            self._count(events, now)
-        if holds_timer:
-            engine.tick(now, caught_up)
+            with self._turn():
+                self._count(events, now)
+                if holds_timer:
+                    engine.tick(now, caught_up)
         if events is not None and self.is_thrifty:
             pause = pause_after(engine, waiting, sum(events.fates()), took=ended - began)
             self._read_after = ended + pause
@@ -84,12 +88,9 @@ class Session:
     def report(self) -> None:
         """Send one batch of the reports that are due, and commit if it is time."""
         engine, status = self.engine, self.status
-        if (batch := engine.take()) is not None:
-            self.outputs.send(report_messages(batch))
-            for observer in self.observers:
-                observer.observe(batch)
-            if self.syncs_each_window and not engine.has_due:
-                self.outputs.sync()
+        if engine.has_due:
+            with self._turn():
+                self._send_batch()
         is_caught_up = status.progress.is_caught_up and not engine.has_due
         status.has_caught_up |= is_caught_up
         self.tick_observers(is_caught_up)
@@ -116,7 +117,19 @@ class Session:
             status.commit_began = status.unsaved_since = math.inf
             status.commits += 1
             status.commit_seconds += self._committed_at - began
-        self._after_commit()
+        with self._turn():
+            self._after_commit()
+
+    def _turn(self) -> AbstractContextManager[None]:
+        return self.turns.take() if self.turns else nullcontext()
+
+    def _send_batch(self) -> None:
+        if (batch := self.engine.take()) is not None:
+            self.outputs.send(report_messages(batch))
+            for observer in self.observers:
+                observer.observe(batch)
+            if self.syncs_each_window and not self.engine.has_due:
+                self.outputs.sync()
 
     def _count(self, events: Events, now: int) -> None:
         events = self.engine.feed(events, now)

@@ -30,7 +30,7 @@ from bbstream.text import THREAD_PREFIX
 
 logger = logging.getLogger(__name__)
 
-_POLL_SECONDS = 0.3
+_POLL_SECONDS = 0.5
 _RETRY_SECONDS = (2, 30)
 _SECONDS_TO_RETIRE = 10
 _QUIET_SECONDS = 2 * IDLE_COMMIT_SECONDS

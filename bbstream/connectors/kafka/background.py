@@ -1,12 +1,14 @@
-"""Threads: calls that can be abandoned, tasks that repeat, and turns at the CPU."""
+"""Threads: calls that can be abandoned, and tasks that repeat."""
 
+import os
+import sys
 import threading
 import time
-from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import Future
-from contextlib import contextmanager
-from typing import TypeVar
+from contextlib import suppress
+from queue import SimpleQueue
+from typing import Any, TypeVar
 
 from kafka.errors import KafkaError, KafkaTimeoutError
 
@@ -17,8 +19,12 @@ T = TypeVar("T")
 
 # How long a call may take before it counts as slow, and may go on once a stop is requested.
 GRACE_SECONDS = 3.0
-# A turn that blocks, as on a dead Schema Registry, holds up the next for no longer than this.
-_LONGEST_TURN_SECONDS = 1.0
+_MOST_IDLE_THREADS = 32
+
+_Job = tuple[Callable[[], Any], Future[Any]]
+_idle_threads: list[SimpleQueue[_Job]] = []  # the inbox of each
+if sys.platform != "win32":
+    os.register_at_fork(after_in_child=_idle_threads.clear)  # a child has none of the threads
 
 
 def call(
@@ -32,11 +38,9 @@ def call(
 
     Raises `KafkaTimeoutError` or `Stopped` when it gives up. The action may then still be running.
     """
-    outcome: Future[T] = Future()
-    worker = threading.Thread(target=_run_into, args=(outcome, action), daemon=True)
-    worker.start()
+    outcome = start(action)
     started = last_wanted = time.monotonic()
-    while worker.is_alive():
+    while not _is_done(outcome, 0.1):
         now = time.monotonic()
         if not stopping():
             last_wanted = now
@@ -47,15 +51,43 @@ def call(
         if on_slow and now - started > grace:
             on_slow()
             on_slow = None
-        worker.join(0.1)
     return outcome.result()
 
 
-def _run_into(outcome: Future[T], action: Callable[[], T]) -> None:
+def start(action: Callable[[], T]) -> Future[T]:
+    """Run `action` on a thread that won't keep the process from ending.
+
+    Threads are used again, since starting one costs as much as a small request.
+    """
+    outcome: Future[T] = Future()
+    try:
+        inbox = _idle_threads.pop()
+    except IndexError:
+        inbox = SimpleQueue()
+        threading.Thread(target=_serve, args=(inbox,), daemon=True).start()
+    inbox.put((action, outcome))
+    return outcome
+
+
+def _serve(inbox: SimpleQueue[_Job]) -> None:
+    while True:
+        _run(*inbox.get())
+        if len(_idle_threads) >= _MOST_IDLE_THREADS:
+            return
+        _idle_threads.append(inbox)
+
+
+def _run(action: Callable[[], T], outcome: Future[T]) -> None:
     try:
         outcome.set_result(action())
     except Exception as error:
         outcome.set_exception(error)
+
+
+def _is_done(outcome: Future[T], seconds: float) -> bool:
+    with suppress(TimeoutError):
+        outcome.exception(seconds)
+    return outcome.done()
 
 
 class PeriodicTask:
@@ -85,31 +117,3 @@ class PeriodicTask:
                     raise_if_permanent(error, self._doing)
         except Exception as error:
             self._failure = error
-
-
-class Turns:
-    """Lets two threads at a time do heavy work, in the order in which they ask.
-
-    Python runs one thread at a time anyway, and a second can use the time that the first spends in
-    Polars. With dozens that compete, the threads that talk to Kafka get so little time that a
-    healthy broker looks unreachable, and no window closes.
-    """
-
-    def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._lanes: deque[tuple[threading.Event, threading.Event] | None] = deque([None, None])
-
-    @contextmanager
-    def take(self) -> Iterator[None]:
-        began, ended = mine = threading.Event(), threading.Event()
-        with self._lock:
-            previous = self._lanes.popleft()
-            self._lanes.append(mine)
-        if previous:
-            previous[0].wait()
-            previous[1].wait(_LONGEST_TURN_SECONDS)
-        began.set()
-        try:
-            yield
-        finally:
-            ended.set()

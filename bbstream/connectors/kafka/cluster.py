@@ -14,12 +14,13 @@ from typing import Any, Literal, NamedTuple, TypeVar
 from kafka import KafkaAdminClient, OffsetAndMetadata, TopicPartition, errors
 from kafka.admin import ConfigResource
 
-from bbstream.connectors.kafka.background import GRACE_SECONDS, Turns, call
+from bbstream.connectors.kafka.background import GRACE_SECONDS, call
 from bbstream.connectors.kafka.faults import failure_to_connect, logged_causes, raise_if_permanent
 from bbstream.connectors.kafka.oauth import Tokens
 from bbstream.connectors.kafka.patches import TidyAdmin, rerouting
 from bbstream.connectors.kafka.settings import MAX_MESSAGE_BYTES, read_settings
 from bbstream.connectors.protocols import Stopped
+from bbstream.connectors.turns import Turns
 from bbstream.errors import BbstreamError, UsageError
 
 logger = logging.getLogger(__name__)

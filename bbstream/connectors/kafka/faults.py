@@ -33,6 +33,12 @@ _PERMANENT: dict[type[Exception], str] = {
 }
 
 
+def raise_for(error_code: int, about: str | None = None) -> None:
+    """Raise the error that a broker's answer names, if any."""
+    if error_code:
+        raise errors.for_code(error_code)(about)
+
+
 def raise_if_permanent(error: Exception, doing: str) -> None:
     """Raise `BbstreamError` if retrying can't help. `doing` completes "Kafka refused to ..."."""
     # The producer wraps an earlier failure in a plain KafkaError, or only names it.

@@ -28,14 +28,15 @@ from kafka.protocol.producer import (
 from kafka.record.default_records import DefaultRecordBatchBuilder
 
 from bbstream.connectors.kafka.cluster import Cluster, Offsets
+from bbstream.connectors.kafka.faults import raise_for
 from bbstream.connectors.kafka.producer import Pair, ProduceBatch
-from bbstream.connectors.kafka.routes import Routes, raise_for
+from bbstream.connectors.kafka.routes import Routes, pauses
 
 T = TypeVar("T")
 
 _CODECS = ("none", "gzip", "snappy", "lz4", "zstd")  # in the order of their numbers
 _SEQUENCES = 2**31  # sequence numbers wrap round here
-_FIRST_PAUSE_SECONDS = 0.002  # the last transaction may be about to close
+_FIRST_PAUSE_MS = 2  # the last transaction may be about to close
 _SECONDS_FOR_ONE = 10  # so that a send has ended by the time that its caller tries again
 _TOO_LARGE = errors.MessageSizeTooLargeError.errno, errors.RecordListTooLargeError.errno
 _Topic = ProduceRequest.TopicProduceData
@@ -74,7 +75,7 @@ class PythonProducer:
         self._settings = settings = cluster.settings
         self._transactional_id = transactional_id
         self._batch_bytes = batch_bytes
-        self._seconds = seconds or settings.number("delivery.timeout.ms") / 1000
+        self._seconds = seconds or settings.seconds("delivery.timeout.ms")
         self._codec = _CODECS.index(str(settings.tuning.get("compression.type", "none")))
         self._routes = Routes(cluster, transactional_id)
         self._id = self._epoch = -1
@@ -127,7 +128,7 @@ class PythonProducer:
     def _persist(self, step: Callable[[], T], seconds: float | None = None) -> T:
         """Repeat a step through the errors that pass, such as a change of leader."""
         give_up_at = time.monotonic() + (self._seconds if seconds is None else seconds)
-        pause = _FIRST_PAUSE_SECONDS
+        waits = pauses(self._settings, _FIRST_PAUSE_MS)
         while not self._discarded.is_set():
             try:
                 return step()
@@ -136,8 +137,7 @@ class PythonProducer:
                     self._routes.reset()
                 if not isinstance(error, errors.RetriableError) or time.monotonic() >= give_up_at:
                     raise
-            self._discarded.wait(pause)
-            pause = min(2 * pause, self._settings.number("retry.backoff.ms") / 1000)
+            self._discarded.wait(next(waits))
         raise errors.KafkaConnectionError("the producer was given up")
 
     def _ask_coordinator(self, request: Any) -> Any:

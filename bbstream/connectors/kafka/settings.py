@@ -28,12 +28,11 @@ _DEFAULTS = {
     "batch.size": 256 * 2**10,
     "max.request.size": MAX_MESSAGE_BYTES,
 }
-# `PythonProducer` takes Java's defaults for these, and the libraries keep their own.
+# Our own reader and producer take Java's defaults for these. The libraries keep theirs.
 _NUMBERS = _DEFAULTS | {
     "delivery.timeout.ms": 120_000,
     "connections.max.idle.ms": 540_000,
     "metadata.max.age.ms": 300_000,
-    "retry.backoff.ms": 100,
 }
 
 
@@ -56,6 +55,9 @@ class Settings:
 
     def number(self, name: str) -> int:
         return int(self.tuning.get(name, _NUMBERS[name]))
+
+    def seconds(self, name: str) -> float:
+        return self.number(name) / 1000
 
     def for_kafka_python(self, client: Any, **own: Any) -> dict[str, Any]:
         """Return the options for that class of client. The user's tuning wins over our `own`."""

@@ -162,7 +162,7 @@ class TopicStore:
         grace = GRACE_SECONDS + sum(len(batch.pairs) for batch in batches) / _SLOWEST_SEND_RATE
         send = partial(producer.transact, batches)
         warn = partial(logger.warning, "Waiting for Kafka, to commit.")
-        seconds = self._cluster.settings.number("transaction.timeout.ms") / 1000
+        seconds = self._cluster.settings.seconds("transaction.timeout.ms")
         try:
             call(send, seconds, self._cluster.stopping, grace, on_slow=warn)
         except Stopped:

@@ -293,9 +293,9 @@ def test_sources_that_share_a_process_take_turns_and_one_that_blocks_holds_up_no
 
     with ThreadPoolExecutor(6) as pool:
         with monkeypatch.context() as patch:
-            patch.setattr("bbstream.connectors.kafka.background._LONGEST_TURN_SECONDS", 60)
+            patch.setattr("bbstream.connectors.turns._LONGEST_TURN_SECONDS", 60)
             assert list(pool.map(read, [Slow] * 6)) == [[b"a", b"b"]] * 6
-        assert max(overlaps) <= 2
+        assert max(overlaps) == 1
         blocked = pool.submit(read, Blocked)
         eventually(lambda: decoding)
         assert [read(Undecoded) for _ in range(2)] == [[b"a", b"b"]] * 2

@@ -1,0 +1,50 @@
+"""Turns at the CPU, for the pipelines that share a process."""
+
+import threading
+import time
+from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+# A turn that blocks, as on a dead Schema Registry, holds up the next for about this long.
+_LONGEST_TURN_SECONDS = 1.0
+
+
+class Turns:
+    """Lets one thread at a time do heavy work, in the order in which they ask.
+
+    Python runs one thread at a time anyway. Two that compete change places at each call of Polars
+    or NumPy, which costs more than the call. With dozens, the threads that talk to Kafka get so
+    little time that a healthy broker looks unreachable, and no window closes.
+    """
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._queue: deque[threading.Lock] = deque()  # the first has the turn
+        self._began = 0.0
+
+    @contextmanager
+    def take(self) -> Iterator[None]:
+        mine = threading.Lock()
+        with self._lock:
+            self._queue.append(mine)
+            if len(self._queue) == 1:
+                self._began = time.monotonic()
+            else:
+                mine.acquire()
+        while not mine.acquire(timeout=_LONGEST_TURN_SECONDS / 2):
+            with self._lock:
+                if time.monotonic() - self._began > _LONGEST_TURN_SECONDS:
+                    self._pass_on()
+        try:
+            yield
+        finally:
+            with self._lock:
+                if self._queue and self._queue[0] is mine:
+                    self._pass_on()
+
+    def _pass_on(self) -> None:
+        self._queue.popleft()
+        self._began = time.monotonic()
+        if self._queue:
+            self._queue[0].release()

@@ -157,6 +157,7 @@ def test_entries_survive_compaction(broker, own_kafka, relay, keep):
     topic = own_kafka.topic(2, state_topic("p", output), {"cleanup.policy": "compact", **eager})
     cluster = keep(Cluster(relay.address, client="kafka-python"))
     # A producer whose only trace is an abort marker, which compaction empties but keeps.
+    cluster.connect()
     stranger = PythonProducer(cluster, transactional_id=output)
     stranger.init_transactions()
     sprung = relay.trap("Produce", reaches_broker=False, action=stranger.discard)

@@ -101,15 +101,19 @@ def rate_tails(alpha: Floats, beta: Floats, rate: Floats) -> tuple[Floats, Float
     computed, and the other is 1 minus it."""
     alpha = _nudged(alpha, beta)
     beta = _nudged(beta, alpha)
-    alpha, beta, rate = np.broadcast_arrays(alpha, beta, rate)
+    zeros = np.zeros(np.broadcast(alpha, beta, rate).shape)  # `broadcast_arrays` is far slower
+    alpha, beta, rate = alpha + zeros, beta + zeros, rate + zeros
     is_below = rate * (alpha + beta) < alpha
     # An upper tail is the lower tail of the mirrored Beta at 1 - rate, which SciPy computes three
     # times as fast. But 1 - rate would round away a small rate's digits, so those go directly.
     direct = ~is_below & (rate < 0.1)
     mirrored = np.where(is_below, [alpha, beta, rate], [beta, alpha, 1 - rate])
-    tail = np.empty(rate.shape)
-    tail[~direct] = scipy.special.betainc(*mirrored[:, ~direct])
-    tail[direct] = scipy.special.betaincc(alpha[direct], beta[direct], rate[direct])
+    if direct.any():
+        tail = np.empty(rate.shape)
+        tail[~direct] = scipy.special.betainc(*mirrored[:, ~direct])
+        tail[direct] = scipy.special.betaincc(alpha[direct], beta[direct], rate[direct])
+    else:
+        tail = scipy.special.betainc(*mirrored)
     return np.where(is_below, tail, 1 - tail), np.where(is_below, 1 - tail, tail)
 
 

@@ -53,7 +53,7 @@ def _invert(mixture: Mixture, p: float) -> Floats:
         # and what takes from it, both sums of small tails, and the log of their ratio is returned.
         # A plain subtraction would give 0 far out in a tail, or all along the gap between two
         # peaks.
-        part = mixture[rows]
+        part = mixture if len(rows) == mixture.alpha.shape[1] else mixture[rows]
         below, above = beta_tails(part.alpha, part.beta, t)
         weight, densities, passed = part.weight, part.densities(t), below > above
         balance = total(weight * passed) - p
@@ -62,6 +62,18 @@ def _invert(mixture: Mixture, p: float) -> Floats:
         slope = total(densities / np.where(passed, deficit, surplus))
         return np.log(surplus / deficit), slope
 
-    width = mixture.width
-    start = total(mixture.weight * (mixture.centre + scipy.special.ndtri(p) * width))
-    return solve(residual, _REPRESENTABLE, start, 1e-7 * width.min(axis=0))
+    start = total(mixture.weight * _guesses(mixture, p))
+    return solve(residual, _REPRESENTABLE, start, 1e-7 * mixture.width.min(axis=0))
+
+
+def _guesses(mixture: Mixture, p: float) -> Floats:
+    """Nearly each component's quantile, by formula 26.5.22 of Abramowitz and Stegun.
+
+    For all but small shapes, one step of Newton's method then gives ten digits.
+    """
+    z = float(scipy.special.ndtri(p))
+    first, second = 1 / np.maximum(2 * np.array([mixture.alpha, mixture.beta]) - 1, 1)
+    h, bend = 2 / (first + second), (z * z - 3) / 6
+    skew = (second - first) * (bend + 5 / 6 - 2 / 3 / h)
+    guesses: Floats = mixture.centre + 2 * (z * np.sqrt(h + bend) / h + skew)
+    return guesses

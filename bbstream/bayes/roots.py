@@ -49,6 +49,8 @@ def solve(
             done |= high - low <= 1e-8 * tolerance + rounding
         point, last_move, move_before = target, abs(target - point), last_move
         roots[rows] = point
+        if done.all():
+            break
         if done.any():
             rows, state = (
                 rows[~done],

@@ -1,6 +1,7 @@
 """Values as the columns of a table of reports, and that table as messages."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -37,7 +38,12 @@ def struct(members: list[pl.Series], length: int) -> pl.Series:
 
 
 def repeated(text: str, length: int) -> pl.Series:
-    return pl.Series([text]).new_from_index(0, length)
+    return _alone(text).new_from_index(0, length)
+
+
+@lru_cache(maxsize=1024)
+def _alone(text: str) -> pl.Series:
+    return pl.Series([text])
 
 
 def keys(spec: Spec, keys: Sequence[Key]) -> pl.Series:

@@ -12,6 +12,7 @@ import numpy as np
 import polars as pl
 
 from bbstream.engine.counts import Key
+from bbstream.engine.numbering import FEW_ROWS, keys_in
 from bbstream.engine.weighing import Weighing, weighed_by
 from bbstream.events.model import Events, key_columns, keys_of
 from bbstream.events.outcomes import by_outcome, outcome_column, sums_by_outcome
@@ -59,6 +60,9 @@ def segments(
 ) -> Iterator[Segment]:
     """The batch's segments, in the order that their reports fall due."""
     columns, additions = key_columns(spec), None
+    is_plain = not (spec.is_timed or weighing is not None or isinstance(spec.emit, EveryEvents))
+    if is_plain and accepted.height <= FEW_ROWS and "events" not in accepted:
+        return _few_segments(accepted, columns)
     if spec.emit == EveryEvents(1):
         marked = summed = accepted.rename({"row": "due"})
     else:
@@ -90,6 +94,15 @@ def segments(
         additions or repeat(None, summed.height),
         strict=True,
     )
+
+
+def _few_segments(accepted: pl.DataFrame, columns: list[str]) -> Iterator[Segment]:
+    keys, places = keys_in(accepted, columns)
+    sums = np.zeros((3, len(keys)), np.int64)
+    for own, added in zip(sums, (1, accepted["successes"], accepted["failures"]), strict=True):
+        np.add.at(own, places, np.asarray(added, np.int64))
+    events, successes, failures = sums.tolist()
+    return zip(keys, events, successes, failures, repeat(0), repeat(None), repeat(None))
 
 
 def _additions(

@@ -145,8 +145,12 @@ class CompiledCondition:
 
 def holds(condition: Condition, given: Mapping[Subject, pl.Series]) -> pl.Series:
     """Whether the condition is true in each row. Unknown counts as false."""
-    compiled = _compiled(condition, repr(condition))
-    truth = compiled.evaluate(compiled.read(given))
+    if isinstance(condition, Comparison) and given[condition.subject].dtype == pl.Float64:
+        # Most alerts compare one measure, which takes a tenth of the time that a query does.
+        truth: pl.Series = OPERATORS[condition.operator](given[condition.subject], condition.value)
+    else:
+        compiled = _compiled(condition, repr(condition))
+        truth = compiled.evaluate(compiled.read(given))
     return truth.fill_null(False) if truth.has_nulls() else truth
 
 

@@ -155,7 +155,7 @@ class MessageDecoder:
         stamps = np.where(is_plausible, milliseconds * 1000, NO_STAMP)
         stamps = stamps if events.sources is None else stamps[events.sources]
         if self._reader.spec.has_watermark and events.accepted.height > 1:
-            rows, times = (column.to_numpy() for column in events.accepted.select("row", "time"))
+            rows, times = (events.accepted[name].to_numpy() for name in ("row", "time"))
             if (times - stamps[rows]).min() > _HOUR:
                 self._reader.warnings.add(_STAMPS_BEHIND)
         return replace(events, stamps=stamps)

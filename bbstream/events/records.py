@@ -19,6 +19,7 @@ MAX_RECORD_BYTES = 4 * 2**20
 TOO_LONG = f"the record is longer than the limit of {MAX_RECORD_BYTES // 2**20} MiB"
 NOT_TEXT = 'not UTF-8 text; if it is Protobuf, add `parse as protobuf "FILE" "MESSAGE"`'
 NEWLINE = ord("\n")
+_FEW_SPANS = 1000  # Python cuts this many in the time that it takes to hand Polars an Arrow array
 _LONG = 2**18
 _SAMPLE_BYTES = 2**12
 
@@ -141,8 +142,9 @@ class Lines:
 
     def cut(self, starts: Rows, ends: Rows) -> pl.Series:
         """The text of each span of bytes. Spans must be in order, not overlap, and be UTF-8."""
-        if not len(starts):
-            return pl.Series(dtype=pl.String)
+        if len(starts) < _FEW_SPANS:
+            data, spans = self.data, zip(starts.tolist(), ends.tolist(), strict=True)
+            return pl.Series("", [data[a:b] for a, b in spans], pl.Binary).cast(pl.String)
         # Arrow's strings lie end to end, so what is between two spans is a string as well.
         offsets = np.column_stack((starts, ends)).ravel()
         is_span = np.ones(len(offsets) - 1, bool)

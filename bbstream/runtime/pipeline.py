@@ -423,7 +423,7 @@ def _reads_alike(old: Spec, new: Spec) -> bool:
 
 def log_resuming(keys: int, options: Options) -> None:
     ignored = " --since is only for a first run." if options.since is not None else ""
-    logger.info("Resuming from saved state, with %d keys.%s", keys, ignored)
+    logger.info("Resuming from saved state, with %d key%s.%s", keys, "s" * (keys != 1), ignored)
 
 
 def log_history(old: Spec, new: Spec) -> None:

@@ -94,7 +94,8 @@ class Worker:
         self.spec = spec
         how = "" if is_on_kafka(spec) else " Stop `serve` first, and pass the same --state."
         self.refusal = f"The last edit is refused, and the spec before it runs on. {why}{how}"
-        logger.error("%s: %s", spec.name, self.refusal)
+        is_own_thread = threading.current_thread() is self._thread  # whose lines have the name
+        logger.error("%s%s", "" if is_own_thread else f"{spec.name}: ", self.refusal)
 
     def stop(self, *, ends_alerts: bool = False) -> None:
         if self.is_stopping:

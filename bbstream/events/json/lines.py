@@ -144,15 +144,17 @@ class JsonDecoder:
             shown = lines.data[a : min(b, a + 200)].decode(errors="ignore")
             rejected[row] = f"invalid JSON ({fault}): {quoted(' '.join(shown.split()))}"
         found = {path: _column(Lines(text)) for path, text in values.items()}
-        return self._frame(np.delete(rows, places), found), values.values()
+        return self._frame(np.delete(rows, places) if faults else rows, found), values.values()
 
     def _frame(self, rows: Rows, found: Mapping[JsonPath, pl.DataFrame]) -> pl.DataFrame:
         columns = [pl.Series("row", rows)]
         for name, paths in self._paths.items():
             given = (found[path] for path in reversed(paths) if path in found)
             named = [_named(each, name) for each in given]
-            named = named or [pl.DataFrame(schema={name: pl.String}).clear(len(rows))]
-            columns += reduce(partial(overlaid, nulls_count=False), named).get_columns()
+            if len(named) > 1:
+                laid = reduce(partial(overlaid, nulls_count=False), map(pl.DataFrame, named))
+                named = [laid.get_columns()]
+            columns += named[0] if named else [self._nothing[name].clear(len(rows))]
         return pl.DataFrame(columns)
 
     def _bare(self, lines: Lines, rows: Rows, rejected: dict[int, str]) -> pl.DataFrame:
@@ -177,7 +179,7 @@ class JsonDecoder:
 
 def values_as_text(values: Lines, name: str) -> pl.DataFrame:
     """A column of text, and any marks, from lines that each hold one valid JSON value."""
-    return _named(_column(values), name)
+    return pl.DataFrame(_named(_column(values), name))
 
 
 def _paths(name: str) -> list[JsonPath]:
@@ -231,8 +233,8 @@ def _plain(text: pl.Series) -> pl.DataFrame:
     return column.with_columns(pl.when(text.is_null()).then(False).alias(mark_of("")))
 
 
-def _named(column: pl.DataFrame, name: str) -> pl.DataFrame:
-    return pl.DataFrame(map(pl.Series.alias, column, (name, mark_of(name))))
+def _named(column: pl.DataFrame, name: str) -> list[pl.Series]:
+    return list(map(pl.Series.alias, column.get_columns(), (name, mark_of(name))))
 
 
 def _column(values: Lines) -> pl.DataFrame:

@@ -21,7 +21,7 @@ from numpy.typing import ArrayLike
 from bbstream.bayes.arrays import Floats, Ints
 from bbstream.clock import Clock
 from bbstream.connectors.protocols import Change
-from bbstream.engine import Key, reading_state
+from bbstream.engine import Key, keys_in, reading_state
 from bbstream.events.model import NO_STAMP, Events, grouping_columns, key_columns, keys_of
 from bbstream.events.outcomes import rejects_by_outcome
 from bbstream.runtime.gates.timeline import (
@@ -117,11 +117,11 @@ class Traffic:
         if waiting := self._waiting:
             self._waiting = []
             frames, times, arrivals = zip(*waiting, strict=True)
-            accepted = pl.concat(frames, how="diagonal_relaxed")
+            accepted = pl.concat(frames, how="diagonal_relaxed") if frames[1:] else frames[0]
+            columns = [each for each in accepted.get_columns() if each.name != "at"]
+            dated = pl.DataFrame([*columns, _dated(np.concatenate(times))])
             with self._lock:
-                self._see_accepted(
-                    accepted.with_columns(_dated(np.concatenate(times))), arrivals[-1]
-                )
+                self._see_accepted(dated, arrivals[-1])
 
     def count(self, rows: pl.DataFrame) -> None:
         """Take the trials that the engine made out of units' events or counters' samples."""
@@ -264,8 +264,8 @@ class Traffic:
         self.undated += accepted["at"].null_count()
         self.dated += accepted["at"].count()
         if self._is_judged:
-            at = pl.col("at").fill_null(now) if accepted["at"].has_nulls() else pl.col("at")
-            for key, time in self._by_key(accepted, at.max()):
+            at = accepted["at"].fill_null(now) if accepted["at"].has_nulls() else accepted["at"]
+            for key, (_, time, _) in self._by_key(accepted, at):
                 self._arrivals[key] = max(min(time, now), self._arrivals.get(key, -NO_STAMP))
         if not (spec.compare or self._is_timed):
             return
@@ -279,7 +279,8 @@ class Traffic:
     def _count(self, rows: pl.DataFrame) -> None:
         self._note_times(rows["at"])
         if not self.spec.per:  # a row that counts no trial is no sign of life
-            self._note_activity(rows.filter(pl.col("successes") + pl.col("failures") > 0))
+            has_trials = rows["successes"].to_numpy() + rows["failures"].to_numpy() > 0
+            self._note_activity(rows if has_trials.all() else rows.filter(has_trials))
         if self.spec.compare and rows["at"].null_count() < rows.height:
             rows = rows.with_columns(rejected=0, broken=0)
             for key, table in self._tables(rows, self._columns):
@@ -344,9 +345,8 @@ class Traffic:
 
     def _note_activity(self, rows: pl.DataFrame, *, only_known: bool = False) -> None:
         self._note_times(rows["at"])
-        at = pl.col("at")
-        found = self._by_key(rows.drop_nulls("at"), at.min(), at.max().alias("last"), pl.len())
-        for key, first, last, records in found:
+        rows = rows.drop_nulls("at") if rows["at"].has_nulls() else rows
+        for key, (first, last, records) in self._by_key(rows, rows["at"]):
             if self._has_end:
                 self._stale.add(key)
             if old := self._activity.get(key):
@@ -355,13 +355,16 @@ class Traffic:
             elif not only_known or len(self._activity) < _MOST_TIMELINES:
                 self._activity[key] = Activity(first, last, records)
 
-    def _by_key(self, rows: pl.DataFrame, *sums: pl.Expr) -> Iterator[tuple[Any, ...]]:
-        """For each key in the rows, the key and then these sums."""
+    def _by_key(self, rows: pl.DataFrame, at: pl.Series) -> Iterator[tuple[Key, list[int]]]:
+        """Each key in the rows, with the first and the last of its times, and how many it has."""
         if rows.is_empty():
             return iter(())
-        found = rows.group_by(self._columns).agg(sums) if self._columns else rows.select(sums)
-        values = (column.to_list() for column in found.get_columns()[len(self._columns) :])
-        return zip(keys_of(found, self._columns), *values, strict=True)
+        (keys, places), times = keys_in(rows, self._columns), at.to_numpy()
+        found = np.array([[NO_STAMP], [-NO_STAMP], [0]]).repeat(len(keys), axis=1)
+        np.minimum.at(found[0], places, times)
+        np.maximum.at(found[1], places, times)
+        found[2] = np.bincount(places)
+        return zip(keys, found.T.tolist(), strict=True)
 
     def _tables(self, rows: pl.DataFrame, columns: list[str]) -> Iterator[tuple[Key, Floats]]:
         """The rows for each value of these columns, as buckets that are one tick wide."""
@@ -384,6 +387,5 @@ class Traffic:
 
 def _dated(times: Ints, latest: int = NO_STAMP - 1) -> pl.Series:
     """The times, with null for those that are unknown or after the `latest`."""
-    series = pl.Series("at", times, pl.Int64)
-    is_unknown = series > latest
-    return series.set(is_unknown, None) if is_unknown.any() else series
+    series, is_unknown = pl.Series("at", times, pl.Int64), times > latest
+    return series.set(pl.Series(is_unknown), None) if is_unknown.any() else series

@@ -109,11 +109,11 @@ def rate_tails(alpha: Floats, beta: Floats, rate: Floats) -> tuple[Floats, Float
     direct = ~is_below & (rate < 0.1)
     mirrored = np.where(is_below, [alpha, beta, rate], [beta, alpha, 1 - rate])
     if direct.any():
-        tail = np.empty(rate.shape)
+        tail: Floats = np.empty(rate.shape)
         tail[~direct] = scipy.special.betainc(*mirrored[:, ~direct])
         tail[direct] = scipy.special.betaincc(alpha[direct], beta[direct], rate[direct])
     else:
-        tail = scipy.special.betainc(*mirrored)
+        tail = np.asarray(scipy.special.betainc(*mirrored))
     return np.where(is_below, tail, 1 - tail), np.where(is_below, 1 - tail, tail)
 
 

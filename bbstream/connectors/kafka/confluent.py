@@ -55,7 +55,7 @@ class ConfluentReader:
         _headers,
     )
 
-    def __init__(self, cluster: Cluster) -> None:
+    def __init__(self, cluster: Cluster, on_demand: bool) -> None:
         options = {
             "group.id": "bbstream",  # required, though no group is joined or committed to
             "isolation.level": "read_committed",
@@ -65,7 +65,9 @@ class ConfluentReader:
             "enable.partition.eof": True,
             "check.crcs": True,
             "fetch.max.bytes": 16 * 2**20,
-            "fetch.wait.max.ms": 500 if cluster.is_shared else 50,
+            # It can't fetch on demand, so the broker gathers messages, or each would be a fetch.
+            "fetch.min.bytes": 2**17 if on_demand else 1,
+            "fetch.wait.max.ms": 250 if on_demand else 50,
             "fetch.error.backoff.ms": 100,
             # By default a full queue stops fetching for a whole second.
             "fetch.queue.backoff.ms": 5,

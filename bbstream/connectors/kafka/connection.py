@@ -30,7 +30,7 @@ class Connection:
         """`broker` is as in a metadata response."""
         options = settings.for_kafka_python(KafkaConnectionManager, receive_message_max_bytes=2**30)
         client = KafkaNetClient(**options | {"bootstrap_servers": []})
-        with contextlib.closing(client):
+        with contextlib.closing(client), _as_kafka_errors():
             manager = client._manager  # noqa: SLF001 (pinned)
             manager.cluster.broker_metadata = lambda _: broker
             opened = manager.get_connection(broker.node_id, refresh_metadata_on_err=False)

@@ -72,6 +72,7 @@ class PythonProducer:
         batch_bytes: int = 2**14,
         seconds: float | None = None,
     ) -> None:
+        self._cluster = cluster
         self._settings = settings = cluster.settings
         self._transactional_id = transactional_id
         self._batch_bytes = batch_bytes
@@ -151,9 +152,8 @@ class PythonProducer:
             producer_epoch=-1,
             max_version=4,
         )
-        answer = (self._ask_coordinator if self._transactional_id else self._routes.ask_any)(
-            request
-        )
+        ask = self._ask_coordinator if self._transactional_id else self._cluster.ask
+        answer = ask(request)
         raise_for(answer.error_code)
         self._id, self._epoch = answer.producer_id, answer.producer_epoch
         self._sequences.clear()

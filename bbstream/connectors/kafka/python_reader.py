@@ -29,6 +29,7 @@ from bbstream.errors import BbstreamError
 
 _GLANCE_SECONDS = 0.02  # how often it looks whether a leader has been found, or connected to
 _FIRST_PAUSE_MS = 20
+_CALM_SECONDS = 5  # after this long with no failure, the pauses start short again
 _FetchTopic = FetchRequest.FetchTopic
 
 
@@ -52,9 +53,8 @@ class PythonReader:
         self._on_demand = on_demand
         tuning = cluster.settings.tuning
         # A fetch that waits on quiet partitions holds up a busy one on the same broker.
-        usual_wait = 500 if cluster.is_shared and not on_demand else 50
         self._options = {
-            "max_wait_ms": tuning.get("fetch.max.wait.ms", usual_wait),
+            "max_wait_ms": tuning.get("fetch.max.wait.ms", 50),
             "min_bytes": tuning.get("fetch.min.bytes", 1),
             "max_bytes": tuning.get("fetch.max.bytes", 16 * 2**20),
             "rack_id": tuning.get("client.rack", ""),
@@ -67,7 +67,7 @@ class PythonReader:
         self._places: dict[TopicPartition, _Place] = {}
         self._leaders: dict[TopicPartition, Leader] = {}  # without those that have just failed
         self._lookup: Future[Metadata] | None = None
-        self._look_at = -math.inf
+        self._look_at = self._failed_at = -math.inf
         self._pauses = pauses(cluster.settings, _FIRST_PAUSE_MS)
         self._brokers: dict[int, Any] = {}
         self._connections: dict[int, Future[Connection]] = {}
@@ -144,11 +144,11 @@ class PythonReader:
     def _request(self, offsets: Offsets) -> Any:
         by_topic = defaultdict(list)
         for partition, offset in offsets.items():
-            epoch, leaders = self._places[partition].epoch, self._leaders[partition].epoch
+            epoch, current = self._places[partition].epoch, self._leaders[partition].epoch
             wanted = _FetchTopic.FetchPartition(
                 partition=partition.partition,
                 # A replaced leader must refuse us, even if the metadata is as old as it is.
-                current_leader_epoch=max(leaders, epoch) if leaders >= 0 else -1,
+                current_leader_epoch=max(current, epoch) if current >= 0 else -1,
                 fetch_offset=offset,
                 last_fetched_epoch=epoch,
                 partition_max_bytes=self._partition_bytes,
@@ -165,7 +165,7 @@ class PythonReader:
         for connection in ready:
             broker, offsets = self._asked[connection]
             try:
-                if answer := connection.receive_part():
+                if (answer := connection.receive_part()) is not None:
                     del self._asked[connection]
                     self._take_in(answer, offsets)
             except errors.KafkaError as error:
@@ -186,16 +186,17 @@ class PythonReader:
     def _take_part(self, partition: TopicPartition, part: Any) -> None:
         place = self._places[partition]
         was_cut = part.diverging_epoch is not None and part.diverging_epoch.end_offset >= 0
-        if was_cut or part.error_code == errors.OffsetOutOfRangeError.errno:
-            if place.replica < 0:
-                raise OutOfRange(partition)
-            self._reroute([partition])  # a follower may only be behind, so the leader decides
+        # A follower may lack an offset that the leader has.
+        is_missing = part.error_code == errors.OffsetOutOfRangeError.errno
+        if was_cut or (is_missing and place.replica < 0):
+            raise OutOfRange(partition)
+        if is_missing:
+            self._reroute([partition])
         elif part.error_code:
             self._reroute([partition], errors.for_code(part.error_code)(partition.topic))
         elif part.records:
             aborted = part.aborted_transactions or ()
             self._fetched[partition] = CommittedRecords(part.records, place.offset, aborted)
-            self._pauses = pauses(self._cluster.settings, _FIRST_PAUSE_MS)
         elif part.preferred_read_replica >= 0:
             place.replica = part.preferred_read_replica
 
@@ -214,7 +215,7 @@ class PythonReader:
     def _disconnect(self, broker: int) -> None:
         self._asked = {each: own for each, own in self._asked.items() if own[0] != broker}
         if opening := self._connections.pop(broker, None):
-            opening.add_done_callback(lambda done: done.exception() or done.result().close())
+            opening.add_done_callback(lambda done: None if done.exception() else done.result().close())
 
     def _follow_leaders(self) -> None:
         if self._lookup is None and time.monotonic() >= self._look_at:
@@ -244,7 +245,9 @@ class PythonReader:
             raise _failure(error) from None
         for partition in partitions:
             self._leaders.pop(partition, None)
-        self._look_at = min(self._look_at, time.monotonic() + next(self._pauses))
+        if (now := time.monotonic()) - self._failed_at > _CALM_SECONDS:
+            self._pauses = pauses(self._cluster.settings, _FIRST_PAUSE_MS)
+        self._failed_at, self._look_at = now, min(self._look_at, now + next(self._pauses))
 
 
 def _failure(error: Exception, what: str = "") -> BbstreamError:

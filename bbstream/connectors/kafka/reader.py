@@ -66,4 +66,4 @@ def open_reader(cluster: Cluster, *, on_demand: bool = False) -> Reader:
         return PythonReader(cluster, on_demand)
     from bbstream.connectors.kafka.confluent import ConfluentReader
 
-    return cluster.retry(lambda: ConfluentReader(cluster), "connect")
+    return cluster.retry(lambda: ConfluentReader(cluster, on_demand), "connect")

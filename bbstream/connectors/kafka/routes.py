@@ -94,9 +94,6 @@ class Routes:
             connection.send(request)
         return [connection.receive() for connection in connections]
 
-    def ask_any(self, request: Any) -> Any:
-        return self._cluster.ask(request)
-
     def interrupt(self) -> None:
         """Make a waiting `ask` fail at once, and every later one. Any thread may call this."""
         self._is_interrupted = True

@@ -1,7 +1,9 @@
 import json
+import random
 import re
 import threading
 from contextlib import suppress
+from operator import itemgetter
 
 import polars as pl
 import pytest
@@ -220,6 +222,25 @@ def test_both_clients_send_a_key_to_the_same_partition(kafka, keep):
         sink = keep(TopicSink(keep(Cluster(kafka.address, client=client)), topic))
         sink.write(Messages(pl.DataFrame({"n": keys}), lambda: pl.Series(keys)))
     assert len({(message.key, message.partition) for message in kafka.consume(topic)}) == 20
+
+
+@pytest.mark.parametrize("codec", ["none", "gzip", "snappy", "lz4", "zstd"])
+def test_many_batches_arrive_once_and_in_order_under_a_limit_that_is_not_known(
+    codec, kafka, tmp_path, keep
+):
+    topic = kafka.topic(3, configs={"max.message.bytes": "2000"})
+    (path := tmp_path / "properties").write_text(f"compression.type={codec}\nmax.request.size=9000")
+    cluster = keep(Cluster(kafka.address, path))
+    cluster.connect()
+    pairs = [(b"%d" % (n % 7), b"%d %s" % (n, random.Random(n).randbytes(40))) for n in range(600)]
+    producer = PythonProducer(cluster, transactional_id=topic, batch_bytes=8000)
+    producer.init_transactions()
+    for half in (pairs[:300], pairs[300:]):
+        producer.transact([ProduceBatch(topic, half)])
+    producer.discard()
+    eventually(lambda: len(kafka.consume(topic)) >= len(pairs))
+    found = [(message.key, message.value) for message in kafka.consume(topic)]
+    assert sorted(found, key=itemgetter(0)) == sorted(pairs, key=itemgetter(0))
 
 
 def test_a_topic_is_created_without_the_settings_that_a_cluster_refuses(cluster, output):

@@ -215,7 +215,9 @@ class PythonReader:
     def _disconnect(self, broker: int) -> None:
         self._asked = {each: own for each, own in self._asked.items() if own[0] != broker}
         if opening := self._connections.pop(broker, None):
-            opening.add_done_callback(lambda done: None if done.exception() else done.result().close())
+            opening.add_done_callback(
+                lambda done: None if done.exception() else done.result().close()
+            )
 
     def _follow_leaders(self) -> None:
         if self._lookup is None and time.monotonic() >= self._look_at:

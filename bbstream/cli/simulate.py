@@ -125,7 +125,7 @@ def command(
         raise click.UsageError(f"It draws its own events, so it has no use for {rest[0]}.")
     from bbstream.cli.terminal.progress import ProgressBar
     from bbstream.simulation import read_scenario, simulate
-    from bbstream.simulation.wording import describe
+    from bbstream.simulation.result import describe
 
     spec = bind(spec)
     scenario = read_scenario(spec, **traffic)

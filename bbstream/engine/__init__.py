@@ -12,7 +12,6 @@ from bbstream.engine.engine import Engine
 from bbstream.engine.frames import Report, as_dicts, message_keys
 from bbstream.engine.limits import MAX_KEYS
 from bbstream.engine.numbering import keys_in
-from bbstream.engine.priors import KeyPriors
 from bbstream.engine.saving import (
     HEADER,
     RESET_HINT,
@@ -22,7 +21,7 @@ from bbstream.engine.saving import (
     reading_state,
     saved_spec,
 )
-from bbstream.engine.selection import selects
+from bbstream.engine.selection import KeyPriors, selects
 from bbstream.engine.stages import reject_future
 from bbstream.engine.strata import StratifiedCounts
 from bbstream.engine.transitions import Transition

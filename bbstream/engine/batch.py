@@ -14,9 +14,9 @@ from bbstream.bayes.screening import SCREENED, screened
 from bbstream.engine import frames
 from bbstream.engine.builtins import RULES
 from bbstream.engine.counts import Forgotten, Group, Key
-from bbstream.engine.priors import KeyPriors
 from bbstream.engine.rows import Item, Part, Rows, joined
 from bbstream.engine.rule import Rule
+from bbstream.engine.selection import KeyPriors
 from bbstream.engine.stages import check_trials
 from bbstream.engine.transitions import Transition, alert_frames
 from bbstream.engine.usual import evaluate_usual, usual_of

@@ -8,14 +8,13 @@ from typing import Any, TypeVar
 from lark import Token, Tree
 
 from bbstream.lang import literals
-from bbstream.lang.alerts import read_alert
+from bbstream.lang.alerts import read_alert, read_requirement
 from bbstream.lang.combinations import bad_combinations
 from bbstream.lang.conditions import key_field, read_report_condition
 from bbstream.lang.diagnostics import Mistake, Mistakes, check_room, closest, missing_line, quoted
 from bbstream.lang.measures import field_name, read_quantity
 from bbstream.lang.outcomes import with_outcomes
 from bbstream.lang.priors import read_prior
-from bbstream.lang.requirements import read_requirement
 from bbstream.lang.settings import SETTINGS, read_alerts_to, read_objective
 from bbstream.lang.spec_tests import read_tests
 from bbstream.lang.syntax import Parsed, Statement, first_token, parse_words

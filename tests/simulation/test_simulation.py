@@ -12,7 +12,7 @@ from bbstream import parse
 from bbstream.cli import main
 from bbstream.engine import batch
 from bbstream.simulation import AlertTimes, Result, read_scenario, runs, simulate
-from bbstream.simulation.wording import describe
+from bbstream.simulation.result import describe
 from bbstream.spec.durations import UNITS
 
 BASE = "prior uniform; report mean\n"

@@ -8,8 +8,7 @@ from typing import Any
 
 from bbstream.errors import UsageError
 from bbstream.serving.http.check import check, verdict
-from bbstream.serving.http.page.key_view import key_view
-from bbstream.serving.http.page.pipeline_view import pipeline_view
+from bbstream.serving.http.page.views import key_view, pipeline_view
 from bbstream.serving.http.queries import page_of_reports, summary
 from bbstream.serving.http.replicas import Replicas, Unanswered
 from bbstream.serving.registry import PipelineInfo, PipelineRegistry, Running

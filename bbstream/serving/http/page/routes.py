@@ -18,7 +18,7 @@ from bbstream.serving.http.page.health import (
     key_headline,
     rough_age,
 )
-from bbstream.serving.http.page.pipeline_view import MOST_ROWS
+from bbstream.serving.http.page.views import MOST_ROWS
 from bbstream.serving.registry import PipelineRegistry, failure_text
 from bbstream.text import counted
 

@@ -208,6 +208,12 @@ class Engine:
                 self._advance_preaggregator()
         return self.release(self._policy.on_tick(now, self.has_due or holds_timer))
 
+    def align_timer(self, grain: int) -> int | None:
+        """Bring the report timer forward to a multiple of `grain`, and return when it runs out."""
+        if self._metadata.next_emission is not None:
+            self._metadata.next_emission -= self._metadata.next_emission % grain
+        return self._metadata.next_emission
+
     def edit(self, spec: Spec) -> None:
         """Go on under a spec that counts the same things."""
         if removed := removed_outcomes(self.spec, spec):

@@ -10,13 +10,13 @@ position, so nothing is lost or repeated.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from itertools import chain
 
 from bbstream.clock import wait_until
-from bbstream.connectors.protocols import Source, Store
+from bbstream.connectors.protocols import Change, Source, Store
 from bbstream.connectors.turns import Turns
 from bbstream.engine import Engine
 from bbstream.events.model import Events
@@ -81,7 +81,7 @@ class Session:
                 if holds_timer:
                     engine.tick(now, caught_up)
         if events is not None and self.is_thrifty:
-            pause = pause_after(engine, waiting, sum(events.fates()), took=ended - began)
+            pause = pause_after(engine, now, waiting, sum(events.fates()), took=ended - began)
             self._read_after = ended + pause
         return True
 
@@ -109,7 +109,10 @@ class Session:
             status.commit_began, status.unsaved_since = began, min(began, status.unsaved_since)
             checkpoint.position = self.source.position()
             others = (observer.changes() for observer in self.observers)
-            changes = chain([checkpoint.entry()], self.engine.changes(), *others)
+            changes: Iterable[Change] = chain([checkpoint.entry()], self.engine.changes(), *others)
+            if self.turns:  # this also lets the others make their reports before we call Kafka
+                with self.turns.take():
+                    changes = list(changes)
             self.store.commit(changes, checkpoint.position)
             self.engine.mark_saved()
             self.has_news = self._has_events = False

@@ -1,16 +1,18 @@
-from types import SimpleNamespace
-
 import pytest
 
 from bbstream import parse
+from bbstream.engine import Engine
+from bbstream.engine.watermark import EngineMetadata
 from bbstream.runtime.pacing import pause_after
 
 
-def pause(statements, watermark=0, waiting=200, took=0):
+def pause(statements, watermark=0, waiting=200, took=0, now=100):
     spec = parse(f'from kafka "in"; prior uniform; report mean; {statements}')
-    return pause_after(
-        SimpleNamespace(spec=spec, watermark=int(watermark * 1e6)), waiting, 200, took
-    )
+    metadata = EngineMetadata()
+    engine = Engine(spec, is_live=True, metadata=metadata)
+    engine.tick(int(now * 1e6), {})
+    metadata.watermark.time = int(watermark * 1e6)
+    return pause_after(engine, int(now * 1e6), waiting, 200, took)
 
 
 @pytest.mark.parametrize("start", [1.0, 3.7, 30, 60.5])
@@ -29,12 +31,12 @@ def test_a_slow_read_does_not_make_a_window_late():
     assert pause("window 1m grace 0s", 57, took=9) == 0
 
 
-def test_reads_keep_step_with_a_timer():
-    assert [pause(each, took=0.5) for each in ("by k", "emit every 2s", "emit every 10s")] == [
-        1,
-        2,
-        10 / 3,
-    ]
+@pytest.mark.parametrize(
+    ("statement", "seconds"),
+    [("by k", 0.7), ("emit every 2s", 1.7), ("emit every 10s", 9.7 / 3), ("emit every 500ms", 0.2)],
+)
+def test_timers_run_out_together_and_a_read_comes_just_then(statement, seconds):
+    assert pause(statement, took=0.3, now=100.3) == pytest.approx(seconds, abs=0.002)
 
 
 def test_there_is_no_pause_when_behind_or_when_any_event_may_set_off_a_report():

@@ -197,9 +197,9 @@ class Reader:
             yield
 
     def _matches(self, shown: str, printed: str) -> bool:
-        if self._is_live:
-            shown, printed = roughly(shown), roughly(printed)
-        return matches(shown, printed)
+        if matches(shown, printed):
+            return True
+        return self._is_live and matches(roughly(shown), roughly(printed))
 
     def _compare(self, block: Block, command: str, shown: str, printed: str) -> bool:
         if self._matches(shown, printed):

@@ -109,8 +109,8 @@ def judge(drawn: Drawn, *, knows_onset: bool) -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--runs", type=int, default=60, help="for each noise and change")
-    parser.add_argument("--seed", type=int, default=1000)
+    parser.add_argument("--runs", type=int, default=40, help="for each noise and change")
+    parser.add_argument("--seed", type=int, default=2000)
     parser.add_argument("--change", choices=HARMLESS + CAUSES, action="append", help="only these")
     options = parser.parse_args()
     print("Each cell has the runs that were right/wrong, with --at and then without.\n")

@@ -62,20 +62,22 @@ def _evidence(past: Floats, present: Floats) -> float:
     likelihoods, is_seen = _likelihoods(past), past[0] > 0
     offsets = _offsets(likelihoods, still)
     is_usual = is_seen & ~_worst_incident(offsets, is_seen)
-    now = _likelihoods(present)[present[0] > 0]
-    # Steps that remember each other count for less.
-    inflation = _inflation(_memory(offsets, is_usual), len(now))
-    calm = np.log(still @ now.T)  # by kind of noise and step
     belief = log_prior + np.log(likelihoods[is_usual] @ still.T).sum(axis=0)
-    belief += calm.sum(axis=1) / inflation[-1]
-    gains = np.log(moved @ now.T) - calm[:, None]  # by kind of noise, rise and step
+    now = _likelihoods(present)[present[0] > 0]
     # The rise may cover any run of the steps, and half of the prior is on all of them.
     starts, ends = np.triu_indices(len(now) + 1, 1)
-    totals = np.pad(gains.cumsum(axis=-1), ((0, 0), (0, 0), (1, 0)))
-    runs = (totals[..., ends] - totals[..., starts]) / inflation[ends - starts - 1]
-    prior = (1 / len(starts) + (ends - starts == len(now))) / 2 / len(_RISES)
-    factors = scipy.special.logsumexp(runs + np.log(prior), axis=(1, 2))
-    return float(log_sum(belief + factors) - log_sum(belief))
+    prior = (1 / len(starts) + (ends - starts == len(now))) / 2
+    # Steps that remember each other count for less.
+    inflation = _inflation(_memory(offsets, is_usual), len(now))[ends - starts - 1]
+    steps = np.arange(len(now))[:, None]
+    weights = ((starts <= steps) & (steps < ends)) / inflation  # by step and run
+
+    def of_runs(chances: Floats) -> Floats:
+        logs = np.log(chances @ now.T) @ weights + belief[:, None, None]  # by kind, rise and run
+        mean: Floats = scipy.special.logsumexp(logs, axis=(0, 1)) - math.log(logs.shape[1])
+        return mean
+
+    return float(log_sum(of_runs(moved) - of_runs(still[:, None]) + np.log(prior)))
 
 
 def _likelihoods(steps: Floats) -> Floats:
@@ -108,11 +110,14 @@ def _worst_incident(offsets: Floats, is_seen: Bools) -> Bools:
 
 
 def _memory(offsets: Floats, is_usual: Bools) -> float:
-    """The correlation between a slice's offsets in one step and the next."""
+    """The correlation between a slice's offsets in one step and the next.
+
+    It errs high, by a square root, because few events and a short past both hide some of it.
+    """
     centred = (offsets - offsets[is_usual].mean()) * is_usual
     steps = max(offsets.shape[1] - 1, 1)
     together = (centred[:, 1:] * centred[:, :-1]).sum() * (steps + 1) / steps
-    return float(np.clip(together / max((centred**2).sum(), 1e-9), 0, 1))
+    return float(np.clip(together / max((centred**2).sum(), 1e-9), 0, 1) ** 0.5)
 
 
 def _inflation(memory: float, most: int) -> Floats:

@@ -1,21 +1,24 @@
 """Many keys: how fast reports are made, and what a million of them cost."""
 
-import subprocess
 from functools import partial
-from pathlib import Path
+
+import polars as pl
 
 from benchmarks import data
+from benchmarks.releases import FIRST_RELEASE, LAST_RELEASE, at_commit, compared
 from benchmarks.timing import MODEL, SPEC, Bench, bbstream, peer, row, unique
 from benchmarks.topics import create, fill
 from tools.broker import Broker
 
 _KEYS, _PEERS_KEYS, _MILLION = 100_000, 5_000, 1_000_000
-_FIRST_RELEASE = "4661429"
 
 
 def run(bench: Bench) -> None:
     _reports(bench)
-    _million(bench)
+    events = data.events(2 * _MILLION, _MILLION)
+    _million_from_a_file(bench, events)
+    with Broker() as broker:
+        _million_on_kafka(bench, events, broker.address)
 
 
 def _reports(bench: Bench) -> None:
@@ -36,44 +39,25 @@ def _reports(bench: Bench) -> None:
     row("reports for 100,000 keys", f"{rate:,.0f}/s", beside, f"{rate / theirs:.0f}x", "100x")
 
 
-def _checked_out(commit: str, folder: Path) -> Path:
-    """A folder from which Python imports bbstream as it was at that commit."""
-    tree = folder / commit
-    subprocess.run(["git", "clone", "-qn", Path(__file__).parents[1], tree], check=True)
-    subprocess.run(["git", "-C", tree, "checkout", "-q", commit], check=True)
-    (tree / "grammar").rename(tree / "bbstream" / "grammar")
-    return tree
-
-
-def _million(bench: Bench) -> None:
-    events = data.events(2 * _MILLION, _MILLION)
+def _million_from_a_file(bench: Bench, events: pl.DataFrame) -> None:
     events.write_ndjson(bench.folder / "million.jsonl")
     ours = bbstream(SPEC, "million.jsonl")
-    first = ["env", f"PYTHONPATH={_checked_out(_FIRST_RELEASE, bench.folder)}", *ours]
+    commands = {"ours": ours, FIRST_RELEASE: at_commit(FIRST_RELEASE, bench.folder, ours)}
     count = partial(bench.process, expected=data.counts(events))
-    costs = bench.in_turn({"ours": partial(count, ours), "first": partial(count, first)})
-    cost, before = costs["ours"], costs["first"]
-    row(
-        "1M keys, from a file",
-        f"{cost.seconds:.1f} s, {cost.megabytes:.0f} MB",
-        f"commit {_FIRST_RELEASE}: {before.seconds:.1f} s, {before.megabytes:.0f} MB",
-        f"{cost.seconds / before.seconds:.2f}x its time",
-        "at most 1x; under 1 GB",
-    )
-    with Broker() as broker:
-        topic = create(broker.address, unique("million"))
-        fill(broker.address, topic, events.unique("service"))
-        ends = (f"kafka:{topic}", "--to", f"kafka:{topic}-out", "--brokers", broker.address)
-        command = bbstream(SPEC, *ends, "--until-end")
-        cost = bench.process(command)
-        row(
-            "1M keys, Kafka to Kafka",
-            f"{cost.seconds:.0f} s, {cost.megabytes:.0f} MB",
-            "",
-            "",
-            "under 1 GB",
-        )
-        for client in ("kafka-python", "confluent"):
-            cost = bench.process([*command, "--kafka-client", client])
-            work = f"restart with 1M keys in the state topic, {client}"
-            row(work, f"{cost.seconds:.0f} s, {cost.megabytes:.0f} MB", "", "", "under 1 GB")
+    costs = bench.in_turn({name: partial(count, each) for name, each in commands.items()})
+    cells = compared(costs["ours"], FIRST_RELEASE, costs[FIRST_RELEASE])
+    row("1M keys, from a file", *cells, "at most 1x its time; under 1 GB")
+
+
+def _million_on_kafka(bench: Bench, events: pl.DataFrame, brokers: str) -> None:
+    topic = create(brokers, unique("million"))
+    fill(brokers, topic, events.unique("service"))
+    command = bbstream(SPEC, f"kafka:{topic}", "--brokers", brokers, "--until-end", "--to")
+    ours = [*command, f"kafka:{topic}-out"]
+    theirs = at_commit(LAST_RELEASE, bench.folder, [*command, f"kafka:{topic}-theirs"])
+    runs: dict[str, list[str]] = {"1M keys, Kafka to Kafka": []}
+    for client in ("kafka-python", "confluent"):
+        runs[f"restart with 1M keys in the state topic, {client}"] = ["--kafka-client", client]
+    for work, options in runs.items():
+        cost, before = (bench.process([*each, *options]) for each in (ours, theirs))
+        row(work, *compared(cost, LAST_RELEASE, before), "at most 1.1x; under 1 GB")

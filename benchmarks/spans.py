@@ -12,6 +12,7 @@ import bbstream as library
 from bbstream.engine import key_of
 from bbstream.runtime.checkpoint import Checkpoint
 from bbstream.runtime.state import export_lines
+from benchmarks.releases import LAST_RELEASE, at_commit, compared
 from benchmarks.timing import Bench, bbstream, row, unique
 from benchmarks.topics import create, fill
 from tools.broker import Broker
@@ -59,8 +60,8 @@ def _state(action: str, spec: str, *arguments: str, given: bytes = b"") -> bytes
     return subprocess.run(command, input=given, capture_output=True, check=True).stdout
 
 
-def _ends(brokers: str, topic: str) -> tuple[str, ...]:
-    return f"kafka:{topic}", "--to", f"kafka:{topic}-out", "--brokers", brokers
+def _ends(brokers: str, topic: str, output: str = "out") -> tuple[str, ...]:
+    return f"kafka:{topic}", "--to", f"kafka:{topic}-{output}", "--brokers", brokers
 
 
 def _full_history(bench: Bench, brokers: str) -> None:
@@ -87,6 +88,8 @@ def _churn(bench: Bench, brokers: str) -> None:
         services = np.arange(keys)
         fill(brokers, topic, _events(int(time.time() // 60) - 9000 + services // 100, services))
         cost = bench.process(bbstream(_CHURN, *_ends(brokers, topic), "--until-end"))
-        entries = _state("export", _CHURN, *_ends(brokers, topic)).split()[-1].decode()
-        work = f"{keys:,} keys that come and go, with `forget`"
-        row(work, f"{cost.megabytes:.0f} MB, {int(entries):,} entries of state", "", "", "flat")
+        theirs = bbstream(_CHURN, *_ends(brokers, topic, "theirs"), "--until-end")
+        before = bench.process(at_commit(LAST_RELEASE, bench.folder, theirs))
+        entries = int(_state("export", _CHURN, *_ends(brokers, topic)).split()[-1])
+        work = f"{keys:,} keys that come and go, with `forget`, which leave {entries:,} entries"
+        row(work, *compared(cost, LAST_RELEASE, before), "flat; at most 1.1x")

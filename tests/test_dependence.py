@@ -27,7 +27,7 @@ def test_an_interval_covers_clustered_events(clusters, least, most):
 
 def test_an_interval_covers_when_a_few_clusters_hold_most_events():
     sizes = dependence.SIZES[dependence.ZIPF]
-    assert 0.93 <= dependence.coverage(300, sizes, 0.9, 0.6, runs=1000)[1] <= 0.99
+    assert 0.93 <= dependence.coverage(300, sizes, 0.9, 0.6, runs=1000)[1] <= 0.98
 
 
 def test_a_ramp_makes_no_winner():

@@ -9,7 +9,7 @@ more cautious in three ways, without which `benchmarks/dependence.py` finds too 
 - Few failures, or few successes, say little of how they bunch. The design effect then leans towards
   its worst case, in which all of a cluster's trials agree.
 - The cluster-robust estimate rests on the largest clusters, which may look alike by luck. So the
-  design effect is never less than follows from the correlation that all the clusters show.
+  design effect has a floor, from the correlation that all the clusters show.
 """
 
 from typing import Any, NamedTuple
@@ -57,11 +57,13 @@ def effective_trials(sums: ClusterSums) -> float:
     # The worst case has all the weight with no failure, 4% with ten independent ones, and 0.01%
     # with a hundred. The curve was chosen for its coverage on drawn clusters.
     doubt = (1 + rarer / max(effect, 1) / 5) ** -3
-    # Only the estimate is widened for having few clusters, since the worst case is known exactly.
-    few, many = scipy.special.stdtrit([max(n * n / nn - 1, 1), float(n - 1)], _QUANTILE).tolist()
-    effect *= (few / many) ** 2
+    # The estimate is widened for having few clusters, but not past the worst case, which is exact.
+    freedoms = max(n * n / nn - 1, 1), nn**3 / nnn**2, float(n - 1)
+    few, largest, many = scipy.special.stdtrit(freedoms, _QUANTILE).tolist()
+    effect = max(effect, min(effect * (few / many) ** 2, worst))
     effect += doubt * max(worst - effect, 0)
-    effect = max(effect, 1 + (worst - 1) * _correlation(sums))
+    # The floor is lowered in the same way, the more so the fewer clusters decide the variance.
+    effect = max(effect, 1 + (worst - 1) * _correlation(sums) * min(many / largest, 1) ** 2)
     return float(max(n / effect, 1))
 
 

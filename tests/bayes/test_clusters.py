@@ -38,6 +38,8 @@ def test_large_clusters_that_look_alike_do_not_hide_what_the_small_ones_show():
     between = sum(size * (k / size - 0.9) ** 2 for k, size in clusters) / (m - 1)
     within = 5 * 300 * 0.9 * 0.1 / (n - m)
     correlation = (between - within) / (between + ((n - squares / n) / (m - 1) - 1) * within)
+    largest = mp.mpf(squares) ** 3 / (5 * 300**3 + 200 * 10**3) ** 2
+    correlation *= float(t_quantile(mp.mpf(n - 1)) / t_quantile(largest)) ** 2
     assert worth(clusters) == pytest.approx(n / (1 + (squares / n - 1) * correlation))
 
 

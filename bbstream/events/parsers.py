@@ -112,9 +112,10 @@ class TextParser:
         if fits.any():
             fields.saw_names(self._prefix + name for name in names)
             fields.saw([field for field in fields.unseen if fields.columns[field] in columns])
-        misfits = [] if fits.all() else (~fits).arg_true().to_list()
-        said = (f"{quoted(each)} doesn't {self._verb}" for each in text.gather(misfits))
-        reasons = dict(zip(misfits, said, strict=True))
+        reasons = {}
+        if not fits.all():
+            said = (f"{quoted(each)} doesn't {self._verb}" for each in text.filter(~fits))
+            reasons = dict(zip((~fits).arg_true(), said, strict=True))
         return _events(np.arange(len(text)), reasons).with_columns(**columns)
 
 

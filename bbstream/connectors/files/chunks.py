@@ -37,7 +37,7 @@ _NOT_READ = {
     b"PAR1\x15": "Parquet in a pipe or an archive: name the plain file",
 }
 _REMEMBERED_BYTES = 1024
-_LOG_LINES_A_KIB = range(2, 9)
+_LOG_LINES_A_KIB = range(2, 11)
 _PIPE_PATIENCE_SECONDS = 0.001
 
 
@@ -72,7 +72,7 @@ def _next_chunk(file: io.BufferedReader) -> bytes:
     ahead = min(_REMEMBERED_BYTES, CHUNK_BYTES // 2)
     size, offset = CHUNK_BYTES - ahead, file.tell()
     tail = os.pread(file.fileno(), ahead, offset + size)
-    if offset and tail.count(b"}\n") in _LOG_LINES_A_KIB:
+    if offset and tail.count(b"\n") in _LOG_LINES_A_KIB:
         # Each block has a fixed cost, so the chunks of a log with long lines are doubled.
         # The tail shows that there is a line end in the middle.
         size *= 2

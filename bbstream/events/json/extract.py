@@ -4,7 +4,7 @@ A value comes back as JSON, so no number loses a digit. Worker processes run thi
 imports nothing that is slow to load.
 
 The general decoder takes any object. Most lines hold only scalars, at paths that have had values
-before, and a narrow decoder that takes nothing else is a fifth quicker. Whatever the narrow one
+before, and a narrow decoder that takes nothing else is a sixth quicker. Whatever the narrow one
 refuses goes to the general one, which alone says that a line is bad.
 """
 

@@ -81,7 +81,7 @@ class _Worker:
 
     def _share(self, data: bytes) -> None:
         if len(data) <= len(self._mapped):
-            self._mapped[: len(data)] = data  # in a third of the time of a write
+            self._mapped[: len(data)] = data  # a write would look up every page again
             return
         # The file grows by a write, which fails cleanly if there is no room.
         if os.pwritev(self._shared, [data, bytes(_SPARE_BYTES)], 0) < len(data) + _SPARE_BYTES:

@@ -37,7 +37,8 @@ class Block:
 
 
 def all_pages() -> list[Path]:
-    return [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md")), HELP]
+    """The slowest comes first, so that tests in parallel don't end by waiting for it."""
+    return [HELP, ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 
 
 def blocks_of(page: str) -> list[Block]:

@@ -34,8 +34,6 @@ MODELS = {
         alert low when P(rate < 50%) > 0.99""",
 }
 WINDOWS, TOTALS = MODELS
-# A hundred specs that report every second need more than the one core that a replica has.
-_FAILOVER_MODELS = {30: TOTALS, 100: WINDOWS}
 _TARGETS = {30: "40% of a core, 2 s", 100: "a core, 600 MB"}
 
 
@@ -90,7 +88,7 @@ def run(bench: Bench) -> None:
                 ) as fleet:
                     first = fleet.start(replicas=1)
                     measure_load(fleet, first)
-                    if model == _FAILOVER_MODELS[size]:
+                    if model == TOTALS:
                         measure_failover(fleet, bench.repeats)
         for client in ("kafka-python", "confluent"):
             with closing(Fleet(bench.folder, broker.address, 30, TOTALS, client)) as fleet:

@@ -11,23 +11,26 @@ _LONGEST_TURN_SECONDS = 1.0
 
 
 class Turns:
-    """Lets one thread at a time do heavy work, in the order in which they ask.
+    """Lets one thread at a time do heavy work, so that each does it at full speed.
 
     Python runs one thread at a time anyway. Two that compete change places at each call of Polars
     or NumPy, which costs more than the call. With dozens, the threads that talk to Kafka get so
     little time that a healthy broker looks unreachable, and no window closes.
+
+    Turns go in the order in which they were asked for, except that all who are waiting to do the
+    same `stage` of work follow one another. Its code is then still in the processor's cache.
     """
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._queue: deque[threading.Lock] = deque()  # the first has the turn
+        self._queue: deque[tuple[threading.Lock, str]] = deque()  # the first has the turn
         self._began = 0.0
 
     @contextmanager
-    def take(self) -> Iterator[None]:
+    def take(self, stage: str) -> Iterator[None]:
         mine = threading.Lock()
         with self._lock:
-            self._queue.append(mine)
+            self._queue.append((mine, stage))
             if len(self._queue) == 1:
                 self._began = time.monotonic()
             else:
@@ -40,11 +43,15 @@ class Turns:
             yield
         finally:
             with self._lock:
-                if self._queue and self._queue[0] is mine:
+                if self._queue and self._queue[0][0] is mine:
                     self._pass_on()
 
     def _pass_on(self) -> None:
-        self._queue.popleft()
+        _, last_stage = self._queue.popleft()
         self._began = time.monotonic()
-        if self._queue:
-            self._queue[0].release()
+        if not self._queue:
+            return
+        turn, stage = self._queue[0]
+        if stage != last_stage:
+            self._queue = deque(sorted(self._queue, key=lambda each: each[1] != stage))
+        turn.release()

@@ -76,7 +76,7 @@ class Session:
         holds_timer = has_events and (is_first or self.is_thrifty)
         engine.tick(now, caught_up, has_events=has_events, holds_timer=holds_timer)
         if events is not None:
-            with self._turn():
+            with self._turn("count"):
                 self._count(events, now)
                 if holds_timer:
                     engine.tick(now, caught_up)
@@ -89,7 +89,7 @@ class Session:
         """Send one batch of the reports that are due, and commit if it is time."""
         engine, status = self.engine, self.status
         if engine.has_due:
-            with self._turn():
+            with self._turn("report"):
                 self._send_batch()
         is_caught_up = status.progress.is_caught_up and not engine.has_due
         status.has_caught_up |= is_caught_up
@@ -111,7 +111,7 @@ class Session:
             others = (observer.changes() for observer in self.observers)
             changes: Iterable[Change] = chain([checkpoint.entry()], self.engine.changes(), *others)
             if self.turns:  # this also lets the others make their reports before we call Kafka
-                with self.turns.take():
+                with self.turns.take("save"):
                     changes = list(changes)
             self.store.commit(changes, checkpoint.position)
             self.engine.mark_saved()
@@ -120,11 +120,11 @@ class Session:
             status.commit_began = status.unsaved_since = math.inf
             status.commits += 1
             status.commit_seconds += self._committed_at - began
-        with self._turn():
+        with self._turn("after commit"):
             self._after_commit()
 
-    def _turn(self) -> AbstractContextManager[None]:
-        return self.turns.take() if self.turns else nullcontext()
+    def _turn(self, stage: str) -> AbstractContextManager[None]:
+        return self.turns.take(stage) if self.turns else nullcontext()
 
     def _send_batch(self) -> None:
         if (batch := self.engine.take()) is not None:

@@ -110,7 +110,8 @@ class PeriodicTask:
 
     def _repeat(self) -> None:
         try:
-            while not self._closed.wait(self._seconds):
+            # Tasks wake together, so that hundreds of them interrupt other work once, not each.
+            while not self._closed.wait(self._seconds - time.monotonic() % self._seconds):
                 try:
                     self._action()
                 except KafkaError as error:

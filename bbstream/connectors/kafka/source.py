@@ -185,7 +185,7 @@ class TopicSource(Generic[T]):
         """Waiting for the brokers needs no turn. Unpacking what they have sent does."""
         self._read_at = time.monotonic()
         self._reader.fetch(timeout)
-        turn.enter_context(self._cluster.turns.take())
+        turn.enter_context(self._cluster.turns.take("decode"))
         limit = limit if self._cluster.uses_confluent else min(limit, _MESSAGES_PER_TURN)
         self._held = [] if self._cluster.stopping() else self._read(0, limit)
         self._is_idle = not self._held

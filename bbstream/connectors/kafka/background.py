@@ -38,7 +38,7 @@ def call(
 
     Raises `KafkaTimeoutError` or `Stopped` when it gives up. The action may then still be running.
     """
-    outcome = start(action)
+    outcome = _start(action)
     started = last_wanted = time.monotonic()
     while not _is_done(outcome, 0.1):
         now = time.monotonic()
@@ -54,7 +54,7 @@ def call(
     return outcome.result()
 
 
-def start(action: Callable[[], T]) -> Future[T]:
+def _start(action: Callable[[], T]) -> Future[T]:
     """Run `action` on a thread that won't keep the process from ending.
 
     Threads are used again, since starting one costs as much as a small request.

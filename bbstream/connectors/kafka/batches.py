@@ -1,4 +1,4 @@
-"""Unpacks fetched record batches, in a fifth of the time that kafka-python would take.
+"""Unpacks fetched record batches for kafka-python, in a quarter of the time that it would take.
 
 A producer with little traffic sends each record in a batch of its own, and kafka-python makes a
 dozen objects and calls for each batch. This reads the same bytes into plain tuples. The layout is
@@ -6,11 +6,12 @@ in Kafka's documentation, under "Message format".
 """
 
 import struct
-from collections.abc import Iterable
+from collections.abc import Iterator
 from typing import Any, Final
 
 from crc32c import crc32c
 from kafka import codec
+from kafka.consumer.fetcher import Fetcher
 from kafka.errors import CorruptRecordError, UnsupportedCodecError
 from kafka.record import MemoryRecords
 from kafka.record.util import decode_varint
@@ -21,80 +22,56 @@ from bbstream.events.messages import Headers
 Record = tuple[bytes | None, bytes | None, int, int, Headers]
 _OFFSET: Final = 2
 
-_START = struct.Struct(">qiib")  # the first offset, the length of the rest, leader epoch, version
-# Then the CRC, attributes, last offset's delta, first and newest times, producer, and count.
-_HEADER = struct.Struct(">17xIhiqqq6xi")
+_START = struct.Struct(">qi4xb")  # the first offset, the length of the rest, and the version
+# The first offset, leader epoch, CRC, attributes, last offset's delta, first and newest times,
+# producer, and number of records.
+_HEADER = struct.Struct(">q4xixIhiqqq6xi")
 _BEFORE_LENGTH_ENDS, _BEFORE_CRC_ENDS = 12, 21
 _VERSION = 2
 _CODEC, _HAS_APPEND_TIME, _IS_TRANSACTIONAL, _IS_MARKER = 0x07, 0x08, 0x10, 0x20
 _DECODERS = dict(
     enumerate((codec.gzip_decode, codec.snappy_decode, codec.lz4_decode, codec.zstd_decode), 1)
 )
-_NULL = 1  # the length -1, as a varint
-_ABORT = b"\0\0"  # the type in a marker's key, after its version
 # The number that each varint of one byte stands for. Most are that short, and a call is slow.
 _SHORT = [decode_varint(bytes([byte]))[0] for byte in range(128)]
+_NULL = 1  # the length -1, as a varint
+_ABORT = b"\0\0"  # the type in a marker's key, after its version
 
 
-class CommittedRecords:
-    """One partition's part of a fetch from `start` on, without markers and aborted transactions.
+class CommittedRecords(Fetcher.PartitionRecords):  # type: ignore[misc]
+    """One partition's part of a fetch, without its markers and aborted transactions."""
 
-    It is true while any of it is left to take.
-    """
+    def _maybe_skip_record(self, record: Record) -> bool:
+        return bool(record[_OFFSET] < self.fetch_offset)
 
-    def __init__(self, data: bytes, start: int, aborted: Iterable[Any]) -> None:
-        self.epoch = -1  # of the leader that wrote the last batch that has been unpacked
-        self._data, self._at = bytes(data), 0
-        self._unpacked_to = start
-        self._records: list[Record] = []
-        # Each aborted transaction's first offset and producer. The next to begin is last.
-        self._to_abort = sorted(((t.first_offset, t.producer_id) for t in aborted), reverse=True)
-        self._aborting: set[int] = set()
+    def _unpack_records(self, _partition: Any, fetched: Any, *_: Any) -> Iterator[Record]:
+        data, at = bytes(fetched._buffer), 0  # noqa: SLF001 (pinned)
+        while at + _START.size <= len(data):
+            _, length, version = _START.unpack_from(data, at)
+            end = at + _BEFORE_LENGTH_ENDS + length
+            if end > len(data):
+                break  # the broker cut the last batch short, and it is fetched again
+            try:
+                unpack = self._unpack if version == _VERSION else _unpack_old
+                records, after = unpack(data[at:end])
+            except (ValueError, IndexError, struct.error) as error:
+                raise CorruptRecordError(f"{self.topic_partition}: {error}") from None
+            for record in records:
+                self.next_fetch_offset = record[_OFFSET] + 1
+                yield record
+            self.next_fetch_offset, at = after, end
+        self.bytes_read = at
+        self.drain()
 
-    def __bool__(self) -> bool:
-        return bool(self._records) or self._at + _START.size <= len(self._data)
-
-    @property
-    def next_offset(self) -> int:
-        return self._records[0][_OFFSET] if self._records else self._unpacked_to
-
-    def take(self, most: int) -> list[Record]:
-        """Damage raises `CorruptRecordError`, once the records before it have been taken."""
-        try:
-            self._unpack_until(most)
-        except (ValueError, IndexError, struct.error) as error:
-            if not self._records:
-                raise CorruptRecordError(error) from None
-        taken, self._records = self._records[:most], self._records[most:]
-        return taken
-
-    def _unpack_until(self, most: int) -> None:
-        data = self._data
-        while len(self._records) < most and (at := self._at) + _START.size <= len(data):
-            first, length, epoch, version = _START.unpack_from(data, at)
-            if (end := at + _BEFORE_LENGTH_ENDS + length) > len(data):
-                self._at = len(data)  # the broker cut the last batch short, and it is fetched again
-                return
-            if version == _VERSION:
-                records, after = self._unpack(data[at:end], first)
-                self.epoch = epoch
-            else:
-                records, after = _unpack_old(data[at:end]), first + 1
-            if records and records[0][_OFFSET] < self._unpacked_to:
-                records = [each for each in records if each[_OFFSET] >= self._unpacked_to]
-            self._records += records
-            self._at, self._unpacked_to = end, max(after, self._unpacked_to)
-
-    def _unpack(self, batch: bytes, first: int) -> tuple[list[Record], int]:
+    def _unpack(self, batch: bytes) -> tuple[list[Record], int]:
         """Return a batch's records, and the offset after it, which compaction leaves as it was."""
-        crc, flags, last, time, newest, producer, count = _HEADER.unpack_from(batch)
+        first, epoch, crc, flags, last, time, newest, producer, count = _HEADER.unpack_from(batch)
         if crc32c(batch[_BEFORE_CRC_ENDS:]) != crc:
             raise ValueError(f"the batch at offset {first} fails its checksum")
-        after = first + last + 1
+        self.leader_epoch, after = epoch, first + last + 1
         if flags & _IS_TRANSACTIONAL:
-            while self._to_abort and self._to_abort[-1][0] < after:
-                self._aborting.add(self._to_abort.pop()[1])
-            if producer in self._aborting and not flags & _IS_MARKER:
+            self._consume_aborted_transactions_up_to(first + last)
+            if producer in self.aborted_producer_ids and not flags & _IS_MARKER:
                 return [], after
         body = batch[_HEADER.size :]
         if flags & _CODEC and count:
@@ -105,7 +82,7 @@ class CommittedRecords:
         if flags & _IS_MARKER:
             # Compaction can leave a marker's batch with no record.
             if any(key and key[2:4] == _ABORT for _, key, *_ in records):
-                self._aborting.discard(producer)
+                self.aborted_producer_ids.discard(producer)
             return [], after
         if flags & _HAS_APPEND_TIME:
             return [(value, key, at, newest, more) for value, key, at, _, more in records], after
@@ -144,11 +121,12 @@ def _headers(body: bytes, at: int) -> tuple[Headers, int]:
     return headers, at
 
 
-def _unpack_old(data: bytes) -> list[Record]:
+def _unpack_old(data: bytes) -> tuple[list[Record], int]:
     """A long-lived topic may still hold the format of Kafka 0.10, which is left to the library."""
     batch = MemoryRecords(data).next_batch()
     if not (batch and batch.validate_crc()):
         raise ValueError("an old batch fails its checksum")
-    return [
+    records: list[Record] = [
         (r.value, r.key, r.offset, -1 if r.timestamp is None else r.timestamp, []) for r in batch
     ]
+    return records, _START.unpack_from(data)[0] + 1

@@ -1,8 +1,9 @@
 """Workarounds for the bugs and habits of kafka-python 3.0. So `pyproject.toml` caps its version."""
 
 import selectors
+import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from kafka import KafkaAdminClient, KafkaConsumer, errors
@@ -46,6 +47,28 @@ class TidyAdmin(KafkaAdminClient):  # type: ignore[misc]
 
 def _client_without_metrics(**options: Any) -> KafkaNetClient:
     return KafkaNetClient(**options | {"metrics": None})
+
+
+class FetchesOnDemand:
+    """Stops a consumer from fetching ahead, so that its `poll` only unpacks what `fetch` has got.
+
+    A fetch that is sent ahead returns with the very next record, so a reader that comes once a
+    second would need two requests each time to be up to date.
+    """
+
+    def __init__(self, consumer: KafkaConsumer) -> None:
+        self._fetcher = consumer._fetcher  # noqa: SLF001 (pinned)
+        self._fetcher.send_fetches = list
+        self._manager = self._fetcher._manager  # noqa: SLF001 (pinned)
+
+    def fetch(self, timeout: float) -> None:
+        """Ask each broker once, and wait that long for them all. A late answer is kept."""
+        self._manager.run(self._fetch, time.monotonic() + timeout)
+
+    async def _fetch(self, deadline: float) -> None:
+        for answer in await self._fetcher._send_fetches_async():  # noqa: SLF001 (pinned)
+            with suppress(errors.KafkaError):  # the fetcher has its own handler for each
+                await self._manager.wait_for(answer, 1000 * max(0, deadline - time.monotonic()))
 
 
 def never_create_topics(consumer: KafkaConsumer) -> None:

@@ -2,10 +2,13 @@
 
     InitProducerId, and then for each transaction:  AddPartitionsToTxn → Produce … → EndTxn
 
-A pipeline waits for each of its commits, so this needs no queue and no thread, which are most of
-what `KafkaProducer` costs. Any of these requests can safely be repeated. A partition has one batch
-under way at a time, and the batch keeps its sequence number until the broker has answered, so the
-broker drops a repeat. The steps are in Kafka's KIP-98.
+A pipeline waits for each of its commits, so this needs no queue and no thread. Those are most of
+what `KafkaProducer` costs: with it, 30 specs that commit every second took 47% of a core, not 39%.
+kafka-python still connects, logs in, and encodes every request and batch.
+
+Any of these requests can safely be repeated. A partition has one batch under way at a time, and the
+batch keeps its sequence number until the broker has answered, so the broker drops a repeat. The
+steps are in Kafka's KIP-98.
 """
 
 import contextlib
@@ -30,7 +33,7 @@ from kafka.record.default_records import DefaultRecordBatchBuilder
 from bbstream.connectors.kafka.cluster import Cluster, Offsets
 from bbstream.connectors.kafka.faults import raise_for
 from bbstream.connectors.kafka.producer import Pair, ProduceBatch
-from bbstream.connectors.kafka.routes import Routes, pauses
+from bbstream.connectors.kafka.routes import Routes
 
 T = TypeVar("T")
 
@@ -129,7 +132,7 @@ class PythonProducer:
     def _persist(self, step: Callable[[], T], seconds: float | None = None) -> T:
         """Repeat a step through the errors that pass, such as a change of leader."""
         give_up_at = time.monotonic() + (self._seconds if seconds is None else seconds)
-        waits = pauses(self._settings, _FIRST_PAUSE_MS)
+        pause = int(self._settings.tuning.get("retry.backoff.ms", _FIRST_PAUSE_MS)) / 1000
         while not self._discarded.is_set():
             try:
                 return step()
@@ -138,7 +141,8 @@ class PythonProducer:
                     self._routes.reset()
                 if not isinstance(error, errors.RetriableError) or time.monotonic() >= give_up_at:
                     raise
-            self._discarded.wait(next(waits))
+            self._discarded.wait(pause)
+            pause = min(2 * pause + 0.001, self._settings.seconds("reconnect.backoff.max.ms"))
         raise errors.KafkaConnectionError("the producer was given up")
 
     def _ask_coordinator(self, request: Any) -> Any:

@@ -1,12 +1,19 @@
 """Reads raw, committed messages from given offsets, with either client."""
 
+import contextlib
 from bisect import bisect_left
 from collections.abc import Callable
+from operator import itemgetter
 from typing import Any, NamedTuple, Protocol
 
-from kafka import TopicPartition
+from kafka import KafkaConsumer, TopicPartition, errors
 
+from bbstream.connectors.kafka.background import call
+from bbstream.connectors.kafka.batches import CommittedRecords
 from bbstream.connectors.kafka.cluster import Cluster, Offsets
+from bbstream.connectors.kafka.faults import raise_if_permanent
+from bbstream.connectors.kafka.patches import FetchesOnDemand, never_create_topics
+from bbstream.errors import BbstreamError
 from bbstream.events.messages import Headers
 
 # Some of one partition's messages, in order. Each is the client's own object.
@@ -42,7 +49,7 @@ class Reader(Protocol):
     def fetch(self, timeout: float) -> None:
         """Wait for the brokers' newest messages, so that a `read` with no timeout returns them.
 
-        A reader that was opened `on_demand` may fetch at no other time. May raise `OutOfRange`.
+        A reader that was opened `on_demand` may fetch at no other time.
         """
 
     def read(self, timeout: float, limit: int) -> list[PartitionRun]:
@@ -60,10 +67,59 @@ class Reader(Protocol):
 
 def open_reader(cluster: Cluster, *, on_demand: bool = False) -> Reader:
     if not cluster.uses_confluent:
-        from bbstream.connectors.kafka.python_reader import PythonReader
-
-        cluster.connect()
-        return PythonReader(cluster, on_demand)
+        return cluster.retry(lambda: PythonReader(cluster, on_demand), "connect")
     from bbstream.connectors.kafka.confluent import ConfluentReader
 
     return cluster.retry(lambda: ConfluentReader(cluster, on_demand), "connect")
+
+
+class PythonReader:
+    name = "kafka-python"
+    getters = Getters(*map(itemgetter, range(5)))
+
+    def __init__(self, cluster: Cluster, on_demand: bool) -> None:
+        options = cluster.settings.for_kafka_python(
+            KafkaConsumer,
+            isolation_level="read_committed",
+            auto_offset_reset="none",
+            enable_auto_commit=False,
+            metrics_enabled=False,
+            fetch_max_bytes=16 * 2**20,
+            # A fetch that waits on quiet partitions holds up a busy one on the same broker.
+            fetch_max_wait_ms=500 if cluster.is_shared and not on_demand else 50,
+            retry_backoff_ms=20,
+        )
+        self._consumer = KafkaConsumer(**options)
+        never_create_topics(self._consumer)
+        self._consumer._fetcher.PartitionRecords = CommittedRecords  # noqa: SLF001 (pinned)
+        self._on_demand = FetchesOnDemand(self._consumer) if on_demand else None
+
+    def add(self, starts: Offsets) -> None:
+        offsets = {known: self.passed(known) for known in self._consumer.assignment()} | starts
+        self._consumer.assign(list(offsets))
+        for partition, offset in offsets.items():
+            self._consumer.seek(partition, offset)
+
+    def fetch(self, timeout: float) -> None:
+        if self._on_demand:
+            self._on_demand.fetch(timeout)
+
+    def read(self, timeout: float, limit: int) -> list[PartitionRun]:
+        try:
+            return list(self._consumer.poll(timeout * 1000, limit).items())
+        except errors.OffsetOutOfRangeError as error:
+            raise OutOfRange(*error.args[0]) from None
+        except errors.LogTruncationError as error:
+            raise OutOfRange(*error.divergent_offsets) from None
+        except errors.KafkaError as error:
+            raise_if_permanent(error, "let us read")
+            if isinstance(error, errors.RetriableError):
+                return []
+            raise BbstreamError(f"Reading from Kafka failed: {error}") from None
+
+    def passed(self, partition: TopicPartition) -> int:
+        return self._consumer.position(partition, timeout_ms=0) or 0
+
+    def close(self) -> None:
+        with contextlib.suppress(errors.KafkaError):
+            call(self._consumer.close, timeout=1)

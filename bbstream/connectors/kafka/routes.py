@@ -1,10 +1,10 @@
 """Which broker leads each partition or coordinates a transaction, and the connections to them."""
 
 import time
-from collections.abc import Iterable, Iterator, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Mapping
+from typing import Any
 
-from kafka import TopicPartition, errors
+from kafka import errors
 from kafka.protocol.metadata import (
     CoordinatorType,
     FindCoordinatorRequest,
@@ -15,39 +15,6 @@ from kafka.protocol.metadata import (
 from bbstream.connectors.kafka.cluster import Cluster
 from bbstream.connectors.kafka.connection import Connection
 from bbstream.connectors.kafka.faults import raise_for
-from bbstream.connectors.kafka.settings import Settings
-
-
-class Leader(NamedTuple):
-    broker: int  # -1 during an election
-    epoch: int
-
-
-class Metadata(NamedTuple):
-    brokers: dict[int, Any]
-    leaders: dict[TopicPartition, Leader]
-
-
-def find_leaders(cluster: Cluster, topics: Iterable[str]) -> Metadata:
-    """This asks the cluster, so it may block."""
-    wanted = [MetadataRequest.MetadataRequestTopic(name=topic) for topic in topics]
-    found = cluster.ask(MetadataRequest(topics=wanted, allow_auto_topic_creation=False))
-    leaders = {}
-    for topic in found.topics:
-        raise_for(topic.error_code, topic.name)
-        for each in topic.partitions:
-            partition = TopicPartition(topic.name, each.partition_index)
-            leaders[partition] = Leader(each.leader_id, each.leader_epoch)
-    return Metadata({broker.node_id: broker for broker in found.brokers}, leaders)
-
-
-def pauses(settings: Settings, first_ms: int) -> Iterator[float]:
-    """The seconds to wait after each failure in a row."""
-    seconds = int(settings.tuning.get("retry.backoff.ms", first_ms)) / 1000
-    longest = max(seconds, settings.seconds("reconnect.backoff.max.ms"))
-    while True:
-        yield seconds
-        seconds = min(2 * seconds + 0.001, longest)
 
 
 class Routes:
@@ -79,9 +46,12 @@ class Routes:
         """The leader of each of the topic's partitions, which is -1 during an election."""
         oldest = time.monotonic() - self._cluster.settings.seconds("metadata.max.age.ms")
         if topic not in self._leaders or self._leaders[topic][0] < oldest:
-            brokers, found = find_leaders(self._cluster, [topic])
-            self._brokers |= brokers
-            leaders = {each.partition: leader.broker for each, leader in found.items()}
+            wanted = [MetadataRequest.MetadataRequestTopic(name=topic)]
+            request = MetadataRequest(topics=wanted, allow_auto_topic_creation=False)
+            found = self._cluster.ask(request)
+            raise_for(found.topics[0].error_code, topic)
+            self._brokers |= {broker.node_id: broker for broker in found.brokers}
+            leaders = {each.partition_index: each.leader_id for each in found.topics[0].partitions}
             self._leaders[topic] = time.monotonic(), leaders
         return self._leaders[topic][1]
 

@@ -143,6 +143,9 @@ class TopicSource(Generic[T]):
 
     def _start(self) -> None:
         """Start the reader. That waits for the first poll, as a source may only be checked."""
+        # Each reader that fails to connect leaves a thread behind, so wait out an outage first.
+        if not self._monitor.is_reachable:
+            self._cluster.retry(partial(self._cluster.offsets, self._next, LATEST), "connect")
         self._reader = open_reader(self._cluster, on_demand=self._cluster.is_shared)
         self._cluster.sources.add(self)
         self._has_started = True
@@ -154,15 +157,12 @@ class TopicSource(Generic[T]):
         if not self._has_started:
             self._start()
         self._add_new_partitions()
-        try:
-            if not self._cluster.is_shared:
-                self._held = self._read(timeout, limit)
-            elif self._await_next_read(timeout):
-                self._read_in_turn(timeout, limit, turn)
-            else:
-                return
-        except OutOfRange as error:
-            raise out_of_range(error.args[0], self._next[error.args[0]]) from None
+        if not self._cluster.is_shared:
+            self._held = self._read(timeout, limit)
+        elif self._await_next_read(timeout):
+            self._read_in_turn(timeout, limit, turn)
+        else:
+            return
         self._pass_markers()
 
     def _await_next_read(self, timeout: float) -> bool:
@@ -202,7 +202,10 @@ class TopicSource(Generic[T]):
             logger.info("Also reading %s.", ", ".join(f"{t}/{i}" for t, i in sorted(added)))
 
     def _read(self, timeout: float, limit: int) -> list[PartitionRun]:
-        runs = self._reader.read(timeout, limit)
+        try:
+            runs = self._reader.read(timeout, limit)
+        except OutOfRange as error:
+            raise out_of_range(error.args[0], self._next[error.args[0]]) from None
         if stops := self._stops:
             runs = [(each, self._reader.getters.before(stops[each], run)) for each, run in runs]
         return [run for run in runs if run[1]]

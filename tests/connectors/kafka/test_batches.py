@@ -64,34 +64,35 @@ def logs(draw):
     return data, aborted
 
 
-def librarys(data, aborted, start):
+def opened(kind, data, aborted=(), start=0):
     options = {"isolation_level": IsolationLevel.READ_COMMITTED, "aborted_transactions": aborted}
-    return Fetcher.PartitionRecords(start, TopicPartition("t", 0), MemoryRecords(data), **options)
+    return kind(start, TopicPartition("t", 0), MemoryRecords(data), **options)
 
 
 @given(logs(), st.integers(0, 4), st.integers(0, 70), st.integers(1, 4))
 def test_records_and_positions_are_the_librarys(log, start, cut, at_once):
     data, aborted = log[0][: len(log[0]) - cut], log[1]
-    ours, theirs = CommittedRecords(data, start, aborted), librarys(data, aborted, start)
+    ours, theirs = (
+        opened(kind, data, aborted, start) for kind in (CommittedRecords, Fetcher.PartitionRecords)
+    )
     while theirs:
         expected = [
             (r.value, r.key, r.offset, -1 if r.timestamp is None else r.timestamp, r.headers)
             for r in theirs.take(at_once)
         ]
         assert ours.take(at_once) == expected
-        assert not expected or ours.next_offset > expected[-1][2]
+        assert ours.next_fetch_offset == theirs.next_fetch_offset
     assert not ours
-    assert ours.next_offset == max(start, theirs.next_fetch_offset)
 
 
 def test_damage_is_an_error_after_the_records_before_it():
     good, bad = (batch(offset, [(0, None, b"value", [])]) for offset in (0, 1))
-    records = CommittedRecords(good + bad.replace(b"value", b"valve"), 0, ())
+    records = opened(CommittedRecords, good + bad.replace(b"value", b"valve"))
     assert [value for value, *_ in records.take(9)] == [b"value"]
     with pytest.raises(CorruptRecordError, match="offset 1 fails its checksum"):
         records.take(9)
 
 
 def test_a_marker_that_compaction_has_emptied_is_passed():
-    records = CommittedRecords(batch(7, [], producer=1, flags=MARKER), 7, ())
-    assert (records.take(9), records.next_offset) == ([], 8)
+    records = opened(CommittedRecords, batch(7, [], producer=1, flags=MARKER), start=7)
+    assert (records.take(9), records.next_fetch_offset) == ([], 8)

@@ -11,7 +11,6 @@ from kafka import TopicPartition
 from kafka.errors import RetriableError
 
 from bbstream.connectors.kafka import Cluster, TopicSource
-from bbstream.connectors.kafka.reader import OutOfRange, open_reader
 from bbstream.errors import BbstreamError
 from bbstream.events.binary.registry import RegistryUnavailable
 from tests.broker_fixtures import eventually
@@ -231,18 +230,6 @@ def test_a_recreated_topic_stops_a_running_source_and_a_restart(kafka, open_sour
         drain(source, until=len)
     with pytest.raises(BbstreamError, match=r"recreated.*state reset"):
         open_source(topic, position=source.position())
-
-
-def test_a_log_that_was_cut_below_the_position_is_noticed(kafka, brokers, keep):
-    partition = TopicPartition(kafka.topic(), 0)
-    kafka.produce(partition.topic, "abc")
-    reader = keep(open_reader(keep(Cluster(brokers, client="kafka-python"))))
-    reader.add({partition: 0})
-    eventually(lambda: reader.read(0.05, 9) and reader.passed(partition) == 3)
-    kafka.recreate(partition.topic)
-    kafka.produce(partition.topic, "d", producer=keep(kafka.producer()))
-    with pytest.raises(OutOfRange):
-        eventually(lambda: reader.read(0.05, 9))
 
 
 def test_a_large_message_gets_its_turn_beside_a_backlog(kafka, brokers, tmp_path, keep):

@@ -1,4 +1,4 @@
-"""Where events come from and messages go, and the table of the kinds of place."""
+"""Addresses, which say where events come from or messages go, and the table of their kinds."""
 
 import re
 from dataclasses import dataclass
@@ -8,7 +8,7 @@ from typing import NamedTuple
 class AddressKind(NamedTuple):
     noun: str
     is_path: bool = False  # its names are paths, relative to the spec's folder
-    is_receiver: bool = False  # it is sent pages after each commit, and its names are secret URLs
+    is_receiver: bool = False  # it gets alerts after each commit, and its names are secret URLs
 
 
 ADDRESS_KINDS = {
@@ -36,13 +36,13 @@ class Address:
 
     @property
     def shown(self) -> tuple[str, ...]:
-        """The names, fit for a message: a URL has lost its login and its query."""
+        """The names, safe to show in a message: Prometheus's URL loses its login and its query."""
         if self.kind != "prometheus":
             return self.names
         url, *selectors = self.names
         scheme = found[0] if (found := re.match(r"\s*(\$\{\w+:-)?\w+://", url)) else ""
         rest = url.removeprefix(scheme)
-        if re.search(r"(?s)\?.*@", rest):  # the @ may end a password, or be part of a token
+        if re.search(r"(?s)\?.*@", rest):  # hide all: the @ may follow a password or be in a token
             return f"{scheme}…", *selectors
         return scheme + re.sub(r"(?s).*@|\?.*", "", rest), *selectors
 

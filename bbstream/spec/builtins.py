@@ -22,11 +22,11 @@ class Builtin:
 
     summary: str
     needs_objective: bool
-    durations: tuple[int, ...]  # how far it looks back, shortest first
-    usual_over: int | None = None  # if it reads `usual`, the span that applies without `over`
+    durations: tuple[int, ...]  # the spans that the condition reads, shortest first
+    usual_over: int | None = None  # for `below usual` and `above usual`, the default `over`
 
     def spans(self, window: _Stepped) -> tuple[int, ...]:
-        """Each duration as the nearest whole number of steps. Coarse steps make some equal."""
+        """`durations`, each rounded to whole steps of the window. Long steps make some equal."""
         return tuple(in_steps(each, window) for each in self.durations)
 
 

@@ -22,12 +22,12 @@ _TIME: Schema = {"type": "string", "format": "date-time"}
 
 
 class Column(NamedTuple):
-    """One member of a report."""
+    """One top-level field of a report."""
 
     name: str
     schema: Schema  # in JSON Schema
     source: Count | Measure | None = None  # the count or measure that the column holds, if any
-    parts: tuple[str, ...] = ()  # the names of the values in it that reports can be sorted by
+    parts: tuple[str, ...] = ()  # the inner values that `--sort` takes, such as `low`
     is_users_text: bool = False
 
 
@@ -55,7 +55,7 @@ def report_schema(spec: Spec) -> Schema:
 
 
 def json_type(schema: Schema) -> str:
-    """The type of a value that is not null. Constants and enumerations are all strings here."""
+    """The schema's JSON type, ignoring null. A `const` or `enum` schema is always a string here."""
     kind = schema.get("type", "string")
     return str(kind[0] if isinstance(kind, list) else kind)
 

@@ -35,7 +35,7 @@ class Field:
 
 @dataclass(frozen=True)
 class Count:
-    """A count. It has a measure's attributes, because with `over` it can be reported like one."""
+    """`n`, `successes` or `failures`. It has a `Measure`'s attributes, so it can be reported."""
 
     name: Literal["n", "successes", "failures"]
     span: int | None = None  # the duration after `over`
@@ -51,7 +51,7 @@ COUNTS: dict[str, Count] = {
 
 @dataclass(frozen=True)
 class Reading:
-    """One number of a measure, reported or not. `part` picks it from a value that has several."""
+    """A measure's value in a condition. If that has several numbers, `part` is the index of one."""
 
     measure: Measure
     part: int | None = None
@@ -169,5 +169,5 @@ def quantities(condition: Condition) -> Iterator[Count | Measure]:
 
 
 def longest_change(read: Iterable[Count | Measure]) -> int:
-    """The longest span whose single steps must be kept, for `change`, or 0 if there is none."""
+    """The longest span of a `change` measure, which needs each step's counts, or 0 if none."""
     return max((each.span or 0 for each in read if each.definition.needs is Needs.STEPS), default=0)

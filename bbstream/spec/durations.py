@@ -1,4 +1,4 @@
-"""Durations. Those of a spec are whole microseconds, and those in events' fields are text."""
+"""Units and formats of durations: whole microseconds in a spec, and text in an event's field."""
 
 SECOND = 1_000_000
 UNITS = {"d": 86_400 * SECOND, "h": 3600 * SECOND, "m": 60 * SECOND, "s": SECOND, "ms": 1000}

@@ -51,16 +51,16 @@ def classify_edit(old: Spec, new: Spec) -> Edit:
 
 
 def migrated(old: Spec, new: Spec) -> Spec:
-    """The old spec with the new one's `where` and `success`, which is how `state migrate` sees it.
+    """The old spec with the new one's `where` and `success`: what `state migrate` turns it into.
 
-    Editing those leaves the shape of the counts as it is.
+    The counts can be kept, because editing those two statements doesn't change how they are stored.
     """
     old = replace(old, where=new.where)
     if heir := heir_of(old, new):
         old = replace(old, success=None, outcomes=(NamedOutcome(heir, old.rules),))
     if not (old.outcomes and new.outcomes):
         return old if new.outcomes or old.outcomes else replace(old, success=new.success)
-    if old.is_cumulative:  # a counter's last sample means nothing to another counter
+    if old.is_cumulative:  # keep the rules: saved samples fit only the old counters
         return old
     rules = {each.name: each.rules for each in new.outcomes}
     outcomes = (replace(each, rules=rules.get(each.name, each.rules)) for each in old.outcomes)
@@ -70,14 +70,14 @@ def migrated(old: Spec, new: Spec) -> Spec:
 def heir_of(old: Spec, new: Spec) -> str | None:
     """The named outcome that takes over the counts of an unnamed one in a migration.
 
-    It is the one with the same test, or else the only one. Units can't be handed on, since they are
-    saved under hashes that would have to include the name.
+    The heir is the new outcome with the same test, or else the only new outcome. Under `per` there
+    is no heir, because units are saved under hashes that would have to include the outcome's name.
     """
     if old.outcomes or old.per:
         return None
     tests = [canonical(rule.test) for rule in old.rules]
     alike = [each for each in new.outcomes if [canonical(each.rules[-1].test)] == tests]
-    if len(alike) > 1:  # they differ in their own `where`, and the unnamed one had none
+    if len(alike) > 1:  # prefer the outcome with no `where`, like the unnamed one
         alike = [each for each in alike if each.rules[-1].where is None]
     heirs = alike or new.outcomes
     return heirs[0].name if len(heirs) == 1 else None

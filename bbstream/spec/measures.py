@@ -8,7 +8,7 @@ from bbstream.spec.priors import Prior
 
 Argument = int | float | str | Prior
 
-OBJECTIVE = "objective"  # as a threshold, this stands for the key's own objective
+OBJECTIVE = "objective"  # the threshold in `P(rate < objective)`: each key's own objective
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,7 @@ class ParameterKind(Enum):
     """The values that a parameter takes."""
 
     TRIALS = auto()  # a whole number from 1 up to a limit
-    COUNT = auto()  # the same, with a far higher limit
+    COUNT = auto()  # a whole number like TRIALS, but with a far higher limit
     LEVEL = auto()  # strictly between 0 and 1
     RATE = auto()  # from 0 to 1
     DIFFERENCE = auto()  # from -1 to 1
@@ -67,7 +67,7 @@ class Needs(Enum):
     BASELINE = auto()
     OBJECTIVE = auto()
     STEPS = auto()  # a span, with the counts of each of its steps
-    PAST = auto()  # a span of earlier windows, from which it learns what is usual for the key
+    PAST = auto()  # a span of earlier windows, to learn the key's usual rate from
 
 
 @dataclass(frozen=True)
@@ -75,7 +75,7 @@ class Parameter:
     name: str
     kind: ParameterKind
     default: Argument | None = None
-    mirror: str | None = None  # a second name that means the other side, as `below` for `above`
+    mirror: str | None = None  # another name, for the opposite side, as `below` is to `above`
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -89,8 +89,8 @@ class Definition:
     parameters: tuple[Parameter, ...] = ()
     needs: Needs = Needs.NOTHING
     bounds: tuple[float, float] = (0, 1)  # the range of each number in the value
-    # If true, a key field of the same name wins over the measure in a condition. Measures that came
-    # later need this, so that older specs keep their meaning.
+    # If true, a name in a condition that fits both this measure and a key field means the field.
+    # Newly added measures set this, so that older specs with such a field keep their meaning.
     yields_to_key: bool = False
     allows_decay: bool = True
 

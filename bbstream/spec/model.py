@@ -19,7 +19,7 @@ T = TypeVar("T")
 _LIVE, _RESTART, _RECOUNT = EditKind.LIVE, EditKind.RESTART, EditKind.RECOUNT
 
 OUTCOME = Field("outcome")  # the key field that named outcomes add
-# In a spec on Prometheus, the weight: how many events a counter's rise stands for.
+# The `weight` field of a spec that reads Prometheus: how many events a counter's rise stands for.
 RISE = Field("$count", is_metadata=True)
 BUCKET = Field("le")  # the upper bound of a histogram's bucket
 
@@ -57,7 +57,7 @@ class OutcomeRule:
 @dataclass(frozen=True)
 class NamedOutcome:
     name: str
-    rules: tuple[OutcomeRule, ...]  # the first to match a key applies; the last has no `for`
+    rules: tuple[OutcomeRule, ...]  # a key uses its first match; the last rule has no `for`
     within: int | None = None
 
 
@@ -84,7 +84,7 @@ class Time:
 
 @dataclass(frozen=True)
 class Window:
-    """Window w starts w steps after `offset`. It closes `grace` after its end.
+    """Window w starts w steps after `offset`, and closes once `grace` has passed since its end.
 
     Each method takes one number, or a column of them.
     """
@@ -101,7 +101,7 @@ class Window:
         return self.start(window) + self.size
 
     def step_of(self, time: Any) -> Any:
-        """The last window that holds the time."""
+        """The number of the last window that holds `time`."""
         return (time - self.offset) // self.step
 
     def first_holding(self, time: Any) -> Any:
@@ -119,7 +119,7 @@ class Reported:
 
 @dataclass(frozen=True)
 class Override(Generic[T]):
-    """A setting for the keys that match."""
+    """A prior or objective that applies only to the keys that meet `condition`."""
 
     value: T
     condition: Condition
@@ -128,7 +128,7 @@ class Override(Generic[T]):
 @dataclass(frozen=True)
 class Alert:
     name: str
-    condition: Condition | None  # beside `builtin`, the conditions on key fields, if there are any
+    condition: Condition | None  # with `builtin`, only the tests of key fields, or None
     reports: int = 1
     until: Condition | None = None
     labels: tuple[tuple[str, str], ...] = ()  # in the order of their names
@@ -224,8 +224,8 @@ class Spec:
         does="The field or condition that says whether an event succeeded. With `as NAME` it may "
         "repeat, and each name gets keys of its own.",
     )
-    # With named outcomes `success` is None. `within` is then the longest of theirs, and `counts` is
-    # their first, so both still say what kind of counting the spec does.
+    # With named outcomes, `success` is None, `within` is the longest `within` of any outcome, and
+    # `counts` is the first `counts` rule. Those two thus still show how the spec counts.
     outcomes: tuple[NamedOutcome, ...] = statement("success … as", _LIVE, "", (), is_unordered=True)
     within: int | None = statement("success … within", _RECOUNT, "")
     weight: Field | None = statement(
@@ -332,13 +332,13 @@ class Spec:
     )
 
     revision: str = ""
-    # The counts and measures that a gate reads. The engine keeps the history for their spans, but
-    # sends no more reports because of them.
+    # The counts and measures that a gate reads. The engine keeps history for their spans, but those
+    # spans don't make it report a quiet key for longer.
     gated: tuple[Count | Measure, ...] = field(default=(), compare=False, repr=False)
     # The warnings of `check`, each with its place and a hint.
     warnings: tuple[str, ...] = field(default=(), compare=False, repr=False)
     tests: tuple[SpecTest, ...] = field(default=(), compare=False, repr=False)
-    # The environment variables that were expanded into its strings, once it is bound.
+    # The name and value of each environment variable that `bind` expanded into the spec's strings.
     variables: tuple[tuple[str, str], ...] = field(default=(), compare=False, repr=False)
     text: str = field(default="", compare=False, repr=False)
     # The folder that the spec's relative paths start from.
@@ -383,7 +383,7 @@ class Spec:
 
     @property
     def rules(self) -> tuple[OutcomeRule, ...]:
-        """Every rule by which an event succeeds. A spec that states none has none."""
+        """Every rule by which an event succeeds. Empty if the spec has no `success` or `counts`."""
         if self.outcomes:
             return tuple(rule for outcome in self.outcomes for rule in outcome.rules)
         return (OutcomeRule(test),) if (test := self.counts or self.success) else ()
@@ -405,7 +405,7 @@ class Spec:
 
     @property
     def counts_rises(self) -> bool:
-        """Whether its events are the rises of Prometheus's counters."""
+        """Whether the spec reads Prometheus, where each event is the rise of a counter."""
         return self.weight == RISE
 
     @property
@@ -414,7 +414,7 @@ class Spec:
 
     @property
     def has_memory(self) -> bool:
-        """Whether what an event adds depends on earlier events."""
+        """Whether an event's counts depend on earlier events, as under `cumulative` or `per`."""
         return self.is_cumulative or self.per is not None
 
     @property
@@ -423,7 +423,7 @@ class Spec:
         return next((each.format for each in self.parses if each.field is None), "")
 
     def without_measures(self) -> "Spec":
-        """This spec for a host that reads only its alerts and its gate, and so needs no `report`.
+        """A copy without the `report` measures, for a caller that reads only alerts and the gate.
 
         The longest span is kept, because it decides for how long a quiet key is reported.
         """
@@ -431,7 +431,7 @@ class Spec:
         return replace(self, report=(longest,) if self.longest_span else ())
 
     def quantities(self) -> Iterator[Count | Measure]:
-        """The counts and measures that its reports, alerts and requirements read."""
+        """The counts and measures that the spec's reports, alerts and requirements read."""
         yield from (item.measure for item in self.report)
         for alert in self.alerts:
             for condition in filter(None, (alert.condition, alert.until)):
@@ -455,7 +455,7 @@ class Spec:
 
     @cached_property
     def usual_spans(self) -> tuple[int, ...]:
-        """The spans that `usual` learns from. It keeps sums of its own, so `spans` omits them."""
+        """The spans that `usual` learns from. `spans` omits them, as `usual` keeps its own sums."""
         return _spans((*self.quantities(), *self.gated), is_usual=True)
 
 

@@ -1,7 +1,7 @@
 """Whether a condition can be true, and whether it can be false, before any event is seen.
 
-Numbers and exact strings are tried at every value that could matter. Any other test is free to go
-either way. So a truth value that is ruled out is impossible, though not all such are found.
+Numbers and exact strings are tried at every value that could matter. Other tests may go either way.
+So a verdict of "never true" or "never false" is always right, but some such conditions are missed.
 """
 
 import math
@@ -26,10 +26,10 @@ from bbstream.spec.conditions import (
 )
 
 Bounds = tuple[float, float]
-_Unknown = tuple[Subject, str]  # a subject that is read as a number or as text, or one test of it
+_Unknown = tuple[Subject, str]  # a subject, with "number", "text" or the repr of another test
 
 _MOST_STEPS = 20_000
-_OTHER_TEXT = "\0"  # stands for any text that the condition doesn't name, as no spec can hold it
+_OTHER_TEXT = "\0"  # stands for any text that the condition doesn't name; no spec holds NUL
 
 
 def bounds(subject: Subject) -> Bounds:

@@ -21,7 +21,7 @@ class BetaInterval:
 
 @dataclass(frozen=True)
 class BetaAtObjective:
-    """`Beta(mean=objective, strength=…)`."""
+    """The prior `Beta(mean=objective, strength=…)`, whose mean is each key's own objective."""
 
     strength: float
 

@@ -1,7 +1,7 @@
 """The canonical text of a spec's parts, and the revision, which is a hash of it.
 
-A released spec keeps its revision for good, so every word of that text is fixed here, and none
-follows a name in the code. A part that a spec doesn't use adds nothing to it.
+A spec's revision must stay the same in every release. So the words of the canonical text are fixed
+here, and renaming a class or field can't change them. Statements that a spec omits add no text.
 """
 
 import hashlib
@@ -13,8 +13,8 @@ from bbstream.spec.addresses import Address
 from bbstream.spec.measures import Measure
 from bbstream.spec.model import STATEMENTS, Spec
 
-# Each type's word, then one for each of its fields in order. A field that is added to a released
-# type ends in "?", which leaves it out while it has its default.
+# The canonical words for each class: its name, then one for each field in order. A field added
+# after the class was released ends in "?", and is omitted at its default, so old revisions hold.
 _WORDS: dict[type, str] = {
     Address: "Address kind names",
     Measure: "Measure name arguments span?",

@@ -7,7 +7,7 @@ from bbstream.spec.conditions import Operator
 
 @dataclass(frozen=True)
 class Scope:
-    """The key and the moment that a step is about, as far as it names them."""
+    """The key fields and the time that a `given` or `expect` names with `for` and `at`, if any."""
 
     key: tuple[tuple[str, str | None], ...] = ()
     time: int | None = None
@@ -15,7 +15,7 @@ class Scope:
 
 @dataclass(frozen=True)
 class Outcome:
-    """An event that counts as it stands, whatever the spec's `where`, `success` or `counts`."""
+    """A given success or failure. It bypasses the spec's `where`, `success` and `counts`."""
 
     is_success: bool
     copies: int
@@ -37,7 +37,7 @@ GivenInput = Outcome | JsonEvent | EventFile
 
 @dataclass(frozen=True)
 class Repeat:
-    """The end of a `given` that repeats, such as `every 1m for 1h`."""
+    """The clause that makes a `given` repeat, such as `every 1m for 1h`."""
 
     interval: int
     times: int
@@ -61,13 +61,13 @@ class Near:
 
 Expected = Near | str | bool | None | list["Expected"] | dict[str, "Expected"]
 
-# The path of `expect gate = "pass"`, which is about the spec's `require` and not about a report.
+# The `Check.path` of `expect gate = "pass"`, which checks the spec's `require` and not a report.
 GATE = ()
 
 
 @dataclass(frozen=True)
 class Check:
-    path: tuple[str | int, ...]  # the way from a report to one of its values, or `GATE`
+    path: tuple[str | int, ...]  # the names and indexes that lead into a report, or `GATE`
     operator: Operator
     expected: Expected
     text: str = field(compare=False)

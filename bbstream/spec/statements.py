@@ -20,7 +20,7 @@ class StatementInfo(NamedTuple):
     edit: EditKind
     example: str  # shown in hints
     summary: str
-    is_unordered: bool = False  # the order of its named items means nothing
+    is_unordered: bool = False  # whether order is ignored, as for alerts, when specs are compared
 
 
 # The statements of tests. They are not in `Spec`'s table, so editing them is no edit to a pipeline.

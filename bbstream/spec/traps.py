@@ -1,6 +1,6 @@
 """Strings in conditions that hardly ever mean what their author intends.
 
-`check` warns of them, and a run closes its gate when the input shows that one has gone wrong.
+`check` warns of such strings, and a run's gate fails if the input shows that one was misread.
 """
 
 import re
@@ -54,7 +54,7 @@ _ORDER_TRAPS = (
 
 
 def trap_in(test: Predicate, value: object) -> Trap | None:
-    """The trap that `value`, one of the test's operands, falls into."""
+    """The common mistake that `value`, an operand of `test`, looks like, or None."""
     if not isinstance(value, str) or len(value) >= _LONGEST:
         return None
     return next((trap for trap in _traps_for(test) if re.search(trap.pattern, value)), None)

@@ -18,7 +18,7 @@ KEY_VARIABLE = re.compile(r"\$\{key\.([^{}]+)\}")
 
 
 def expand(text: str, environ: Mapping[str, str] = os.environ) -> str:
-    """Expand the variables. As in a shell, a default stands in for an empty or an unset one."""
+    """Expand environment variables. As in a shell, `:-default` replaces an empty or unset one."""
 
     def value(match: re.Match[str]) -> str:
         name, default = match.groups()
@@ -40,7 +40,7 @@ def field_text(text: str, environ: Mapping[str, str] = os.environ) -> str:
 
 
 def bind(spec: Spec, environ: Mapping[str, str] = os.environ) -> Spec:
-    """Expand a spec's strings. Names stay as written, and addresses wait until they are opened."""
+    """Expand the variables in a spec's strings, but not in names. Addresses expand when opened."""
     used = dict(spec.variables)
     names = (name for name in STATEMENTS if name != "name")
     parts = {name: _expanded(getattr(spec, name), environ, used) for name in names}
@@ -70,7 +70,7 @@ def _expanded(part: Any, environ: Mapping[str, str], used: dict[str, str]) -> An
 def fill_key(text: str, spec: Spec, keys: Sequence[Sequence[str | None]]) -> list[str]:
     """An annotation for each key, with `${key.FIELD}` replaced by that field's value.
 
-    A value is never expanded in its turn. A name that is no key field stays as it is written.
+    Variables inside a field's value are not expanded. `${key.X}` stays if X is not a key field.
     """
     places = {name: place for place, name in enumerate(spec.key_names)}
 

@@ -1,4 +1,4 @@
-"""Semantic tokens. Unlike a pattern, the parser knows the keyword `time` from a field so named."""
+"""Syntax colouring by the parser, which can tell the keyword `time` from a field named `time`."""
 
 from lsprotocol import types
 
@@ -20,7 +20,7 @@ LEGEND = types.SemanticTokensLegend(_TYPES, [])
 
 
 def colours(document: Document) -> types.SemanticTokens:
-    """Encode the tokens as the protocol asks: five numbers each, placed from the token before."""
+    """Encode each token as LSP's five numbers, with its position relative to the token before."""
     data: list[int] = []
     last = types.Position(0, 0)
     for token in (token for each in document.review.statements for token in each.tokens):

@@ -1,7 +1,7 @@
 """Finds the statement at a place in the text, and the names that can stand there.
 
-To tell what kind of name fits, it asks the parser which tokens it accepts at that place, and which
-it would accept after a name.
+To tell what kind of name fits, this module asks the parser which tokens it accepts at that place,
+and which it would accept after a name.
 """
 
 from collections.abc import Iterable, Sequence
@@ -31,7 +31,7 @@ class Place(NamedTuple):
 
 
 def place_at(review: Review, offset: int) -> Place | None:
-    """Find the token at an offset. There is none in a space or a comment."""
+    """Find the token at an offset, or return None if the offset is in a space or a comment."""
     earlier: list[Sequence[Token]] = []
     for words in filter(None, (statement.words for statement in review.statements)):
         for index, token in enumerate(words):
@@ -53,7 +53,7 @@ def names_after(words: Sequence[Token], spec: Spec) -> Iterable[Term]:
     if "METADATA" in here:
         return _subjects(words, spec) if "OVER" in then else _fields(words, spec)
     if "BACKTICKED" in here:
-        return ()  # a name of the user's choosing
+        return ()  # the user invents this name, so there is nothing to suggest
     if words[0].type == "PARSE":
         return terms.formats()
     if then == OPERATOR_TYPES:
@@ -88,7 +88,7 @@ def _subjects(words: Sequence[Token], spec: Spec) -> Iterable[Term]:
 def _fields(words: Sequence[Token], spec: Spec) -> Iterable[Term]:
     match words[0].type:
         case "REPORT" | "ALERT":
-            return ()  # a new name
+            return ()  # the user invents the alert's or field's name, so suggest nothing
         case "GIVEN" | "EXPECT":
             return terms.key_fields(spec)
     return terms.event_fields(spec)
@@ -112,7 +112,7 @@ def _parameters(words: Sequence[Token]) -> Iterable[Term]:
 
 
 def _owner(words: Sequence[Token]) -> tuple[str, set[str]]:
-    """Find the measure or distribution that the words end in, and the parameters given to it."""
+    """Find the measure or distribution whose parameters are being typed, and those given so far."""
     given: set[str] = set()
     depth = 0
     for index in reversed(range(1, len(words))):

@@ -16,7 +16,7 @@ _BOM = "\ufeff"
 
 
 class Document:
-    """An open spec. It splits lines itself, as pygls also ends one at a form feed or U+2028."""
+    """An open spec. This class splits the lines, as pygls also splits at a form feed or U+2028."""
 
     def __init__(self, text: str, codec: PositionCodec) -> None:
         self.source = normalise(text)
@@ -31,7 +31,7 @@ class Document:
         return review(self.source)
 
     def offset(self, position: Position) -> int:
-        """Convert a position. One past the end of a line, or of the text, stands for that end."""
+        """Convert a position to an offset. A position beyond a line or the text maps to its end."""
         if position.line >= len(self._lines):
             return len(self.source)
         units = position.character - (0 if position.line else self._bom_units)
@@ -39,7 +39,7 @@ class Document:
         return self._starts[position.line] + bisect_right(ends, units)
 
     def offset_of(self, line: int, column: int) -> int:
-        """Convert a diagnostic's line and column, which both count from 1."""
+        """Convert a diagnostic's line and column, which both count from 1, to an offset."""
         return self._starts[line - 1] + column - 1
 
     def position(self, offset: int) -> Position:

@@ -65,7 +65,7 @@ def _name(place: Place, spec: Spec) -> Term | None:
         return _find(token, terms.reported(spec))
     names = list(names_after(before, spec))
     if names and before[0].type in ("ALERT", "REQUIRE", "EXPECT"):
-        # Completion doesn't offer every form that is valid here, such as `predictive[0]`.
+        # Add all measures, since completion's list omits some valid forms, like `predictive[0]`.
         names += [*terms.reported(spec), *terms.measures()]
     return _find(token, names) or _find(re.split(r"[.\[]", token)[0], names)
 
@@ -104,7 +104,7 @@ def _explained(statement: Parsed, spec: Spec) -> Iterable[str]:
             return describe_objectives(spec)
         case "alert" if spec.prior.components:
             alert = read_alert(statement.tree, spec)
-            # The spec must have the alert to know its spans, and lacks one whose name is taken.
+            # Add the alert so that `spec.spans` covers it. One with a duplicate name was left out.
             return describe_alert(replace(spec, alerts=(*spec.alerts, alert)), alert)
     return ()
 

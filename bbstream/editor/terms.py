@@ -41,7 +41,7 @@ def builtins() -> Iterator[Term]:
 
 
 def builtin_endings(first: str) -> Iterator[Term]:
-    """The second words of the built-in conditions that start with this one."""
+    """The second words of the built-in conditions that start with `first`, such as `fast`."""
     for term in builtins():
         start, _, ending = term.name.partition(" ")
         if start == first.lower():
@@ -113,7 +113,7 @@ def reported(spec: Spec) -> Iterator[Term]:
 
 
 def alert_subjects(spec: Spec) -> Iterator[Term]:
-    """The names that an alert can read. Of two with one name, it reads the first."""
+    """The names that an alert can read. If a name comes twice, the alert means the earlier term."""
     yield from counts()
     for each, term in zip(spec.report, reported(spec), strict=True):
         yield from _numbers(each, term)
@@ -145,7 +145,7 @@ def key_fields(spec: Spec) -> Iterator[Term]:
 
 
 def event_fields(spec: Spec) -> Iterator[Term]:
-    """The fields that the spec names, and those that its formats give. No input is opened."""
+    """The event fields that the spec names or its `parse` formats provide. No input is opened."""
     for parse in spec.parses:
         prefix = f"{parse.field.name}." if parse.field else ""
         for name in FORMATS[parse.format].fields:

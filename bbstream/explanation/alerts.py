@@ -1,4 +1,4 @@
-"""Describes an alert, and asks the engine how long a run of one outcome would fire it."""
+"""Describes an alert, and asks the engine how many straight failures or successes would fire it."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -15,7 +15,7 @@ from bbstream.spec.measures import Needs
 from bbstream.spec.model import Alert, Spec
 
 _LONGEST_RUN = 10**12
-# The lengths of run to try: every short one, then steps of 3%, which `_shortest_run` narrows down.
+# The streak lengths to try: all up to 1,000, then 3% apart. `_shortest_run` searches the gaps.
 _RUNS = [*range(1, 1000), *np.geomspace(1000, _LONGEST_RUN, 700).astype(int).tolist()]
 _NARROWING = 64
 _INFLUENCES = {

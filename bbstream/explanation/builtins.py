@@ -89,7 +89,7 @@ def delay(
     traffic: float,
     failure_rate: float,
 ) -> int | None:
-    """When a healthy key that starts to fail at this rate fires, if its counts are as expected."""
+    """The time until the alert fires once a healthy key fails at this rate, on expected counts."""
     times = np.unique(np.geomspace(1, spans[-1] // step, 400).round()) * step
 
     def counts(place: int) -> Counts:
@@ -98,7 +98,7 @@ def delay(
         return (spans[place] * traffic - failures) / _MINUTE, failures / _MINUTE
 
     def seen(place: int) -> Counts:
-        """The counts, scaled up to one event if fewer are expected, as only then is it judged."""
+        """The span's expected counts, scaled up to one event if fewer: no empty span is judged."""
         successes, failures = counts(place)
         scale = max(1, _MINUTE / (spans[place] * traffic))
         return successes * scale, failures * scale
@@ -110,10 +110,10 @@ def delay(
 def false_alarms(
     burns: Sequence[Burn], spans: Sequence[int], budget: float, traffic: Floats
 ) -> Floats:
-    """About how many times a year a healthy key fires, at each number of events a minute.
+    """About how many false alarms a healthy key has a year, at each `traffic` (events a minute).
 
-    A burn starts to hold when a failure comes while the long span is one failure short. The short
-    span is left out, which can only raise the figure.
+    An alarm starts when a failure comes while a `Burn`'s long span is one failure short of firing.
+    The test on its short span is ignored, which can only raise the estimate.
     """
     yearly, failing = np.zeros(len(traffic)), _HEALTHY * budget
     for burn in burns:
@@ -128,7 +128,7 @@ def false_alarms(
 
 
 def _fewest_failures(burn: Burn, successes: Floats, budget: float) -> Floats:
-    """How many failures make the long span sure, beside these successes. It bisects."""
+    """Find by bisection the fewest failures that satisfy `burn.is_sure`, given these successes."""
     too_few, enough = np.ones(len(successes)), np.full(len(successes), 2.0**16)
     budgets = np.full(len(successes), budget)
     while (enough - too_few > 1).any():

@@ -1,4 +1,4 @@
-"""Says in numbers what `below usual` and `above usual` will do, for one kind of key."""
+"""Says in numbers what `below usual` and `above usual` will do, for an example key."""
 
 import math
 from collections.abc import Iterator
@@ -17,8 +17,8 @@ from bbstream.spec.durations import UNITS, format_duration
 from bbstream.spec.model import Spec
 from bbstream.text import listed, rounded
 
-# The figures are for an example key with this rate of the watched outcome, and this relative
-# variance of the rate from day to day.
+# The example key: MEAN is its rate of the outcome that the alert watches (failures, for `below
+# usual`), and WANDER is that rate's relative variance from day to day.
 MEAN, WANDER = 0.01, 0.2**2
 _SIZES = (10, 100, 1_000, 10_000)
 _RISES = (0.03, 0.1, 1.0)
@@ -63,7 +63,7 @@ def describe_departure(spec: Spec, name: str, span: int) -> Iterator[str]:
         waits = [windows_to_fire(judge, *key, rate, most) for key in keys]
         after = listed_waits([wait and wait * step + size - step for wait in waits], most * step)
         yield f"A rise to {rate:.0%} {outcomes} typically fires it after {after}."
-    # The stretches of all lengths together fire it about as often as single windows do.
+    # Double the chance: runs of several windows fire falsely about as often as single windows do.
     yearly = 2 * judge.chance * YEAR / math.sqrt(size * step)
     yield (
         f"A key that keeps to its habits fires it falsely {how_often(yearly)}, or less. "
@@ -76,7 +76,7 @@ def describe_departure(spec: Spec, name: str, span: int) -> Iterator[str]:
 
 
 def learnt(trials: int, windows: int) -> Usual:
-    """What is usual for the example key, once it has had so many windows.
+    """What `usual` learns of the example key from `windows` windows of `trials` events each.
 
     A window's weight depends on the variance, so the estimate is repeated until it settles.
     """
@@ -103,7 +103,7 @@ def fewest_to_fire(judge: Judge, trials: int, usual: Usual) -> int | None:
 
 
 def windows_to_fire(judge: Judge, trials: int, usual: Usual, rate: float, most: int) -> int | None:
-    """How many windows at this rate it takes, if their counts are as expected."""
+    """How many windows of expected counts at `rate` fire the alert, or None if over `most`."""
     if (fewest := fewest_to_fire(judge, trials, usual)) and rate * trials >= fewest:
         return 1
     watch, window = Watch(), judge.window(trials, rate * trials, usual)

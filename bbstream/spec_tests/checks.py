@@ -39,7 +39,7 @@ def mismatches(check: Check, reports: Sequence[Report]) -> Iterator[str]:
 
 
 def key_and_window(report: Report) -> str:
-    """The end of a sentence that says which report it is about."""
+    """Words that identify a report in a message: ` for service "pay" in the window ending …`."""
     key = ", ".join(f"{name} {format_value(text)}" for name, text in report["key"].items())
     window = f" in the window ending {report['window']['end']}" if "window" in report else ""
     return (f" for {key}" if key else "") + window

@@ -22,7 +22,7 @@ class Feed(NamedTuple):
 
 @dataclass(frozen=True)
 class GateResult:
-    """What a gate decided. It is true if the gate passes."""
+    """What a gate decided. The object is truthy if the gate passes."""
 
     objection: str | None  # why the gate fails, or None if it passes
     lines: tuple[str, ...]  # the verdict on each key, as the command prints it
@@ -36,7 +36,7 @@ def verdict_on(
 ) -> GateResult:
     """The verdict of a run whose whole input is these batches, which the `readers` made.
 
-    Like the run, it fails if the baseline never came, or if an input warning closes the gate.
+    As in a run, the gate fails if the baseline arm had no events, or an input warning closes it.
     """
     gates = Gates(spec, Options())
     engine = Engine(gates.spec, max_keys=max_keys)

@@ -98,7 +98,7 @@ class Harness:
             read = (
                 self._outcome(item, scope) if isinstance(item, Outcome) else self._json(item, scope)
             )
-            # Repeating an event adds nothing to a unit or a counter, so one copy is fed.
+            # Under `per` or `cumulative`, copies of an event change no count, so feed only one.
             copies = 1 if self._spec.has_memory and not isinstance(item, Outcome) else item.copies
             read = by_outcome(self._spec, read, in_order=True)
             accepted = self._repeated(_spread(read.accepted, repeat), copies)
@@ -119,7 +119,7 @@ class Harness:
         accepted = pl.DataFrame({"row": [0], **counts, "is_trial": [True]}).with_columns(
             pl.lit(key.get(field.name), pl.String).alias(column) for column, field in names
         )
-        if self._spec.outcomes and OUTCOME.name not in key:  # then it counts for every outcome
+        if self._spec.outcomes and OUTCOME.name not in key:  # none named, so count for them all
             column, every = outcome_column(self._spec), [each.name for each in self._spec.outcomes]
             accepted = accepted.drop(column).join(pl.DataFrame({column: every}), how="cross")
         return self._dated(replace(self._untimed_reader.read_objects([]), accepted=accepted), scope)
@@ -148,7 +148,7 @@ class Harness:
         )
 
     def _rejects(self, rejected: pl.DataFrame, repeat: Repeat | None, copies: int) -> pl.DataFrame:
-        """Repeats an event's rejects, if a gate will count them."""
+        """Repeats a rejected event's rows for each copy and repeat, if a gate will count them."""
         if rejected.is_empty() or not self._spec.requirements:
             return rejected
         rejected = _spread(rejected, repeat)
@@ -160,7 +160,7 @@ class Harness:
         return rejected[pl.int_range(rejected.height * copies, eager=True) // copies]
 
     def _repeated(self, event: pl.DataFrame, copies: int) -> pl.DataFrame:
-        """Multiplies each row's counts by `copies`, or repeats rows if reports fall between."""
+        """Multiplies each row's counts by `copies`, or under `emit every N events` repeats it."""
         if event.is_empty():
             return event
         if isinstance(self._spec.emit, EveryEvents):
@@ -188,5 +188,5 @@ def _spread(event: pl.DataFrame, repeat: Repeat | None) -> pl.DataFrame:
 
 
 def bound_key(scope: Scope) -> dict[str, str | None]:
-    """The key that a step names, with its environment variables filled in."""
+    """The key that a `given` or `expect` names, with its environment variables filled in."""
     return {name: text and field_text(text) for name, text in scope.key}

@@ -42,7 +42,7 @@ def run_test(spec: Spec, test: SpecTest, *, update: bool = False) -> list[Failur
 
 
 def _without_needless_reports(spec: Spec, test: SpecTest) -> Spec:
-    """Drops `emit every N events`, which is slow, unless an alert or a replay depends on it."""
+    """Drops the slow `emit every N events`, unless `for`, `until` or `expect reports` needs it."""
     has_streaks = any(alert.reports > 1 or alert.until for alert in spec.alerts)
     has_replay = any(isinstance(step, Replay) for step in test.steps)
     if isinstance(spec.emit, EveryEvents) and not (has_streaks or has_replay):

@@ -45,7 +45,7 @@ def command(spec: Spec, components: int, **rest: Any) -> None:
 
     priors = learn_priors(spec, partial(shared.read_inputs, **rest), components, logger.warning)
     if spec.outcomes:
-        click.echo("prior uniform")  # `prior … for` needs a plain prior beside it
+        click.echo("prior uniform")  # a spec with `prior … for` also needs a plain `prior`
     for name, prior in priors.items():
         keys = f" for {OUTCOME.name} == {format_value(name)}" if name else ""
         click.echo(f"prior {format_prior(prior)}{keys}")

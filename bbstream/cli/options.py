@@ -148,7 +148,7 @@ max_keys_option = click.option(
 
 
 def read_inputs(spec: Spec, **options: Any) -> Iterator["Events"]:
-    """Read the whole input for an engine. Events from the future are logged as its rejects."""
+    """Read the whole input, and log as rejects the future-dated events that an engine refuses."""
     from bbstream.engine import reject_future
     from bbstream.runtime.offline import read_events
 
@@ -171,7 +171,7 @@ def heartbeat(options: Options, is_healthy: Callable[[], bool]) -> Iterator[None
 def spec_and_inputs(*optional: str) -> Callable[[Command], Command]:
     """Add SPEC, -e and INPUT. The command gets `spec`, with its variables bound, and `inputs`.
 
-    `optional` names those of `prior` and `report` that the command has no use for.
+    `optional` lists which of the statements `prior` and `report` the spec may leave out.
     """
 
     def decorate(command: Command) -> Command:

@@ -25,7 +25,7 @@ Examples:
 
 class _Command(click.Command):
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        """Read `--rate A=4% B=5%` as the option twice."""
+        """Read `--rate A=4% B=5%` as `--rate A=4% --rate B=5%`, and so for all of `_LISTS`."""
         spelt: list[str] = []
         for word in args:
             is_spec = word.endswith(".bbs") or os.path.exists(word)  # noqa: PTH110

@@ -54,7 +54,7 @@ def _on_saved_state(action: Command) -> Command:
         from bbstream.runtime.state import SavedState
         from bbstream.runtime.state_folders import pipeline_folder
 
-        # A folder is found by its path alone, whatever the spec's `to` says.
+        # With --state, ignore the spec's `to`, because the folder's path alone locates the state.
         to = to or ("-" if state else None)
         options = Options(
             inputs=rest.pop("inputs"),
@@ -91,7 +91,7 @@ def export(saved: "SavedState", output: BinaryIO) -> None:
     """Write the whole state to standard output or FILE. A running pipeline is not disturbed."""
     from bbstream.runtime.state import export_lines
 
-    # Read it all first: any use of `output` replaces the file, which may be the last backup.
+    # Read the state first: any use of `output` replaces the file, which may be the last backup.
     lines = list(export_lines(saved.read()))
     output.writelines(lines)
 
@@ -131,7 +131,7 @@ def migrate(saved: "SavedState") -> None:
 
 
 def _with_key(action: Command) -> Command:
-    """Take each FIELD=VALUE out of the arguments. A path such as day=1/a.csv exists, and stays."""
+    """Turn FIELD=VALUE arguments into `key`, except for existing paths such as day=1/a.csv."""
 
     @functools.wraps(action)
     def split(arguments: tuple[str, ...], null: tuple[str, ...], **rest: Any) -> None:

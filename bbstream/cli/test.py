@@ -26,7 +26,7 @@ Examples:
 class _Result(NamedTuple):
     path: Path
     title: str
-    outcome: Literal["passed", "failure", "error"]  # The last two are JUnit's own names.
+    outcome: Literal["passed", "failure", "error"]  # "failure" and "error" are JUnit tags.
     text: str = ""
     seconds: float = 0
 

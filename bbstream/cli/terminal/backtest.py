@@ -1,4 +1,4 @@
-"""A backtest for a person: what changed, the incidents, and a summary of each key."""
+"""Prints a backtest on a terminal: what changed, the incidents, and a summary of each key."""
 
 import math
 import sys
@@ -147,7 +147,7 @@ class _Page:
     def _with_strips(
         self, keys: list[KeySummary], labels: list[TableColumn], values: list[TableColumn]
     ) -> Iterator[Text]:
-        """The strips go beside the numbers if there is room, and otherwise in a table below."""
+        """Puts each key's bars beside its numbers if there is room, or else in a table below."""
         room = self._width - width_of([*labels, *values]) - GAP
         if room < _NARROWEST_STRIP or self._width == sys.maxsize:
             yield from aligned(labels, values, self._width)
@@ -170,7 +170,7 @@ class _Page:
     def _fitted(
         self, labels: list[TableColumn], values: list[TableColumn], spare: list[TableColumn]
     ) -> list[TableColumn]:
-        """Leaves out spare columns, the first one first, until the rest fit on one line."""
+        """Shortens the labels, and drops `spare` columns in order until a row fits the width."""
         needed = [each for each in values if not any(each is other for other in spare)]
         names = [each for each in labels if each.title != "start"]
         others = width_of([*labels, *needed]) - width_of(names)
@@ -185,7 +185,7 @@ class _Page:
 
 
 def _kind(changed: Incident) -> str:
-    """The word for a change. If one old incident became several, the second is not `later`."""
+    """The word for a change. If an old incident became several, the later ones are `split off`."""
     if changed.is_split_off:
         return _SPLIT_OFF
     return _ANOTHER_END if changed.change is Change.SAME else str(changed.change)
@@ -255,6 +255,6 @@ def _rates(keys: Sequence[KeySummary]) -> list[str]:
 def _budget_cell(key: KeySummary) -> Text:
     if (spent := key.budget_spent) is None:
         return Text("-")
-    # Near 100%, rounding would hide on which side of the objective the key is.
+    # Show decimals near 100%, where rounding would hide whether the key is over its budget.
     digits = 2 if round(spent, 2) == 1 != spent else 0
     return Text(f"{spent:,.{digits}%}", "bold red" if spent > 1 else "")

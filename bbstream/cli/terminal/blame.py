@@ -1,4 +1,4 @@
-"""Blame for a person: each key's verdict, and a table of its slices."""
+"""Prints the result of `blame` on a terminal: each key's verdict, and a table of its slices."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -36,7 +36,7 @@ def print_answer(answer: Answer, top: int) -> None:
 
 
 def other_verdicts(answer: Answer, top: int) -> Iterator[str]:
-    """A line for each key that has no slice to blame, and so no line of JSON or CSV."""
+    """Lines for what JSON and CSV omit: keys with no slice to blame, and later falls in rate."""
     others = [(key, each) for key, each in answer.findings.items() if not each.slices]
     for key, finding in others[:top]:
         yield printable(": ".join(filter(None, [_title(answer, key, finding), finding.text])))
@@ -80,7 +80,7 @@ def _summary(finding: Finding) -> str:
 
 
 def _later(finding: Finding, onset: int) -> str:
-    """Says how to see a later fall. A finding with no slices has told of it in its own text."""
+    """Says how to see a later fall in the rate. With no slices, `finding.text` has announced it."""
     hint = f"To see it, add --at '{format_time(onset)}'."
     return f"{wording.LATER} {hint}" if finding.slices else hint
 

@@ -25,7 +25,7 @@ def number(value: float | None) -> str:
         return "-"
     if isinstance(value, int) or 999.95 <= abs(value) < 1e15:
         return f"{value:,.0f}" if isinstance(value, float) else f"{value:,}"
-    if 0.99 < value < 1:  # 0.99995 and 0.9999 are different service levels
+    if 0.99 < value < 1:  # show more digits, to tell 0.99995 from 0.9999
         return f"{value:.{min(15, 2 - math.floor(math.log10(1 - value)))}f}"
     return f"{value:#.4g}" if value not in (0, 1) else f"{value:.0f}"
 
@@ -43,7 +43,7 @@ def measure_cell(value: Any, measure: Count | Measure) -> str:
     if shape is Shape.REGION:
         return " ".join(_range(*ends) for ends in value)
     if shape is Shape.ESTIMATE:
-        # As a percentage, a difference would be taken for a lift, and a small one would round to 0.
+        # Only a lift is a percentage. A difference in % would look like a lift, or round to 0.
         form = "+.1%" if measure.name == "lift" else "+#.4g"
         median, low, high = ("-" if v is None else format(v, form) for v in value.values())
         return f"{median} [{low}, {high}]"
@@ -81,7 +81,7 @@ def alert_cell(states: dict[str, str]) -> Text:
 
 
 def density_sketches(spec: Spec, reports: list[Report]) -> tuple[str, list[str]]:
-    """Return a title that gives one shared axis, and a sketch of each report's density on it."""
+    """Return a column title with the ends of a shared rate axis, and each posterior's sketch."""
     counts = np.array([(report["successes"], report["failures"]) for report in reports], float)
     keys = [tuple(report["key"].values()) for report in reports]
     posterior = KeyPriors(spec, keys).posterior(counts[:, 0], counts[:, 1])

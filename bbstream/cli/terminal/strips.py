@@ -15,10 +15,10 @@ _NO_EVENTS = "·"
 
 
 def strip_column(keys: Sequence[KeySummary], width: int) -> tuple[TableColumn, list[str]]:
-    """Returns the strips under a time axis, and for each a line with `^` under its incidents."""
+    """Returns a column of bars for each key, and for each a line with `^` under its incidents."""
     assert keys[0].timeline
     slots = len(keys[0].timeline.n)
-    # A short period has fewer slots than there is room for, and then each bar is repeated.
+    # If the timeline has fewer time slots than `width` has characters, each bar is repeated.
     bars, repeats = min(slots, width), max(1, width // slots)
     firsts = np.arange(bars) * slots // bars
     edges = keys[0].timeline.edges[[*firsts, slots]]
@@ -37,7 +37,7 @@ def _bars(key: KeySummary, firsts: NDArray[np.int64]) -> list[str]:
         np.add.reduceat(each, firsts) for each in (key.timeline.n, key.timeline.failures)
     )
     shares = failures / np.maximum(n, 1)
-    # Each level is at least one error budget, so that a healthy key's noise stays flat.
+    # Make each step in a bar's height at least one error budget, so a healthy key's bars stay flat.
     least = 0 if key.objective is None else min(1, len(_BARS) * (1 - key.objective))
     low, high = 0, max(shares.max(), least) or 1
     if 0.5 < (lowest := shares[n > 0].min(initial=1)) < 1:
@@ -47,7 +47,7 @@ def _bars(key: KeySummary, firsts: NDArray[np.int64]) -> list[str]:
 
 
 def _during_incidents(key: KeySummary, edges: NDArray[np.int64]) -> NDArray[np.bool_]:
-    """Whether each bar holds the end of a window whose report was part of an incident."""
+    """For each bar, whether its time includes the end of a window that was part of an incident."""
     assert key.timeline
     is_marked, step = np.zeros(len(edges) - 1, bool), key.timeline.step
     for start, end in (incident.period for incident in key.incidents):

@@ -76,7 +76,7 @@ class Table:
             cells = (null if v is None else measure_cell(v, item.measure) for v in values)
             self._values.append(figures(printable(item.name), cells))
         title, sketches = "", [""] * len(reports)
-        # A report lacks its effective counts, and a sketch of the plain ones would be too sure.
+        # Reports lack the effective counts of `stratify` and `cluster`, so a sketch would mislead.
         if not (spec.stratify or spec.cluster):
             title, sketches = density_sketches(spec, reports)
         self._sketch = TableColumn(title, [Text(sketch, "cyan") for sketch in sketches])
@@ -123,7 +123,7 @@ def figures(title: str, cells: Iterable[str]) -> TableColumn:
 def key_columns(
     fields: Sequence[str], keys: Sequence[Mapping[str, str | None]]
 ) -> list[TableColumn]:
-    """A column for each key field. The cell is blank if a key lacks it, as an old spec's may."""
+    """A column for each key field. A key from an old spec may lack a field, and gets a blank."""
     return [
         TableColumn(printable(name), [key_cell(key.get(name, "")) for key in keys])
         for name in fields

@@ -126,7 +126,7 @@ def _pairs(node: Node | None, spec: Spec) -> tuple[tuple[str, str], ...]:
 
 
 def read_requirement(node: Node, spec: Spec) -> Requirement:
-    """Read a requirement. It may name the spec's alerts, so those must have been read."""
+    """Read a `require`. It may name alerts, so `spec` must already hold its alerts."""
     test, scope = node.children
     condition = read_report_condition(test, spec, requirement_subject)
     if scope is None:
@@ -141,7 +141,7 @@ def read_requirement(node: Node, spec: Spec) -> Requirement:
 
 
 def _known_of_keys(spec: Spec) -> Iterator[tuple[list[Condition], str]]:
-    """Yield what is true of each key that a gate judges, with the hint for a `for` against it."""
+    """Yield facts true of every gated key, each with the hint for a `for` that contradicts it."""
     yield [], "is an `and` meant to be `or`?"
     if spec.outcomes:
         names = tuple(each.name for each in spec.outcomes)
@@ -154,6 +154,6 @@ def _known_of_keys(spec: Spec) -> Iterator[tuple[list[Condition], str]]:
             baseline = f"{format_field(compare.field)} {format_value(compare.baseline)}"
             hint = f"{baseline} is the baseline, which a gate doesn't judge; name another arm"
             yield [Comparison(compare.field, "!=", compare.baseline)], hint
-    # An event may have a field of its own called `outcome`, which is not the key's.
+    # Skip a `where` that tests `outcome`: there it is the event's field, not the outcome's name.
     if spec.where and not (spec.outcomes and OUTCOME in subjects(spec.where)):
         yield [spec.where], "`where` leaves out the events of all such keys"

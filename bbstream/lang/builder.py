@@ -59,7 +59,7 @@ def _parse_each(statements: Iterable[Statement], mistakes: Mistakes) -> Iterator
 
 
 def _meant(words: Sequence[Token]) -> Iterator[str]:
-    """The names that a broken statement may have defined, its misspelt keyword among them."""
+    """The names that a statement with a syntax error may define, and its likely keyword."""
     yield from words
     yield closest(words[0], EXAMPLES) or ""
 
@@ -94,7 +94,7 @@ def _settings(parsed: Sequence[Parsed], mistakes: Mistakes) -> Spec:
         message = "the other keys have no objective"
         mistakes.add(missing_line(statement.words[0], message, "objective 99.9%"))
     if spec.source and spec.source.kind == "prometheus":
-        # Each event weighs its counter's rise. One from a test or a file has none, and weighs 1.
+        # Weight each event by its counter's rise. Events from tests or files have none, so use 1.
         return replace(spec, weight=RISE, defaults=(*spec.defaults, Default(RISE, "1")))
     return spec
 

@@ -45,7 +45,7 @@ _NOT_ON_PROMETHEUS = {
 
 
 def bad_combinations(spec: Spec, places: dict[str, Token]) -> Iterator[Mistake]:
-    """Yield the mistakes. `places` has the keyword of each kind of statement in the spec."""
+    """Yield a mistake for each bad combination. `places` has each statement's keyword, by kind."""
     yield from _conflicts(places)
     yield from _odd_shares(spec, places)
     yield from _misused_fields(spec, places)

@@ -1,4 +1,4 @@
-"""Reads conditions. In one about reports, every name must be something that a report has."""
+"""Reads conditions. In a condition on reports, each name must be something that a report has."""
 
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -83,7 +83,7 @@ def check_outcome_name(token: Token, spec: Spec) -> None:
 
 
 def predicate_nodes(node: Node) -> Iterator[Node]:
-    """The tests in a condition's tree, in the order of `predicates`."""
+    """The nodes of a condition's predicates, in the order in which `predicates` yields them."""
     if node.data in CONNECTIVES:
         for child in node.children:
             yield from predicate_nodes(child)
@@ -162,14 +162,14 @@ def key_spellings(spec: Spec) -> dict[str, Field]:
 
 
 def _reads_only_as_key(name: str, keys: dict[str, Field]) -> bool:
-    """Whether the name is a key field that only looks like a measure, as `p` or `map.id` may."""
+    """Whether a name means a key field, even if it looks like a measure, as `p` or `map.id` do."""
     measure = MEASURES.get(name.lower())
     return name in keys and (name.lower() == "p" or measure is None or measure.yields_to_key)
 
 
 def _reading(token: Token, measure: Count | Measure, part: str) -> Count | Reading:
     shape = measure.definition.shape
-    parts = [name for name in PARTS.get(shape, ()) if name != "at"]  # `at` is a time
+    parts = [name for name in PARTS.get(shape, ()) if name != "at"]  # `at` is a time, not a number
     base = literals.name(token).removesuffix(f".{part}")
     if part.lower() in parts and isinstance(measure, Measure):
         return Reading(measure, PARTS[shape].index(part.lower()))

@@ -66,16 +66,16 @@ def add_line(statement: str, lead: str = "add a line such as") -> Hint:
     return with_fix(f"{lead}: {statement}", Fix(f"Add the line: {statement}", statement=statement))
 
 
-# A pager's URL is a secret, so it is masked when a diagnostic shows its line.
+# A webhook's or Alertmanager's URL is a secret, so it is masked when a diagnostic shows its line.
 _SECRET_ADDRESS = re.compile(r'^.*(?:alerts|alertmanager|webhook).*|^[ \t]*"https?:.*', re.I | re.M)
 _URL = re.compile(r'(?<=://)[^\s"]+|(?<![\w:/.$-])[\w-]+(?:\.[\w-]+)+(?::\d+)?/[^\s"]+')
-# A mistyped URL is as secret as a right one, so every string after a receiver's kind is masked too.
+# A mistyped URL is secret too, so mask every string after `webhook`, `alertmanager` or `alerts to`.
 _RECEIVERS = re.compile(
     r"(?:\balerts[ \t]+(?:to[ \t]+)?(?!to\b|kafka\b|file\b)|\b(?:alertmanager|webhook)\b)"
     r"(?:.*,[ \t]*\n)*.*",
     re.I,
 )
-# So is a URL of Prometheus's that has a login or a query.
+# A Prometheus URL that has a login or a query is a secret, so it is masked in diagnostics.
 _LOGIN = re.compile(r"""\bprometheus\b[\s:,]*["'“„‘«][^"\n@?]*[@?][^"\n]*"?""", re.I)  # noqa: RUF001
 _STRING = re.compile(r"""["'“„‘«][^"'”“’»\n]*["'”“’»]?""")  # noqa: RUF001
 _SHOWN_OR_SECRET = re.compile(r"""(^.(?:https?://)?|\$\{\w+\}|["'”“’»]$)|.""")  # noqa: RUF001
@@ -137,7 +137,7 @@ def _masked_strings(match: re.Match[str]) -> str:
 
 
 class Mistake(Exception):
-    """An error or warning at a token. If the fault is that words are absent, `missing` has them."""
+    """An error or warning at a token. `missing` has the names that the spec failed to define."""
 
     def __init__(
         self, token: Token, message: str, hint: str, *, missing: Sequence[str] = ()
@@ -232,7 +232,7 @@ def did_you_mean(word: str, *meant: str) -> Hint:
 
 
 def check_room(token: Token, taken: int, most: int, what: str) -> None:
-    """Refuse one more of something, if the spec already has the most that it may."""
+    """Raise a `Mistake` if the spec already has `most` of `what`, such as 100 alerts."""
     if taken == most:
         raise Mistake(token, f"a spec has at most {most} {what}", "split it into several specs")
 

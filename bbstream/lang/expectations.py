@@ -99,7 +99,7 @@ def _reported(node: Node, base: str, spec: Spec) -> tuple[str, Count | Measure]:
 
 
 def _inside(token: Token, suffix: str, shape: Shape) -> ReportPath:
-    """The path that a suffix such as `[0].low` takes into a value. An interval is a list."""
+    """The path into a value for a suffix like `[0].low`. An interval is a list, so `.low` is 0."""
     pattern, hint = _INSIDE[shape]
     match = re.fullmatch(f"(?:{pattern})?", suffix.lower())
     if match is None:

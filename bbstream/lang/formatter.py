@@ -129,7 +129,7 @@ def _plain_spelling(token: Token) -> str:
 def _spellings(node: Node) -> Iterator[tuple[int, str]]:
     """Yield the id and usual spelling of each token that is a word of the language.
 
-    Only the tree can tell the measure `Mean` from a user's field of that name.
+    The parse tree is needed to tell the measure `Mean` from a user's field of that name.
     """
     match node.data, node.children:
         case "reported", [subject, _] if subject.data == "subject":

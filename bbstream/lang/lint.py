@@ -138,7 +138,7 @@ def _alert_warnings(node: Node, alert: Alert, spec: Spec) -> Iterator[Mistake]:
 
 
 def _report_warnings(nodes: Sequence[Node], spec: Spec) -> Iterator[Mistake]:
-    """Check reported measures, but for those that an alert reads, which are checked there."""
+    """Warn of unreachable burn rates in `report`. Those that alerts read are checked with them."""
     whens = (alert.condition for alert in spec.alerts if alert.condition)
     alerted = {each for when in whens for each in quantities(when)}
     for subject, _ in (node.children for node in nodes):
@@ -152,7 +152,7 @@ def _report_warnings(nodes: Sequence[Node], spec: Spec) -> Iterator[Mistake]:
 def _with_keys(
     condition: Condition, keys: tuple[Condition, ...] = ()
 ) -> Iterator[tuple[Predicate, tuple[Condition, ...]]]:
-    """Yield each test, with the conditions on key fields that `and` joins it to."""
+    """Yield each predicate, with the conditions on key fields that are joined to it by `and`."""
     match condition:
         case And(parts):
             keys += tuple(o for o in parts if all(isinstance(s, Field) for s in subjects(o)))
@@ -182,8 +182,8 @@ def _unreachable_burn(
 ) -> Mistake | None:
     """Warn if some key's objective puts this burn rate out of reach.
 
-    Total failure burns at 1 / (1 - objective). `keys` are the conditions on key fields under which
-    the burn rate matters.
+    The highest burn rate, when every event fails, is 1 / (1 - objective). Only the keys that meet
+    all the conditions in `keys` are considered.
     """
     if not (burn and spec.objective):
         return None
@@ -230,7 +230,7 @@ def _out_of_range(node: Node, test: Predicate, outcome: bool) -> Mistake:
 def _for_warnings(
     node: Node, keys: Condition, earlier: list[Condition], spec: Spec
 ) -> Iterator[Mistake]:
-    """Check the condition after `for`, alone and against those of the earlier lines."""
+    """Warn if a `for` condition is suspect, or if an earlier line already matches all its keys."""
     if found := list(condition_warnings(node, keys, spec)):
         yield from found
     elif any(True not in truth_values(And((keys, Not(each)))) for each in earlier[-_LOOK_BACK:]):

@@ -69,7 +69,7 @@ def duration(token: Token, *, may_be_zero: bool = False) -> int:
 
 
 def string(token: Token, key_names: Sequence[str] | None = None) -> str:
-    """Read a string. Given `key_names`, it may use them as `${key.FIELD}`."""
+    """Read a string literal. It may hold `${key.FIELD}` only for the fields in `key_names`."""
     try:
         text: str = json.loads(token, strict=False)
         text.encode()
@@ -99,7 +99,7 @@ def path(token: Token) -> str:
 def regex(token: Token, *, needs_groups: bool = False) -> str:
     """Read a regular expression. One with a variable is checked later, once that has a value."""
     if not VARIABLE.search(pattern := string(token)):
-        # Only Polars, which will run the pattern, can judge it. Polars is slow to import.
+        # Only Polars, which runs the pattern, can validate it. Import it late, as that is slow.
         from bbstream.patterns import BadPattern, check_pattern, group_names
 
         try:

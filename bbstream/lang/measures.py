@@ -58,7 +58,7 @@ _SYNONYMS = {
 
 
 def split_span(node: Node) -> tuple[list[Any], Token | None]:
-    """Split a subject into its children before any `over`, and the duration after it."""
+    """Split a node such as `mean over 1h` into its children before `over`, and the duration."""
     *before, last = node.children
     if getattr(last, "data", None) == "span":
         return before, last.children[0]

@@ -19,7 +19,7 @@ NAMED = ("named_success", "named_counts")
 
 
 class OutcomeLine(NamedTuple):
-    """One statement, with the places that a message may point at."""
+    """One `success … as` or `counts … as` statement, with tokens for error messages to point at."""
 
     keyword: Token
     name: Token
@@ -32,14 +32,14 @@ class OutcomeLine(NamedTuple):
 
     @property
     def series(self) -> object:
-        """What follows `cumulative`, or None if the line has no counters."""
+        """The fields after `cumulative per`, or None if the statement has no `cumulative`."""
         return self.rule.test.series if isinstance(self.rule.test, Counts) else None
 
 
 def with_outcomes(
     parsed: Sequence[Parsed], spec: Spec, places: dict[str, Token], mistakes: Mistakes
 ) -> Spec:
-    """Add the named outcomes to a spec that has its other settings, and note their `places`."""
+    """Add the named outcomes to a spec that has its other settings. Keywords go into `places`."""
     statements = [statement for statement in parsed if statement.kind in NAMED]
     if not statements:
         return spec
@@ -110,7 +110,7 @@ def _check_rest_of_spec(keyword: Token, spec: Spec, places: dict[str, Token]) ->
 
 
 def _check_beside(line: OutcomeLine, earlier: Sequence[OutcomeLine]) -> None:
-    """Check a line against those before it."""
+    """Refuse an outcome's line that repeats a name, breaks a limit or clashes with earlier ones."""
     name, plain = literals.name(line.name), [each for each in earlier if not each.keys]
     twins = [each for each in plain if literals.name(each.name) == name]
     if twins and not line.keys:
@@ -131,7 +131,7 @@ def _check_beside(line: OutcomeLine, earlier: Sequence[OutcomeLine]) -> None:
 
 
 def _outcome(lines: Sequence[OutcomeLine]) -> NamedOutcome:
-    """Join the lines of one name. A rule with no `where` of its own has the plain rule's."""
+    """Join one outcome's lines. A `for` line with no `where` inherits the main line's `where`."""
     name, plain = literals.name(lines[0].name), next((e for e in lines if not e.keys), None)
     if plain is None:
         message = f"the other keys have no rule for {quoted(name)}"

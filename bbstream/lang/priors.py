@@ -28,7 +28,7 @@ _WEIGHT_TOLERANCE = Fraction(1, 10**6)
 
 
 def read_prior(node: Node, spec: Spec) -> Prior:
-    """Read a prior. It needs only the objectives of `spec`, so the rest may be unread."""
+    """Read a prior. Only the objectives of `spec` are used, so `spec` may still be incomplete."""
     if node.data == "distribution":
         return Prior((1.0,), (_distribution(node, spec),))
     if len(node.children) > limits.COMPONENTS:

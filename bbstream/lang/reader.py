@@ -45,7 +45,7 @@ def parse(
     """Read a spec, or raise a SpecError that holds all of its errors.
 
     `name` is used if the spec states none, and `origin` is what messages call the text. `optional`
-    names those of `prior` and `report` that the caller has no use for.
+    lists which of the statements `prior` and `report` the spec may leave out.
     """
     source = normalise(text)
     mistakes = _check_text(source, origin)
@@ -69,7 +69,7 @@ def specs_under(path: Path) -> list[Path]:
         return [path]
     found: list[Path] = []
     for each in sorted(each for each in path.iterdir() if not each.name.startswith(".")):
-        # Links to folders may form a loop, so follow only Kubernetes's, which lead into `..data`.
+        # Symlinks to folders may loop, so follow only those into a Kubernetes volume's `..data`.
         if each.is_dir() and (not each.is_symlink() or each.readlink().parts[:1] == ("..data",)):
             found += specs_under(each)
         elif each.suffix == ".bbs":
@@ -142,7 +142,7 @@ def _words(source: str) -> list[Token]:
 
 
 def _check_text(text: str, origin: str) -> Mistakes:
-    """Refuse what is too long or is not text, and return the collector for its other mistakes."""
+    """Refuse text that is too long or not UTF-8. Return a `Mistakes` to collect later errors."""
     mistakes = Mistakes(text, origin)
     if len(text.encode(errors="replace")) > limits.SIZE:
         message = f"a spec is at most {limits.SIZE // 1024} KiB"

@@ -24,8 +24,8 @@ from bbstream.spec.builtins import BUILTINS
 GRAMMAR = files("bbstream.grammar").joinpath("bbstream.lark").read_text("utf-8")
 STARTS = ["statement", "condition"]
 
-# The parser's tables are cached in a pickle. It lives beside Python's bytecode, which is trusted
-# just as much. Lark builds the tables afresh if it can't use the file.
+# The parser's tables are cached in a pickle. Loading a pickle can run code, so it is kept in
+# `__pycache__`, which Python already trusts. Lark rebuilds the tables if it can't use the file.
 _TABLES = Path(__file__).with_name("__pycache__") / "lalr.tables"
 
 
@@ -128,7 +128,7 @@ def split_statements(text: str) -> Iterator[Statement]:
 
 
 def _before_alert_clauses(tokens: Sequence[Token]) -> set[int]:
-    """Find the line ends and comments whose next word continues an alert."""
+    """The indexes of the line ends and comments just before `until`, `labels` or `annotations`."""
     found: set[int] = set()
     for index, token in reversed(list(enumerate(tokens[:-1]))):
         leads_on = index + 1 in found or tokens[index + 1].type in ALERT_CLAUSES
@@ -153,7 +153,7 @@ def _match_brackets(tokens: Sequence[Token]) -> dict[int, int]:
 
 
 def parse_words(words: Sequence[Token], start: str = "statement") -> Node:
-    """Parse one statement. A keyword that can't be one where it stands is retyped as a word."""
+    """Parse one statement. A keyword in a place where the grammar takes none is read as a name."""
     _check_nesting(words)
     parser = start_parsing(start)
     for index, token in enumerate(words):
@@ -176,7 +176,7 @@ def is_keyword(token: Token) -> bool:
 def accepted_after(words: Sequence[Token], start: str = "statement") -> set[str]:
     """The types of token that can come next, or none if the words hold a mistake.
 
-    This starts a new parser, because one that has failed may have reduced past some choices.
+    A new parser is used, as one that has failed may have reduced a rule and lost some choices.
     """
     parser = start_parsing(start)
     with suppress(UnexpectedToken):
@@ -187,7 +187,7 @@ def accepted_after(words: Sequence[Token], start: str = "statement") -> set[str]
 
 
 def _mark_builtin(parser: Any, pair: Sequence[Token]) -> None:
-    """Retype two words that form a built-in condition. No field is ever followed by a bare word."""
+    """Mark a pair like `burning fast` as BUILTIN. That is safe, as no bare word follows a field."""
     is_pair = [token.type for token in pair] == ["WORD", "WORD"]
     if is_pair and pair[0].lower() in _BUILTIN_STARTS and "BUILTIN" in parser.choices():
         pair[0].type = pair[1].type = "BUILTIN"

@@ -64,7 +64,7 @@ _NAME_FIELDS = {
     *("WHERE", "TRIAL", "SUCCESS", "WEIGHT", "COUNTS", "PER", "BY", "COMPARE", "TIME"),
     *("STRATIFY", "CLUSTER", "BLAME"),
 }
-# Messages leave these out, since "a name" and "a comparison" cover them.
+# Token types that "expected …" messages omit, since "a name" and "a comparison" cover them.
 _UNSPOKEN = {"BACKTICKED", "METADATA", "EQUALITY", "BUILTIN"}
 
 _CURLY_QUOTES = "“”„‘’«»"  # noqa: RUF001
@@ -119,7 +119,7 @@ def _has_decimal_comma(words: Sequence[Token]) -> bool:
 
 
 def _run_on(words: Sequence[Token]) -> Mistake | None:
-    """Blame a trailing `,` or `and` if it joined on a line that looks like a new statement."""
+    """Report a trailing `,` or `and` as the error if the next line looks like a new statement."""
     for last, first in pairwise(words[-4:]):
         if last.type in CONTINUES and last.line != first.line and first.lower() in EXAMPLES:
             message = f"this {quoted(last)} continues the statement on the next line"
@@ -134,7 +134,7 @@ def streak_refused(token: Token, builtin: str, word: str) -> Mistake:
 
 
 def _streak_of_builtin(words: Sequence[Token]) -> Mistake | None:
-    """Refuse an unfinished `for` after a built-in condition, since finishing it would not help."""
+    """Report that a built-in condition takes no `for`, rather than that its `for` is malformed."""
     builtin = " ".join(word.lower() for word in words if word.type == "BUILTIN")
     streak = next((word for word in words if word.type == "FOR"), None)
     return streak_refused(streak, builtin, "for") if streak and builtin in BUILTINS else None
@@ -159,7 +159,7 @@ def _straight_quotes(words: Sequence[Token]) -> Fix | None:
 
 
 def _own_sign(words: Sequence[Token]) -> Fix | None:
-    """Offer our operator for another language's, which is the first one or two of the words."""
+    """Offer a fix if `words` start with another language's operator, such as `&&` for `and`."""
     for sign in (words[:2], words[:1]):
         if ours := _SIGNS.get("".join(sign)):
             after = words[len(sign) : len(sign) + 1]

@@ -67,7 +67,7 @@ class Evaluator:
         if self.rejects and not self._first_reject:
             self._first_reject = self.rejects[0].reason
         reports = self._engine.drain_dicts()
-        self._engine.mark_saved()  # or the engine's list of changes would grow for ever
+        self._engine.mark_saved()  # clears the list of changes, which would grow for ever
         return reports
 
     def reports(self) -> list[Report]:
@@ -80,7 +80,7 @@ class Evaluator:
         A missing field raises `BbstreamError`. Other problems with the input are `UserWarning`s.
         """
         self._reader.check_fields()
-        self._engine.finish()  # This comes first, because the engine may add input warnings.
+        self._engine.finish()  # Finish first, since that may add input warnings.
         messages = [each.text for each in self._reader.input_warnings()]
         if self._first_reject and not self._accepted:
             messages.append(f"{NONE_ACCEPTED}. The first: {self._first_reject}")

@@ -14,7 +14,7 @@ T = TypeVar("T")
 
 
 def stored_json(value: Any) -> bytes:
-    """Encodes a value. The result is copied, because orjson's own keeps kilobytes allocated."""
+    """Encodes a value as JSON. orjson's bytes keep kilobytes allocated, so a copy is returned."""
     return bytes(memoryview(orjson.dumps(value)))
 
 

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable
 from textwrap import TextWrapper
 
-THREAD_PREFIX = "spec "  # log lines from a thread so named start with the rest of its name
+THREAD_PREFIX = "spec "  # a thread named "spec NAME" has its log lines start with "NAME: "
 
 
 def printable(text: str) -> str:

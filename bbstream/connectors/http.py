@@ -18,7 +18,7 @@ UNUSABLE_PROXY = "a proxy variable such as $ALL_PROXY names no HTTP proxy"
 
 
 def http_client(tls: ssl.SSLContext | None = None, **options: Any) -> "httpx.Client":
-    """With no `tls`, the client trusts the system's certificates. This may raise `UsageError`."""
+    """Make a client, which trusts the system's certificates by default. May raise `UsageError`."""
     import httpx
 
     try:
@@ -34,5 +34,5 @@ def is_transient(status: int) -> bool:
 
 
 def is_certificate_error(error: Exception) -> bool:
-    """httpx has no class for these errors, so only OpenSSL's words can tell."""
+    """httpx has no class for certificate errors, so look for OpenSSL's wording in the text."""
     return "CERTIFICATE" in str(error)

@@ -1,4 +1,4 @@
-"""Opens files for a spec, which may need them replayed as Prometheus's counters."""
+"""Opens a spec's input files. A recording of Prometheus is replayed if the spec has `counts`."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -12,7 +12,7 @@ from bbstream.spec.model import Counts
 def open_inputs(
     names: Sequence[str], reader: EventReader, position: Position | None = None, **options: Any
 ) -> Source:
-    """The `options` are those of `open_files`."""
+    """Open the files as one source. `options` are passed on to `open_files`."""
 
     def open_for(own: EventReader) -> Source:
         return open_files(names, own, position=position, **options)

@@ -23,7 +23,7 @@ class CommitLost(Exception):
 
 
 class Fenced(BbstreamError):
-    """Another copy of the pipeline now owns the store, so this one can no longer commit."""
+    """Another copy of the pipeline now owns the store, so this copy can no longer commit."""
 
 
 class Stopped(Exception):
@@ -56,7 +56,7 @@ class Source(Protocol):
 
     @property
     def can_reopen(self) -> bool:
-        """Whether another source could go on from its `position`. A pipe's could not."""
+        """Whether a new source could resume from this source's `position`. A pipe can't."""
 
     @property
     def is_exhausted(self) -> bool:
@@ -89,7 +89,7 @@ class Messages:
 class Sink:
     """Where one output goes. Only `write` has to be defined."""
 
-    max_bytes: int | None = None  # the size of the largest message that it takes
+    max_bytes: int | None = None  # the size of the largest message that the sink accepts
 
     def write(self, messages: Messages) -> None:
         """Hand the messages on at once, or hold them for the next commit."""
@@ -110,9 +110,9 @@ class Sink:
 
 
 class Store(Protocol):
-    """Named entries that change atomically. Any number may follow them, and one owns them.
+    """A pipeline's saved state: named entries that change atomically. Many may read, one writes.
 
-    Making a store opens nothing.
+    Constructing a store opens no file or connection.
     """
 
     holds_output: bool  # whether readers see the output only once it is committed
@@ -123,13 +123,13 @@ class Store(Protocol):
     def acquire(self) -> Mapping[str, bytes]:
         """Become the owner, and return the entries. Call it again after `CommitLost`.
 
-        An owner that is still running is either fenced off, or else this raises.
+        If another owner is still running, it loses the right to commit, or else this call raises.
         """
 
     def commit(self, changes: Iterable[Change], position: Position | None = None) -> None:
         """As the owner, apply all the changes or none. May raise `CommitLost` or `Stopped`.
 
-        `position` is only shown to lag tools. The position that a restart uses is in `changes`.
+        `position` is only for tools that show consumer lag. A restart reads its own from `changes`.
         """
 
     def close(self) -> None: ...

@@ -6,9 +6,9 @@ A *page* here is the samples of one stretch of time, which are asked for togethe
 the series, `scrapes` reads whether their targets were up, and `rows` sums the rises for the reader.
 
 1. Only raw samples are read. PromQL's functions extrapolate, and lose a series' first sample.
-2. A rise is a sample less the one before it in its series. Each series' last sample is saved with
+2. A rise is a sample minus the previous sample of its series. Each series' last one is saved with
    the position, so pages may overlap, and a sample that arrives late is still counted once.
-3. Time never passes the newest sample that Prometheus has shown. So an outage closes no window.
+3. The source's time never passes Prometheus's newest sample, so an outage closes no window.
 4. A reply is used whole or not at all.
 """
 

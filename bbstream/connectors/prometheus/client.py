@@ -25,7 +25,7 @@ T = TypeVar("T")
 
 _TIMEOUT = httpx.Timeout(130, connect=5)  # Prometheus gives up on a query after two minutes
 _MOST_BYTES = 128 * 2**20
-_LONGEST_GET = 2000  # characters of a query. Proxies limit the length of a URL
+_LONGEST_GET = 2000  # characters. A longer query is POSTed, as proxies limit a URL's length
 _LONGEST_QUOTE = 300
 _SETTINGS = ("token", "token_file", "tenant", "ca_file", "cert_file", "key_file")
 # These parameters ask Thanos and VictoriaMetrics for an error in place of part of the data.
@@ -36,18 +36,18 @@ _OVER_LIMIT = re.compile(r"(?i)too many (samples|chunks)|exceed|timed out|cannot
 
 
 class Unavailable(Exception):
-    """There is no whole answer now, but there may be later. The message is a clause."""
+    """Prometheus gave no complete reply, but may later. The message reads on from "because"."""
 
     def fatal(self) -> BbstreamError:
         return BbstreamError(sentence(str(self)))
 
 
 class TooLarge(Unavailable):
-    """The query is past one of the server's limits, or ours. A shorter one may not be."""
+    """The query exceeds a limit of the server's or ours. A shorter time range may succeed."""
 
 
 class Refused(Unavailable):
-    """The URL or the login is wrong, unless they have worked before."""
+    """The request failed as if the URL or login were wrong. It is retried if they worked before."""
 
 
 class _Reply(msgspec.Struct, Generic[T]):
@@ -88,7 +88,7 @@ class Client:
         return list(data.result)
 
     def number(self, query: str, time: int) -> float:
-        """The value of a query that has at most one, or 0 if it has none."""
+        """The value of a query that returns at most one series, or 0 if it returns none."""
         return sum(value for _, value in self.vector(query, time))
 
     def vector(self, query: str, time: int) -> list[tuple[dict[str, str], float]]:
@@ -154,14 +154,14 @@ class Client:
         return Refused(f"{answer}, but not as its API does: give the URL that comes before /api/v1")
 
     def _quote(self, remarks: Iterable[str]) -> str:
-        """The server's own words, which may echo the request."""
+        """Quote the server's messages for an error, without any secret that they echo."""
         text = " ".join("; ".join(remarks).split())
         for secret in self._secrets.copy():
             text = text.replace(secret, "…")
         return f": {printable(text[:_LONGEST_QUOTE])}" if text else ""
 
     def _bearer(self) -> dict[str, str]:
-        """A token's file is read for each request, because Kubernetes replaces it."""
+        """The bearer token's header. `token_file` is reread each time, as Kubernetes rotates it."""
         token = self._settings.get("token")
         if path := self._settings.get("token_file"):
             try:
@@ -187,7 +187,7 @@ class Client:
 
 class _Value(msgspec.Struct):
     metric: dict[str, str]
-    value: tuple[float, str] = (0, "NaN")  # a native histogram has none
+    value: tuple[float, str] = (0, "NaN")  # the reply for a native histogram has no `value`
 
 
 class _Data(msgspec.Struct, Generic[T]):

@@ -21,7 +21,7 @@ _FEWEST_FALLS = 3
 
 
 class CounterChecks:
-    """Judges each metric once, since a later oddity must not stop a working pipeline."""
+    """Checks that each metric is a counter, only once, so a later oddity can't stop a pipeline."""
 
     def __init__(self, client: Client, table: SeriesTable, options: ReadOptions) -> None:
         self._client, self._table, self._options = client, table, options
@@ -30,7 +30,7 @@ class CounterChecks:
         self._judged = {UP, *(name for name, number in table.metrics.items() if number in sampled)}
 
     def check_names(self, selectors: Sequence[str], start: int, end: int) -> set[str]:
-        """Return the names of the metrics that the selectors match in that stretch."""
+        """Check and return the metrics that the selectors match from `start` to `end`."""
         found: set[str] = set()
         for selector in selectors:
             found.update(names := names_of(self._client, selector, start, end))
@@ -41,7 +41,7 @@ class CounterChecks:
         return found
 
     def check_samples(self, results: Sequence[Result], series: Ints, samples: Samples) -> None:
-        """Refuse a new metric whose samples are no counter's. `series` numbers the results."""
+        """Refuse a new metric that isn't a counter. `series` has each result's series number."""
         table, metric = self._table, self._table.traits["metric"]
         for name in sorted(table.metrics.keys() - self._judged):
             own = np.flatnonzero(metric[series] == table.metrics[name])
@@ -66,7 +66,7 @@ class CounterChecks:
 
 
 def names_of(client: Client, selector: str | None, start: int, end: int) -> list[str]:
-    """The names of the metrics that the selector matches, or of all if there is none."""
+    """The names of the metrics that the selector matches, or of all metrics with no selector."""
     params = {"start": seconds(start), "end": seconds(end)}
     params |= {"match[]": selector} if selector else {}
     return client.get("label/__name__/values", params, list[str]) or []
@@ -107,7 +107,7 @@ def _declared_type(client: Client, name: str) -> str | None:
 
 
 def _check_name(client: Client, name: str) -> bool:
-    """Refuse a metric that is surely no counter. Return whether it surely is one."""
+    """Refuse a metric whose type or name rules out a counter. Return whether they confirm one."""
     if name == UP:
         raise _not_a_counter(name, "it says whether a scrape worked")
     match _declared_type(client, name):
@@ -127,7 +127,7 @@ def _check_name(client: Client, name: str) -> bool:
 
 
 def _check_values(name: str, samples: Samples, is_declared: bool) -> None:
-    """Judge a metric by its first samples."""
+    """Refuse a metric whose first samples are fractional or negative, or fall like a gauge's."""
     series, _, value = samples
     if len(odd := value[~np.isnan(value) & ((value != np.floor(value)) | (value < 0))]):
         raise _not_a_counter(name, f"it has the value {odd[0]:g}")
@@ -138,7 +138,7 @@ def _check_values(name: str, samples: Samples, is_declared: bool) -> None:
 
 
 def _check_buckets(table: SeriesTable, name: str, series: Ints) -> None:
-    """Without its last bucket, a histogram would seem to have no slow events."""
+    """Refuse a histogram without its +Inf bucket, as it would seem to have no slow events."""
     bounds = table.traits["bound"][series]
     if not np.isnan(bounds).all() and math.inf not in bounds:
         raise BbstreamError(

@@ -1,4 +1,4 @@
-"""What a source makes of its pages: events for a spec, or lines for `bbstream record`."""
+"""Turns the rises of counters into events for a spec, or into lines for `bbstream record`."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import replace
@@ -28,15 +28,15 @@ T_co = TypeVar("T_co", covariant=True)
 
 
 class PageDecoder(Protocol[T_co]):
-    """Turns a page's rises into what `poll` returns. It runs on the thread that reads pages."""
+    """Turns a page of counter increases into what `poll` returns. It runs on the reading thread."""
 
     options: ReadOptions
 
     def check(self, client: Client, metrics: Collection[str], now: int) -> None:
-        """Fail or warn if the selectors' `metrics` are not those that it needs."""
+        """Fail or warn if the `metrics` that the selectors match don't suit this decoder."""
 
     def decode(self, table: SeriesTable, rises: Rises, start: int, end: int, is_last: bool) -> T_co:
-        """Decode the page from `start` to `end`, in milliseconds."""
+        """Decode the counters' increases from `start` to `end`, which are in milliseconds."""
 
 
 class EventDecoder:
@@ -94,12 +94,12 @@ class EventDecoder:
         names = {name for labels in counted for name in labels}
         reader.fields.saw_names(names - {NAME})
         reader.fields.saw(field for field in reader.fields.columns if field.name in names)
-        if self._selectors:  # a recording lacks the buckets that never rose
+        if self._selectors:  # don't check a recording, as it lacks the buckets that never rose
             spec_checks.check_series(reader.spec, self._rows, counted, self.options.warnings)
 
 
 class Recorder:
-    """Writes a JSON line for each rise, with its $time, its size as $count, and its labels."""
+    """Writes a JSON line for each increase of a counter: its $time, size as $count, and labels."""
 
     def __init__(self) -> None:
         self.options = ReadOptions()

@@ -10,11 +10,11 @@ from bbstream.spec.model import Window
 @dataclass(frozen=True)
 class ReadOptions:
     window: Window | None = None
-    judges_silence: bool = False  # if so, the steps that could not be seen must be marked
+    judges_silence: bool = False  # for `gone quiet`, mark the steps that weren't scraped
     labels: Collection[str] = ()  # the labels that the spec reads
-    keys: Collection[str] = ()  # the labels that it groups or compares by
+    keys: Collection[str] = ()  # the labels that the spec groups or compares by
     summed: Collection[str] = ()  # the metrics that `counts` names
-    may_lack: Collection[str] = ()  # its metrics of failures, which may have no series yet
+    may_lack: Collection[str] = ()  # the metrics that count failures, which may have no series yet
     warnings: Warnings = field(default_factory=Warnings)
 
     @property

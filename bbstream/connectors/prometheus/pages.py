@@ -31,7 +31,7 @@ from bbstream.spec.durations import format_duration
 
 logger = logging.getLogger(__name__)
 
-WARM_UP = 2 * STALE  # samples are read from this long before the start, to count from
+WARM_UP = 2 * STALE  # reading begins this early, so that counters have a value to rise from
 _PAGE_SAMPLES, _BYTES_PER_SAMPLE = 300_000, 25
 _SHORTEST_PAGE, _LONGEST_PAGE = 1000, FORGET_AFTER // 2
 _USUAL_INTERVAL = 15_000
@@ -41,11 +41,11 @@ _LARGEST_VALUE = 2.0**53  # past this, a float can't count by ones
 class Page(NamedTuple):
     rises: Rises
     is_newest: bool  # Prometheus has nothing later that is ready to be read
-    failing: str | None  # which jobs' scrapes were failing at its end
+    failing: str | None  # says which jobs' scrapes were failing at the page's end
 
 
 class _Reply(NamedTuple):
-    """The request for the page from `start` to `stop`. Its samples run from `first` to `last`."""
+    """A request for the page from `start` to `stop`. It fetches the wider `first` to `last`."""
 
     start: int
     stop: int
@@ -56,7 +56,7 @@ class _Reply(NamedTuple):
 
 
 class Pages:
-    """`time` is how far reading has come. Rises from before `since` are not counted.
+    """Reads samples a page at a time, and has reached `time`. Increases before `since` are skipped.
 
     If `read` raises `Unavailable`, nothing has been lost, and it may be called again.
     """
@@ -77,7 +77,7 @@ class Pages:
         chosen = re.findall(r"(\w+)\s*=\s*['\"`]", " ".join(selectors))
         self._pool_labels = {*options.keys, *chosen}
         self._next: _Reply | None = None
-        self._is_in_gap = False  # there are later samples, so empty pages may be passed
+        self._is_in_gap = False  # whether later samples are known to exist, so empty pages can pass
         self._newest = int(table.last["time"].max(initial=0))  # the time of the newest sample
 
     def check(self, now: int) -> set[str]:
@@ -121,7 +121,7 @@ class Pages:
         elif is_newest or not self._passes_gap(stop, end):
             stop, is_newest, self._next = start, True, None
 
-        # From here on nothing is asked of Prometheus, so the table takes in all of a page or none.
+        # No request that could fail follows, so the table takes in all of the page or none of it.
         seen = samples.plus(worked)
         pools = scrapes.pools(table, self._pool_labels)
         zeros = self._unseen(pools, seen, up.take(up.value == 0), start, stop)
@@ -141,7 +141,7 @@ class Pages:
     def _ask(self, start: int, end: int) -> _Reply:
         stop = min(start + self._length, end)
         is_newest = stop == end
-        # At the present, look back for samples that came late, and ahead for proof of life.
+        # The newest page also looks back for late samples, and ahead to see that scraping goes on.
         first = start - min(STALE, self._length) * is_newest
         last = stop + min(self._options.grace, self._length) * is_newest
         results = fetch_soon(self._client, self._selectors, first, last)
@@ -169,7 +169,7 @@ class Pages:
         return samples, replicas[numbered.series[is_count]]
 
     def _passes_gap(self, start: int, end: int) -> bool:
-        """Whether samples go on after an empty page. If none came before it, skip ahead to them."""
+        """Whether samples exist after an empty page. If none were read yet, skip ahead to them."""
         length, up = self._length, scrapes.up_selector(self.table, self.time)
         while start < end and not self._is_in_gap:
             stop = min(start + length, end)
@@ -191,7 +191,7 @@ class Pages:
         return scrapes.unseen(self.table, pools, seen, failed, ends)
 
     def _dated(self, rises: Rises, start: int) -> Rises:
-        """Drop the rises of the warm-up, and move those that came late to the page's start."""
+        """Drop the rises from before `since`. With a window, move late ones up to `start`."""
         if rises.time.min(initial=2**62) >= max(start, self.since):
             return rises
         rises = rises.take(rises.time >= self.since)
@@ -204,7 +204,7 @@ class Pages:
         return rises
 
     def _warn_of_gap(self, seen: Samples) -> None:
-        """History that is older than the retention is simply absent, so say where it starts."""
+        """Warn of a long stretch with no samples, as Prometheus silently drops old history."""
         if not len(seen.time):
             return
         start, end = max(self._newest, self.since), int(seen.time.min())
@@ -219,15 +219,15 @@ class Pages:
         self._newest = max(self._newest, int(seen.time.max()))
 
     def _resize(self, samples: float, length: int) -> None:
-        """Fit the next page's length to the samples. A length that the server once refused is
-        tried again by and by, as the server may only have been busy."""
+        """Choose the next page's length, given that `length` milliseconds held this many `samples`.
+        A cap set by a too-large query slowly lifts, as the server may only have been busy."""
         self._longest = min(self._longest * 9 // 8, _LONGEST_PAGE)
         fitting = length * _PAGE_SAMPLES / max(samples, 1)
         self._length = int(max(_SHORTEST_PAGE, min(fitting, 4 * self._length, self._longest)))
 
 
 def _series_count(selector: str, length: int) -> str:
-    """The query for how many series have a sample in that stretch."""
+    """The query for how many series have a sample in the last `length` milliseconds."""
     return f"count(last_over_time({over(selector, length)}))"
 
 

@@ -15,9 +15,9 @@ _KIND, _VERSION = "prometheus", 1
 
 
 class ReadPosition(NamedTuple):
-    """Times are in milliseconds."""
+    """Where to resume reading Prometheus. Times are in milliseconds."""
 
-    since: int  # earlier rises are not counted
+    since: int  # a counter's increases before this time are not counted
     time: int  # how far samples have been read
     snapshot: SeriesSnapshot
     checksum: int = 0  # of the selectors, and all else that decides which series are read
@@ -41,7 +41,7 @@ class ReadPosition(NamedTuple):
         )
 
     def for_selection(self, selection: Sequence[str]) -> Self:
-        """Warm up again if the choice of series has changed.
+        """If the choice of series has changed, step back to read each series' starting value.
 
         Otherwise each series that a wider selector adds would seem new, and count its whole past.
         """

@@ -32,7 +32,7 @@ success __name__ is not null; window 1m; prior uniform; report mean"""
 
 
 def is_recording(names: Sequence[str]) -> bool:
-    """Whether the files are from `record`. A pipe can't be looked at, so it is taken to be."""
+    """Whether the files are from `record`. A pipe can't be peeked at, so assume that it is."""
     for name in find_files(names):
         if name != "-" and Path(name).is_file():
             with Path(name).open("rb") as file:
@@ -42,7 +42,7 @@ def is_recording(names: Sequence[str]) -> bool:
 
 
 class Replay:
-    """A `Source` on a recording. Its position also holds the rises whose step has not ended."""
+    """A `Source` on a recording. Its position also saves the counts of the unfinished time step."""
 
     def __init__(
         self, open_for: Callable[[EventReader], Source], reader: EventReader, at: Position | None
@@ -56,7 +56,7 @@ class Replay:
         saved = at or {}
         self._table = SeriesTable(SeriesSnapshot.read(saved.get("series")), REPLICA_LABELS)
         self._time: int = saved.get("time", 0)  # of the newest rise, in milliseconds
-        # Lines that were counted before their end was written, and that the files give again.
+        # How many lines to skip: they were counted before their newline came, and are read again.
         self._repeats: int = saved.get("repeats", 0)
         self.is_live, self.can_reopen = self._files.is_live, self._files.can_reopen
 
@@ -92,7 +92,7 @@ class Replay:
         self._files.close()
 
     def _rises(self, lines: Events) -> Rises:
-        """A line that is left out would spoil the sums of its step, so a bad one is an error."""
+        """Turn lines into rises. A bad line is an error, as skipping it would spoil the sums."""
         for origin, why in lines.rejects(1):
             raise BbstreamError(f"{origin.source}, {origin.position}: {why}.")
         if lines.accepted["failures"].sum():

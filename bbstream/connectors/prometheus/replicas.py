@@ -14,8 +14,8 @@ def merged(table: SeriesTable, samples: Samples, replicas: Ints) -> Samples:
     """Put each series' samples in the order of time, and remember which replica took its last.
 
     A sample has the time at which its scrape began, so two replicas may see a counter in the wrong
-    order. A fall from one replica's sample to another's is therefore dropped. If it was a restart,
-    the next sample shows that.
+    order. So a sample is dropped if it is lower than the previous one from another replica. If the
+    counter really restarted, the next sample shows that.
     """
     run = np.cumsum(run_starts(samples.series), dtype=np.int64)
     order = np.argsort(moments := keyed(run, samples.time), kind="stable")
@@ -36,7 +36,7 @@ def merged(table: SeriesTable, samples: Samples, replicas: Ints) -> Samples:
 
 
 def _check_agreement(table: SeriesTable, series: Ints, is_odd: np.ndarray) -> None:
-    """Two counters that were taken for replicas disagree in every other sample."""
+    """Fail if a series' replicas disagree so often that they must be different counters."""
     odd = np.bincount(series[is_odd], minlength=len(table))
     is_apart = (odd >= _FEWEST_TO_JUDGE) & (3 * odd > np.bincount(series, minlength=len(table)))
     for number in np.flatnonzero(is_apart)[:1]:

@@ -1,4 +1,4 @@
-"""Turns samples into rises: how many events each series counted since its sample before.
+"""Turns samples into rises: how many events each series counted since its previous sample.
 
 - A series that falls has restarted, and counts from zero. So does every bucket of its histogram.
 - A series' first sample counts whole if its target was already being read, because the series was
@@ -6,7 +6,7 @@
 - A series that was missing while another of its target restarted counts from zero too. With no
   `instance` it doesn't, because the other series may be of another process.
 
-Each rule looks only at samples up to the one in question, so rises don't depend on the pages.
+No rule looks at later samples, so the rises don't depend on how time is cut into requests.
 """
 
 from typing import NamedTuple
@@ -40,7 +40,7 @@ NO_RISES = Rises(*np.zeros((3, 0), np.int64))
 def take_rises(table: SeriesTable, samples: Samples, start: int) -> Rises:
     """Find the rises, and remember each series' last sample. All samples must be new to the table.
 
-    The series must be in the order of their family and then their bound. Reading began at `start`.
+    Each histogram's buckets must be together, sorted by `le`. Reading began at `start`.
     """
     series, time, value = samples
     if not len(series):
@@ -78,7 +78,7 @@ def take_rises(table: SeriesTable, samples: Samples, start: int) -> Rises:
 def whole_until(table: SeriesTable, samples: Samples) -> Ints:
     """For each series, the time up to which all the buckets of its histogram have arrived.
 
-    Remote write may send a scrape's buckets apart. One that trails by over a minute has ended.
+    Remote write may send a scrape's buckets apart. A bucket over a minute behind isn't waited for.
     """
     newest, family = table.last["time"].copy(), table.traits["family"]
     np.maximum.at(newest, samples.series, samples.time)
@@ -92,10 +92,10 @@ def whole_until(table: SeriesTable, samples: Samples) -> Ints:
 def _was_being_read(
     table: SeriesTable, samples: Samples, gap: Ints, rows: Ints, start: int
 ) -> Mask:
-    """Whether some older series of each row's target had a sample in the same scrape.
+    """For each of the `rows`, whether an older series of its target was in the same scrape.
 
-    A sample of that series from before `start` is no proof, since not all series were read then.
-    Pushed samples have no scrapes, so a sample also stands for most of the gap that came before it.
+    The older series' previous sample must be from `start` on, as not all series were read earlier.
+    Pushed samples share no scrape time, so a sample also covers the next 90% of its last `gap`.
     """
     if not len(rows):
         return np.zeros(0, bool)
@@ -141,7 +141,7 @@ def _remember(
 
 
 def _in_any(flags: Mask, is_start: Mask) -> Mask:
-    """For each row, whether any row of its run has the flag."""
+    """For each row, whether any row of its run has the flag. `is_start` marks where runs begin."""
     if not flags.any():
         return flags
     run = np.cumsum(is_start) - 1
@@ -151,9 +151,9 @@ def _in_any(flags: Mask, is_start: Mask) -> Mask:
 
 
 def _own_buckets(size: np.ndarray, is_lowest: Mask) -> np.ndarray:
-    """A bucket also counts the events of all those below it, so take those away."""
+    """Each bucket's own count. Prometheus's buckets are cumulative, so subtract the one below."""
     while True:
         own = np.where(is_lowest, size, np.diff(size, prepend=0))
         if not len(odd := np.flatnonzero(own < 0)):
             return own
-        size[odd - 1] = size[odd]  # the buckets disagree, and the higher one is believed
+        size[odd - 1] = size[odd]  # a bucket can't exceed the one above it, so lower it to match

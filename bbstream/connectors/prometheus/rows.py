@@ -1,7 +1,7 @@
 """Sums a page's rises into rows, over the labels that the spec doesn't read.
 
-A metric that `counts` names becomes a field. Its rises are summed by step with those of the other
-such metrics, so they are held, with their series, until the step has ended.
+A metric that `counts` names becomes a field. Such metrics are summed side by side for each time
+step, so their rises wait in the series table until the step has ended.
 """
 
 from collections.abc import Sequence
@@ -38,7 +38,7 @@ class Rows:
         labels = [f for f in fields.columns if not (f.is_metadata or f in self.metrics)]
         self._labels = {fields.columns[field]: field.name for field in labels}
         self.counted_labels = {f.name for f in labels if f in fields.used or f not in spec.blame}
-        # Only these labels keep the sums of `counts` apart. The rest are for `blame` or `success`.
+        # `counts` pairs its metrics by these labels only. The rest are for `blame` or `success`.
         wheres = (rule.where for rule in spec.rules if isinstance(rule.test, Counts))
         keys = fields_in(
             spec.where, *wheres, *spec.event_key_fields, *grouping_columns(spec).values()
@@ -54,7 +54,7 @@ class Rows:
         self._known: Sequence[Labels] | None = None
 
     def of(self, table: SeriesTable, rises: Rises, start: int, end: int | None) -> pl.DataFrame:
-        """The rows of the page from `start` to `end`. With no end, nothing is held back."""
+        """The rows from `start` to `end`. With no `end`, the unfinished step is included."""
         self._learn(table.labels)
         is_summed, parts = self._metric[rises.series] >= 0, []
         if self._has_events:
@@ -89,7 +89,7 @@ class Rows:
         self._groups = table.unique("group").sort("group")
 
     def _events(self, rises: Rises) -> pl.DataFrame:
-        """A long page gets one row for each group and step, if the spec can't tell times apart."""
+        """Sum the rises by group and time, or by step if they are many and the spec allows."""
         group, time, size = self._group[rises.series], rises.time, rises.size
         if self._merged_step and len(time) > _MANY_RISES:
             step = self._merged_step.step_of(time * 1000)
@@ -122,9 +122,9 @@ class Rows:
         return self._without_empty_counts(rows).with_columns(size=pl.lit(1, pl.Int64))
 
     def _evened(self, rows: pl.DataFrame, counts: Counts, held: Ints | None) -> pl.DataFrame:
-        """Where a key's step has a few more failures than trials, count them in its next step.
+        """Where a key has a few more failures than trials in a step, move them to its next step.
 
-        Many more are no such race. They get a row of their own, which the reader rejects.
+        Scrape timing explains a few. A larger excess gets its own row, which the reader rejects.
         """
         part, trials = self._columns[counts.part], self._columns[counts.trials]
         is_odd = pl.col(part) > pl.col(trials)
@@ -161,7 +161,7 @@ class Rows:
         return zeros | {column: size, "is_unseen": False, "is_pooled": True}
 
     def _without_empty_counts(self, rows: pl.DataFrame) -> pl.DataFrame:
-        """Keep "0 of 0" only for a step that was not seen. Elsewhere make it null, or drop it."""
+        """Keep "0 of 0" only for a step that Prometheus couldn't scrape. Else null or drop it."""
         columns, empty = self._columns, {}
         for counts in self.counts:
             parts = (columns[each.part] for each in self.counts if each.trials == counts.trials)

@@ -29,7 +29,7 @@ class Result(msgspec.Struct, gc=False):
 
 
 class Samples(NamedTuple):
-    """Each series' samples are together, and in the order of time."""
+    """Samples as parallel arrays. Each series' samples are together, and in the order of time."""
 
     series: Ints
     time: Ints  # milliseconds
@@ -49,7 +49,7 @@ class Samples(NamedTuple):
 def fetch(client: Client, selector: str, start: int, end: int) -> list[Result]:
     """The series with samples from `start` to `end`, both included.
 
-    A range has its left end in Prometheus 2 and not in 3, so this may bring a millisecond more.
+    Prometheus 2 includes a range's start and 3 doesn't, so version 2 may send a millisecond more.
     """
     return client.query(over(selector, end - start + 1), end, Result)
 
@@ -57,7 +57,7 @@ def fetch(client: Client, selector: str, start: int, end: int) -> list[Result]:
 def fetch_soon(
     client: Client, selectors: Sequence[str], start: int, end: int
 ) -> Future[list[Result]]:
-    """Fetch on a daemon thread, because an executor's would hold up the exit until a query ends."""
+    """Fetch on a daemon thread. An executor's thread would delay the exit until the query ends."""
     future = Future[list[Result]]()
 
     def work() -> None:
@@ -73,7 +73,7 @@ def fetch_soon(
 
 
 def decode(results: Sequence[Result], series: Ints) -> Samples:
-    """Read the samples of these results, which are of these series.
+    """Read the results' samples. `series` has each result's series number.
 
     `[[1,"5"],[2,"6"]]` is nearly CSV whose lines end in `]`, and Polars reads that several times
     faster than a JSON decoder makes lists. Each result's first line starts with its number.
@@ -96,7 +96,7 @@ def decode(results: Sequence[Result], series: Ints) -> Samples:
 
 
 def keyed(group: Ints, time: Ints) -> Ints:
-    """One number that sorts by group and then by time, which is under 2**42 until the year 2109."""
+    """Pack group and time into one sortable number. Times fit in 42 bits until the year 2109."""
     return (group << 42) + time
 
 

@@ -1,7 +1,7 @@
 """Reads `up`, to tell a job that had no traffic from one that Prometheus could not see.
 
-One job often scrapes many services. So its targets are judged in *pools*, which agree in the labels
-that the spec's keys or its selectors tell apart.
+One job often scrapes many services, so its targets are split into *pools*. A pool's targets have
+the same values of the labels that the spec groups by or that its selectors fix.
 """
 
 from collections import defaultdict
@@ -18,9 +18,9 @@ from bbstream.connectors.prometheus.series import FORGET_AFTER, UP, SeriesTable
 from bbstream.text import printable
 
 _BIN = 10_000  # milliseconds
-_RECENT = 12  # bins. A silence this short is never unusual
+_RECENT = 12  # bins. Going this long without a sample is never unusual
 _JOBS_NAMED = 3
-_LEAST_END, _MOST_END = 120_000, 2 * STALE  # milliseconds with no sample, before a job has ended
+_LEAST_END, _MOST_END = 120_000, 2 * STALE  # bounds, in ms, on the silence that means a job ended
 
 
 class Pools(NamedTuple):
@@ -29,7 +29,7 @@ class Pools(NamedTuple):
 
 
 def pools(table: SeriesTable, labels: Collection[str]) -> Pools:
-    """Split each job by those of the labels that its `up` has, unless some target has no `up`."""
+    """Split each job's targets by the `labels` on their `up`, unless some target has no `up`."""
     job, target, is_up = (table.traits[name] for name in ("job", "target", "is_up"))
     numbers = {f'"{name}"': number for name, number in table.jobs.items()}
     is_whole = np.isin(job, job[~np.isin(target, target[is_up])])
@@ -43,7 +43,7 @@ def pools(table: SeriesTable, labels: Collection[str]) -> Pools:
 
 
 def up_selector(table: SeriesTable, now: int) -> str | None:
-    """The selector for the `up` of the jobs that have counters, if any has."""
+    """The selector for the `up` series of the jobs that have counters, or None if no job has."""
     times = table.last["time"]
     is_current = ~table.traits["is_up"] & ((times == 0) | (times >= now - FORGET_AFTER))
     numbers = set(np.unique(table.traits["job"][is_current]))
@@ -54,7 +54,7 @@ def up_selector(table: SeriesTable, now: int) -> str | None:
 def read_up(
     client: Client, table: SeriesTable, options: ReadOptions, start: int, end: int
 ) -> Samples:
-    """Whether each scrape of those jobs worked. Where replicas disagree, one did."""
+    """Fetch the `up` samples of the jobs that have counters. If replicas disagree, 1 wins."""
     selector, known = up_selector(table, start), len(table)
     results = fetch(client, selector, start, end) if selector else []
     series, _ = table.number(results)
@@ -72,11 +72,11 @@ def read_up(
 
 
 def failing(table: SeriesTable, pools: Pools, up: Samples) -> str | None:
-    """Say which pools of counters have no target whose last scrape worked, if there are any."""
+    """Name the pools (groups of targets) in which every target's last scrape failed, if any."""
     is_last = np.roll(run_starts(up.series), -1)
     pool, time, value = pools.of[up.series[is_last]], up.time[is_last], up.value[is_last]
     gap = np.where(run_starts(up.series), 60_000, np.diff(up.time, prepend=0))[is_last]
-    is_current = time + 3 * gap >= time.max(initial=0)  # the other targets have been removed
+    is_current = time + 3 * gap >= time.max(initial=0)  # a target 3 scrapes behind was removed
     down = {*pool[is_current & (value == 0)]} - {*pool[is_current & (value > 0)]}
     if down:
         down &= {*np.unique(pools.of[~table.traits["is_up"]])}
@@ -85,10 +85,10 @@ def failing(table: SeriesTable, pools: Pools, up: Samples) -> str | None:
 
 
 def ended(table: SeriesTable, since: int, end: int) -> str | None:
-    """Say whose counters have no samples at the `end`, though they had since `since`.
+    """Name the jobs whose counters had samples after `since`, but stopped before `end`.
 
-    A target that crashes is often removed, and then no scrape of it fails. A job that ended a day
-    before the others is taken to be retired.
+    `up` can't show this, as a target that crashes is often removed and so fails no scrape. A job
+    that ended a day before the others is taken to be retired, and isn't named.
     """
     is_counter = ~table.traits["is_up"] & (table.last["time"] > 0)
     if not is_counter.any():
@@ -113,11 +113,11 @@ def _listed(names: Sequence[str]) -> str:
 
 
 def unseen(table: SeriesTable, pools: Pools, seen: Samples, failed: Samples, ends: Ints) -> Rises:
-    """A rise of zero for each series and step in which its pool could not be seen.
+    """A rise of zero for each series and step in which Prometheus couldn't see the series' targets.
 
-    That is while the pool's scrapes failed, or while Prometheus took no samples at all. A pool that
-    has merely been removed is silent. The steps end at `ends`, and the table must not yet have
-    taken in the samples that were `seen`.
+    That is when the scrapes of their pool failed, or Prometheus took no samples at all. Targets
+    that were merely removed get no zero, so they count as silent. The steps end at `ends`. Call
+    this before the `seen` samples are added to the table.
     """
     if not (len(ends) and len(table)):
         return NO_RISES
@@ -126,7 +126,7 @@ def unseen(table: SeriesTable, pools: Pools, seen: Samples, failed: Samples, end
     first = bins[0] - 2 * _RECENT
 
     def recently(*parts: tuple[Ints, Ints]) -> tuple[Mask, Mask]:
-        """By pool and step, whether there was a sample just before the end, and before that."""
+        """By pool and step: was there a sample in the last `_RECENT` bins, and in those before?"""
         has_sample = np.zeros((len(pools.names), bins[-1] - first + 2), bool)
         for numbers, times in parts:
             has_sample[numbers, np.clip(times // _BIN - first + 1, 0, bins[-1] - first + 1)] = True
@@ -142,7 +142,7 @@ def unseen(table: SeriesTable, pools: Pools, seen: Samples, failed: Samples, end
 
     unseen_pools = np.flatnonzero(is_unseen.any(axis=1))
     own = np.flatnonzero(np.isin(pool, unseen_pools) & ~table.traits["is_up"])
-    # A page is shorter than `FORGET_AFTER`, so its own samples are never too old.
+    # A new series' age runs from its first sample in this page, so it is under `FORGET_AFTER`.
     starts = last["time"].copy()
     is_new = run_starts(seen.series) & (starts[seen.series] == 0)
     starts[seen.series[is_new]] = seen.time[is_new]
@@ -153,7 +153,7 @@ def unseen(table: SeriesTable, pools: Pools, seen: Samples, failed: Samples, end
 
 
 def _scraped_twice(table: SeriesTable, up: Samples) -> Iterator[str]:
-    """The labels that tell apart two scrapes of one target, which overlap in time."""
+    """For each target that is scraped twice at once, the labels in which its two `up`s differ."""
     firsts = np.flatnonzero(run_starts(up.series))
     lasts = np.r_[firsts[1:], len(up.series)][: len(firsts)] - 1
     spans = defaultdict(list)

@@ -27,28 +27,28 @@ _LAST = np.dtype(
     [
         ("time", "<i8"),  # of its last sample
         ("value", "<f8"),
-        ("gap", "<i8"),  # from the sample before that one
+        ("gap", "<i8"),  # the time between its last two samples
         ("fell_at", "<i8"),  # the time of its last restart
         ("replica", "<i8"),  # a checksum of the replica that took the last sample
         ("held", "<i8"),  # under `counts`, its rises that wait for their step to end
     ]
 )
-# What follows from a series' labels. The first four are numbers, which like series share.
+# What a series' labels say. The first four are ids: the series of one job share a `job`, say.
 _TRAITS = np.dtype(
     [
         ("metric", "i8"),
         ("job", "i8"),
         ("target", "i8"),
         ("family", "i8"),  # the buckets of one histogram, or else the series alone
-        ("bound", "f8"),  # a bucket's, or else NaN
+        ("bound", "f8"),  # a bucket's `le`, or NaN if the series is no bucket
         ("is_up", "?"),
-        ("has_instance", "?"),  # otherwise its target may be many processes
+        ("has_instance", "?"),  # with no `instance` label, a target may be many processes
     ]
 )
 
 
 class SeriesSnapshot:
-    """The series as they stood after one page. It never changes, so any thread may save it."""
+    """A copy of each series' labels and last sample. It is frozen, so any thread may save it."""
 
     def __init__(self, labels: Sequence[Labels], last: NDArray[np.void]) -> None:
         self.labels, self.last = labels, last
@@ -70,7 +70,7 @@ class SeriesTable:
     """Numbers the series. The replicas of a series share a number, as do the spellings of `le`."""
 
     def __init__(self, snapshot: SeriesSnapshot, kept_labels: Collection[str]) -> None:
-        """A replica's label is kept, like any other, if it is among the `kept_labels`."""
+        """Labels that name a replica are stripped from series, unless they are in `kept_labels`."""
         self._replica_labels = [name for name in REPLICA_LABELS if name not in kept_labels]
         self._fill(snapshot)
 
@@ -101,7 +101,7 @@ class SeriesTable:
         return series, replicas
 
     def forget(self, now: int) -> None:
-        """Drop the series that have ended, once there are enough to be worth numbering the rest."""
+        """Drop ended series. That renumbers the rest, so wait until over a tenth have ended."""
         times = self.last["time"]
         oldest = now - FORGET_AFTER
         if len(times) > 2 * MAX_SERIES:

@@ -23,11 +23,11 @@ logger = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
-_HISTORY = 30 * UNITS["d"] // 1000  # milliseconds that a read to the end goes back by default
-# Seconds between looks at the present: with no window, with a long one, and on a slow server.
+_HISTORY = 30 * UNITS["d"] // 1000  # milliseconds of history that `until_end` reads by default
+# Seconds between polls once caught up: with no window, with a long window, and on a slow server.
 _PLAIN_REST, _USUAL_REST, _LONGEST_REST = 1, 5, 15
-_PATIENCE = 30  # seconds of an outage that a read to the end waits out
-_FRESH_SECONDS = 30  # the engine takes a source that is caught up for a minute to be idle
+_PATIENCE = 30  # seconds of an outage that `until_end` waits out before it fails
+_FRESH_SECONDS = 30  # "caught up" expires, as after a minute the engine takes it to mean idle
 _LEAST_SILENCE = 30_000  # milliseconds past the grace, before a lack of samples is an outage
 
 
@@ -36,7 +36,7 @@ class _Batch(NamedTuple, Generic[T]):
     position: ReadPosition
     is_newest: bool
     why: str | None  # why some or all of the counters can't be seen
-    ended: str | None  # which counters have no new samples. That may be silence, but closes a gate
+    ended: str | None  # which counters have stopped. They may only be idle, but a gate must fail
     read_at: float
 
 
@@ -113,7 +113,7 @@ class CounterSource(Generic[T]):
         )
 
     def close(self) -> None:
-        """A run that ends while it can't see its input must not pass a gate."""
+        """Stop reading. If the newest events may be missing, add a warning that fails any gate."""
         why = self._why or (self._last.ended if self._last else None)
         if self._thread.ident and not (why or (self._last and self._last.is_newest)):
             why = f"{self._client.name} was read only up to {minute_of(self._position.time)}"
@@ -133,7 +133,7 @@ class CounterSource(Generic[T]):
         return self._outage or (self._last.why if self._last else None)
 
     def _present(self) -> int:
-        """A sample arrives some time after its timestamp, so reading stays behind the clock."""
+        """The time up to which to read: now minus the grace, as samples arrive with a delay."""
         return wall_clock() // 1000 - self._options.grace
 
     def _read_ahead(self) -> None:
@@ -183,7 +183,7 @@ class CounterSource(Generic[T]):
         return _Batch(decoded, position, page.is_newest, why, ended, time.monotonic())
 
     def _unseen(self, page: Page, position: ReadPosition) -> str | None:
-        """Why a Prometheus that answers has no news of some counters."""
+        """Why some counters have no new samples though Prometheus answers, or else None."""
         if page.failing or not page.is_newest or self._end is not None:
             return page.failing
         last, end = position.snapshot.last, self._present()
@@ -195,7 +195,7 @@ class CounterSource(Generic[T]):
         )
 
     def _wait_out(self, error: Unavailable, worked_at: float | None) -> None:
-        """Live input waits for ever. A mistake in the URL, or a read to the end, fails sooner."""
+        """Pause before a retry, or raise if the URL or login is wrong or `until_end` gives up."""
         if worked_at is None:
             is_fatal = self._end is not None or isinstance(error, Refused)
         else:

@@ -18,13 +18,13 @@ from bbstream.spec.conditions import Comparison, Field, operands
 from bbstream.spec.model import BUCKET, Counts, Spec
 from bbstream.text import printable
 
-_MISSPELT = 0.9  # two metrics' names that are this alike may be one name
+_MISSPELT = 0.9  # a metric's name that is this similar to another's may be a typo of it
 
 
 def check_metrics(
     client: Client, selectors: Sequence[str], options: ReadOptions, found: Collection[str], now: int
 ) -> None:
-    """Each metric that `counts` names must be selected, though errors may have no series yet."""
+    """Fail unless a selector covers each metric of `counts`. One with no series yet only warns."""
     named = [name_in(selector) for selector in selectors]
     for name in sorted({*options.summed} - {*found}):
         if name not in named and (all(named) or name not in options.may_lack):
@@ -42,7 +42,7 @@ def check_metrics(
 
 
 def check_series(spec: Spec, rows: Rows, series: Sequence[Labels], warnings: Warnings) -> None:
-    names: dict[str, set[str]] = defaultdict(set)  # of each metric's labels
+    names: dict[str, set[str]] = defaultdict(set)  # each metric's label names
     for labels in series:
         names[labels.get(NAME, "")].update(labels)
     for counts in rows.counts:
@@ -63,7 +63,7 @@ def check_series(spec: Spec, rows: Rows, series: Sequence[Labels], warnings: War
 
 
 def _check_pair(counts: Counts, names: dict[str, set[str]], key_labels: set[str]) -> None:
-    """Failures that lack a label of the key would be counted apart from their trials."""
+    """Fail if only one metric of a `counts` has a key's label, as they would be counted apart."""
     for has, lacks in ((counts.part, counts.trials), (counts.trials, counts.part)):
         for label in sorted(key_labels & (names[has.name] - names[lacks.name]))[:1]:
             raise BbstreamError(
@@ -74,7 +74,7 @@ def _check_pair(counts: Counts, names: dict[str, set[str]], key_labels: set[str]
 
 
 def _overlap_warnings(spec: Spec, metrics: Sequence[set[str]]) -> Iterator[str]:
-    """A counter and a histogram are often two views of the same requests."""
+    """Warn if `success` reads a counter and a histogram, as they often count the same requests."""
     for rule in (rule for rule in spec.rules if not isinstance(rule.test, Counts)):
         read = {field.name for field in fields_of(rule) | fields_in(spec.where, *spec.by)}
         own = {field.name for field in fields_in(rule.test)}
@@ -87,7 +87,7 @@ def _overlap_warnings(spec: Spec, metrics: Sequence[set[str]]) -> Iterator[str]:
 
 
 def _bound_warnings(spec: Spec, series: Sequence[Labels]) -> Iterator[str]:
-    """A histogram can answer only for the bounds that it has."""
+    """Warn of a test of `le` that the histogram's bucket bounds can't answer exactly."""
     histograms = defaultdict(set)
     for labels in series:
         if (bound := bound_of(labels)) is not None:

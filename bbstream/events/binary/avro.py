@@ -15,7 +15,7 @@ from fastavro.read import LOGICAL_READERS
 from bbstream.events.json.documents import Undecodable
 from bbstream.events.json.objects import to_json
 
-# Logical types get this prefix, so that our lenient readers don't replace fastavro's for others.
+# Our logical types get this prefix, so our lenient readers don't affect other users of fastavro.
 _LENIENT = "bbstream."
 _FLOAT = {"type": "float", "logicalType": f"{_LENIENT}float"}  # or 0.1 would read as 0.10000000149
 

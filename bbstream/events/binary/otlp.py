@@ -46,7 +46,7 @@ _ID_BYTES = (16, 8)  # of a trace and of a span
 def decode(data: bytes) -> dict[str, Any]:
     try:
         resources = _types()["Export"].FromString(data).resources
-        # The reader takes both kinds of record from under either name.
+        # Log records can go under `resourceSpans` too, since the JSON reader accepts them there.
         return {"resourceSpans": list(map(_resource, resources))}
     except DecodeError:
         raise Undecodable("invalid OpenTelemetry Protobuf") from None
@@ -68,7 +68,7 @@ def _resource(given: Any) -> dict[str, Any]:
 def _scope(given: Any) -> dict[str, Any]:
     types, spans, logs = _types(), [], []
     for record in given.records:
-        # A field of another wire type reads as absent. In a log record, all three of these do.
+        # Tell spans from logs: in a log, `Signs`' fields have other wire types and read as absent.
         signs = types["Signs"].FromString(record)
         if signs.start or (len(signs.first), len(signs.second)) == _ID_BYTES:
             spans.append(_span(types["Span"].FromString(record)))

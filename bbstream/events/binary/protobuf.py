@@ -60,7 +60,7 @@ def _members(message: Message) -> Any:
     descriptor: Any = message.DESCRIPTOR
     if descriptor.full_name.startswith("google.protobuf."):
         try:
-            return json_format.MessageToDict(message)  # a Timestamp, for one, becomes ISO 8601
+            return json_format.MessageToDict(message)  # a Timestamp, say, becomes ISO 8601
         except (json_format.Error, ValueError, TypeError):
             return None
     if descriptor.full_name == "confluent.type.Decimal":
@@ -90,7 +90,7 @@ def _member(message: Message, field: Any) -> Any:
 
 
 def _is_in_oneof(field: Any) -> bool:
-    """protoc wraps `optional x` in a oneof called `_x` or `X_x`, which the user never wrote."""
+    """Whether the user put the field in a oneof. protoc's `_x` or `X_x` for `optional x` isn't."""
     oneof = field.containing_oneof
     return bool(oneof) and oneof.name.lstrip("X_") != field.name.lstrip("X_")
 

@@ -41,8 +41,8 @@ _CONFLUENT_FILES = {
         extend google.protobuf.EnumValueOptions { Meta enum_value_meta = 1088; }""",
 }
 
-# A registry may spell a map out as a message with this option, which protoc refuses. So it is
-# compiled with a harmless option in its place, which then also marks the entry as spelled out.
+# A registry may write a map as a message with `option map_entry`, which protoc refuses. So we swap
+# in the harmless option `_SPELLED_OUT`, by which we recognise such messages after compiling.
 _MAP_ENTRY = re.compile(r"\boption\s+map_entry\s*=\s*true\s*;")
 _SPELLED_OUT = "option no_standard_descriptor_accessor = true;"
 
@@ -67,8 +67,8 @@ def framed_decoder(text: str, references: dict[str, str]) -> Callable[[bytes], b
     def decoder(indexes: tuple[int, ...]) -> Callable[[bytes], bytes]:
         name, kinds = files.file[-1].package, list(files.file[-1].message_type)
         for index in indexes:
-            # Java's client counts the messages in the schema's text. Python's also counts the
-            # entry that protoc makes for each `map<>`, so its index can lie past those.
+            # Java's client numbers only the messages in the schema's text. Python's also numbers
+            # the entry that protoc makes for each `map<>`, so a larger index must be Python's.
             declared = list(filter(_is_declared, kinds))
             kinds = declared if is_text and index < len(declared) else kinds
             if index >= len(kinds):

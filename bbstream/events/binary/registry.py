@@ -16,7 +16,7 @@ PayloadDecoder = Callable[[bytes], bytes]
 Ask = Callable[[str, Mapping[str, str]], Any]
 
 _ID_BYTES = {b"\0": 5, b"\1": 17}  # the first byte says whether a number or a GUID follows
-_MOST_SCHEMAS = 10_000  # bytes that only look like ids must not fill the memory
+_MOST_SCHEMAS = 10_000  # caps the cache, which junk that looks like schema ids could swell
 _MOST_REFERENCES = 500
 
 
@@ -33,7 +33,7 @@ def names_schema(header: bytes) -> bool:
 
 
 def protobuf_payload(value: bytes) -> bytes:
-    """Strips any registry prefix. No Protobuf message starts with a zero, as that prefix does."""
+    """Strips any registry prefix. It starts with a zero byte, which no Protobuf message does."""
     size = _ID_BYTES[b"\0"]
     return split_message_indexes(value[size:])[1] if is_framed(value) else value
 
@@ -60,14 +60,14 @@ def _zigzag_varint(stream: Iterator[int]) -> int:
 
 
 class Registry:
-    """Decodes framed messages, and asks the registry for each schema only once."""
+    """Decodes messages that start with a schema's id, and fetches each schema only once."""
 
     def __init__(self, ask: Ask) -> None:
         self._ask = ask
         self._decoders: dict[tuple[bytes, str], PayloadDecoder] = {}
 
     def to_json(self, framed: bytes, subject: str) -> bytes:
-        """The subject tells the registry in which of its contexts to look."""
+        """Decodes one message. `subject` tells the registry in which schema context to look."""
         size = _ID_BYTES[framed[:1]]
         if (place := (framed[:size], subject)) not in self._decoders:
             if len(self._decoders) == _MOST_SCHEMAS:
@@ -83,7 +83,7 @@ class Registry:
             schema = self._ask(f"/schemas/guids/{(name := str(UUID(bytes=raw_id)))}", {})
         else:
             name = str(number := int.from_bytes(raw_id, signed=True))
-            # A schema may be under another subject than its topic's.
+            # Retry with no subject, as the schema may be registered under another topic's subject.
             queries = [{"subject": subject}, {}] if number > 0 else []
             schema = next(
                 filter(None, (self._ask(f"/schemas/ids/{name}", q) for q in queries)), None
@@ -99,7 +99,7 @@ class Registry:
             raise Undecodable(f"schema {name} can't be read: {error}") from None
 
     def _references(self, schema: Any, found: dict[str, str]) -> dict[str, str]:
-        """Returns the text of each referenced schema by name, after any that it refers to."""
+        """Returns the text of each referenced schema by name, with dependencies first."""
         for each in schema.get("references") or ():
             if each["name"] in found:
                 continue

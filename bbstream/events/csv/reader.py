@@ -46,7 +46,7 @@ class Layout:
     start: int = 0  # how many lines come before the records
     header: tuple[str, ...] = ()  # empty for JSON lines and bare values
     separator: str = ","
-    preamble: tuple[str, ...] = ()  # the lines before the records, if the header is not alone there
+    preamble: tuple[str, ...] = ()  # all lines above the records, if there is more than a header
     has_directives: bool = False  # whether lines that start with # may come among the rows
 
 
@@ -77,7 +77,7 @@ class TableDecoder:
         return bool(self._counts)
 
     def read(self, lines: Lines, spans: Spans, origins: Origins) -> Events:
-        """Reads the lines. A row that may be totals is rejected only once its key is known."""
+        """Reads the lines. A row that may be totals is rejected last, so the reject has its key."""
         records, ambiguous = self.decode(lines, spans)
         events = self._reader.read(records, origins, self._source)
         if not ambiguous:
@@ -113,7 +113,7 @@ class TableDecoder:
         if headers or totals:
             frame = frame.filter(~frame["row"].is_in([*headers, *totals]))
         self._warn_of_thousands(frame, lines)
-        # In a table whose only column is named `error`, a row `error` may well be an event.
+        # Dropping a header is harmless, except in a one-column table, where it may be an event.
         harmless = frozenset(totals | headers if self._width > 1 else totals)
         records = Records(
             frame,
@@ -128,7 +128,7 @@ class TableDecoder:
         self._totals.end()
 
     def _without_false_spans(self, lines: Lines, spans: Spans) -> Spans:
-        """Two stray quotes can make several rows look like one quoted cell.
+        """Drops multi-line rows that are really several rows between two stray quotes.
 
         If each line between them is a whole row, a TSV file's quotes are taken as text, since many
         tools never quote TSV. A CSV file's are taken as quotes. Both draw a warning.
@@ -147,7 +147,7 @@ class TableDecoder:
         return spans
 
     def _check_encoding(self, frame: pl.DataFrame) -> None:
-        """A UTF-8 cell among Windows-1252 ones would be garbled, and its key counted as another."""
+        """Fails on a UTF-8 cell in a Windows-1252 file, as it would be garbled into another key."""
         cells = pl.concat(frame.drop("row").get_columns()).drop_nulls().unique()
         for cell in cells.filter(cells.str.contains("[^[:ascii:]]")):
             if is_utf8(written := cell.encode("cp1252")):
@@ -246,7 +246,7 @@ class TableDecoder:
                 raise self._second_table(lines[row].decode())
 
     def _comment_rows(self, lines: Lines, is_alone: Mask) -> list[int]:
-        """A spreadsheet pads a `# note` to the table's width, so that it looks like a row."""
+        """Finds `# note` lines that a spreadsheet has padded with separators to look like rows."""
         if b"#" not in lines.data or b"# " not in lines.data:  # one byte is quicker to look for
             return []
         mark = self.grammar.mark
@@ -254,7 +254,7 @@ class TableDecoder:
         return (is_comment & pl.Series(is_alone)).arg_true().to_list()
 
     def _without_directives(self, lines: Lines) -> Lines:
-        """IIS writes its `#` lines again at each restart, perhaps with other fields."""
+        """Blanks the `#` lines that IIS repeats at each restart. Fails if the fields change."""
         if not self._layout.has_directives:
             return lines
         rows = np.flatnonzero(lines.bytes[lines.starts] == ord("#")).tolist()
@@ -272,7 +272,7 @@ class TableDecoder:
     def _totals_rows(self, frame: pl.DataFrame, lines: Lines) -> dict[int, bool]:
         """The rows of totals, which would count events twice, and whether each has a label.
 
-        In a table of single events, such a row needs both a label and an empty cell.
+        Unless the spec has `counts`, a row is totals only if it has a label and an empty cell.
         """
         if self._counts:
             fields = self._fields
@@ -315,7 +315,7 @@ def _text_rows(lines: Lines, keep: Mask) -> pl.DataFrame:
 
 
 def _joined(lines: Lines, spans: Spans, rejected: dict[int, str]) -> pl.DataFrame:
-    """Joins the rows that span lines. A row with an unreadable line is rejected as a whole."""
+    """Joins the lines of each multi-line row. A row with an unreadable line is rejected whole."""
     rows = []
     for first, last in spans.items():
         span = range(first, last + 1)

@@ -69,6 +69,6 @@ class RowGrammar:
     def _unfinished_lines(self, lines: Lines) -> list[int]:
         if b'"' not in lines.data:
             return []
-        # Only the quotes and separators matter here, and Latin-1 keeps those of any bytes.
+        # Read invalid UTF-8 as Latin-1, which never fails and keeps the quotes and separators.
         readable = lines if lines.is_utf8 else Lines(lines.data.decode("latin-1").encode())
         return readable.text.str.contains(self._unfinished).arg_true().to_list()

@@ -22,7 +22,7 @@ _WORDS = r"(?:grand |sub-?)?totals?|sum|all"
 _LABEL = re.compile(rf"(?i)(?:{_WORDS})\b")
 _PLAIN_LABEL = re.compile(r"(?i)(?:grand |sub-?)?totals?\s*(?::|$)")
 _ROWS_KEPT = 100_000
-# Looking for a total's rows further up is slow, so its reach and its uses in a table are limited.
+# Searching further up for the rows that a total sums is slow, so limit how far and how often.
 _ROWS_SEARCHED, _MOST_SEARCHES = 2000, 200
 
 
@@ -33,7 +33,7 @@ class TotalsFinder:
         self._places = places
         self._source = source
         self._warnings = warnings
-        # The running sums, after no row and after each row that was counted.
+        # Running sums of the counted rows' trials and successes, starting from zero.
         self._trials, self._successes = [0], [0]
         self._lines: list[str] = []  # the text of the latest rows that were counted
         self._searches = 0
@@ -69,7 +69,7 @@ class TotalsFinder:
             )
 
     def _covers_much(self, trials: int) -> bool:
-        """In a long table, the last row is often the sum of the two or three above it by chance."""
+        """Whether `trials` sums many recent rows. Matching just two or three is often chance."""
         rows = len(self._trials) - 1
         return trials >= self._trials[-1] - self._trials[rows - min(_LONG_RUN, rows // 2)]
 
@@ -105,9 +105,9 @@ class TotalsFinder:
         return trials > 0 and end - start >= 2 and sums == (trials, successes)
 
     def _is_sum_elsewhere(self, cells: dict[int, str], trials: int, successes: int) -> bool:
-        """Whether the counts sum a run of rows further up, or all the rows with one of these cells.
+        """Whether the counts are the sum of a run of earlier rows, or of all that share a cell.
 
-        The second kind is a subtotal, such as one arm's.
+        For example, the row `Total,control` may sum all the rows whose arm is `control`.
         """
         self._searches += 1
         if self._searches > _MOST_SEARCHES:

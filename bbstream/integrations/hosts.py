@@ -1,4 +1,4 @@
-"""What Spark and Quix Streams both leave to the local engine."""
+"""Refuses or warns of the features that neither Spark nor Quix Streams supports."""
 
 import logging
 
@@ -27,7 +27,7 @@ def check_plain_alerts(endpoints: Endpoints, host: str) -> None:
 
 
 def warn_of_blame(spec: Spec, host: str) -> None:
-    """`blame` changes no count and no alert, so a spec that has it still runs."""
+    """Only warn that `blame` is ignored, since it changes no count and no alert."""
     if spec.blame:
         logger.warning(
             "%s ignores `blame`, so alerts name no slice. To find one, use `bbstream blame`.", host

@@ -37,7 +37,7 @@ Process = Callable[[list[Message]], Iterable[tuple[int, Any]]]
 
 
 def in_batches(frame: StreamingDataFrame, app: Application, process: Process) -> StreamingDataFrame:
-    """Like `apply` with `expand=True`."""
+    """Like Quix's `apply` with `expand=True`, but `process` gets many messages at once."""
     batcher = _Batcher(process, app._on_processing_error)  # noqa: SLF001 (pinned)
     frame._registry.register_periodic_task(batcher.flush_if_due)  # noqa: SLF001 (pinned)
     frame.processing_context.sink_manager.register(batcher)
@@ -51,7 +51,7 @@ class _Batcher(StreamFunction, BaseSink):
         self._process = process
         self._on_error = on_error
         self._held: list[Message] = []
-        self._due_at = 0.0  # in the past after a quiet spell, so the next message goes at once
+        self._due_at = 0.0  # when to flush. After a lull it has passed, so a message goes at once
 
     def get_executor(self, *child_executors: VoidExecutor) -> VoidExecutor:
         self._downstream = self._resolve_branching(*child_executors)
@@ -78,5 +78,5 @@ class _Batcher(StreamFunction, BaseSink):
         self._due_at = time.monotonic() + _SECONDS_BETWEEN_BATCHES
 
     def on_paused(self) -> None:
-        """Another sink has pushed back, and Quix will deliver these messages again."""
+        """Drop the held messages: another sink has paused the input, and Quix will resend them."""
         self._held = []

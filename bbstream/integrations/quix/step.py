@@ -1,7 +1,7 @@
 """A spec as a step of a Quix Streams application, which keeps the counts in its own state.
 
-Each message is read to a count, and regrouped by the spec's `by`. The state under that key is the
-saved entries of an engine that holds just that key, or the arms compared under it.
+Each message becomes a count, and the counts are regrouped by the spec's `by`. Quix's state for a
+`by` value is the snapshot of an engine that holds only that value, with all of its arms.
 """
 
 from collections import defaultdict
@@ -35,7 +35,7 @@ from bbstream.runtime.records import RejectLog
 from bbstream.spec.model import EveryEvents, Spec
 from bbstream.spec.variables import bind
 
-# What passes between the steps: a count or a message, as its `kind`, `key` and `value`.
+# What passes between our operators: a count or an output message, as `kind`, `key` and `value`.
 _Item = dict[str, Any]
 _COUNT = "count"
 _HOST = "A Quix Streams step"
@@ -118,7 +118,7 @@ class _KeyCounter:
             alike: dict[str, list[int]] = defaultdict(list)
             for key, own in list(indices.items()):
                 header = messages[own[0]].value[1].get("header", self._unkeyed[HEADER])
-                # After an edit a key is reported at its next event, so count that one alone.
+                # After a spec edit, a key is reported at its next event, so count that event alone.
                 is_edited = saved_spec({HEADER: header.encode()}).revision != self._spec.revision
                 alike[header] += [own.pop(0)] if is_edited and own[1:] else indices.pop(key)
             for header, chosen in alike.items():
@@ -228,7 +228,7 @@ def _items(routed: Routed) -> Iterator[_Item]:
 
 
 def _origins(messages: dict[int, Message], indices: Sequence[int]) -> list[Origin]:
-    """The original messages are gone after regrouping, so these quote the counts read from them."""
+    """Where rejects came from. Regrouping lost the raw messages, so quote their counts instead."""
     origins = []
     for message in map(messages.__getitem__, indices):
         at = message.context.run(message_context)

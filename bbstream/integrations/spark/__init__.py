@@ -3,9 +3,9 @@
 A step has two stages on the executors, with a shuffle of sums between them:
 
 1. `counting`: each task reads its `inputs`, and sums the events by key.
-2. `evaluation`: the sums meet their keys' saved entries (`state`) in an engine, which reports.
+2. `evaluation`: an engine adds the sums to their keys' saved entries (`state`), and reports.
 
-The `driver` keeps only what is not per key.
+The `driver` keeps only the state that belongs to no key.
 """
 
 from bbstream.integrations.spark.api import reports, start

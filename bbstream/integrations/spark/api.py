@@ -82,7 +82,7 @@ def start(
     from_frame(events, spec)  # refuses a missing column now, rather than inside the query
     endpoints, folder = resolve(spec, options), CheckpointFolder(spark, str(checkpoint))
     driver = Driver(spark, spec, options, folder, is_live=True)
-    # Output files stay open for as long as the query holds on to them.
+    # This stack is never closed, as the query needs the output files for as long as it lives.
     driver.outputs = SparkOutputs(spec, options, endpoints, driver.commit.lengths, ExitStack())
     return Stream(driver, events, until_end=False).query
 

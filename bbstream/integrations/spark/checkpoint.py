@@ -1,7 +1,7 @@
 """A pipeline's folder, on any file system that Spark can reach.
 
     commits/N   what the driver keeps, as JSON. Creating this file is what commits step N.
-    counts/…    the segments of `state`
+    counts/…    the keys' saved entries, as Parquet folders (see state.py)
     query/      Spark's own checkpoint, with the offsets of each micro-batch
 
 A commit names the last micro-batch that it includes, so one that Spark replays is skipped.
@@ -18,7 +18,7 @@ from bbstream.integrations.spark.state import Segment
 from bbstream.runtime.records import RecordCounts
 from bbstream.stored import from_stored, to_stored
 
-FORMAT = 2  # format 1 has the name of one segment, under "counts"
+FORMAT = 2  # format 1 had no "segments", only the name of a single segment under "counts"
 _NAMES = "number batch segments keys shared topics files lengths ledger"
 START_AFRESH = "To count again from the start, use a new folder."
 
@@ -31,7 +31,7 @@ class Commit:
     keys: int = 0
     shared: dict[str, bytes] = field(default_factory=dict)  # the engine's entries that have no key
     topics: dict[str, str | None] = field(default_factory=dict)  # each topic's ID
-    files: dict[str, str] = field(default_factory=dict)  # the stamp of each file that was counted
+    files: dict[str, str] = field(default_factory=dict)  # each counted file's `File.stamp`, by path
     lengths: dict[str, int] = field(default_factory=dict)  # each output file's committed length
     records: RecordCounts = field(default_factory=RecordCounts)
 

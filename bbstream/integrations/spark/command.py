@@ -103,14 +103,14 @@ class Command:
         driver.step(make_input, "pause" if driver.checkpoint else "finish")
 
     def _follow_topics(self, driver: Driver) -> bool:
-        """Return whether a signal cut a bounded run short."""
+        """Stream the topics. Return whether a signal stopped the run before its planned end."""
         options, first = self._options, driver.commit.number
         messages = self._messages(driver.spark, as_stream=True)
         with handling_signals() as stop:
             stream = Stream(driver, messages, until_end=options.until_end)
             deadline = time.monotonic() + (options.duration or math.inf) / SECOND
             while stream.query.isActive and not stop():
-                # Spark may take longer to start than --for allows.
+                # Wait for a first commit even past the deadline, as Spark may be slow to start.
                 if time.monotonic() > deadline and driver.commit.number > first:
                     break
                 time.sleep(_POLL_SECONDS)

@@ -34,7 +34,7 @@ class Counting:
     is_live: bool
     keeps_rejects: bool
     limits_rejects: bool
-    buckets: int  # the number of groups among which units and counters are shared out
+    buckets: int  # how many shards the events of `per` and `cumulative` are hashed into
 
     def of(self, given: Input) -> DataFrame:
         read = given.read  # `given` also holds a DataFrame, which can't go to the executors
@@ -81,7 +81,7 @@ class Counting:
                 yield rows.SUM, self._sums(combiner, summary)
 
     def of_related(self, related: DataFrame, time: int) -> DataFrame:
-        """Sum the events of units or counters, once a shuffle has brought each one's together.
+        """Sum the events of `per` or `cumulative`, after a shuffle by unit or counter.
 
         `time` is the time of the newest event.
         """
@@ -114,7 +114,7 @@ class Counting:
 
 
 class Numbering:
-    """Turns a record's number in its part into its number in the whole source."""
+    """Turns a record's number within one task's part of a file into its number in the whole."""
 
     def __init__(self, lengths: Mapping[Part, int]) -> None:
         self._before, total = {}, Counter[str]()

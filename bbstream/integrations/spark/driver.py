@@ -1,7 +1,7 @@
 """Runs steps on Spark's driver. A step counts some records, evaluates, sends, and then commits.
 
-A step that fails is done again from the last commit. So counts are exact, a file is cut back to its
-committed length, and Kafka may get some messages twice.
+A step that fails is redone from the last commit, so counts are exact. Output files are cut to their
+committed length, but Kafka may get some messages twice.
 """
 
 from collections.abc import Callable, Collection
@@ -100,8 +100,8 @@ class Driver:
             will_resume=checkpoint is not None,
         )
         self.engine.start_timers(wall_clock())
-        # The shards that have reports to come, or None for all. A start may follow an edit, which
-        # concerns every shard.
+        # The shards (hashes of keys) with counts not yet reported, or None for all. After a restart
+        # it is all, because the spec may have been edited.
         self._unreported: set[int] | None = None if self.commit.segments else set()
         self._has_read_all = False
 
@@ -133,7 +133,7 @@ class Driver:
 
     @property
     def gate_warnings(self) -> list[str]:
-        """The input warnings that close a gate."""
+        """The warnings about the input that are serious enough to fail a gate."""
         return [warning.text for warning in self.summary.input_warnings() if warning.closes_gate]
 
     def check_baseline(self) -> None:
@@ -222,7 +222,7 @@ class Driver:
         """Fail if the spec doesn't fit the input, because the final reports would mislead."""
         records = self.summary.records
         if self.commit.records.accepted > records.accepted:
-            return  # earlier runs did find events, and this one may have had few
+            return  # earlier runs accepted events, so the spec fits even if this run read few
         if errors := self.summary.judge_missing()[0]:
             raise BbstreamError(errors[0])
         self.commit.records.check()
@@ -230,7 +230,7 @@ class Driver:
     def _shards_needed(self, due: Due, changed: set[int]) -> set[int] | None:
         """Choose the shards to evaluate, or None for all.
 
-        The first step of a run reads all of them, since an edit concerns every key.
+        A run's first step reads every shard, since the spec may have been edited between runs.
         """
         needed: set[int] | None = changed
         if due.changed:

@@ -24,7 +24,7 @@ class Evaluation:
     spec: Spec
     options: Options
     encoding: Encoding
-    shared: Mapping[str, bytes]  # the entries that are not per key, as the last step left them
+    shared: Mapping[str, bytes]  # the saved entries that belong to no key, as of the last step
     due: Due
     is_saved: bool
     has_all_keys: bool  # if so, all entries are saved, and not just the changed ones

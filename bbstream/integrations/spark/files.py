@@ -30,7 +30,7 @@ class File(NamedTuple):
     name: str
     path: str  # absolute
     size: int
-    stamp: str  # a hash of its start, a slash, and its size
+    stamp: str  # "HASH/SIZE", with the hash of the file's first bytes, to detect changes
 
 
 def list_files(names: Sequence[str]) -> list[File]:

@@ -17,14 +17,14 @@ from bbstream.integrations.spark.rows import Part, Summary
 from bbstream.spec.model import Spec
 
 _KAFKA_COLUMNS = {"key", "value", "topic", "partition", "offset", "timestamp"}
-# Each call to the reader has a fixed cost, which Spark's batches of 10,000 are too small to hide.
+# Spark's batches of 10,000 rows are joined up to these sizes, as each read has a fixed cost.
 _ROWS_AT_ONCE, _BYTES_AT_ONCE = 200_000, 8 * 2**20
 
 
 class Input(NamedTuple):
     """A DataFrame, and the function that reads it in each task.
 
-    If `read` numbers a part's records from 1, it also puts the part's length in the summary.
+    If `read` restarts its record numbers in each `Part`, it must also set `Summary.lengths`.
     """
 
     frame: DataFrame

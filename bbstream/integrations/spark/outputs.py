@@ -25,7 +25,7 @@ from bbstream.spec.model import Spec
 
 Writer = Callable[[DataFrame], None]
 
-# A key's messages are all made in one task. Numbering them keeps their order through a shuffle.
+# Numbers a task's reports, to restore their order after a shuffle. A key is in only one task.
 _serials = count()
 
 

@@ -2,7 +2,7 @@
 
 sum                        shard, and the columns of a `Combiner`'s sums
 entry                      shard, and the name and value of an entry of saved state
-related                    as value, pickled events of the units or counters that hash to its shard
+related                    as value, pickled events for `per` or `cumulative`, sharded by unit
 skipped                    as value, a pickled `Part` and its rejected records
 reports, alerts, rejects   for Kafka, a message's key as name and its JSON as value;
                            for the driver, a pickled frame as value and its window as shard
@@ -60,7 +60,7 @@ class Summary:
     observations: Observations = field(default_factory=Observations)
     shards: set[int] = field(default_factory=set)  # the shards that have new sums
     seen_fields: set[Field] = field(default_factory=set)
-    # An entry in these two dicts holds only if its field is in no task's `seen_fields`.
+    # An entry in the next two dicts is ignored if any task has its field in `seen_fields`.
     missing_fields: dict[Field, str] = field(default_factory=dict)
     field_warnings: dict[Field, InputWarning] = field(default_factory=dict)
     needs: OutcomeNeeds | None = None
@@ -146,7 +146,7 @@ def mapped(
 
 
 def tasks_for(spark: SparkSession, keys: int, shards: Collection[int] | None) -> int:
-    """How many tasks the work on those shards deserves, or on all `keys` if none are named."""
+    """How many tasks to use for the `shards`, or for all `keys` if `shards` is None."""
     return min(most_tasks(spark), (keys if shards is None else len(shards)) // _KEYS_PER_TASK + 1)
 
 
@@ -155,7 +155,7 @@ def most_tasks(spark: SparkSession) -> int:
 
 
 def placeholder(spark: SparkSession, spec: Spec) -> DataFrame:
-    """One row of no kind, in the shard of a spec that has no `by`."""
+    """A row that holds no data, so that a task runs. Its shard is that of a spec with no `by`."""
     values = {"shard": shards_of(spec, [()]).item()}
     columns = (sql.lit(values.get(f.name)).cast(f.dataType).alias(f.name) for f in _schema(spec))
     return spark.range(0, 1, 1, 1).select(*columns)

@@ -46,7 +46,7 @@ def _settings(name: str, master: str | None, needs_kafka: bool) -> dict[str, Any
     settings = {
         "spark.app.name": f"bbstream {name}",
         "spark.ui.showConsoleProgress": "false",
-        "spark.python.sql.dataFrameDebugging.enabled": "false",  # that slows every expression
+        "spark.python.sql.dataFrameDebugging.enabled": "false",  # if on, it slows every expression
         "spark.sql.session.timeZone": "UTC",
     }
     if not any(variable in os.environ for variable in _OWN_SETTINGS):

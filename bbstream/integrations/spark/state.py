@@ -21,12 +21,12 @@ from bbstream.spec.model import Spec
 _COLUMNS = "shard long, name string, value binary"
 _ROWS_PER_PAGE = 500
 _MOST_SEGMENTS = 8
-_MOST_SHARDS_LISTED = 2000  # past this, most pages are read anyway, and a join is quicker
+_MOST_SHARDS_LISTED = 2000  # past this, most Parquet pages are read anyway, so a join is quicker
 
 
 class Segment(NamedTuple):
     name: str
-    entries: int | None  # None in format 1, whose one segment has no shards
+    entries: int | None  # how many it holds. None in checkpoint format 1, which had no shards
 
 
 def entry_rows(spec: Spec, entries: Iterable[tuple[str, bytes | None]]) -> pl.DataFrame:
@@ -89,7 +89,7 @@ class KeyedState:
         return by_name.agg(sql.min_by("value", "age").alias("value"))
 
     def _write(self, entries: DataFrame, count: int) -> Segment:
-        # Each attempt has a name of its own, so that a straggler from a failed one spoils nothing.
+        # Name each attempt afresh, so a task left over from a failed attempt can't spoil it.
         segment = Segment(uuid.uuid4().hex[:16], count)
         writer = entries.select("shard", "name", "value").sortWithinPartitions("shard").write
         paged = writer.option("parquet.page.row.count.limit", _ROWS_PER_PAGE)

@@ -183,12 +183,12 @@ class _Call(AbstractContextManager["_Call"]):
         return bind(spec)
 
     def read(self, spec: Spec, check: Callable[[Events], Events] | None = None) -> list[Events]:
-        """Reads the table. `check` rejects what the engine would, so that those are counted too."""
+        """Reads the table. `check` applies the engine's rejections, so that warnings count them."""
         reader, check = EventReader(spec), check or partial(reject_future, spec, now=wall_clock())
         return self.checked(reader, check(reader.read_objects(self.table)))
 
     def checked(self, reader: EventReader, events: Events) -> list[Events]:
-        """The table's one batch. It raises and warns where the command would."""
+        """Returns `[events]`, after raising or warning wherever the command line would."""
         self.readers.append(reader)
         reader.check_fields()
         if events.rejected.height:

@@ -65,17 +65,17 @@ class Posterior:
         def log_density(rows: Ints, rates: Floats) -> Floats:
             log_odds = scipy.special.logit(rates.clip(0, 1)).clip(-FAR, FAR)
             logs = log_total(self._posterior.mixture[rows].log_rate_densities(log_odds))
-            logs = np.where(abs(logs) > FAR**0.5, logs * np.inf, logs)  # FAR stood for infinity.
+            logs = np.where(abs(logs) > FAR**0.5, logs * np.inf, logs)  # Undo the clip to ±FAR.
             return np.where((rates < 0) | (rates > 1), -np.inf, logs)
 
         return self._at(rate, log_density)
 
     def cdf(self, rate: ArrayLike) -> Any:
-        """The probability that the rate is below this one."""
+        """The probability that the true rate is below `rate`."""
         return self._at(rate, lambda rows, rates: self._tails(rows, rates)[0])
 
     def sf(self, rate: ArrayLike) -> Any:
-        """The probability that the rate is above this one. It keeps digits that `1 - cdf` loses."""
+        """The probability that the true rate is above `rate`. It keeps digits `1 - cdf` loses."""
         return self._at(rate, lambda rows, rates: self._tails(rows, rates)[1])
 
     def logcdf(self, rate: ArrayLike) -> Any:
@@ -133,7 +133,7 @@ class Posterior:
         return self._shaped(terms.sum(axis=0))
 
     def stats(self, moments: str = "mv") -> Any:
-        """Those of the mean, variance, skew and excess kurtosis whose letters are in `moments`."""
+        """The mean (m), variance (v), skew (s) and excess kurtosis (k), as `moments` chooses."""
         third, fourth = map(self._shaped, summaries.central_moments(self._posterior))
         variance = self.var()
         every = self.mean(), variance, third / variance**1.5, fourth / variance**2 - 3
@@ -186,7 +186,7 @@ class Posterior:
         return np.arange(len(self._posterior)).reshape(self._shape)
 
     def _shaped(self, values: Floats) -> Any:
-        """Gives one value for each posterior the shape of the counts, which may be a number's."""
+        """Reshapes one value per posterior to the counts' shape, which may be a scalar."""
         return values.reshape(self._shape)[()]
 
     def _measure(self, name: str) -> Any:
@@ -209,7 +209,7 @@ class Posterior:
         return np.array([(weight * tail).sum(axis=0) / weight.sum(axis=0) for tail in tails])
 
     def _quantiles(self, rows: Ints, chances: Floats, *, is_mirrored: bool = False) -> Floats:
-        """The log odds of each quantile of the rate, or else of 1 minus the rate."""
+        """The log odds of each quantile of the rate, or with `is_mirrored` of 1 minus the rate."""
         log_odds = np.select([chances == 0, chances == 1], [-np.inf, np.inf], np.nan)
         for p in np.unique(chances[(chances > 0) & (chances < 1)]):
             # A quantile is found from the nearer end, where its probability has the most digits.

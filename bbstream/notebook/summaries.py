@@ -14,14 +14,14 @@ _QUADRATURE_POINTS = 24
 
 
 def central_moments(posterior: Posterior) -> tuple[Floats, Floats]:
-    """The third and fourth central moments, from each component's own and its offset."""
+    """A mixture's third and fourth central moments, from its components' moments and means."""
     alpha, beta, weight = posterior.alpha, posterior.beta, posterior.weight
     strength = alpha + beta
     rate, rest, lean = alpha / strength, beta / strength, (beta - alpha) / strength
     second = rate * rest / (strength + 1)
     third = 2 * lean * second / (strength + 2)
     fourth = 3 * (lean * third + rate * rest * second) / (strength + 3)
-    # Means near 1 differ only in digits that their complements keep.
+    # Above a half, work with mean - 1, as subtracting means near 1 would lose their digits.
     means = np.where((weight * rate).sum(axis=0) < 0.5, rate, -rest)
     gap = means - (weight * means).sum(axis=0)
     return (
@@ -70,7 +70,7 @@ def integral(mixture: Mixture, func: Callable[[float], float], low: float, high:
 def _breakpoints(mixture: Mixture) -> Floats:
     """Log odds that cut each posterior into smooth pieces, however narrow or skewed it is."""
     steps = 2.0 ** np.arange(-1, 7)[:, None, None]
-    # In log odds, tails fade as exp(-alpha |t|) and exp(-beta t), so a small shape is wide.
+    # In log odds, tails fade as exp(-alpha |t|) and exp(-beta t), so reach 1/alpha and 1/beta out.
     width = mixture.width
     scales = -width - 1 / mixture.alpha, -width, width, width + 1 / mixture.beta
     offsets = np.concatenate([steps * scale for scale in scales])

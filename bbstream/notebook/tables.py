@@ -18,7 +18,7 @@ _SCALARS = {"string": pl.String(), "integer": pl.Int64(), "number": pl.Float64()
 
 
 def in_memory(spec: Spec, given: Any) -> Any:
-    """Loads a lazy or Arrow table, so that its rows are the same when its keys are looked up."""
+    """Loads a lazy or Arrow table once, so `_typed_keys` sees the same rows as were counted."""
     fields = Fields(spec)
     if not _keys_are_columns(spec) or _is_pandas(given):
         return given
@@ -36,7 +36,7 @@ def reports_table(spec: Spec, frames: Sequence[pl.DataFrame], given: Any, events
 
 
 def like(given: Any, table: pl.DataFrame, /, **keys: Any) -> Any:
-    """The table as pandas if `given` is. `keys` replace columns, and are of that kind already."""
+    """The table, as pandas if `given` is. `keys` replace columns, and need no converting."""
     if not _is_pandas(given):
         return table.with_columns(**keys)
     pandas = sys.modules["pandas"]
@@ -106,7 +106,7 @@ def _column(given: Any, field: str) -> Any:
 
 
 def _keys_are_columns(spec: Spec) -> bool:
-    """Under `each` or `parse as`, a key may come from inside a cell."""
+    """Whether keys are whole columns. Under `each` or `parse as` they may be inside a cell."""
     return bool(spec.key_fields) and not (spec.each or spec.line_format)
 
 

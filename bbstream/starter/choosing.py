@@ -65,7 +65,7 @@ def _guesses(tables: list[Table]) -> Iterator[Guesses]:
         frame = table.frame
         rivals = [rival for other, rival in candidates[place + 1 :] if other.each == table.each]
         times, (weight, is_weighted) = times_in(frame), weight_in(frame, outcome)
-        # A key that restates the outcome would give rates of only 0 and 1.
+        # Keep fields that look like outcomes out of the keys, or each rate would be 0 or 1.
         verdicts = (rival.fields[0] for rival in rivals if rival.rank >= Rank.NAMED)
         taken = {*outcome.fields, *verdicts, weight or "", times.field if times else ""}
         keys = keys_in(frame, outcome, taken)
@@ -95,14 +95,14 @@ def _candidates(table: Table) -> Iterator[Candidate]:
 
 
 def _outcomes(table: Table, meanings: dict[str, str]) -> Iterator[Candidate]:
-    """Each guess at the outcome. `meanings` gives a column another name, such as its metric's."""
+    """Each guess at the outcome. `meanings` has names to judge columns by, such as a metric's."""
     frame = table.frame
     found = list(totals_in(frame))
-    # An outcome tends to be a table's last column, so that one wins a tie.
+    # An outcome tends to be a table's last column, so go backwards to let later columns win ties.
     for column in reversed(frame.get_columns()):
         found += outcomes_in(frame, column, meanings.get(column.name, column.name))
     for outcome in found:
-        # An outcome from outside a list would count once for each of the list's elements.
+        # Under `each`, skip a field from outside the list, as it would count once for each element.
         if outcome.fields[0] not in table.inherited:
             yield table._replace(frame=kept_by(outcome.filters, frame)), outcome
 
@@ -111,7 +111,7 @@ def _alternatives(chosen: Outcome, rivals: list[Outcome]) -> list[Outcome]:
     """The next best guesses, one for each field."""
     best = {chosen.fields[0]: chosen}
     for rival in rivals:
-        # Many tables have one number that stays under another by chance.
+        # Skip a weak `counts` guess, as one column often stays below another by chance.
         is_chance = rival.is_totals and rival.rank < Rank.TOTALS and chosen.rank >= Rank.NAMED
         if rival.effective_rank >= Rank.DURATION and not is_chance:
             best.setdefault(rival.fields[0], rival)

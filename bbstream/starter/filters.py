@@ -1,4 +1,4 @@
-"""Finds the records of a sample that are no trials, and the `where` that leaves them out."""
+"""Finds a sample's records that should not be counted, and the `where` that leaves them out."""
 
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
@@ -69,7 +69,7 @@ def metrics_in(frame: pl.DataFrame) -> tuple[list[Metric], bool]:
 
 
 def filters_for(frame: pl.DataFrame, outcome: pl.Series) -> list[Filter]:
-    """The filters that leave out records for which a missing or other outcome is no failure."""
+    """Filters to leave out records that would wrongly count as failures, such as queued jobs."""
     found = [*_unfinished(frame, outcome), *_steps(frame)]
     if outcome.has_nulls():
         found += next(([each] for each in _other_records(frame, outcome)), [])
@@ -77,7 +77,7 @@ def filters_for(frame: pl.DataFrame, outcome: pl.Series) -> list[Filter]:
 
 
 def endings(column: pl.Series, words: list[str]) -> Iterator[Filter]:
-    """In a log of every stage, such as run, output and pass, keeps the lines that end the work."""
+    """In a log with a line per stage (run, output, pass), keeps lines that hold one of `words`."""
     if ends_in(column.name, _RECORD_KINDS):
         why = f"A record with another {field(column.name)} tells of no outcome."
         condition = f"{field(column.name)} in {listed(words)}"
@@ -117,14 +117,14 @@ def _steps(frame: pl.DataFrame) -> Iterator[Filter]:
 
 
 def _other_records(frame: pl.DataFrame, outcome: pl.Series) -> Iterator[Filter]:
-    """Finds a log's lines about other things. A request that has no outcome must still count."""
+    """Filters out log lines that aren't finished requests, but keeps a request with no outcome."""
     others = [column for column in frame if column.name != outcome.name]
     for column in (each for each in others if mentions(each.name, _REQUESTS)):
         if column.has_nulls() and not column.filter(outcome.is_not_null()).has_nulls():
             yield _is_present(column)
     for column in others:
         if ends_in(column.name, _RECORD_KINDS) and column.n_unique() <= _MOST_KINDS:
-            # A kind such as "request timed out" has no status either, but it is a failure.
+            # Drop only "started" and the like. "request timed out" has no status, but is a failure.
             kinds = [
                 kind
                 for kind in _only_without(column, outcome)

@@ -11,7 +11,7 @@ from bbstream.starter.words import common_values, ends_in, mentions
 
 _ARMS = "variant variation arm treatment policy cohort bucket track"
 _BASELINES = ("control", "baseline", "stable", "default", "a", "old", "random")
-# The earlier a group of words is, the likelier a field with such a name is the key.
+# Words in the names of fields that make good keys, with the likeliest group first.
 _KEYS = (
     "service app application job",
     "route endpoint operation handler label",
@@ -29,7 +29,7 @@ _MOST_UNNAMED_KEYS = 100
 _MOST_ARMS = 8
 _FEWEST_STEPS = 5
 _FEWEST_CLUSTERS = 10
-_FEWEST_REPEATS = 0.05  # the share of events whose id came before
+_FEWEST_REPEATS = 0.05  # the share of events whose id also appears in an earlier event
 
 
 class Keys(NamedTuple):
@@ -78,7 +78,7 @@ def series_in(frame: pl.DataFrame, outcome: Outcome, keys: Keys) -> list[str] | 
         steps = counts.select(rise.over(groups) if groups else rise).drop_nulls()
         rises = ((steps["whole"] > 0) & steps["part"].is_between(0, steps["whole"])).sum()
         falls = ((steps["whole"] < 0) | (steps["part"] < 0)).sum()
-        # A counter falls only when its process restarts.
+        # Counters mostly rise. Allow a few falls, since a restart resets them.
         if rises >= max(_FEWEST_STEPS, steps.height / 4, 10 * falls):
             return series
     return None

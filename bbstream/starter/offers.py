@@ -8,12 +8,12 @@ from bbstream.starter.words import comment, field
 
 _OBJECTIVES = (99.9, 99, 95, 90, 80, 50)  # in percent
 _MOST_BLAMED = 4
-# `usual` learns from past windows, so longer windows need a longer past.
+# By time unit, a window and the history for `usual`. Longer windows need a longer history.
 _USUAL = {"m": ("10m", "14d"), "h": ("1h", "14d"), "d": ("1d", "60d")}
 
 
 def offers(keys: Keys, times: Times | None, has_stamps: bool, rate: float) -> Iterator[list[str]]:
-    """Yields a paragraph of comments for each offer. `rate` is the sample's."""
+    """Yields a paragraph of comments for each suggestion. `rate` is the sample's success rate."""
     unit = times.rounding_unit() if times else "m" if has_stamps else None
     yield from _dependence(keys, has_times=unit is not None)
     yield from _decisions(keys, unit, rate)

@@ -1,7 +1,7 @@
 """The ways in which one field of a table may say what succeeded, and how likely each is.
 
-A guess needs values that fit it, and the field's name then decides its `Rank`. A guess by which
-every event of the sample has the same outcome drops below those that tell events apart.
+A guess is made only if the field's values fit it, and the field's name then decides its `Rank`. A
+guess that gives every event of the sample the same outcome is ranked lower.
 """
 
 from collections.abc import Iterator, Mapping
@@ -48,16 +48,16 @@ class Rank(IntEnum):
     """How strong the evidence for a guess is, from the weakest."""
 
     COMMONEST = auto()  # Any field's commonest value.
-    WEAK_CONSTANT = auto()  # A guess below NAMED by which all events are alike.
+    WEAK_CONSTANT = auto()  # A guess below NAMED that gives every event the same outcome.
     DURATION = auto()
     UNNAMED = auto()  # A yes or no whose name suggests nothing.
-    PAIR = auto()  # One number that never exceeds another.
-    CONSTANT = auto()  # A guess from NAMED up by which all events are alike.
+    PAIR = auto()  # A column of numbers that never exceeds another column.
+    CONSTANT = auto()  # A guess from NAMED up that gives every event the same outcome.
     HINTED = auto()  # A log level, or an error that only some events have.
     NAMED = auto()  # A name such as `clicked`, or words such as "ok" and "failed".
     CODE = auto()  # An HTTP status or an exit code.
     TOTALS = auto()  # Counts such as `errors` of `requests`.
-    EXPLICIT = auto()  # The writer's own verdict, such as `success` or `conclusion`.
+    EXPLICIT = auto()  # A field that states the outcome, such as `success` or `conclusion`.
 
 
 class Outcome(NamedTuple):
@@ -86,7 +86,7 @@ class Outcome(NamedTuple):
 
     @property
     def likelihood(self) -> tuple[int, ...]:
-        """Sorts guesses. Of equal ranks, `status` is likelier than `card_check_status`."""
+        """A sort key, likeliest highest. At equal rank, `status` beats `card_check_status`."""
         name = self.fields[0]
         is_direct = not mentions(name, _INDIRECT)
         return self.effective_rank, self.rank, is_direct, -name.count("."), -len(words_in(name))
@@ -96,7 +96,7 @@ def outcomes_in(frame: pl.DataFrame, column: pl.Series, name: str) -> Iterator[O
     """The guesses that read this column. `name` is its own name, or that of the metric it holds."""
     if not column.count():
         return
-    # A code's 0 and 1 must not also be read as no and yes, which would turn them round.
+    # Don't also read a code as a yes/no flag: exit code 0 is a success, but flag 0 is a failure.
     codes = [*_http_status(column, name)] or [*_exit_code(column, name)]
     verdicts = codes or [*_flag(column, name)] or [*_words(column, name)]
     for guess in (*verdicts, *_duration(column, name)):
@@ -123,7 +123,7 @@ def _http_status(column: pl.Series, name: str) -> Iterator[Outcome]:
         return
     answers = codes.filter(codes > 0)
     is_http = answers.is_in(_HTTP_CODES).sum() >= 0.9 * len(answers) > 0
-    # Under another name, 200 could be any number. Beside 404 or 503, it is a status.
+    # If the name gives no hint, look for 200 beside a code that isn't round, such as 404 or 503.
     is_telling = (answers == 200).any() and (answers % 100 != 0).any()
     if not (is_http and (is_named or is_telling)):
         return
@@ -154,7 +154,7 @@ def _exit_code(column: pl.Series, name: str) -> Iterator[Outcome]:
     has_more = not codes.is_between(0, 1).all() and codes.mode().min() == 0
     if is_exit or has_more or (is_code and (codes == 0).any()):
         is_named = is_exit or words_in(name) == ("code",) or mentions(name, _CODE_KINDS)
-        # An error code is absent when all is well, but an exit code when the process never ended.
+        # A missing error code means success, but a missing exit code means the process never ended.
         is_error = mentions(name, FAILURE)
         yield Outcome(
             Rank.CODE if is_named else Rank.UNNAMED,
@@ -203,7 +203,7 @@ def _is_symbol(name: str) -> bool:
 
 def _words(column: pl.Series, name: str) -> Iterator[Outcome]:
     is_verdict = ends_in(name, VERDICTS)
-    # A verdict may have rare forms without number, such as "CANCELLED by 1001".
+    # Allow a field like `status` more values, as it may have many like "CANCELLED by 1001".
     if column.n_unique() > (10 * _FEW_VALUES if is_verdict else _FEW_VALUES):
         return
     values, own = common_values(column), field(column.name)
@@ -282,7 +282,7 @@ def _log_level(column: pl.Series) -> Iterator[Outcome]:
 
 def _sparse_error(column: pl.Series) -> Iterator[Outcome]:
     is_error = mentions(column.name, "error err exception failure fault")
-    # A field that is sometimes 0 or false does not mean an error by being there.
+    # Take the field's presence as a failure only if it is never 0 or false.
     if is_error and column.has_nulls() and outcomes(column).all():
         own = field(column.name)
         yield Outcome(

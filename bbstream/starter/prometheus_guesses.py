@@ -25,19 +25,19 @@ _KEY_LABELS = ("service", "service_name", "destination_service_name", "app", "ap
 _MONITORING = ("prometheus_", "promhttp_", "alertmanager_", "thanos_", "vm_", "grafana_", "go_")
 _MOST_BLAMED, _MOST_VALUES = 4, 100
 _USUAL_LIMIT = 0.3  # seconds
-_FAST_SHARE = 0.995  # of past events, which a first latency objective of 99% should find fast
+_FAST_SHARE = 0.995  # the share of past events that the guessed latency limit should call fast
 
 
 class Metric(NamedTuple):
     name: str
-    series: list[tuple[Labels, float]]  # each with its last value
+    series: list[tuple[Labels, float]]  # each series' labels and last value
 
     def values(self, label: str) -> set[str | None]:
         return {labels.get(label) for labels, _ in self.series}
 
 
 class Guess(NamedTuple):
-    """The metrics to read: `statuses` or else `errors` of `requests`, a `histogram`, or both."""
+    """The metrics to read: `statuses` (or `errors` of `requests`), a `histogram`, or both."""
 
     statuses: Metric | None = None
     status_label: str = ""
@@ -53,7 +53,7 @@ class Guess(NamedTuple):
 
 
 class Search:
-    """Looks for metrics among the selector's series, or else all, from `start` to `end`."""
+    """Looks for metrics with samples from `start` to `end`, within the selector if there is one."""
 
     def __init__(self, client: Client, selector: str | None, start: int, end: int) -> None:
         self._client, self._start, self._end = client, start, end
@@ -75,7 +75,7 @@ class Search:
         if best is None:
             return None
         histogram = next((name for name in histograms if _is_alike(name, best)), None)
-        # A histogram with a status answers both questions, and its `_count` would count twice.
+        # A histogram with a status gives errors and latency, so its `_count` would count twice.
         counter = histogram if histogram in labelled else _first_alike(counters, best)
         errors = None if counter else _first_alike([name for name, _ in pairs], best)
         chosen = (counter, errors, dict(pairs).get(errors or ""), histogram)
@@ -128,7 +128,7 @@ def blamed_labels(guess: Guess, key: str | None) -> list[str]:
 
 
 def latency_limit(histogram: Metric) -> float | None:
-    """The first bound from 300 ms on that nearly all events so far were under, or else the last."""
+    """The lowest bucket bound from about 300 ms up that holds nearly all events, else the top."""
     events: Counter[float] = Counter()
     for labels, value in histogram.series:
         if (bound := bound_of(labels)) is not None and math.isfinite(value):

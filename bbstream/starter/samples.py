@@ -35,7 +35,7 @@ class Sample(NamedTuple):
 
     @property
     def is_recorded(self) -> bool:
-        """Whether its lines are messages, as `record` writes them."""
+        """Whether the sample's lines are Kafka messages, as `bbstream record` writes them."""
         return self.lines[0].startswith(RECORDED)
 
     def events(self, reader: EventReader) -> Iterator[Events]:

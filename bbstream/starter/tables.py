@@ -46,7 +46,7 @@ class Table(NamedTuple):
 
     frame: pl.DataFrame
     line_format: str = ""
-    parses: Mapping[str, str] = {}  # The format of each field whose parts are columns.
+    parses: Mapping[str, str] = {}  # The format of each field that was parsed into more columns.
     each: str = ""
     inherited: frozenset[str] = frozenset()  # Under `each`, the fields from outside the list.
 
@@ -81,7 +81,7 @@ def _common_format(texts: Iterable[str]) -> str | None:
 
 
 def _cells(lines: list[str], name: str) -> Iterator[Row]:
-    """Reads a table or bare values. A table's header may stand under comments, or be one."""
+    """Reads a table or bare values. The header may follow `#` comments, or be in one."""
     plain = [line for line in lines if not line.startswith("#")]
     comments = list(takewhile(lambda line: line.startswith("#"), lines)) or [""]
     comment = next((line for line in comments if line.lower().startswith("#fields")), comments[-1])
@@ -100,7 +100,7 @@ def _cells(lines: list[str], name: str) -> Iterator[Row]:
 
 
 def _only_column(lines: list[str]) -> Iterator[Row]:
-    """Reads one value a line. Bare 0s and 1s are `value`, unless their header may reverse them."""
+    """Reads one value a line, as the field `value`. A header like `error` or `status` is kept."""
     words = pl.Series(lines, dtype=pl.String)
     header = lines[0] if lines and len(words_in(lines[0])) <= _HEADER_WORDS else ""
     if mentions(header, f"{BAD} {EXIT_CODES} {VERDICTS} code") and header not in lines[1:]:
@@ -180,7 +180,7 @@ def _with_parts(table: Table, names: Iterable[str]) -> Table:
 
 
 def _flattened(table: Table, prefix: str = "", names: Iterable[str] = ()) -> Iterator[Table]:
-    """Yields a table for each list. As under `each`, an element's fields hide those around it."""
+    """Yields a table for each list. As with `each`, an element's fields override outer ones."""
     for name in names or table.frame.columns:
         lists = table.frame[name]
         if lists.str.starts_with("[").sum() <= lists.count() / 2:

@@ -19,7 +19,7 @@ from bbstream.starter.words import (
     words_in,
 )
 
-# The earlier a word is, the likelier it names the trials.
+# Words in the names of fields that count trials, with the likeliest first.
 _TRIALS = """trial attempt request test call impression sent visitor visit view viewer session run
 seen order total all n k sample count user"""
 _WEIGHTS = "count weight hit n freq frequency event request occurrence"
@@ -31,18 +31,18 @@ _FEW_ROWS = 4
 
 
 def totals_in(frame: pl.DataFrame) -> Iterator[Outcome]:
-    """A guess for each pair of whole numbers that may be a part and its whole."""
+    """A `counts` guess for each pair of integer columns like `errors` and `requests`."""
     columns = _whole_numbers(frame)
     names = sorted(columns, key=lambda name: not mentions(name, f"{GOOD} {BAD} {_TRIALS}"))
     for whole, part in permutations(sorted(names[:_MOST_COUNTS], key=_trials_order), 2):
         some, every = columns[part], columns[whole]
-        # Failures are not among the successes, however few they are.
+        # A count of successes or of failures is never the total, even if it is always the larger.
         if mentions(whole, f"{SUCCESS} {FAILURE}") or not (some <= every).all():
             continue
         is_failures = mentions(part, BAD)
         is_part = is_failures or mentions(part, GOOD) or part.lower() in ("y", "k", "heads")
         is_whole = mentions(whole, _TRIALS) and not mentions(whole, BAD)
-        # A `paid` that is only ever 0 or 1 is an outcome of its own, unlike `errors`.
+        # A column of only 0 and 1, like `paid`, is a flag, unless its name is plural or says count.
         is_count = (some > 1).any() or part.endswith("s") or mentions(part, "count total num")
         if not (is_part or is_whole or len(columns) == 2) or not (every > 1).any():
             continue
@@ -61,12 +61,12 @@ def totals_in(frame: pl.DataFrame) -> Iterator[Outcome]:
 def weight_in(frame: pl.DataFrame, outcome: Outcome) -> tuple[str | None, bool]:
     """The field whose name suggests a weight, if any, and whether the values bear that out."""
     for name, values in _whole_numbers(frame).items():
-        # A name with another word in it, such as retry_count, describes the event itself.
+        # Every word must suggest a weight: `retry_count` describes one event, and is no weight.
         is_named = words_in(name) and all(mentions(word, _WEIGHTS) for word in words_in(name))
         if is_named and name not in outcome.fields and not outcome.is_totals:
             if _is_serial(values.drop_nulls()):
                 continue
-            # Beside an age or a latency, `weight` and `hits` are more measurements of one event.
+            # In a table of measurements, such as ages, `weight` or `hits` is likely just one more.
             is_plain = mentions(name, "count n freq frequency occurrence")
             others = frame.drop(name, *outcome.fields)
             is_likely = is_plain or not any(map(_is_measurement, others))
@@ -94,7 +94,7 @@ def _whole_numbers(frame: pl.DataFrame) -> dict[str, pl.Series]:
 
 
 def _is_serial(values: pl.Series) -> bool:
-    """Whether the values number the records, even if some are missing or out of order."""
+    """Whether the values look like serial numbers, even if some are missing or out of order."""
     steps, gaps = values.diff().drop_nulls(), values.sort().diff().drop_nulls()
     is_consecutive = len(steps) >= 2 and (
         (gaps == 1).sum() > 0.7 * len(gaps) or (steps == 1).sum() > 0.7 * len(steps)

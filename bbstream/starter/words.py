@@ -11,7 +11,7 @@ from bbstream.lang.printer import format_field, format_value
 from bbstream.spec.conditions import Field
 from bbstream.text import printable, wrapped
 
-# A vocabulary is a string of words. These first two mean nothing but success and failure.
+# A vocabulary is a string of words. Unlike GOOD and BAD, SUCCESS and FAILURE have no other meaning.
 SUCCESS = "success successful succeeded ok passed pass"
 FAILURE = "error err errored fail failed failure unsuccessful ko"
 GOOD = f"""{SUCCESS} passing healthy up valid correct hit won win click clicked converted

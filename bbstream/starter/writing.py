@@ -25,11 +25,11 @@ class Guesses(NamedTuple):
 
     table: Table
     outcome: Outcome
-    alternatives: list[tuple[Outcome, list[str] | None]]  # Each comes with its own `series`.
+    alternatives: list[tuple[Outcome, list[str] | None]]  # Other outcomes, each with `series`.
     weight: str | None
-    doubtful_weight: str | None  # This is only offered in a comment.
+    doubtful_weight: str | None  # A possible weight, which is only offered in a comment.
     keys: Keys
-    series: list[str] | None  # This is None unless the counts are cumulative.
+    series: list[str] | None  # The `per` fields of `cumulative`, or None if not cumulative.
     times: Times | None
 
 
@@ -42,7 +42,7 @@ def heading(source: Address, found: str) -> str:
 
 
 def body(sample: Sample, guesses: Guesses, rate: float = 0) -> str:
-    """The spec below its heading. `rate` is the sample's, once that is known."""
+    """The spec below its heading. `rate` is the sample's success rate, once that is known."""
     source = sample.source
     paragraphs = [
         [f"from kafka {format_value(source.names[0])}"] if source.topics else [],
@@ -174,7 +174,7 @@ def _model(keys: Keys) -> Iterator[str]:
 
 
 def _second_outcome(guesses: Guesses) -> Iterator[str]:
-    """Offers latency as a named outcome beside the first."""
+    """Offers a test of latency as a second named outcome, beside the main guess."""
     first, parsed = guesses.outcome, _parses(guesses, guesses.outcome)
     for other, _ in () if first.is_totals else guesses.alternatives:
         is_ready = _parses(guesses, other).keys() <= parsed.keys()
@@ -187,7 +187,7 @@ def _second_outcome(guesses: Guesses) -> Iterator[str]:
 
 
 def _test(guesses: Guesses) -> Iterator[str]:
-    """Writes a test whose events are made up but for their key, so no real record is committed."""
+    """Writes a test of invented events with a real key, so no real record ends up in the spec."""
     table, outcome = guesses.table, guesses.outcome
     shared: dict[str, object] = {
         name: next(iter(common_values(table.frame[name])), "a") for name in guesses.keys.fields

@@ -40,7 +40,7 @@ def blame_inputs(
     source, since = source_of(spec, options.inputs), question.since
     if source == STANDARD and os.isatty(0):
         logger.info("No input was named, so type events here, one a line. Ctrl-D ends them.")
-    if since is None and source.kind == "prometheus":  # which has no earliest sample to start from
+    if since is None and source.kind == "prometheus":  # Prometheus has no start to read from
         since = (wall_clock() if question.at is None else question.at) - _METRICS_PAST
     with ExitStack() as stack:
         if source.traits.is_path and not (question.by or spec.blame):

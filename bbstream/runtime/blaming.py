@@ -25,12 +25,12 @@ from bbstream.text import printable
 
 logger = logging.getLogger(__name__)
 
-_FRESH_SECONDS = 3  # for how long an answer is given again, though more events have come
-_ROWS_PER_WINDOW = 4  # at least, so that an onset is placed within its window
+_FRESH_SECONDS = 3  # a cached answer is reused for this long, even if more events have come
+_ROWS_PER_WINDOW = 4  # the fewest time buckets in a step, to place an onset within it
 
 
 def explained_alerts(spec: Spec) -> set[str]:
-    """Blame explains a fall in the rate, so it has nothing to say of a silence or a rise."""
+    """The names of the alerts that get blame. It explains a fall, not a silence or a rise."""
     return {each.name for each in spec.alerts if each.builtin not in (GONE_QUIET, ABOVE_USUAL)}
 
 
@@ -40,7 +40,7 @@ class _State(NamedTuple):
 
 
 class Blamer(Observer):
-    """Follows any live pipeline, and does nothing while its spec has no `blame`."""
+    """Keeps a live pipeline's recent counts by slice, if its spec has `blame`."""
 
     def __init__(self, clock: Clock = SYSTEM_CLOCK) -> None:
         self._clock = clock
@@ -49,7 +49,7 @@ class Blamer(Observer):
         self._committed: _State | None = None
         self._answers: dict[tuple[Key, int | None], Finding] = {}
         self._answers_at = clock.monotonic()
-        self._lock = threading.Lock()  # for the answers
+        self._lock = threading.Lock()  # guards `_answers`
         self._has_failed = self._has_looked = False
 
     def blame(self, key: Key, since: int | None = None) -> Finding | None:
@@ -79,7 +79,7 @@ class Blamer(Observer):
         return answers[key, since]
 
     def load(self, engine: Engine, entries: Mapping[str, bytes]) -> None:
-        self._state = self._committed  # the events since then will be read again
+        self._state = self._committed  # events since the last commit will be read again
         self.edit(engine)
 
     def edit(self, engine: Engine) -> None:

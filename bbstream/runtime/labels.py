@@ -9,7 +9,7 @@ _SPECIAL = {"job", "instance", "le", "quantile"}  # Prometheus gives these meani
 def label_names(
     names: Iterable[str], ours: Collection[str], prefix: str, reserved: Collection[str] = _SPECIAL
 ) -> list[str]:
-    """A name that is ours, reserved or invalid gets the prefix. A clash then gets a number."""
+    """Make labels. A name that is invalid, `reserved` or `ours` gets `prefix`, a clash a number."""
     names, chosen = list(names), list[str]()
     valid = [re.sub(r"[^A-Za-z0-9_]", "_", name) for name in names]
     for name, label in zip(names, valid, strict=True):
@@ -22,7 +22,7 @@ def label_names(
 
 
 def label_value(value: str | None) -> str:
-    """Prometheus takes an empty label for a missing one, so null is empty and "" is spelt out."""
+    """Null becomes "", and "" becomes "(empty)", as Prometheus takes an empty label for none."""
     if value is None:
         return ""
     return f"({value or 'empty'})" if re.fullmatch(r"(\(+empty\)+)?", value) else value

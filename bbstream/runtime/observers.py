@@ -38,17 +38,17 @@ class Observer:
         return ()
 
     def after_commit(self) -> None:
-        """A commit has held. A run that keeps no state calls this after each step."""
+        """A commit has succeeded. A run that keeps no state calls this after each step."""
 
     def update_status(self, engine: Engine, status: Status) -> None:
         """Called after each step on live input, to show what the observer has found."""
 
     def end_input(self, engine: Engine, is_cut_short: bool) -> None:
-        """Only the final reports are still to come. They are cut short if a live run with no
-        saved state was stopped, which closes its windows early."""
+        """The input has ended, and only the final reports remain. `is_cut_short` means that a live
+        run with no saved state was stopped, which closes its windows early."""
 
     def finish(self, seconds: float) -> bool:
-        """The run is ending, and may wait that long. Return whether to commit once more."""
+        """The run is ending, and this may block for `seconds`. Return whether to commit again."""
         return False
 
     def close(self) -> None: ...
@@ -57,7 +57,7 @@ class Observer:
 class Advisory(Observer):
     """Wraps an observer that only gives advice, so that a fault in it can't stop the pages.
 
-    It is told what the pipeline does, and has no say in a commit.
+    The wrapped observer is told what the pipeline does, but can't ask for a commit or add to one.
     """
 
     def __init__(self, observer: Observer, title: str) -> None:

@@ -35,7 +35,7 @@ class Options:
     format: Literal["json", "table", "csv"] | None = None
     follow: bool = False
     since: int | None = None  # microseconds since the epoch
-    until: int | None = None  # where a read of Prometheus to the end stops
+    until: int | None = None  # the time at which a bounded read of Prometheus stops
     alerts_since: int | None = None
     skips_lost: bool = False
     until_end: bool = False

@@ -31,7 +31,7 @@ def learn_priors(
     components: int,
     warn: Callable[[str], object],
 ) -> dict[str, Prior]:
-    """A prior for each named outcome that determines one, or else one prior under the name "".
+    """Fit a prior to each named outcome whose data allow it. With no outcomes, the name is "".
 
     `read` is given a version of the spec that forgets nothing, and returns its events.
     """

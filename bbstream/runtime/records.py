@@ -14,7 +14,7 @@ from bbstream.stored import from_stored
 logger = logging.getLogger(__name__)
 SHOWN_AT_ONCE = 10
 _SECONDS_PER_LINE = 10
-_FATES = "accepted filtered rejected tombstones"  # these names are stored and shown
+_FATES = "accepted filtered rejected tombstones"  # the names of the counts, as stored and shown
 _counts = attrgetter("accepted", "filtered", "rejected", "tombstones", "partly_rejected")
 
 

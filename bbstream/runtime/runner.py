@@ -28,7 +28,7 @@ def run(pipeline: Pipeline) -> None:
             _check_exit_in_outage(pipeline)
             return
         except (Fenced, BrokenPipeError):
-            raise  # another copy has the pages now, or whoever read the reports has seen enough
+            raise  # page nobody: another copy has taken over, or the reports' reader has quit
         except Exception as error:
             pipeline.fail(error, is_final=True)
             raise

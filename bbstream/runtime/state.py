@@ -49,7 +49,7 @@ class SavedState:
     def reset(self) -> int:
         """Drop all but the pages, and return how many entries were dropped."""
         with closing(self._store) as store:
-            # Read first, so that our claim tells a replaced copy how long to keep away.
+            # Read first, as our claim's count of entries tells a replaced copy how long to wait.
             store.follow()
             # Delete the header first, so that an interrupted reset can't be taken for whole state.
             names = sorted(store.acquire(), key=lambda name: name != HEADER)
@@ -146,7 +146,7 @@ def show_lines(entries: Mapping[str, bytes]) -> Iterator[bytes]:
     spec, saved = saved_spec(entries), Checkpoint.read(entries)
     engine = Engine.restore(spec, entries)
     about = {"spec": spec.name, "revision": spec.revision, "keys": len(engine)}
-    # Prometheus's position has each series' last sample, which is long and is packed.
+    # Leave out Prometheus's `series`, each one's last sample, which is long and unreadable.
     position = saved.position and {k: v for k, v in saved.position.items() if k != "series"}
     yield orjson.dumps(about | saved.records.by_name() | {"position": position}) + b"\n"
     spans = (replace(each, span=spec.longest_span) for each in COUNTS.values() if spec.longest_span)
@@ -158,7 +158,7 @@ def show_lines(entries: Mapping[str, bytes]) -> Iterator[bytes]:
 
 
 def export_lines(entries: Mapping[str, bytes]) -> Iterator[bytes]:
-    """Yield a [name, value] line for each entry, then their number, which exposes a cut file."""
+    """Yield a [name, value] line for each entry, then the count, to detect a truncated file."""
     saved_spec(entries)
     for name in sorted(entries, key=lambda name: (name not in (HEADER, checkpoint.NAME), name)):
         yield b"[%b,%b]\n" % (name.encode(), entries[name])

@@ -29,7 +29,7 @@ def lock_for_serving(root: Path) -> AbstractContextManager[object]:
 
 
 def served_folder(root: Path, name: str) -> Path:
-    """A name may come from a file's, so it is escaped to stay one visible folder under `root`."""
+    """A pipeline's folder. `name` may come from a file's, so escape it to stay under `root`."""
     escaped = quote(name, safe="", errors="surrogateescape")
     return root / ("%2E" + escaped[1:] if escaped.startswith(".") else escaped)
 

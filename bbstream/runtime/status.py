@@ -13,7 +13,7 @@ from bbstream.text import printable
 
 TROUBLE_SECONDS = 120  # the receivers are told of trouble that lasts this long
 CATCH_UP_SECONDS = 300  # a pipeline that has just started may take this long over its backlog
-LIMIT_SECONDS = 300  # a pipeline is over a limit for this long after the limit rejects an event
+LIMIT_SECONDS = 300  # `is_over_limit` stays true this long after a limit rejects an event
 _STUCK_COMMIT_SECONDS = 5
 _STUCK_LOOP_SECONDS = 30
 _LONGEST_FAILURE = 500  # characters
@@ -46,7 +46,7 @@ class Status:
     clock: Clock = SYSTEM_CLOCK
     is_ready: bool = False  # the state is restored, and the input is open
     ready_at: float = math.inf
-    has_caught_up: bool = False  # at some time since it became ready
+    has_caught_up: bool = False  # whether the backlog has been cleared once since `ready_at`
     stepped_at: float = math.inf
     failure: str | None = None
     records: RecordCounts = field(default_factory=RecordCounts)  # read by this run
@@ -64,18 +64,18 @@ class Status:
     over_limit_at: float = -math.inf
     over_limit_events: int = 0
     units: UnitCounts = field(default_factory=UnitCounts)
-    pages_open: int = 0  # which includes those whose alerts are `pending` or `no_data`
+    pages_open: int = 0  # includes pages whose alerts have since gone `pending` or `no_data`
     pages_owed: int = 0
     pages_dropped: int = 0
-    is_receiver_failing: bool = False  # or its pages are late, or have just been dropped
+    is_receiver_failing: bool = False  # also true if pages are late, or were just dropped
     commits: int = 0
     commit_seconds: float = 0.0
     commit_began: float = math.inf  # while a commit is under way
-    unsaved_since: float = math.inf  # from the start of a commit until it or a later one holds
+    unsaved_since: float = math.inf  # when a commit began, until it or a later one succeeds
 
     @property
     def is_working(self) -> bool:
-        """An outage can hold the loop inside a commit, where `progress` goes stale."""
+        """Ready, reachable, and not stuck in a commit, where an outage leaves `progress` stale."""
         is_stuck = self.clock.monotonic() - self.commit_began > _STUCK_COMMIT_SECONDS
         return self.is_ready and self.progress.reachable and not is_stuck
 
@@ -98,7 +98,7 @@ class Status:
         if self.clock.monotonic() - self.unsaved_since > _STUCK_COMMIT_SECONDS:
             return Trouble("unreachable", "the pipeline's commits keep failing")
         if self.clock.monotonic() - self.stepped_at > _STUCK_LOOP_SECONDS:
-            # No `seconds`, or a frozen process would raise the alarm the moment that it thawed.
+            # Leave `seconds` at 0, or a frozen process would alert the moment that it resumed.
             return Trouble("stalled", "the pipeline has stopped reading")
         if stall := self.stall:
             text = f"{stall.partition} holds time back, so no window closes"

@@ -17,14 +17,14 @@ from bbstream.spec.variables import bind
 logger = logging.getLogger(__name__)
 
 _SECONDS_BETWEEN_READS = 0.2
-# An editor's half-written file may well parse, so the text must sit still before it is used.
+# Use a file only once it is unchanged for this long, as a half-written spec may well parse.
 _SECONDS_TO_SETTLE = 0.6
 
 
 class WatchedFile:
     """Polls a file's text.
 
-    Unlike watching an inode, that sees a write in place, a rename and a swapped symlink alike.
+    Unlike watching an inode, polling sees a write in place, a rename and a swapped symlink alike.
     """
 
     def __init__(self, path: Path, clock: Clock) -> None:
@@ -35,7 +35,7 @@ class WatchedFile:
         self._is_reported = False
 
     def has_changed(self, *, at_once: bool = False) -> bool:
-        """True once for each version that has settled, the first included."""
+        """True once for each version of the text, the first too, when it has stopped changing."""
         now = self._clock.monotonic()
         if at_once or now - self._read_at >= _SECONDS_BETWEEN_READS:
             self._read_at = now
@@ -71,7 +71,7 @@ class SpecWatcher:
         self._is_forced = True
 
     def offer(self, spec: Spec) -> None:
-        """Hand over an edit from any thread. This is for a host that watches the file itself."""
+        """Hand over an edit from any thread, for a caller such as `serve` that watches the file."""
         self._offers.append(spec)
 
     def poll(self, check: Callable[[Spec], None]) -> bool:

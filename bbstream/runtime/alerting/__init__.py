@@ -11,15 +11,15 @@ that it can't. These rules keep that promise:
 4. A notification stays stored until its receiver has taken it. So it arrives at least once and in
    its page's order, from whichever process owns the state next. Only two kinds are ever dropped: a
    page that opens and ends in a full queue, and one that a working receiver refuses for an hour.
-   (A new owner also spares Alertmanager the end of a page that has opened again.)
+   (A new owner also drops Alertmanager's queued end of a page that has opened again.)
    Every receiver is told of a drop or a delay, ahead of the pages that wait.
 5. The outbox has threads of its own, and outlives a pipeline that is stuck or has failed.
 6. bbstream's own alerts are sent first and saved afterwards, because the trouble may be that
-   nothing can be saved. The next owner of the state ends a saved one. A process that stops ends
-   the ones that it could not save.
+   nothing can be saved. The next owner of the state ends any that were saved, and a process that
+   stops ends those that it could not save.
 7. A copy that may have been replaced renews only the pages that Alertmanager still has open, and
-   opens others for five minutes at a time. One that was frozen sends nothing until it has had the
-   time to find out whether it was replaced.
+   opens others for five minutes at a time. A copy that was frozen, as by SIGSTOP, sends nothing
+   until it has had the time to find out whether it was replaced.
 8. If the stored records vanish, the process that holds them in memory stores them again.
 
 `outbox` keeps the records, and `sender` delivers one receiver's `queue`. `pager` raises bbstream's

@@ -23,22 +23,22 @@ from bbstream.spec.model import Spec
 logger = logging.getLogger(__name__)
 
 _PATIENCE_SECONDS = 0.5
-_REST = 4  # after each answer that no page waits for, the thread rests this many times as long
-# A receiver may refuse a large message, so a long value must not make one.
+_REST = 4  # after an answer that no page waits for, rest this many times as long as it took
+# A receiver may refuse a large message, so cut long blame and drop a long link (in characters).
 _LONGEST_BLAME, _LONGEST_LINK = 1_000, 2_000
 
 
 class _Question(NamedTuple):
     key: Key
     since: int
-    deadline: float  # on the monotonic clock. Its page waits for the answer until then
+    deadline: float  # on the monotonic clock. The page is sent without blame after this
 
 
 class Advice:
-    """Any thread may use it. Pages are known by the `id` of their start."""
+    """Each open page's blame and link, by the `id` of its start. Any thread may use it."""
 
     def __init__(self, on_news: Callable[[], None]) -> None:
-        """`on_news` is called when a page that may have been sent gets other slices to blame."""
+        """`on_news` is called when the blamed slices change for a page that may have been sent."""
         self.site: str | None = None  # the address of the status page
         self.find: Callable[[Key, int], Finding | None] = lambda _key, _since: None
         self._on_news = on_news
@@ -75,7 +75,7 @@ class Advice:
                 self.forget(page)
 
     def wait_for(self, notifications: Iterable[Notification]) -> None:
-        """Wait until these pages have their blame, or have run out of patience."""
+        """Wait until each of these pages has its blame, or its deadline has passed."""
         with self._changed:
             for page in (each["id"] for each in notifications):
                 while (question := self._urgent.get(page)) and time.monotonic() < question.deadline:
@@ -113,7 +113,7 @@ class Advice:
                     self._changed.wait_for(lambda: self._urgent, _REST * (ended - began))
 
     def _next(self) -> tuple[str, _Question] | None:
-        """New pages come first, for as long as they wait."""
+        """The next page to find blame for. New pages come first, until their deadline passes."""
         with self._changed:
             for page, question in list(self._urgent.items()):
                 if time.monotonic() < question.deadline:
@@ -136,7 +136,7 @@ class Advice:
 
 
 def _worded(finding: Finding, since: int) -> Blame | None:
-    """A rate that has not fallen is no news beside an alert that fires, as on a slow burn."""
+    """The finding in words, or None if no fall is seen, which is no news during a slow burn."""
     if finding.verdict is Verdict.UNCHANGED or not finding.n:
         return None
     text = shortened(finding.text, _LONGEST_BLAME)

@@ -1,7 +1,7 @@
 """Notices when the whole process has been frozen, as by SIGSTOP or a paused virtual machine.
 
-Another copy may have taken its pipelines over meanwhile, and it takes some seconds to find that
-out. Until then its notifications may be out of date, and could end a page that has opened again.
+Another copy may have taken its pipelines over meanwhile, which takes some seconds to find out.
+Until then the thawed process's notifications are suspect: one could end a page that has reopened.
 """
 
 import math
@@ -12,7 +12,7 @@ from collections.abc import Callable
 from functools import cache
 
 _BEAT_SECONDS = 1
-_FROZEN_SECONDS = 5  # with no beat for this long, the process was frozen
+_FROZEN_SECONDS = 5  # if `beat` is not called for this long, the process was frozen
 _THAW_SECONDS = 8  # a copy that was replaced finds that out within this long
 
 

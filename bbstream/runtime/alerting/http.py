@@ -36,7 +36,7 @@ def check_url(url: str, title: str) -> None:
 
 
 class _Withheld(Exception):
-    """Stops a request whose body has not been written yet."""
+    """Raised to abort an out-of-date request before its body is written."""
 
 
 def request(
@@ -49,7 +49,7 @@ def request(
 ) -> Answer:
     """Send a request, unless `is_stale` says that it is out of date.
 
-    That is asked just before the body is written, because connecting may take long.
+    `is_stale` is called just before the body is written, because connecting may take long.
     """
 
     def trace(event: str, _details: object) -> None:

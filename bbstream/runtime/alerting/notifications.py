@@ -17,12 +17,12 @@ UNHEALTHY, OVER_LIMIT, UNDELIVERED = OWN_ALERTS
 
 # Alertmanager ends a page by itself if it is not renewed for this long.
 _LEASE = timedelta(hours=1)
-# Nobody may be left to end an alert about an outage, which can't be saved, or a page that is opened
-# by a copy that has been replaced.
+# The lease when nobody may be left to send the end: for bbstream's own alert that it can't reach
+# its input or state, which can't be saved, and for a page opened by a copy that may be replaced.
 _SHORT_LEASE = timedelta(minutes=5)
-# Alertmanager ignores an end that is in its own future, so ends allow for a clock that runs ahead.
+# Alertmanager ignores an end in its future, so date ends this far back in case our clock is ahead.
 _CLOCK_SKEW = timedelta(minutes=1)
-# Each renewal of a page's figures is saved, so short windows renew them no more often than this.
+# Refresh a page's figures at most this often under short windows, since each refresh is saved.
 _FRESH = 20 * SECOND
 _OUR_LABELS = ("alertname", "spec")
 
@@ -69,7 +69,7 @@ def with_messages(
 
 
 def own_message(spec: Spec, alert: str, cause: str) -> Message:
-    """An alert about the pipeline borrows the first alert's labels, to be routed as that one is."""
+    """An alert about bbstream. It has the spec's first alert's labels, to be routed alike."""
     message: Message = {"spec": spec.name, "revision": spec.revision, "key": {}, "alert": alert}
     message |= {"state": "firing", "previous": "ok", "cause": cause}
     labels = spec.alerts[0].labels if spec.alerts else ()
@@ -93,7 +93,7 @@ def start_of(message: Message, why: str, now: int, since: int | None = None) -> 
 def refreshed(
     pages: Mapping[tuple[str, Key], Notification], batch: ReportBatch, now: int
 ) -> Iterator[tuple[tuple[str, Key], Notification]]:
-    """Yield each open page of which the batch has newer figures, with those in its text.
+    """Yield each open page for which the batch has newer figures, with its text updated.
 
     Pages are given by their alert's name and their key.
     """
@@ -140,7 +140,7 @@ def end_of(
         "previous": "firing",
         **({"reason": reason} if reason else {}),
     }
-    # An edit may have changed these since the page opened, and the end must match the start.
+    # Give the end the start's labels and annotations, even if an edit has changed them since.
     for name in ("labels", "annotations"):
         if _pairs(message, name):
             del message[name]
@@ -158,7 +158,7 @@ def end_of(
 
 
 def is_own(notification: Notification) -> bool:
-    """Whether this is one of bbstream's own alerts. A spec's alert of that name would have `n`."""
+    """Whether the alert is about bbstream itself. A spec's alert of the same name has `n`."""
     return notification["message"]["alert"] in OWN_ALERTS and "n" not in notification["message"]
 
 
@@ -169,12 +169,12 @@ def labels_of(notification: Notification) -> Labels:
 
 def for_webhook(notification: Notification, extras: Extras) -> Message:
     text = " ".join(filter(None, [_summary(notification, extras), extras.link]))
-    # Slack would take <!channel> in a key for a mention.
+    # Escape the text, or Slack would take <!channel> in a key for a mention.
     text = text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
     since = timestamp(fired_at(notification) // SECOND * SECOND)
     added = {"since": since, "link": extras.link, "blame": extras.blame and extras.blame.slices}
     body = notification["message"] | {"id": notification["id"], "text": text}
-    # A measure that `as` has given one of these names keeps it.
+    # If the spec names a measure `since`, `link` or `blame` with `as`, that measure wins.
     return body | {name: value for name, value in added.items() if value and name not in body}
 
 
@@ -203,7 +203,7 @@ def _summary(notification: Notification, extras: Extras) -> str:
 
 
 def _firing(message: Message, why: str, since: int, as_of: int) -> str:
-    """Later figures say how old they are, as a pipeline that has stopped can't renew them."""
+    """A firing page's text. Later figures are dated, as a stopped pipeline can't update them."""
     is_later = as_of // UNITS["m"] > since // UNITS["m"]
     joint = f". As of {clock_time(as_of, after=since)}, " if is_later else ": "
     return _sentence(message, "is firing", f" since {clock_time(since)}{joint}{why.rstrip('.')}")

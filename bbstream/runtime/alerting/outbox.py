@@ -49,8 +49,8 @@ logger = logging.getLogger(__name__)
 
 # While a pipeline catches up, a page that is older than this is held back, as it may be over.
 _OLD = 15 * 60 * SECOND
-_DROP_SECONDS = 300  # the receivers are warned of a dropped notification for this long
-# The owner of a state topic commits more often than this, and a failed one retries more often.
+_DROP_SECONDS = 300  # after a notification is dropped, warn the receivers for this long
+# A state topic's owner commits or retries more often than this, so a longer gap may be a takeover.
 _OWNERSHIP_SECONDS = 45
 
 _Place = tuple[str, Key]  # an alert's name, and a key
@@ -80,21 +80,21 @@ class Outbox(Observer):
         self._confirmed_at = -math.inf  # when the store last showed these entries to be current
         self._staged: _Changes = {}
         self._final: _Changes = {}
-        self._in_commit: _Changes = {}  # the final changes that the commit under way has
-        self._announced: dict[str, Notification] = {}  # the open pages that have taken effect
-        # The spec's open pages with the staged changes applied. The held ones have not been sent.
+        self._in_commit: _Changes = {}  # the final changes that are in the commit now under way
+        self._announced: dict[str, Notification] = {}  # the open pages that receivers are told of
+        # The spec's open pages, staged changes included. `_held` has those not sent in a catch-up.
         self._open: dict[_Place, Notification] = {}
         self._held: set[_Place] = set()
         self._holds_until: float | None = None
         self._ignores_ends = False
-        self._passed_over = 0  # the held pages that ended unsent, until that is logged
+        self._passed_over = 0  # how many held pages have ended unsent since the last log line
 
     # What the pipeline calls
 
     def load(self, engine: Engine, entries: Mapping[str, bytes]) -> None:
         self.spec = engine.spec
         if self._holds_until is None:
-            # A month of Prometheus's history may take longer, and its pages are no news.
+            # Hold old pages back while catching up. Prometheus gets no limit: a month is slow.
             seconds = math.inf if self.spec.counts_rises else CATCH_UP_SECONDS
             self._holds_until = self._clock.monotonic() + seconds
         self.restore(entries)
@@ -148,7 +148,7 @@ class Outbox(Observer):
         status.is_receiver_failing = is_failing or bool(self.undelivered)
 
     def end_input(self, engine: Engine, is_cut_short: bool) -> None:
-        # A window that was cut short may hold only seconds, which can't show that a page is over.
+        # Keep pages open if the last window was cut short: a few seconds can't show a recovery.
         self._ignores_ends = is_cut_short and engine.spec.window is not None
 
     def changes(self) -> Iterable[Change]:
@@ -182,7 +182,7 @@ class Outbox(Observer):
 
     @property
     def undelivered(self) -> str | None:
-        """What to tell the receivers if one of them is not getting its pages."""
+        """The warning to send every receiver if one of them is not getting its pages, or None."""
         with self.lock:
             for sender in self.senders.values():
                 if sender.seconds_late >= TROUBLE_SECONDS:
@@ -285,7 +285,7 @@ class Outbox(Observer):
 
     @property
     def may_be_replaced(self) -> bool:
-        """Whether another copy may have taken the state over, for all that this one knows."""
+        """Whether it is so long since a commit that another copy may have taken the state over."""
         return self.is_on_kafka and (
             self._clock.monotonic() - self._confirmed_at > _OWNERSHIP_SECONDS
         )
@@ -314,7 +314,7 @@ class Outbox(Observer):
         return self._holds_until is not None and self._clock.monotonic() < self._holds_until
 
     def _keep_what_was_told(self) -> None:
-        """The store is new or was deleted, so only this process knows which pages need an end."""
+        """Store the open pages and queues again from memory, as the store is new or was deleted."""
         kept: _Changes = {name: (start, False) for name, start in self._announced.items()}
         for sender in self.senders.values():
             kept |= sender.queue.entries()
@@ -322,7 +322,7 @@ class Outbox(Observer):
             self._final = kept | {RECEIVERS: list(self.senders)} | self._final
 
     def _reconcile(self, engine: Engine) -> None:
-        """Make the pages match the alerts, which a reset or a run with no receivers has moved."""
+        """Open and end pages to match the alerts, as after a reset or a run with no receivers."""
         raised = engine.raised_alerts()
         for place, start in list(self._open.items()):
             if place not in raised or tuple(start["message"]["key"]) != engine.spec.key_names:
@@ -379,7 +379,7 @@ class Outbox(Observer):
     def _pending(self, notification: Notification, receivers: Iterable[str]) -> _Changes:
         """The entries that queue the notification for each of these receivers."""
         with self.lock:
-            # Numbering by the clock keeps clear of stored numbers that have not been read yet.
+            # Number by the clock, so as not to reuse the number of a stored entry not yet read.
             number = self._number = max(self._number + 1, self._clock.now())
         return {f'{PENDING}{receiver} {number:016}"]': notification for receiver in receivers}
 

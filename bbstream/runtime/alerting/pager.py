@@ -13,11 +13,11 @@ from bbstream.spec.model import Spec
 
 logger = logging.getLogger(__name__)
 
-# Trouble that comes back within this long is the same trouble, so a crash loop doesn't flap.
+# End one of bbstream's own alerts only after this long without trouble, so a crash loop can't flap.
 _CALM_SECONDS = 20
-# A new pipeline needs time to notice these causes of trouble, so their absence proves nothing yet.
+# A new pipeline needs time to notice these causes, so a restart doesn't end their alert at once.
 _SLOW_TO_SHOW = ("stalled", "behind", "rejecting")
-# Stored pages are old when a copy takes them up, so it gets this long to send them.
+# A copy that takes over may inherit late pages. Give it this long to send them before alerting.
 _SECONDS_TO_SEND = 10
 _SECONDS_TO_STOP = 2
 
@@ -25,7 +25,7 @@ _SECONDS_TO_STOP = 2
 class Pager:
     """One pager lasts through all of a host's attempts to run a pipeline.
 
-    It watches the pipeline's status from a thread of its own, as the pipeline's may be stuck.
+    It watches the pipeline's status from its own thread, as the pipeline's thread may be stuck.
     """
 
     def __init__(
@@ -37,19 +37,19 @@ class Pager:
         self._troubled_since: float | None = None
         self._troubled_at = self._over_limit_at = status.clock.monotonic()
         self._undelivered_since: float | None = None
-        # An earlier copy's alert may be about a failure that this one needs time to see again.
+        # Keep an earlier copy's delivery alert open until this copy could see the failure too.
         self._undelivered_at = self._troubled_at + TROUBLE_SECONDS
         self._is_exiting = False
         self._stopped = threading.Event()
-        name = threading.current_thread().name  # so that its log lines name the same pipeline
+        name = threading.current_thread().name  # the pipeline's name, for the new thread's logs
         self._thread = threading.Thread(target=self._run, name=name, daemon=True)
 
     def follow(self, status: Status) -> None:
-        """Turn to a new attempt. Raise `UsageError` if it could not page every receiver."""
+        """Watch a new attempt's status. Raise `UsageError` if a receiver's URL is unusable."""
         for sender in self.outbox.senders.values():
             if sender.error:
                 raise sender.error
-        status.failure = self.status.failure  # it stands until this attempt has started
+        status.failure = self.status.failure  # the last failure shows until this attempt starts
         self.status, self.owns_state = status, False
 
     def watch(self) -> None:
@@ -70,7 +70,7 @@ class Pager:
             self.outbox.end_own(OVER_LIMIT)
 
     def end_own_alerts(self, reason: str) -> None:
-        """The pipeline has no more to do, so nothing can be wrong with it from here on."""
+        """End bbstream's own alerts and raise no more, because the pipeline has finished."""
         with self.outbox.lock:
             self._stopped.set()
             for alert in OWN_ALERTS:
@@ -81,10 +81,10 @@ class Pager:
         sent since. Only `Fenced` is raised, because the store may be what has failed."""
         try:
             if store and self.owns_state:
-                # Acquiring again drops the failed step's output, which a commit would carry.
+                # Acquire again to drop the failed step's output, or this commit would send it.
                 self.outbox.restore(store.acquire())
                 self.outbox.save(store)
-            elif store and self.outbox.is_on_kafka:  # a folder that we don't own is another run's
+            elif store and self.outbox.is_on_kafka:  # never read a folder that another run owns
                 self.outbox.restore(store.follow())
         except Fenced:
             raise
@@ -96,8 +96,8 @@ class Pager:
             self.tend(store)
 
     def exit(self, store: Store | None, failure: str | None, seconds: float) -> None:
-        """Send what a failed process still can. It can't wait to see whether its `failure` lasts,
-        so it tells the receivers at once, and the next run ends that alert."""
+        """Send what can be sent before a failed process exits. The receivers are told of `failure`
+        at once, as there is no time to see whether it lasts. The next run ends that alert."""
         self._stopped.set()
         with suppress(Fenced):
             self.tend(store)
@@ -147,7 +147,7 @@ class Pager:
                 self.outbox.end_own(UNHEALTHY)
 
     def _check_delivery(self, now: float) -> None:
-        """Delivery has its own alert, or a receiver that is dead for days would hide all else."""
+        """Late pages get their own alert, so a long-dead receiver can't mask other trouble."""
         if why := self.outbox.undelivered:
             self._undelivered_at = now
             if self._undelivered_since is None:

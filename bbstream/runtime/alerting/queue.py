@@ -1,8 +1,8 @@
 """The notifications that one receiver has yet to take.
 
-They go oldest first, with two exceptions. bbstream's own alerts go ahead of the pages, since they
-may be about the length of this queue. A page that the receiver refuses is set aside, so that it
-holds up no other. One page's notifications always stay in order.
+Notifications go oldest first, with two exceptions. bbstream's own alerts go ahead of the pages,
+since they may be about the length of this queue. A page that the receiver refuses is set aside, so
+that it holds up no other. One page's notifications always stay in order.
 """
 
 import math
@@ -29,7 +29,7 @@ class Queue:
         self._pages: _Lane = OrderedDict()
         self._aside: _Lane = OrderedDict()
         self._refused: set[Labels] = set()
-        self._surplus: dict[Labels, str] = {}  # untried starts that came to a full queue
+        self._surplus: dict[Labels, str] = {}  # unsent starts that were added to a full queue
 
     def entries(self) -> dict[str, Notification]:
         return {**self._aside, **self._own, **self._pages}
@@ -44,13 +44,13 @@ class Queue:
 
     @property
     def waiting_since(self) -> float:
-        """When the oldest page was queued, in epoch microseconds. Own alerts don't count, or one
-        that is about a late notification could keep itself open."""
+        """When the oldest page was queued, in epoch microseconds. bbstream's own alerts don't
+        count, or its alert about late notifications could keep itself open."""
         aside = (name for name, each in self._aside.items() if not is_own(each))
         return min(map(number_of, [*islice(aside, 1), *islice(self._pages, 1)]), default=math.inf)
 
     def add(self, name: str, notification: Notification) -> list[str]:
-        """Queue it, and return the names of any that are dropped for lack of room.
+        """Queue the notification, and return the names of any that are dropped for lack of room.
 
         A full queue drops only a page that is over before the receiver has heard of it. What
         stays is at most a start and an end for each key, and keys have a limit of their own.
@@ -70,7 +70,7 @@ class Queue:
         return []
 
     def head(self, most: int) -> dict[str, Notification]:
-        """What the next request should carry. It stays queued until it is removed."""
+        """The notifications for the next request. They stay queued until `remove` is called."""
         for lane in self._own, self._pages:
             while lane and labels_of(next(iter(lane.values()))) in self._refused:
                 self._aside.update([lane.popitem(last=False)])
@@ -83,7 +83,7 @@ class Queue:
             lane.pop(name, None)
 
     def set_aside(self, notifications: Iterable[Notification]) -> None:
-        """Pass over these pages, and whatever follows for them, until `bring_back`."""
+        """Skip these pages' notifications, and their later ones too, until `bring_back`."""
         self._refused.update(map(labels_of, notifications))
 
     def bring_back(self) -> None:
@@ -107,5 +107,5 @@ class Queue:
 
 
 def number_of(name: str) -> int:
-    """The number in a pending notification's name, which is the time at which it was made."""
+    """The number in a queued notification's name: when it was made, in epoch microseconds."""
     return int(name.split()[2].rstrip('"]'))

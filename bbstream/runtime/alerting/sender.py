@@ -34,11 +34,11 @@ logger = logging.getLogger(__name__)
 _RETRY_SECONDS = (0.5, 10)
 _LONGEST_RETRY_AFTER = 3600
 _REMINDER_SECONDS, _EARLY_REMINDER_SECONDS = 60, 5
-_REPEAT_ENDS_SECONDS = 300  # Alertmanager forgets an end if it restarts before passing it on
+_REPEAT_ENDS_SECONDS = 300  # repeat an end this long, as a restarted Alertmanager may have lost it
 _PACE_SECONDS = 1  # Slack allows one message a second
 _ALERTS_AT_ONCE = 200
-_REFUSED_SECONDS = 3600  # how long a page is offered to a receiver that takes only others
-# These statuses may be about the one message, so the receiver may still take the next.
+_REFUSED_SECONDS = 3600  # drop a page that is refused this long by a receiver that takes others
+# These statuses may be about one message only, so set that aside and go on with the next.
 _REFUSALS = (
     HTTPStatus.BAD_REQUEST,
     HTTPStatus.REQUEST_ENTITY_TOO_LARGE,
@@ -53,12 +53,12 @@ class _RepeatedEnd(NamedTuple):
 
 
 class Sender:
-    """Holds the outbox's lock whenever it uses its queue or the outbox. `advice` needs no lock."""
+    """Sends to one receiver. It locks the outbox to use that or the queue, but not for `advice`."""
 
     def __init__(self, kind: str, url: str, title: str, outbox: "Outbox", clock: Clock) -> None:
         self.title = title  # names the receiver in logs, where its URL must not go
         self.queue = Queue()
-        self.error: UsageError | None = None  # with an unusable URL, the queue only fills
+        self.error: UsageError | None = None  # set if the URL is unusable. Nothing is sent then
         try:
             url = expand(url)
             http.check_url(url, title)
@@ -78,7 +78,7 @@ class Sender:
         self._refused_at: dict[Labels, float] = {}  # when each page was first refused
         self._unsure: set[str] = set()  # the ids of starts sent while this copy may be replaced
         self._news, self._closed = threading.Event(), threading.Event()
-        name = threading.current_thread().name  # so that its log lines name the same pipeline
+        name = threading.current_thread().name  # the pipeline's name, for the new thread's logs
         self._thread = threading.Thread(target=self._run, name=name, daemon=True)
         freezes.start_watching()
 
@@ -109,10 +109,10 @@ class Sender:
         self._reminded_at = min(self._reminded_at, early)
 
     def drop_outdated_ends(self) -> None:
-        """Keep a stored end from closing a page that has opened again. The caller holds the lock.
+        """Drop any queued end of a page that is open again. The caller holds the lock.
 
-        Alertmanager may have had both already. If this process died between sending the end and
-        the start once more, the page would stay closed until the next one took over.
+        Alertmanager may have had the end and the new start already. If we resent the end and died
+        before resending the start, the page would stay closed until another process took over.
         """
         if self._is_webhook:
             return
@@ -161,15 +161,15 @@ class Sender:
 
     def _next_request(self) -> dict[str, Notification]:
         if not self.queue:
-            self._refused_at.clear()  # those pages were dropped, or sent by another copy
+            self._refused_at.clear()  # the refused pages were dropped, or sent by another copy
         is_time = self._clock.monotonic() - self._set_aside_at >= _REMINDER_SECONDS
         if is_time and not self.queue.has_next:
             self.queue.bring_back()
-        # After a refusal each alert goes alone, because one may have spoilt the whole request.
+        # After a refusal, send alerts singly, since one bad alert may have failed the request.
         return self.queue.head(1 if self._is_webhook or self._refused_at else _ALERTS_AT_ONCE)
 
     def _is_hopeless(self, notification: Notification) -> bool:
-        """Note a refusal. The notification is at fault only if the receiver takes others."""
+        """Record a refusal. True if it has lasted an hour, while the receiver took other pages."""
         now = self._clock.monotonic()
         since = self._refused_at.setdefault(labels_of(notification), now)
         return now - since >= _REFUSED_SECONDS and self._taken_at >= since
@@ -183,8 +183,8 @@ class Sender:
             self._outbox.settle(name, None if is_taken else self.title)
 
     def _repeats(self, name: str, delivered: Notification) -> bool:
-        """Schedule the repeats of an end. Return whether it should stay stored until they are over,
-        so that another process can take them up."""
+        """If `delivered` ends a page in Alertmanager, schedule repeats of it. Return whether it
+        should stay stored until the repeats are over, so that another process can take them up."""
         labels, ended = labels_of(delivered), delivered["ends_at"]
         if (older := self._ends.pop(labels, None)) and older.name != name:
             self._outbox.settle(older.name)
@@ -223,7 +223,7 @@ class Sender:
         try:
             active = {labels_of(each) for each in orjson.loads(answer.body)}
         except (ValueError, TypeError, KeyError, AttributeError):
-            return reminders  # if Alertmanager won't say, a stale page is better than a lost one
+            return reminders  # if Alertmanager can't be asked, a stale page beats a lost one
         return [
             each
             for each in reminders
@@ -231,7 +231,7 @@ class Sender:
         ]
 
     def _post(self, due: Sequence[Notification]) -> bool | None:
-        """Return whether the receiver took them, or None if they have to be sent again."""
+        """Send `due`. Return True if it is taken, False if refused, and None to try again."""
         if self._closed.is_set() or freezes.has_just_thawed():
             return None
         now, extras = self._clock.now(), self._outbox.advice.extras

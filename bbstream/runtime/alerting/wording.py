@@ -59,7 +59,7 @@ class Reasons:
         self._batch = batch
         self._alert = alert
         self._rule = batch.rule(alert.builtin).of(alert) if alert.builtin else None
-        # Each of these is a whole column, and a batch may have thousands of alerts to explain.
+        # Cache these calls: each computes a whole column, and a batch may have thousands of alerts.
         self._values, self._outcomes = cache(batch.values), cache(batch.outcomes)
         if alert.condition and not alert.builtin:
             tests = dict.fromkeys(predicates(alert.condition))
@@ -75,10 +75,10 @@ class Reasons:
         return self._burning(row) if self._rule else self._met(row)
 
     def _burning(self, row: int) -> str:
-        """Give the rate now, and then the long span that makes the rule sure."""
+        """Explain a burn alert by the recent rate, and then the counts of the rule's long span."""
         assert self._rule
         spans, burn = self._rule.spans, self._rule.burn_at(row)
-        # Five minutes, the second span of `burning fast`, is the shortest that says much.
+        # For `burning fast`, use its second span, 5m, as the first is too short to say much.
         now = spans[1] if self._alert.builtin == BURNING_FAST else spans[0]
         long = spans[burn.long if burn else -1]
         parts = {span: self._counts(span, row) for span in (now, long)}
@@ -114,7 +114,7 @@ class Reasons:
             return f"{counts}; it fired earlier, and ends when {until}"
         if not self._holds[row]:
             return "there are no events to tell whether it is over"
-        figures: dict[str, str] = {}  # by measure, as several spans of one would say the same
+        figures: dict[str, str] = {}  # one for each measure, as its other spans would add little
         for test in met:
             if isinstance(test.subject, Reading) and isinstance(test, Comparison):
                 figures.setdefault(test.subject.measure.name, self._figure(test.subject, row, span))

@@ -4,8 +4,8 @@
 A gate fails unless the evidence shows that it may pass. These are its rules.
 
 1. It judges every key but a baseline, on the key's last report (`reports.py`). With windows, that
-   is the last window of the whole input and the one that ends with the key's newest event. If they
-   don't overlap, the key's window before that must pass too, since the last may hold only seconds.
+   is the last window of the whole input and the one that ends with the key's newest event. If
+   windows don't overlap, the key's previous one must pass too, as its last may hold only seconds.
    A window that ends after the input's newest step is partial, and is never judged.
 2. The condition must be true as written. A null, or a measure of no events, is not true.
 3. It must stay true under each `Assumption`, and under all of them together (`recounting.py`):
@@ -13,8 +13,8 @@ A gate fails unless the evidence shows that it may pass. These are its rules.
    - Rejects: if the key's rejected records were all failures, and if they were all successes.
    - Ramp: when arms are compared only within the same stretches of time.
    - Strata: with the trials that `stratify` leaves out, because another arm lacks their stratum.
-   Under `stratify` and `cluster` these act on the effective counts. Rejects are then put in the
-   stratum where they weigh most, or in one cluster.
+   Under `stratify` and `cluster` the assumptions act on the effective counts. Rejects are then put
+   in the stratum where they weigh most, or in one cluster.
 4. The key must pass the checks that don't read the condition (`checks.py`):
    - Silence: it didn't stop while the input went on.
    - Split: its arms got the traffic that `split` planned.

@@ -1,9 +1,9 @@
 """The checks of a gate. Each takes the evidence and some cases, and yields the keys that fail.
 
-To add a check, write such a function and put it in `CHECKS`, whose order matters because a key is
-told of its first failure. If the check asks whether the condition would still hold on other counts,
-give `Assumption` a field instead, and its words in `_ASSUMED`. Keys with no report to judge have
-no cases, and `verdict.py` deals with them.
+To add a check, write such a function and put it in `CHECKS`, whose order matters because only a
+key's first failure is reported. If the check asks whether the condition would still hold on other
+counts, give `Assumption` a field instead, and its words in `_ASSUMED`. A case is one report that
+must pass. Keys with no report to judge have no cases, and `verdict.py` deals with them.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -24,7 +24,7 @@ from bbstream.spec.durations import SECOND, format_duration
 from bbstream.spec.measures import Measure
 from bbstream.spec.model import Spec
 
-_SILENT_RECORDS = 20  # a Poisson stream leaves a gap of this many about once in 500 million
+_SILENT_RECORDS = 20  # a key is silent once this many are overdue (Poisson: 1 in 500 million)
 _FEWEST_FOR_A_PACE = 5
 _BROKEN_SPLIT = 0.001
 _MOST_FIGURES = 4
@@ -42,7 +42,7 @@ class Evidence(NamedTuple):
     reports: JudgedReports
     traffic: Traffic
     recounter: Recounter
-    assumptions: Sequence[Assumption]  # the first is the default
+    assumptions: Sequence[Assumption]  # the first assumes nothing: the counts as they are
     max_rejected: float | None
     lag: int  # how far one key's records may be behind the others' with nothing wrong
 
@@ -52,7 +52,7 @@ class Evidence(NamedTuple):
 
 
 def history(evidence: Evidence, cases: Sequence[Case]) -> Iterator[Failure]:
-    """Fails a report from before an edit of the spans, which may lack one that is needed."""
+    """Fails a report made before an edit changed the spans, as it may lack a span that is read."""
     wanted = _history_of(evidence.spec)
     specs = {id(case.report.spec): case.report.spec for case in cases}
     outdated = {number for number, spec in specs.items() if _history_of(spec) != wanted}
@@ -62,7 +62,7 @@ def history(evidence: Evidence, cases: Sequence[Case]) -> Iterator[Failure]:
 
 
 def times(evidence: Evidence, cases: Sequence[Case]) -> Iterator[Failure]:
-    """Fails if the spec's `time` can't be read, since Silence and Ramp would then see nothing."""
+    """Fails if most events have no readable `time`, which the Silence and Ramp checks need."""
     spec, traffic = evidence.spec, evidence.traffic
     if spec.compare and spec.time and traffic.undated > traffic.dated:
         reason = (
@@ -101,9 +101,9 @@ def silence_of(evidence: Evidence, key: Key) -> Iterator[Failure]:
 
 
 def split(evidence: Evidence, cases: Sequence[Case]) -> Iterator[Failure]:
-    """Fails arms whose traffic isn't as planned, because they are then no longer alike."""
+    """Fails arms whose share of traffic isn't what `split` plans, as they can't be compared."""
     recounter, planned = evidence.recounter, dict[str | None, float](evidence.spec.split)
-    # A reject is traffic too, so unreadable records can't even out a broken split.
+    # Test with the rejects counted too, so that unreadable records can't hide a broken split.
     tried = [a for a in (Assumption(), Assumption(rejects="failures")) if a in evidence.assumptions]
     for assumption, span in product(tried, recounter.scopes) if planned else ():
         evaluation = Evaluation(recounter, cases, assumption)
@@ -121,7 +121,7 @@ def split(evidence: Evidence, cases: Sequence[Case]) -> Iterator[Failure]:
 
 
 def reject_share(evidence: Evidence, cases: Sequence[Case]) -> Iterator[Failure]:
-    """Fails a key with too large a share of rejects, where the condition isn't tried on them."""
+    """Fails a key whose share of rejects is over the limit, if one replaces the Rejects check."""
     recounter, limit = evidence.recounter, evidence.max_rejected
     if limit is None:
         return
@@ -139,7 +139,7 @@ def reject_share(evidence: Evidence, cases: Sequence[Case]) -> Iterator[Failure]
 
 
 def condition(evidence: Evidence, cases: Sequence[Case]) -> Iterator[Failure]:
-    """The condition as written, and then under each assumption: Prior, Rejects, Ramp and Strata."""
+    """Fails a key unless the condition holds as written, and under each `Assumption`."""
     recounter, failed = evidence.recounter, set[Key]()
     for assumption in evidence.assumptions:
         tried = [c for c in cases if c.key not in failed and _applies(recounter, assumption, c)]
@@ -254,7 +254,7 @@ def _as_many(count: float, outcome: str) -> str:
 
 
 def _records(count: float) -> str:
-    """A share of the rejects that have no key may be a fraction of a record."""
+    """Such as "3 rejected records". `count` may be a fraction, as keyless rejects are shared."""
     decimals = 0 if count >= 10 or count == round(count) else 2
     return f"{count:,.{decimals}f} rejected record{'s' * (count != 1)}"
 
@@ -286,7 +286,7 @@ def _pace(traffic: Traffic, key: Key, activity: Activity) -> float:
         is_steady = activity.records >= _FEWEST_FOR_A_PACE and lifetime >= JITTER
         return (activity.records - 1) / lifetime if is_steady else 0
     pace = (activity.records - 1) / max(lifetime, SECOND)
-    # An arm's timeline also gives the pace of its later half, which one early record can't dilute.
+    # Use the pace of an arm's later half if higher, since one early record lowers the average.
     if (table := traffic.buckets(key)) is not None:
         table = table[table[:, START] < UNDATED]
         trials = table[:, SUCCESSES:REJECTED].sum(axis=1).cumsum()

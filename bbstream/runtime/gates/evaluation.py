@@ -51,7 +51,7 @@ class Evaluation:
         if subject not in self._values:
             name = subject.measure.name if isinstance(subject, Reading) else None
             assumption = self._assumption
-            if isinstance(subject, Count) or name == "srm":  # both describe the real traffic
+            if isinstance(subject, Count) or name == "srm":  # counts and srm use the real traffic
                 assumption = assumption._replace(is_by_time=False)
             if name in _ABOUT_THE_PRIOR:
                 assumption = assumption._replace(has_weak_prior=False)

@@ -26,7 +26,7 @@ from bbstream.spec.model import Requirement, Spec
 
 logger = logging.getLogger(__name__)
 
-_KEPT_QUIET = UNITS["d"]  # how long a windowed key's evidence outlives its last span
+_KEPT_QUIET = UNITS["d"]  # how long a windowed key's evidence is kept after its spans have emptied
 _SECONDS_BETWEEN_SWEEPS = 600
 
 
@@ -48,7 +48,7 @@ class Gates(Observer):
         self._options, self._warn, self._clock = options, warn, clock
         self._is_live = is_live
         self._has_end = options.is_bounded or not is_live
-        self._is_judged = True  # so that the first spec may have any `require`
+        self._is_judged = True  # for now, so that `take_up` accepts the first spec's `require`
         self.take_up(spec)
         self._is_judged = bool(self.requirements) or options.http is not None
         has_end = self._has_end or options.has_gate
@@ -61,7 +61,7 @@ class Gates(Observer):
         self._swept_at = -math.inf
 
     def take_up(self, spec: Spec) -> None:
-        """Raise `UsageError`, and change nothing, if the gates make no sense for this spec."""
+        """Adopt `spec`, or raise `UsageError` and change nothing if the gates don't fit it."""
         options = self._options
         if options.fail_on_alert and not spec.alerts:
             raise UsageError(
@@ -79,7 +79,7 @@ class Gates(Observer):
         )
         self.requirements = (*own, *([Requirement(required)] if required else []))
         gated = (quantities(each) for each in (required, self._abort) if each)
-        # The engine must run this spec, which also has the spans that only the gates read.
+        # The engine must run `self.spec`, which adds the spans that only the gates read.
         self.spec = replace(spec, gated=tuple(chain.from_iterable(gated)))
         compared = (
             e for e in self.spec.gated if e.definition.needs in (Needs.ARMS, Needs.BASELINE)
@@ -98,7 +98,7 @@ class Gates(Observer):
     # Following the pipeline
 
     def load(self, engine: Engine, entries: Mapping[str, bytes]) -> None:
-        """Saved keys are judged too, even if this run brings no event of theirs."""
+        """Load the saved keys, which are judged even if this run brings no event of theirs."""
         self._uncommitted = []
         self.traffic.restore(entries, engine.watermark)
         engine.on_trials = self.traffic.count
@@ -146,7 +146,7 @@ class Gates(Observer):
         return self.traffic.save_all()
 
     def pause(self, engine: Engine) -> None:
-        """A run with saved state leaves some counts unreported. They are evidence all the same."""
+        """Collect the counts that a run with saved state leaves unreported, to judge them too."""
         if self.is_gated:
             for batch in engine.peek().drain():
                 self.observe(batch)
@@ -208,7 +208,7 @@ class Gates(Observer):
 
     def _objection(self) -> str | None:
         verdict = self.final_verdict()
-        # Saved counts alone would pass a release that this run saw nothing of.
+        # Fail if no judged key had an event in this run, or saved counts alone could pass the gate.
         has_news = any(self.traffic.arrival(each.key) is not None for each in verdict.keys)
         if not has_news and any(each.has_events for each in verdict.keys):
             return NO_EVENTS
@@ -238,7 +238,7 @@ class Gates(Observer):
             self.traffic.flush()
             if self._is_judged:
                 self.reports.add(batch)
-            # A run with a gate still judges a forgotten key, since it may have died.
+            # Drop forgotten keys, except in a gated run, which must still judge a key that died.
             if batch.forgotten and not self.is_gated:
                 last_rows = {key: row for row, key in enumerate(batch.counts.row_keys)}
                 self._forget(
@@ -246,7 +246,7 @@ class Gates(Observer):
                 )
 
     def _sweep(self, engine: Engine) -> None:
-        """Drop the evidence on keys that the engine let go long ago, to bound the memory."""
+        """Drop the evidence on keys that have long been idle, to bound the memory."""
         self._swept_at, spec = self._clock.monotonic(), self.spec
         kept = spec.forget
         if spec.window:

@@ -11,9 +11,9 @@ from bbstream.engine import Key
 from bbstream.runtime.gates.timeline import BROKEN, REJECTED, START, SUCCESSES, UNDATED, WIDTH
 from bbstream.spec.model import Spec
 
-# Thin strata waste events, since chance alone makes their split uneven.
+# Aim for this many trials in a stratum. With fewer, chance makes the split uneven, wasting events.
 _TRIALS_PER_STRATUM, _FEWEST_STRATA = 20, 16
-_MOSTLY = 0.95  # the share of an arm's buckets that must meet the other arms
+_MOSTLY = 0.95  # the share of an arm's buckets that should be in strata that all arms have
 
 
 def stratified(
@@ -21,13 +21,13 @@ def stratified(
 ) -> Floats:
     """Each arm's effective successes and failures, from its buckets between two ticks.
 
-    `plain` has each arm's counts. With `has_rest`, any of them that are in no bucket make one more
-    stratum. They come from an import, or from buckets that straddle the start or the end.
+    `plain` has each arm's raw counts. With `has_rest`, those counts that are in no bucket make one
+    more stratum. They come from an import, or from buckets that straddle the start or the end.
     """
     counts = _by_stretch(timelines, plain.sum(axis=1).min(), start, end)
     if has_rest or not counts.size:
         counts = _with_rest(counts, plain)
-    # Rounding lets a steady split give exactly the plain counts.
+    # Round off float error, so that a steady split gives exactly the plain counts.
     return np.column_stack(effective_counts(*counts)[:2]).round(6)
 
 
@@ -50,12 +50,12 @@ def combined(
     `stratified` gives them. `joint` gives them by both stratum and time, if those are known.
     """
     sizes = np.array([each.sum(axis=1, keepdims=True) for each in (plain, weighed, by_time)])
-    if spec.cluster:  # the design effect applies within the stretches too
+    if spec.cluster:  # shrink the counts by the design effect, as the spec does
         return np.asarray(by_time * sizes[1] / np.where(sizes[0] > 0, sizes[0], 1))
     if not (spec.stratify and spec.stratify.fields and sizes.all()):
         return by_time
-    # While the split is steady, time moves rates only by chance. Stretches of time alone would then
-    # undo what the spec's strata put right, and cutting each stratum by time would waste events.
+    # Stratify by time only if that moves a rate by over a standard error. Else just add its shift:
+    # time alone would undo the spec's strata, and cutting each stratum by time would waste events.
     counted, own, timed = np.array([plain, weighed, by_time]) / sizes
     error = np.sqrt(counted.prod(axis=1, keepdims=True) / sizes[0])
     if (abs(timed - counted) > error).any():
@@ -66,7 +66,7 @@ def combined(
 def _by_stretch(timelines: Sequence[Floats], trials: float, start: float, end: float) -> Floats:
     """The successes and then the failures between two ticks, by arm and stretch of time.
 
-    `trials` are those of the smallest arm.
+    `trials` is the number of trials in the smallest arm.
     """
     tables, gaps = [], [1.0]
     for timeline in timelines:
@@ -88,12 +88,12 @@ def _by_stretch(timelines: Sequence[Floats], trials: float, start: float, end: f
 
 
 def _with_rest(counts: Floats, plain: Floats) -> Floats:
-    """Add a stratum for whatever of each arm's `plain` counts is in none."""
+    """Add one stratum for the part of each arm's `plain` counts that no stratum holds."""
     return np.dstack([counts, (plain.T - counts.sum(axis=2)).round(6).clip(min=0)])
 
 
 def _stratum_width(tables: Sequence[Floats], most: float, gap: float) -> float:
-    """The width in ticks that cuts the period in which all arms ran into at `most` so many strata.
+    """The width in ticks that cuts the period in which all arms ran into at most `most` strata.
 
     `gap` is the usual time between the sparsest arm's records.
     """
@@ -104,7 +104,7 @@ def _stratum_width(tables: Sequence[Floats], most: float, gap: float) -> float:
     width = float(rows[:, WIDTH].max())
     while len(np.unique(rows[:, START] // width)) > most:
         width *= 2
-    # Arms that are scraped in turn never share a second, so the strata widen until they meet.
+    # Widen the strata until arms share them, since arms that are scraped in turn share no second.
     while width < gap and _shared_part(tables, width) < _MOSTLY:
         width *= 2
     return width

@@ -43,7 +43,7 @@ class Assumption(NamedTuple):
     """What a check supposes about the input. The default takes it as the spec counted it."""
 
     has_weak_prior: bool = False  # `jeffreys` replaces the spec's priors
-    rejects: Outcome | None = None  # what the judged key's rejects were. Its rivals' were the other
+    rejects: Outcome | None = None  # the judged key's rejects count as this, rivals' as the other
     is_by_time: bool = False  # arms are compared only within the same stretches of time
     counts_left_out: bool = False  # trials count even if another arm lacks their stratum
 
@@ -68,21 +68,21 @@ class Recounter:
         self.alerts = {alert.name: alert for alert in spec.alerts if alert.name in named}
         only_alerts = replace(spec, report=(), alerts=(*self.alerts.values(),), requirements=())
         read = [*quantities(condition), *only_alerts.quantities()]
-        # `change` and the built-in alerts read each step's counts, which can't be recounted.
+        # `change` and built-in alerts read each step's counts, which assumptions can't be put into.
         self.is_recountable = not (
             any(each.definition.needs is Needs.STEPS for each in read)
             or any(alert.builtin for alert in self.alerts.values())
         )
-        # `usual` judges the window. Its span is only what it learns from.
+        # The counts that `usual` judges are the window's. Its span is only the past it learns from.
         judged = {None if each.definition.needs is Needs.PAST else each.span for each in read}
         # A scope is a span that the condition reads, or None for the report's own counts.
         self.scopes = sorted(judged or {None}, key=lambda span: span or 0)
-        # Against a baseline, one recount serves all arms. Under `p_best` each arm is the rival of
-        # all the others, and needs its own.
+        # Whether each arm needs its own recount, as under `p_best`, where every arm is a rival of
+        # all the others. Against a baseline, one recount serves all arms.
         self._is_contest = any(e.definition.needs is Needs.ARMS and e.name != "srm" for e in read)
         self._with_rejects = traffic.keys_with_rejects()
-        # A reject's key has a null for each field that could not be read. `_readable` has each
-        # combination of the fields that could be, by their places in the key.
+        # A reject's key has a null for each field that could not be read. `_readable` lists each
+        # combination of fields that were read in such a key, as their indexes in the key.
         self._partial_keys = {key for key in self._with_rejects if None in key}
         self._readable = sorted({_places(key) for key in self._partial_keys})
         self._events_like: dict[tuple[int, ...], Counter[Key]] = {}
@@ -129,14 +129,14 @@ class Recounter:
         return any(self.rejected(case, arm, span) for arm in arms for span in self.scopes)
 
     def left_out(self, arm: KeyCounts) -> tuple[float, float]:
-        """The successes and failures that the Strata check puts back. A baseline's stay out, since
-        it has often run for a long time alone."""
+        """The arm's successes and failures in strata that another arm lacks, for the Strata check.
+        A baseline's are not put back, since it has often run for a long time alone."""
         if arm.effective and not self.spec.is_baseline(arm.key):
             return arm.effective.left_out
         return 0, 0
 
     def is_shared_out(self, key: Key) -> bool:
-        """Whether some reported key agrees with this partly read one, and so bears its rejects."""
+        """Whether a reported key matches this key's readable fields, and so shares its rejects."""
         places = _places(key)
         return tuple(key[place] for place in places) in self._events_by(places)
 
@@ -147,7 +147,7 @@ class Recounter:
             return report.group
         place = report.place if self._is_contest and assumption.rejects else None
         name = id(report.group), place, case.is_newest, *assumption[1:]
-        if name not in self._groups:  # holding the original stops Python from reusing its id
+        if name not in self._groups:  # the entry keeps the original, so its `id` isn't reused
             self._groups[name] = report.group, self._recounted(case, assumption)
         return self._groups[name][1]
 
@@ -196,7 +196,7 @@ class Recounter:
         return table
 
     def _rejects(self, case: Case, arm: KeyCounts, span: int | None) -> Floats:
-        """The arm's own rejects in the scope, and its share of those whose key can't be read."""
+        """Buckets of the arm's rejects in the span, with its share of those with no clear key."""
         start, end = self._bounds(arm, span)
         parts = [np.zeros((0, BROKEN + 1))]
         for key, share in self._sources(arm):
@@ -212,7 +212,7 @@ class Recounter:
         return np.concatenate(parts)
 
     def _sources(self, arm: KeyCounts) -> Iterator[tuple[Key, float]]:
-        """The keys whose rejects may be this arm's, each with the share that the arm bears."""
+        """The keys whose rejects may be this arm's, each with the share charged to this arm."""
         if arm.key in self._with_rejects:
             yield arm.key, 1
         for places in self._readable:
@@ -237,7 +237,7 @@ class Recounter:
         return max(tally[0] for tally in (own.last.counts[1:4], *own.last.counts.spans))
 
     def _row_size(self, arm: KeyCounts, span: int | None) -> float:
-        """Under `counts` or `weight`, a rejected row is as large as the key's mean row."""
+        """The trials in a rejected row: 1, or the key's mean under `counts` or `weight`."""
         if not (self.spec.counts or self.spec.weight):
             return 1
         own = self._reports.get(arm.key)
@@ -248,7 +248,7 @@ class Recounter:
         return 1
 
     def _faded_events(self, arm: KeyCounts, events: float) -> float:
-        """Under `decay` the trials fade, so the rows that they are divided by must too."""
+        """Fade the number of rows as `decay` fades the trials, so that their ratio stays right."""
         activity, halflife = self._traffic.activity(arm.key), self.spec.halflife
         if not (halflife and activity and activity.last > activity.first):
             return events

@@ -1,4 +1,4 @@
-"""`--max-rejected`: a limit on the share of rejects, which are often the very failures."""
+"""`--max-rejected`: a limit on the share of rejects, since rejects are often the failures."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -26,7 +26,7 @@ class RejectShares:
     def see(self, events: Events) -> None:
         columns = key_columns(self.spec)
         rejected = rejects_by_outcome(self.spec, events.rejected).filter(~pl.col("is_harmless"))
-        # A broken record may have held as many events as a whole one, so each weighs the same.
+        # Count records: each of a record's n events weighs 1/n, as a broken one counts only once.
         sources = events.sources
         shares = None if sources is None else 1 / np.bincount(sources)[sources]
         for tally, frame in ((self.accepted, events.accepted), (self.rejected, rejected)):
@@ -45,7 +45,7 @@ class RejectShares:
         self.rejected.update(other.rejected)
 
     def _overall(self) -> list[tuple[str, float, float]]:
-        """The rejected and the accepted records in all, which each named outcome counts apart."""
+        """A label and the rejected and accepted totals: one row, or one for each named outcome."""
         if (place := self.spec.outcome_place) is None:
             return [("", self.rejected.total(), self.accepted.total())]
 
@@ -56,9 +56,9 @@ class RejectShares:
         return [(f" for {n}", total(self.rejected, n), total(self.accepted, n)) for n in names]
 
     def excess(self, limit: float) -> str | None:
-        """What to say if more than this share was rejected, overall or for some key."""
+        """An error message if the share of rejects is over `limit`, overall or for some key."""
         tallies = self._overall()
-        # A record that is too broken to show its key counts only towards the whole.
+        # A record whose key can't be read counts only towards the overall share.
         tallies += (
             (f" for {name_keys(self.spec, [key])}", rejected, self.accepted[key])
             for key, rejected in sorted(self.rejected.items(), key=str)
@@ -66,7 +66,7 @@ class RejectShares:
         )
         for subject, rejected, accepted in tallies:
             if rejected > 0 and (share := rejected / max(rejected, rejected + accepted)) > limit:
-                # Under `each`, a record may be rejected in part, and then no count is worth giving.
+                # Under `each`, a record may be rejected in part. Don't show a fractional count.
                 amount = (
                     f"{rejected:,.0f} of {rejected + accepted:,.0f} records"
                     if rejected == round(rejected)

@@ -19,7 +19,7 @@ REJECTED_WINDOW = "a window in which all its records were rejected"
 
 
 class Report(NamedTuple):
-    """One key's report, kept as counts so that any condition can be put to it."""
+    """One key's report, kept as counts so that any condition can be evaluated on it."""
 
     spec: Spec
     group: Group  # the key's counts, with those of the arms that it is compared with
@@ -48,7 +48,7 @@ class Case(NamedTuple):
 
     @property
     def is_silent(self) -> bool:
-        """The measures of a silent window are unknown, so the condition need only not be false."""
+        """Whether this is an empty last window, where an unknown condition is enough to pass."""
         return self.label == LAST_WINDOW and not self.report.counts.events
 
 
@@ -58,8 +58,8 @@ class KeyReports:
 
     last: Report  # the latest totals, or the last window that the input has reached
     newest: Report | None = None  # the first report that held the key's newest event
-    earlier: Report | None = None  # the report that was `newest` before, unless that came late
-    is_restored: bool = False  # it came from saved state, so earlier windows may be missing
+    earlier: Report | None = None  # the previous `newest`, unless that one's events came late
+    is_restored: bool = False  # the key came from saved state, so may lack earlier windows
     arrival: int | None = None  # with no window, the time of the newest event in `newest`
 
 
@@ -76,8 +76,8 @@ class JudgedReports:
         spec, newest = batch.spec, self._traffic.newest
         columns = [batch.alert_states[alert.name] for alert in spec.alerts] if batch.counts else []
         states = iter(zip(*columns, strict=True))
-        # While the whole input is silent, the clock closes windows that hold less and less. Only
-        # those up to the input's newest step have been `reached`, and are judged.
+        # While the whole input is silent, the clock closes windows that hold less and less. So
+        # judge only the windows up to `reached`, the one that ends with the input's newest step.
         reached = np.inf
         if (window := spec.window) and newest is not None:
             reached = window.first_holding(window.start(window.step_of(newest) + 1) - 1)
@@ -105,8 +105,8 @@ class JudgedReports:
     def cases(self, key: Key, *, is_over: bool, reads_window: bool) -> list[Case]:
         """The reports that the key must pass on, or none if it has just been forgotten.
 
-        Unless the input `is_over`, a window that no key has a report for is still open. A
-        condition that doesn't read the window has only spans, which see every reject anyway.
+        Unless the input `is_over`, a window that no key has a report for is still open. Windows of
+        only rejects are added if the condition `reads_window`. Spans see every reject anyway.
         """
         with self._lock:
             if (own := self._by_key.get(key)) is None:
@@ -127,7 +127,7 @@ class JudgedReports:
             own = self._by_key[counts.key] = KeyReports(report, is_restored=is_restored)
         if is_reached or own.last.spec is not report.spec:
             own.last = report
-        else:  # the alerts have moved on all the same
+        else:  # keep the older counts, but take the new alert states
             own.last = own.last._replace(states=report.states)
         if counts.window is None:
             own.newest, own.arrival = report, self._traffic.arrival(counts.key)
@@ -143,8 +143,8 @@ class JudgedReports:
 
     def _in_last_window(self, own: KeyReports) -> Report:
         last, spec = own.last, own.last.spec
-        # A key is reported while its window or a span of the spec's own has events. So a key with
-        # no report is empty in those, but may not be in a longer span that only the gate reads.
+        # A key with no report in the last window had no events in it or in the spec's own spans.
+        # Give it an empty report, unless the gate reads a longer span, which may still have some.
         is_known_empty = max(spec.spans, default=0) <= spec.longest_span
         if is_known_empty and self.last_window and last.window < self.last_window:
             empty = _emptied(last, self.last_window)
@@ -158,7 +158,7 @@ class JudgedReports:
             return
         yield Case(own.newest, NEWEST_WINDOW)
         if own.earlier:
-            # When the newest step came late, its window may hold little of what came before it.
+            # Judge `earlier` if windows don't overlap, or if late events left little in `newest`.
             missed, earlier = own.newest.counts.missed, own.earlier.window
             stands_in = missed is not None and missed < earlier + window.size // window.step
             if stands_in or window.step == window.size:

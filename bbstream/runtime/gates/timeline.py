@@ -18,12 +18,12 @@ START, WIDTH, SUCCESSES, FAILURES, REJECTED, BROKEN = range(6)
 UNDATED = 2.0**52  # the start of the bucket for records with no time
 
 _MOST_UNMERGED_TABLES, _MOST_UNMERGED_ROWS = 16, 200
-# These keep an arm's saved entry well under the size of a Kafka message.
+# These limits keep an arm's saved entry well under the size limit of a Kafka message.
 _MOST_STRATA, _STRATUM_RESOLUTION = 32, 16
 
 
 class Timeline:
-    """It has about `resolution` buckets of each width."""
+    """A table of buckets that widen with age, with about `resolution` buckets of each width."""
 
     __slots__ = ("_is_merged", "_resolution", "_tables")
 
@@ -39,14 +39,14 @@ class Timeline:
             self.buckets()
 
     def buckets(self) -> Floats:
-        """In order of time. The table is never changed afterwards, so any thread may keep it."""
+        """The buckets in order of time. The table never changes, so any thread may keep it."""
         if not self._is_merged:
             table = np.concatenate(self._tables)
             is_dated = table[:, START] < UNDATED
             newest = table[is_dated, START].max(initial=-UNDATED)
             starts = table[:, START]
-            # A bucket doubles while it lies `resolution` doubled widths behind the newest. Its age
-            # gives that width, but for one more doubling that depends on how the two are aligned.
+            # Double a bucket's width while it is at least `resolution` doubled widths behind the
+            # newest. Its age gives the width, except for a last doubling that depends on alignment.
             _, powers = np.frexp(np.maximum(newest - starts, 0) / (2 * self._resolution))
             widths = np.maximum(table[:, WIDTH], np.ldexp(1.0, powers))
             behind = np.floor(newest / (2 * widths)) - np.floor(starts / (2 * widths))
@@ -56,7 +56,7 @@ class Timeline:
 
 
 class StratumTimelines:
-    """One arm's timeline in each stratum of `stratify by`. It gives up on too many strata."""
+    """One arm's timeline in each stratum of `stratify by`. Past `_MOST_STRATA`, it keeps none."""
 
     def __init__(self) -> None:
         self.is_full = False
@@ -88,7 +88,7 @@ def _merged(table: Floats) -> Floats:
     """Move each bucket's start to a multiple of its width, and add up those that then coincide."""
     widths = table[:, WIDTH]
     starts = np.floor(table[:, START] / widths) * widths
-    # No two buckets of this shape share a middle, so twice the middle names a bucket.
+    # Aligned buckets never share a midpoint, so twice the midpoint is a whole-number id for each.
     names = 2 * starts.astype(np.int64) + widths.astype(np.int64)
     _, firsts, place = np.unique(names, return_index=True, return_inverse=True)
     sums = (np.bincount(place, column, len(firsts)) for column in table[:, SUCCESSES:].T)

@@ -19,7 +19,7 @@ from bbstream.spec.conditions import Condition
 from bbstream.spec.model import Requirement, Spec
 
 NO_EVENTS = "there were no events to judge"
-# The limit on the share of rejects, wherever there is no condition to try them on.
+# The default limit on the share of rejects, for a gate that can't run the Rejects check.
 MAX_REJECTED = 0.01
 
 _KEYS_AT_ONCE = 10_000
@@ -32,11 +32,11 @@ class Question:
     """What a gate is asked."""
 
     requirements: Sequence[Requirement]
-    only: Mapping[int, str] = field(default_factory=dict)  # keys' values, by their fields' places
+    only: Mapping[int, str] = field(default_factory=dict)  # key values to judge, by field index
     trusts_prior: bool = False
-    max_rejected: float | None = None  # a limit on their share replaces the check of the rejects
+    max_rejected: float | None = None  # if set, this limit on rejects replaces the Rejects check
     # While the input goes on, a key that has only rejects fails if it had any since this time.
-    # It is None once the input is over.
+    # Once the input is over, `live_since` is None.
     live_since: int | None = None
     is_live: bool = False  # if so, records may be late by the window's `grace`
 
@@ -87,7 +87,7 @@ class Verdict:
         yield from (self._line(each) for each in self.keys if each.check)
 
     def _unseen(self) -> set[str]:
-        """The listed arms of the named outcomes that the gate asks about, but that no key has."""
+        """The arms and named outcomes that the spec lists and the gate needs, but no key has."""
         spec, only = self.spec, self.question.only
         listed: dict[int, list[str]] = {}
         if spec.outcome_place is not None:
@@ -100,7 +100,7 @@ class Verdict:
             for values in product(*listed.values())
             if values not in seen
         ]
-        # The other fields of a missing key are those of the keys that were judged.
+        # Build the missing keys by putting each lacking arm or outcome into the judged keys.
         groups = (
             {each.key[: len(spec.by)]: each.key for each in self.keys}.values() if lacking else ()
         )
@@ -157,7 +157,7 @@ def _evidence(
     if limit is None and not recounter.is_recountable:
         limit = MAX_REJECTED
     elif spec.window and question.live_since is None:
-        limit = None  # one small window may exceed it by chance, so `Gates` checks the whole input
+        limit = None  # one window may exceed it by chance, so `Gates` checks the whole input
     grace = spec.window.grace if spec.window and question.is_live else 0
     return Evidence(reports, traffic, recounter, assumptions, limit, max(JITTER, grace))
 
@@ -181,7 +181,7 @@ def _reported(evidence: Evidence, question: Question, keys: list[Key]) -> Iterat
     for start in range(0, len(judged), _KEYS_AT_ONCE):
         cases = {key: cases_of(key) for key in judged[start : start + _KEYS_AT_ONCE]}
         yield from _judge_keys(evidence, cases, explained=0 if start else _PASSES_EXPLAINED)
-    # A baseline isn't judged, but one that has all of its group's traffic is a broken split.
+    # A baseline isn't judged, but check the split if it is alone and has all its group's traffic.
     groups = {key[:-1] for key in judged} if spec.split else set()
     alone = [key for key in keys if key[:-1] not in groups] if spec.split else []
     if lone_cases := [case for key in alone for case in cases_of(key)]:
@@ -191,7 +191,7 @@ def _reported(evidence: Evidence, question: Question, keys: list[Key]) -> Iterat
 def _judge_keys(
     evidence: Evidence, cases: Mapping[Key, Sequence[Case]], explained: int
 ) -> Iterator[KeyVerdict]:
-    """Only the first few passes are `explained` by their figures, since few are ever shown."""
+    """Run the checks. Only the first `explained` passes get their figures, as few are shown."""
     failures: dict[Key, Failure] = {}
     for check in CHECKS:
         if left := [case for key, own in cases.items() if key not in failures for case in own]:
@@ -214,7 +214,7 @@ def _judge_keys(
 def _unreported(
     evidence: Evidence, question: Question, requirement: Requirement
 ) -> Iterator[KeyVerdict]:
-    """A key must not escape by having no report, because it was forgotten or only rejected."""
+    """Fail keys with no report that fell silent or had only rejects, or they would escape."""
     spec, traffic, since = evidence.spec, evidence.traffic, question.live_since
 
     def chosen(keys: Iterable[Key]) -> list[Key]:

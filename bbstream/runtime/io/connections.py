@@ -20,7 +20,7 @@ logger = logging.getLogger(__name__)
 
 
 class Connections:
-    """Kafka's modules are imported on first use, because a run on files shouldn't wait for them."""
+    """Opens a run's connections. Kafka's modules load on first use, so runs on files start fast."""
 
     def __init__(
         self,

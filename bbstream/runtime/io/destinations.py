@@ -31,7 +31,7 @@ class Destinations:
 
     connections: Connections
     stack: ExitStack
-    # Each file is cut back to its committed length, as the rest is sent again. None cuts nothing.
+    # Each file's committed length, to cut it back to, as the rest is sent again. None cuts nothing.
     lengths: Mapping[str, int] | None
 
     def open(self, address: Address, cells: Cells | None = None) -> Sink:

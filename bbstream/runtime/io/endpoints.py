@@ -102,7 +102,7 @@ def receivers_of(spec: Spec) -> tuple[Address, ...]:
 def is_trial(spec: Spec, options: Options) -> bool:
     """Whether `--to` takes the reports away from where the spec sends them.
 
-    A trial may run beside production, so it writes to no destination of the spec.
+    Such a trial run may be beside production, so it writes to no destination of the spec.
     """
     if not (spec.to and options.to):
         return False

@@ -97,7 +97,7 @@ class RankedSink(Sink):
             self._latest.add(part)
 
     def sync(self) -> dict[str, int]:
-        """Ranking rules out saved state, so this is called only as a window or the run ends."""
+        """Write the held reports. Ranking forbids saved state, so a window or the run has ended."""
         self._release()
         return self._sink.sync()
 

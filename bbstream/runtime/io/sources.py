@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 class SourceKind(NamedTuple):
     open: Callable[["Connections", Address, "EventReader", "Position | None"], "Source"]
-    # A stream has no end, gives each record a time, and can be read from a time on with --since.
+    # A stream has no end, gives each record a time, and can start at a given time with --since.
     is_stream: bool = False
 
 

@@ -52,7 +52,7 @@ def _flattened(column: pl.Series) -> Iterator[pl.Series]:
         for index in range(dtype.size):
             yield from _flattened(column.arr.get(index).alias(f"{name}.{index}"))
     elif isinstance(dtype, pl.List):
-        # The number of intervals varies from row to row, so they share a cell, as JSON.
+        # A list of intervals varies in length from row to row, so write it in one cell, as JSON.
         encoded = column.alias("v").to_frame().to_struct().struct.json_encode()
         yield encoded.str.strip_prefix('{"v":').str.strip_suffix("}").alias(name)
     else:

@@ -11,7 +11,7 @@ from bbstream.runtime.observers import Observer
 
 
 def monitors(clock: Clock, reader: Callable[[], EventReader], is_strict: bool) -> list[Observer]:
-    """`reader` gives the one in use, as an edit may replace it."""
+    """Make the monitors. `reader` returns the current reader, as an edit may replace it."""
     return [
         RejectMonitor(clock, is_strict),
         LimitMonitor(),

@@ -30,11 +30,11 @@ class _Mark(NamedTuple):
 
 
 class BacklogMonitor(Observer):
-    """Times records' wait by end offsets, and not by events' times, which may be old or absent."""
+    """Measures how long records wait, by end offsets, since events' times may be old or absent."""
 
     def __init__(self, clock: Clock) -> None:
         self._clock = clock
-        self._marks: dict[str, deque[_Mark]] = {}  # the ends that have not been read up to
+        self._marks: dict[str, deque[_Mark]] = {}  # by partition: the end offsets not yet reached
         self._least_lag = math.inf
         self._looked_at = self._gained_at = -math.inf
 
@@ -101,7 +101,7 @@ class StallLog(Observer):
             self._watermark, self._moved_at, self._trails_since = engine.watermark, now, now
         if partition is None:
             self._trails_since = now
-            # Times may be as coarse as the spec's own step, as with hourly rows and windows.
+            # Allow time to stand still for one step, since hourly rows may feed hourly windows.
             step = engine.spec.window.step if engine.spec.window else engine.spec.within or 0
             stall = Stall(self._fed_by or "The input", self._still_seconds(engine) - step / SECOND)
         else:
@@ -117,6 +117,6 @@ class StallLog(Observer):
         return stall
 
     def _still_seconds(self, engine: Engine) -> float:
-        """How long events have gone on arriving without moving the time that reports wait for."""
+        """How long events have arrived without moving the watermark, if reports wait for it."""
         waits_for_time = engine.spec.window or engine.spec.within
         return max(0, self._fed_at - self._moved_at) if waits_for_time else 0

@@ -18,7 +18,7 @@ logger = logging.getLogger(__name__)
 
 _RECENT_SECONDS = 30
 _SILENT_SECONDS = 900  # after this long with no record, earlier rejects are no longer trouble
-_SECONDS_TO_SETTLE = 5  # a field that only some events have gets this long to turn up
+_SECONDS_TO_SETTLE = 5  # wait this long before warning, as a field may be in only some events
 _SECONDS_BETWEEN_LOOKS = 1
 _SECONDS_BETWEEN_REPEATS = 60
 
@@ -57,7 +57,7 @@ class RejectMonitor(Observer):
         now, recent = self._clock.monotonic(), self._recent
         while recent and now - recent[0].began > _RECENT_SECONDS:
             recent.popleft()
-        # A short silence changes nothing, so that a slow stream of bad events is noticed too.
+        # Keep `_since` through a short silence, so that a slow stream of bad events is noticed too.
         if sum(each.rejected - each.accepted for each in recent) > 0:
             self._since = self._rejected_at if self._since is None else self._since
         elif recent or now - self._rejected_at > _SILENT_SECONDS:
@@ -86,7 +86,7 @@ class LimitMonitor(Observer):
 
 
 class InputWarningLog(Observer):
-    """Logs the signs that a spec doesn't fit live input, which has no end to save them for."""
+    """Logs signs that a spec doesn't fit live input as they appear, since the input has no end."""
 
     def __init__(self, reader: Callable[[], EventReader], clock: Clock) -> None:
         self._current_reader = reader

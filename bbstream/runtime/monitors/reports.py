@@ -19,7 +19,7 @@ from bbstream.spec.measures import Measure
 
 logger = logging.getLogger(__name__)
 
-# Past this many keys, they are probably IDs, in which letter case does matter.
+# Stop comparing spellings past this many keys. They are probably IDs, in which case does matter.
 _MOST_KEYS = 500
 # A terminal's colour codes, control characters other than spacing, and characters of no width.
 _INVISIBLE = re.compile(r"\x1b\[[0-9;]*m|[\x00-\x08\x0e-\x1f\x7f\u200b\u2060\ufeff]")
@@ -44,11 +44,11 @@ class AlertLog(Observer):
 
 
 class SpellingLog(Observer):
-    """Warns of keys that look alike, and so split one rate's evidence. Once for each key field."""
+    """Warns, once for each key field, of values such as "EU" and "eu " that are counted apart."""
 
     def __init__(self) -> None:
         self._keys: set[Key] = set()
-        self._spellings: dict[tuple[str, str], str] = {}  # the first, by field and folded value
+        self._spellings: dict[tuple[str, str], str] = {}  # first seen, by field and folded value
         self._warned: set[str] = set()
 
     def observe(self, batch: ReportBatch) -> None:
@@ -80,8 +80,8 @@ class UsualLog(Observer):
     """Logs that `usual` is null for want of history, and how much history it needs."""
 
     def __init__(self) -> None:
-        self._logged: set[int] = set()  # spans
-        self._never_known: dict[int, bool] = {}  # by span
+        self._logged: set[int] = set()  # the spans that have been logged
+        self._never_known: dict[int, bool] = {}  # by span: whether `usual` has always been null
 
     def observe(self, batch: ReportBatch) -> None:
         for span in batch.spec.usual_spans if batch.counts else ():

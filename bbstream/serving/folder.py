@@ -1,10 +1,10 @@
 """The spec files under some paths, as they come, change and go.
 
-A pipeline's pages end when its file goes, so these rules keep an accident from passing for that:
+A pipeline's pages end when its file is deleted, so these rules keep accidents from ending them:
 
 1. While a folder can't be listed, its files stay, with an error.
-2. A file that goes leaves its spec to any unusable file that is a spoilt edit of it.
-3. A file keeps its name for as long as it states it. Between new rivals, saved counts decide.
+2. When a file goes, its spec passes to any unusable file that looks like a broken edit of it.
+3. A file keeps its pipeline name for as long as it states it. Saved state settles new name clashes.
 """
 
 import logging
@@ -27,7 +27,7 @@ from bbstream.spec.model import Spec
 
 logger = logging.getLogger(__name__)
 
-_SECONDS_TO_BE_GONE = 3  # a file may be missing only until it is renamed into place
+_SECONDS_TO_BE_GONE = 3  # wait this long, as a missing file may be about to be renamed into place
 
 
 class SpecFile:
@@ -42,10 +42,10 @@ class SpecFile:
         self.spec: Spec | None = None
         self.error: str | None = None
         self.parsed: Spec | None = None  # the present version, whether or not it can run
-        self._is_for_serve = True  # as far as the present version shows
+        self._is_for_serve = True  # False if the present version parses, but `serve` skips it
         self.modified_at = 0.0  # in epoch seconds
-        self.search: Future[Spec | None] | None = None  # for the saved spec
-        self.claim: Future[Spec | None] | None = None  # the same, while others want its name
+        self.search: Future[Spec | None] | None = None  # finds a saved spec while `spec` is None
+        self.claim: Future[Spec | None] | None = None  # finds the saved spec if files share a name
 
     @property
     def name(self) -> str:
@@ -54,14 +54,14 @@ class SpecFile:
 
     @property
     def is_skipped(self) -> bool:
-        """Whether the file is sound, and was never meant for `serve`."""
+        """Whether the file is a valid spec, but has never been one that `serve` can run."""
         return self.spec is None and not self._is_for_serve
 
     def load(self, homes: Homes) -> None:
         path, text = self.path, self.watched.text
         self.parsed, self._is_for_serve = None, True
         try:
-            text = read_text(path) if text is None else text  # for the error that says why
+            text = read_text(path) if text is None else text  # reread, to raise the read's error
             self.parsed = spec = parse(text, name=path.stem, origin=str(path), folder=path.parent)
             if why := homes.why_skipped(spec):
                 self._is_for_serve = False
@@ -88,7 +88,7 @@ class SpecFolder:
             if not path.exists():
                 raise UsageError(f"{path}: there is no such file or folder")
         self.files: dict[Path, SpecFile] = {}
-        self.named: dict[str, SpecFile] = {}  # those that have a pipeline, by its name
+        self.named: dict[str, SpecFile] = {}  # the files that have a pipeline, by pipeline name
         self.error: str | None = None  # why a folder can't be listed
         self._folders = {path: path if path.is_dir() else path.parent for path in paths}
         self._mounts = set(filter(os.path.ismount, self._folders.values()))
@@ -99,7 +99,7 @@ class SpecFolder:
         lost = self._list()
         for path, file in list(self.files.items()):
             if error := next((lost[root] for root in lost if path.is_relative_to(root)), None):
-                # Watching afresh has the file loaded again, or missed, once its folder is back.
+                # A new watcher makes the file reload, or count as deleted, once its folder is back.
                 file.watched, file.error = WatchedFile(path, self._clock), error
             else:
                 self._follow(file, homes, saved_specs)
@@ -175,7 +175,7 @@ class SpecFolder:
             claims[file] = file.claim
         if not all(claim.done() for claim in claims.values()):
             return None
-        # Rivals under `--state` have one home, so the saved text decides between those.
+        # Under `--state`, same-named files share a folder, so prefer the one whose text was saved.
         saved = {file: claim.result() for file, claim in claims.items()}
         return max(files, key=lambda each: (bool(saved[each]), _is_saved_as(each, saved[each])))
 

@@ -7,8 +7,8 @@ Each replica announces its files and what it runs. All of them then apply the sa
 2. The spec in force stays while any replica's file still has it. So a handover changes nothing,
    and an edit applies once it has reached them all.
 3. A pipeline stays while any replica has its file, usable or not.
-4. A replica that has gone still counts for a while, or else its crash would pass for an edit. An
-   edit or a deletion that is made after it has gone overrules it.
+4. A replica that has gone still counts for a while, or else its crash would look like an edit. It
+   stops counting for a file that is edited or deleted after it has gone.
 
 This module does no I/O. Times are in epoch seconds.
 """
@@ -21,7 +21,7 @@ import msgspec
 # How long the files of a replica that has gone still count.
 KEEPS_PIPELINE_SECONDS = 3600
 KEEPS_SPEC_SECONDS, KEEPS_FIRING_SPEC_SECONDS = 30, 900
-_ANY_REVISION = "*"  # what a replica that announces nothing may have
+_ANY_REVISION = "*"  # stands for the unknown revision of a replica that announces nothing
 
 
 class Announcement(msgspec.Struct, frozen=True):
@@ -48,7 +48,7 @@ class GroupView:
     now: float
     members: Collection[str]  # those in the consumer group, and `me`
     announcements: Mapping[str, Announcement]
-    last_seen: Mapping[str, float] = field(default_factory=dict)  # in the consumer group
+    last_seen: Mapping[str, float] = field(default_factory=dict)  # when each was last in the group
 
     def names(self) -> set[str]:
         """Return the pipelines that someone has a file for, still runs, or has yet to retire."""
@@ -57,7 +57,7 @@ class GroupView:
         return {name for name in known if self.has_file(name) or self.is_unretired(name)} | running
 
     def is_run(self, name: str) -> bool:
-        """Whether another member has a worker for the pipeline, or may have and not say."""
+        """Whether another member runs the pipeline, or might, as it makes no announcements."""
         others = (self.announcements.get(each) for each in self.members if each != self.me)
         return any(each is None or name in each.running for each in others)
 
@@ -97,11 +97,11 @@ class GroupView:
         return bool(self.deleted_at(name)) and started > retired
 
     def keeps(self, name: str, revision: str, edited_at: float, *, may_fire: bool) -> bool:
-        """Whether another replica still has `revision`, so that our own file must wait."""
+        """Whether another replica still has `revision`, so that our file's edit must wait."""
         return bool({revision, _ANY_REVISION} & self._revisions(name, edited_at, may_fire))
 
     def agrees(self, name: str, revision: str, edited_at: float) -> bool:
-        """Whether our own file can be used whatever the saved spec is."""
+        """Whether no other replica has another revision, so ours can run whatever is saved."""
         return self._revisions(name, edited_at, may_fire=True) <= {revision}
 
     def _revisions(self, name: str, edited_at: float, may_fire: bool) -> set[str]:
@@ -119,10 +119,10 @@ class GroupView:
         }
 
     def _others(self, changed_at: float, seconds: float) -> Iterator[Announcement]:
-        """Yield those of other members, and of any that left lately and after `changed_at`."""
+        """Yield announcements of other members, and of any that left lately, after `changed_at`."""
         for member, announcement in self.announcements.items():
             seen = max(announcement.time, self.last_seen.get(member, 0))
-            # A replica answers every change, so one that has not answered was gone by then.
+            # A replica announces after every change, so one that hasn't since was gone by then.
             still_counts = announcement.time > changed_at and seen > self.now - seconds
             if member != self.me and (member in self.members or still_counts):
                 yield announcement

@@ -29,7 +29,7 @@ from bbstream.spec.statements import EditKind
 from bbstream.spec.variables import bind, expand
 
 FOLDER = "(folder)"  # the home of every pipeline under --state. No topic can have this name
-# A service's standard output is its log, which the reports of a spec with no `to` would flood.
+# Discard the reports of a spec with no `to`. They would flood standard output, the service's log.
 _NOWHERE = Address("file", (os.devnull,))
 
 
@@ -43,7 +43,7 @@ def home_of(spec: Spec) -> str:
 
 
 def served_edit(old: Spec, new: Spec) -> Edit:
-    """Classify an edit by the homes too, since a folder's counts outlast a change of `to`."""
+    """Classify an edit under `serve`, where counts in a folder are kept if `to` changes."""
     old, new = bind(old, os.environ), bind(new, os.environ)
     if is_on_kafka(old) != is_on_kafka(new):
         return Edit(EditKind.NEW_PIPELINE, ("from", "to"))
@@ -58,7 +58,7 @@ class Homes:
     options: Options  # of the `serve` command
 
     def why_skipped(self, spec: Spec) -> str | None:
-        """Say why the spec is not one for this `serve`, if it isn't."""
+        """Why this `serve` can't run a spec of this kind, or None if it can."""
         if spec.source is None or (spec.source.traits.is_path and "-" in spec.source.names):
             return "`serve` runs only specs whose `from` names Kafka, Prometheus or files."
         if not (is_on_kafka(spec) or self.options.state):
@@ -108,7 +108,7 @@ class Homes:
         )
 
     def store(self, spec: Spec, stopping: Callable[[], bool]) -> Store:
-        """This needs only the name and the home, so it works for a spec that can't start."""
+        """The pipeline's store. This works for a spec that can't start, given its name and home."""
         if folder := self.options_for(spec).state:
             return FolderStore(folder)
         return TopicStore(self.options.kafka.connect(stopping), spec.name, home_of(spec))

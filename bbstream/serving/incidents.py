@@ -10,11 +10,11 @@ from bbstream.engine import Key
 from bbstream.runtime.alerting.notifications import fired_at
 from bbstream.runtime.checkpoint import OPEN_PAGE
 
-_MOST_ENDED = 1000  # for all of a pipeline's keys together
+_MOST_ENDED = 1000  # how many ended incidents are kept, for all of a pipeline's keys together
 
 
 class Incident(NamedTuple):
-    """It lasts from an alert's `firing` to its next `ok`, as a page does."""
+    """The time from an alert's `firing` to its next `ok`, which is as long as a page lasts."""
 
     alert: str
     start: int | None  # None if it began before this process did, and no page recorded when
@@ -22,7 +22,7 @@ class Incident(NamedTuple):
 
 
 class Incidents:
-    """It is not thread-safe: `ReportCache` calls it under its lock."""
+    """Each key's open and recent incidents. Not thread-safe: `ReportCache` holds its own lock."""
 
     def __init__(self) -> None:
         self._open: dict[Key, dict[str, int | None]] = {}
@@ -40,7 +40,7 @@ class Incidents:
             self._open[key] = starts
 
     def date_from_pages(self, entries: Mapping[str, bytes]) -> None:
-        """Alerts are saved without their times, but an open page has the time that it fired."""
+        """Date restored incidents from their open pages, since alerts are saved without times."""
         for name in entries if self._open else ():
             if name.startswith(OPEN_PAGE):
                 page = orjson.loads(entries[name])[0]
@@ -53,6 +53,6 @@ class Incidents:
         return dict(self._open.get(key, {}))
 
     def of(self, key: Key) -> list[Incident]:
-        """The open ones, and then the others from the one that ended last."""
+        """The key's open incidents, and then its ended ones, the most recently ended first."""
         ended = (incident for own, incident in reversed(self._ended) if own == key)
         return [*(Incident(*each) for each in self.starts(key).items()), *ended]

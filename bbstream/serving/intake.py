@@ -16,7 +16,7 @@ class _Bucket(NamedTuple):
 
 
 class Intake:
-    """The pipeline replaces fields whole, so another thread may read them at any time."""
+    """The newest event's time, and recent rejects. Fields are replaced whole, for other threads."""
 
     def __init__(self) -> None:
         self.newest: int | None = None  # the latest time of an event that was counted

@@ -1,4 +1,4 @@
-"""Pagers for the specs that no worker has, so that their receivers are told that none runs."""
+"""Pagers for the specs that no worker runs, so that their receivers are told of that."""
 
 import os
 import threading
@@ -17,10 +17,10 @@ from bbstream.text import THREAD_PREFIX
 
 
 def start_pager(spec: Spec, failure: str | None, site: str | None) -> Pager:
-    """Start the pager of a pipeline that is not running. With no `failure`, it is unreachable."""
+    """Start the pager of a pipeline that is not running. No `failure` means "unreachable"."""
     with suppress(UsageError):
         spec = bind(spec, os.environ)
-    # A pager names its threads after the one that makes it, and log lines start with that name.
+    # Rename this thread briefly: the pager's threads copy its name, which starts their log lines.
     thread = threading.current_thread()
     name, thread.name = thread.name, THREAD_PREFIX + spec.name
     try:
@@ -33,13 +33,13 @@ def start_pager(spec: Spec, failure: str | None, site: str | None) -> Pager:
 
 
 def pages_for(pager: Pager, spec: Spec) -> bool:
-    """Whether the pager has the spec's name, receivers and kind of home, which it can't change."""
+    """Whether the pager can be reused: the spec has its name, receivers and kind of store."""
     own, traits = pager.outbox.spec, (spec.name, receivers_of(spec), is_on_kafka(spec))
     return (own.name, receivers_of(own), is_on_kafka(own)) == traits
 
 
 class Lookouts:
-    """One pager for each file, which raises `bbstream_unhealthy` unless a worker takes it soon."""
+    """One pager for each idle spec, to raise `bbstream_unhealthy` unless a worker comes soon."""
 
     def __init__(self, site: str | None) -> None:
         self._site = site
@@ -50,7 +50,7 @@ class Lookouts:
         """Keep a pager for each of these specs, with its failure, and for no other."""
         for path, pager in list(self._pagers.items()):
             if not (path in idle and pages_for(pager, idle[path][0])):
-                # Closing may wait for a dead receiver, which must not hold up a failover.
+                # Close on a thread, so that waiting for a dead receiver can't hold up a failover.
                 closing = threading.Thread(target=self._pagers.pop(path).close, daemon=True)
                 closing.start()
                 self._closing = [closing, *(each for each in self._closing if each.is_alive())]

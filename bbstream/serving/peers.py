@@ -18,12 +18,12 @@ _REPEAT_SECONDS = 60
 
 
 class Peers:
-    """Only `is_fresh` and `owner` may be used from another thread."""
+    """Exchanges announcements with replicas. Other threads may use only `is_fresh` and `owner`."""
 
     def __init__(
         self, cluster: Cluster, group: str | None, url: str, on_change: Callable[[], None]
     ) -> None:
-        # Two containers may have the same host name and process id.
+        # Add a random suffix, as two containers may have the same host name and process id.
         self.me = Member(f"{REPLICA}/{uuid.uuid4().hex[:4]}" if group else REPLICA, url)
         self._cluster = cluster
         self._group = group
@@ -37,7 +37,7 @@ class Peers:
 
     @property
     def is_fresh(self) -> bool:
-        """False in a rebalance or an outage, and in a process that has just been frozen."""
+        """Whether the member list is current: not in a rebalance or outage, or after a freeze."""
         membership = self._membership
         return membership.is_fresh if membership else self._group is None
 
@@ -47,7 +47,7 @@ class Peers:
         if self._group is None:
             return GroupView(me, now, [me], {me: mine})
         if not (self._roster and self._membership):
-            # The announcement goes first, so that the others never take us for an older release.
+            # Announce before joining, so that the others never take us for an older release.
             topic, first = ensure_group_topic(self._cluster, self._group), _encode(mine, now)
             history = KEEPS_PIPELINE_SECONDS + _REPEAT_SECONDS
             self._roster = Roster(self._cluster, topic, me, first, history, self._on_change)
@@ -58,7 +58,7 @@ class Peers:
         self._last_seen |= dict.fromkeys(self._members if self.is_fresh else (), now)
         decoded = {member: _decode(text) for member, text in self._roster.announcements.items()}
         known = {member: each for member, each in decoded.items() if each} | {me: mine}
-        # Answering another's edit puts on record that we outlived it, and still had our own file.
+        # Announce again when any replica's files change, to show that we were still here with ours.
         news = mine, [(each.files, each.modified_at) for each in known.values()]
         if news != self._last_news or abs(now - self._announced_at) > _REPEAT_SECONDS:
             self._roster.announcement = _encode(mine, now)
@@ -66,7 +66,7 @@ class Peers:
         return GroupView(me, now, self._members, known, self._last_seen)
 
     def owner(self, name: str, view: GroupView) -> Member | None:
-        """None until the group has shared the pipelines out."""
+        """The member that should run the pipeline, or None until the group has assigned it."""
         membership, alone = self._membership, self.me if self._group is None else None
         assignee = membership.owner(name) if membership else alone
         return assignee and self._members.get(view.owner(name, assignee.name), assignee)

@@ -26,9 +26,9 @@ class PipelineInfo:
     status: str = "waiting"  # applies only while `running` is None
     error: str | None = None  # why the pipeline, or its file's last edit, is not running
     owner: str | None = None
-    owner_url: str | None = None  # set if another replica runs it, and empty if that has no --http
+    owner_url: str | None = None  # set if another replica runs it: "" if that one has no --http
     running: Running | None = None
-    pages_owed: int | None = None  # a failed pipeline goes on delivering
+    pages_owed: int | None = None  # unsent notifications. A failed pipeline still sends them
 
 
 class PipelineRegistry(Protocol):
@@ -49,7 +49,7 @@ class OnePipeline:
     """The registry of `bbstream run`."""
 
     running: Running
-    error: None = None  # such an error ends a run
+    error: None = None  # always None, since an error of the whole process ends a run
 
     @property
     def is_ready(self) -> bool:

@@ -42,7 +42,7 @@ class CachedReport(NamedTuple):
 
     @property
     def time(self) -> int:
-        """The end of its window, or else when it was made."""
+        """The end of the report's window, or with no window, when the report was cached."""
         window = self.spec.window
         return int(window.end(self.group[0].window)) if window else self.at
 
@@ -97,7 +97,7 @@ class ReportCache(Observer):
         return len(self._reports)
 
     def keys(self, only: Mapping[int, str]) -> list[Key]:
-        """The keys that have these values, which are given by the places of their fields."""
+        """The cached keys with the values in `only`, which maps a field's index to its value."""
         if only and len(only) == len(self._spec.key_fields):
             key = tuple(only[place] for place in sorted(only))
             return [key] if key in self._reports else []
@@ -123,12 +123,12 @@ class ReportCache(Observer):
             return {key: self._reports[key] for key in keys if key in self._reports}
 
     def raised(self) -> dict[Key, tuple[str, ...]]:
-        """The alert states of each key that has one which is not `ok`."""
+        """The alert states of each key that has an alert which is not `ok`."""
         with self._lock:
             return self._raised.copy()
 
     def follow(self, key: Key, report: CachedReport) -> None:
-        """Keep a trail of the key from this report on."""
+        """Start or go on keeping the key's recent reports, for its chart."""
         self.trails.follow(report.of(key)[0], report.spec.window, report.at)
 
     def firing_since(self, key: Key) -> dict[str, int | None]:
@@ -158,7 +158,7 @@ class ReportCache(Observer):
                 self._end_alert(change.key, change.alert)
         self.trails.add(batch, now)
         if is_recalled and (window := spec.window):
-            # Until an event comes, only the saved windows can tell how old the newest one is.
+            # Until an event comes, estimate the newest event's time from the saved windows.
             ends = (window.end(each.window) for each in batch.counts if each.events)
             if newest := max(ends, default=None):
                 self.intake.note_time(min(now, newest))
@@ -218,7 +218,7 @@ class ReportCache(Observer):
 
 
 def as_batches(reports: Mapping[Key, CachedReport]) -> Iterator[tuple[ReportBatch, list[int]]]:
-    """The reports again, each under the spec that made it, with the rows of these keys."""
+    """Rebuild the reports as one batch for each spec, with the row numbers of these keys."""
     distinct = {id(report): report for report in reports.values()}.values()
     for _, alike in groupby(
         sorted(distinct, key=lambda each: id(each.spec)), lambda each: id(each.spec)

@@ -29,7 +29,7 @@ from bbstream.spec.variables import expand
 
 logger = logging.getLogger(__name__)
 
-# These pick single statements out of a text that doesn't parse.
+# These patterns pick single statements out of a spec that doesn't parse.
 _NAME = re.compile(r'(?im)(?:^|;)\s*name[ \t]+(?:"([^"\n]+)"|([^\s;#"]+))[ \t\r]*(?:$|[;#])')
 _FROM = re.compile(r'(?im)(?:^|;)\s*from[ \t]+kafka[ \t]+"')
 _TO = re.compile(r'(?im)(?:^|;)\s*to[ \t]+kafka[ \t]+"([^"\n;]+)"')
@@ -38,9 +38,9 @@ _QUIET_SECONDS = 1.2 * IDLE_COMMIT_SECONDS
 
 
 class SavedSpecs:
-    """Each search runs on a thread of its own, since it reads a whole state topic.
+    """Searches for saved specs, each on its own thread, since a search reads a whole state topic.
 
-    One on Kafka waits until the cluster is connected, as a failed search is not tried again.
+    A search on Kafka waits until the cluster is connected, as a failed search is not tried again.
     """
 
     def __init__(self, cluster: Cluster, homes: Homes) -> None:
@@ -53,7 +53,7 @@ class SavedSpecs:
         return self._search(lambda cluster: _read(self._reach(cluster), state_topic(name, home)))
 
     def of_text(self, text: str, stem: str) -> Future[Spec | None]:
-        """Find the saved spec of which `text`, in a file named `stem`, is a spoilt edit."""
+        """Find the saved spec of which `text`, in a file named `stem`, is a broken edit."""
 
         def find(cluster: Cluster) -> Spec | None:
             names_kafka = _FROM.search(text), _TO.search(text)
@@ -84,7 +84,7 @@ class SavedSpecs:
         return found
 
     def _reach(self, cluster: Cluster) -> Cluster:
-        """Wait for the connection. Under `--state` the supervisor makes none, so try it here."""
+        """Wait until Kafka is connected. Under `--state` the supervisor won't, so connect here."""
         while not cluster.is_connected:
             if self._homes.options.state:
                 with suppress(BbstreamError):
@@ -100,7 +100,7 @@ class SavedSpecs:
         return self._homes.saved_in_folder(name) or _most_like(text, others)
 
     def _closest(self, text: str, stem: str, cluster: Cluster) -> Spec | None:
-        """The name and the output must match where they can be read, and else the rest must."""
+        """The saved spec with the text's name and output topic, or else the most similar text."""
         name, names = _names_in(text, stem)
         to = _TO.search(text)
         topics = set(cluster.retry(cluster.topic_names, "list the topics"))
@@ -113,7 +113,7 @@ class SavedSpecs:
             if (spec := _most_like(text, saved)) is None:
                 return None
         if not (self._homes.options.is_assigned or (to and _FROM.search(text))):
-            # The file may be someone's trial copy of a spec, which must not take production over.
+            # Wait, as the file may be a trial copy of a running spec, and must not take that over.
             _wait_until_nobody_runs(cluster, spec)
         return spec
 
@@ -128,7 +128,7 @@ def is_edit_of(spec: Spec, text: str, stem: str) -> bool:
 
 
 def _names_in(text: str, stem: str) -> tuple[str, set[str]]:
-    """Return the likeliest name of a spoilt spec, and all the names that it may have."""
+    """Return the likeliest name of a spec that doesn't parse, and all the names it may have."""
     if stated := _NAME.search(text):
         return stated[1] or stated[2], {stated[1] or stated[2]}
     return stem, {stem, *re.findall(r"[\w.-]+", text)}
@@ -150,8 +150,8 @@ def _read(cluster: Cluster, topic: str) -> Spec | None:
         return None
     spec = saved_spec(reader.entries)
     if not is_on_kafka(spec):
-        return None  # it ran with its addresses on the command line
-    # Under `--to` or with other variables, the same text makes another pipeline.
+        return None  # that pipeline's topics were given on the command line
+    # Ignore a spec that names another state topic, as when it ran with `--to` or other variables.
     return replace(spec, gated=()) if state_topic(spec.name, home_of(spec)) == topic else None
 
 

@@ -1,9 +1,9 @@
 """The recent reports of a few keys, which the status page draws.
 
-A *trail* is one key's last `POINTS` reports. A pipeline has at most `_MOST_KEYS` of them, which is
-under 3 MB however many keys it counts: those of its first keys, and then of whichever have most
-lately raised an alert or been shown. The engine's own history, which spans need and which is saved,
-fills in a new trail's past and serves the longer charts.
+A *trail* is one key's last `POINTS` reports. A pipeline has at most `_MOST_KEYS` trails, which take
+under 3 MB however many keys it counts. Its first keys get them, and later the keys that have most
+lately raised an alert or been shown. The engine's saved history, which it keeps for spans, fills in
+a new trail's past and serves the longer charts.
 """
 
 import math
@@ -27,7 +27,7 @@ TIME, SUCCESSES, FAILURES, USUAL = 0, 1, 2, slice(3, None)
 _NO_USUAL = (math.nan,) * len(Usual._fields)
 _COLUMNS = 3 + len(_NO_USUAL)
 _MOST_KEYS = 200
-_PATIENCE_SECONDS = 1.5  # a pipeline that is waiting for Kafka takes no step
+_PATIENCE_SECONDS = 1.5  # how long `history` waits, as a pipeline may be stuck waiting for Kafka
 
 
 class _Trail:
@@ -51,7 +51,7 @@ class _Trail:
             del self.numbers[: -POINTS * _COLUMNS]
 
     def _add_total(self, point: tuple[float, ...]) -> None:
-        """Keep the whole run, ever more thinly, and always its newest point."""
+        """Add a point of running totals. When the trail is full, drop every other point."""
         times = self.numbers[-2 * _COLUMNS :: _COLUMNS]
         if len(times) == 2 and times[1] - times[0] < self.gap:
             del self.numbers[-_COLUMNS:]
@@ -71,7 +71,7 @@ class _Trail:
 class Trails:
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._trails: OrderedDict[Key, _Trail] = OrderedDict()  # the next to go is first
+        self._trails: OrderedDict[Key, _Trail] = OrderedDict()  # the next to be evicted is first
         self._without_past: set[Key] = set()
         self._asked: dict[Key, Future[Ints]] = {}
 
@@ -105,7 +105,7 @@ class Trails:
     # What any thread may call
 
     def follow(self, counts: KeyCounts, window: Window | None, at: int) -> None:
-        """Keep a trail of this report's key, in place of the one that was wanted longest ago."""
+        """Keep a trail of this key. At the limit, drop the trail that was least recently wanted."""
         with self._lock:
             if counts.key not in self._trails:
                 self._trail(counts.key).add(counts, window, at)
@@ -118,7 +118,7 @@ class Trails:
             return self._trails.get(key, _Trail()).points()
 
     def history(self, key: Key) -> Ints | None:
-        """Wait for the pipeline's next step to give `Engine.history`. None if it takes no step."""
+        """The key's `Engine.history`, from the pipeline's next step. None if that is too slow."""
         with self._lock:
             answer = self._asked.setdefault(key, Future())
         with suppress(TimeoutError):
@@ -141,7 +141,7 @@ def summed(cells: Ints, window: Window, ends: Ints, length: int) -> Floats:
 
 
 def _last_windows(cells: Ints, window: Window) -> Floats:
-    """The newest windows that the history holds whole and step by step."""
+    """A trail of the newest windows that lie wholly in the history's one-step rows."""
     steps, width = cells[cells[:, 1] == 1], window.size // window.step
     first, last = (steps[0, 0] + width, steps[-1, 0] + 1) if len(steps) else (1, 0)
     return summed(steps, window, np.arange(max(first, last - POINTS), last + 1), width)

@@ -23,7 +23,7 @@ ROUTES: dict[str, Callable[[Running, Mapping[str, str]], dict[str, Any]]] = {
     "pipeline-view": pipeline_view,
     "key-view": key_view,
 }
-# The status of a gate that fails. Argo Rollouts takes 412 for an error, so it has its own route.
+# The HTTP status of a failed gate. Argo Rollouts takes 412 for an error, so `verdict` gives 200.
 _FAILED_GATE = {"check": HTTPStatus.PRECONDITION_FAILED, "verdict": HTTPStatus.OK}
 _MAX_COMPUTING = 2  # more requests at once would starve the pipelines of CPU
 _PATIENCE_SECONDS = 15
@@ -31,7 +31,7 @@ _SUMMARY_SECONDS = 2
 
 
 class Api:
-    """Answers a request, or forwards it to the owner unless it already `is_forwarded`."""
+    """Answers a request, or forwards it to the pipeline's owner unless it `is_forwarded`."""
 
     def __init__(self, registry: PipelineRegistry, replicas: Replicas) -> None:
         self._registry = registry
@@ -92,7 +92,7 @@ class Api:
 
 
 def failure(route: str, status: HTTPStatus, reason: str) -> Answer:
-    """A gate that can't be judged fails, and any other route gives an error."""
+    """The answer to a request that can't be served: a failed gate on gate routes, else an error."""
     if route not in _FAILED_GATE:
         return status, {"error": reason}
     is_unjudged = status is HTTPStatus.SERVICE_UNAVAILABLE

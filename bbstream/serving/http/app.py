@@ -26,14 +26,14 @@ _HEADERS = {
     "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; "
     "connect-src 'self'; img-src 'self'; form-action 'self'; frame-ancestors 'none'; "
     "base-uri 'none'",
-    "Referrer-Policy": "no-referrer",  # an address names a key, which a runbook's host needn't see
+    "Referrer-Policy": "no-referrer",  # our URLs name keys, which a linked site needn't see
     "X-Content-Type-Options": "nosniff",
     "Cache-Control": "no-store",
 }
 
 
 def probes_app(registry: PipelineRegistry, most_keys: int | None = None) -> Flask:
-    """All that `--metrics` serves."""
+    """The app that `--metrics` serves: the two probes, and metrics."""
     app, metrics = Flask(__name__, static_folder=None), Metrics(registry, most_keys)
     _keep_threads_for_probes(app)
 
@@ -64,7 +64,7 @@ def full_app(
     url: str = "",
     external_url: str | None = None,
 ) -> Flask:
-    """All that `--http` serves. Other replicas reach it at `url`, and people at `external_url`."""
+    """The app of `--http`. Other replicas reach it at `url`, and people at `external_url`."""
     external = urlsplit(external_url or "")
     replicas = Replicas(token, url, is_local=is_local)
     app, api = probes_app(registry, most_keys), Api(registry, replicas)
@@ -73,7 +73,7 @@ def full_app(
     app.before_request_funcs[None].insert(
         0, lambda: _refusal(token, replicas, is_local, external.hostname)
     )
-    if prefix := unquote(external.path).rstrip("/"):  # for a proxy that passes the prefix on
+    if prefix := unquote(external.path).rstrip("/"):  # for a proxy that doesn't strip the prefix
         app.wsgi_app = DispatcherMiddleware(app.wsgi_app, {prefix: app.wsgi_app})  # type: ignore[method-assign]
     app.register_error_handler(HTTPException, lambda e: _json({"error": e.description}, e.code))
 
@@ -99,7 +99,7 @@ def full_app(
 
 
 def _keep_threads_for_probes(app: Flask) -> None:
-    """Turn away requests that would take the last threads, as when a replica doesn't answer."""
+    """Keep threads free for the probes, by refusing other requests once too many are under way."""
     slots = threading.Semaphore(THREADS - _THREADS_FOR_PROBES)
 
     @app.before_request
@@ -150,11 +150,11 @@ def _json_parameters(data: bytes) -> list[tuple[str, Any]]:
 def _refusal(
     token: str | None, replicas: Replicas, is_local: bool, external_host: str | None
 ) -> Response | None:
-    """Return the answer to a request that may not be served."""
+    """Return a 401 or 403 response if the request is not allowed, and else None."""
     if request.path in _PROBES:
         return None
     if token:
-        # A proof covers the path and the JSON body, so nothing else may add a parameter.
+        # A replica's HMAC covers only the path and JSON body, so allow no other parameters with it.
         is_covered = request.method == "POST" and request.is_json and not request.query_string
         proof = request.headers.get(PROOF) if is_covered else None
         if proof and replicas.accepts(proof, request.path, request.get_data()):

@@ -23,11 +23,11 @@ from bbstream.spec.model import Requirement, Spec
 _PARAMETERS = ("require", "max_age", "trust_prior", "max_rejected")
 _LONGEST_CONDITION = 2000  # characters
 _MOST_TESTS = 20
-_MOST_COST = 50_000  # for all keys together, where a closed form costs 1
+_MOST_COST = 50_000  # for all keys together, where a closed-form measure of one key costs 1
 _COSTS = {Needs.ARMS: 50, Needs.BASELINE: 200, Needs.STEPS: 200}
-# The costs of the measures that are found by a search.
+# The costs of the measures that need a numerical search, such as root finding.
 _SEARCHED = dict.fromkeys(("median", "quantile", "interval", "anytime", "map"), 10)
-_SEARCHED["forecast"] = 200  # it ends in a comparison
+_SEARCHED["forecast"] = 200  # it compares two Betas, as a comparison with a baseline does
 
 
 def verdict(reason: str | None) -> dict[str, Any]:
@@ -36,7 +36,7 @@ def verdict(reason: str | None) -> dict[str, Any]:
 
 
 def check(running: Running, query: Mapping[str, str]) -> dict[str, Any]:
-    """Raises `UsageError` for a request that is wrong in itself."""
+    """Judge the gate that `query` asks for. Raises `UsageError` if the request is invalid."""
     gates = running.pipeline.gates
     spec, max_age = gates.spec, parse_duration(query.get("max_age", "5m"))
     question = _question(spec, query, running.cache.clock.now() - max_age)
@@ -78,7 +78,7 @@ def _answer(found: Verdict) -> dict[str, Any]:
 
 
 def _for_route(reason: str) -> str:
-    """The advice names the command's options, which are parameters here."""
+    """Reword a reason's command-line options as this route's parameters."""
     for option, parameter in (
         ("--trust-prior", "trust_prior=true"),
         ("--max-rejected", "max_rejected"),
@@ -114,7 +114,7 @@ def _doubt(running: Running, question: Question, keys: Sequence[Key], max_age: i
         return "the input can't be reached"
     if not (keys or any(map(question.chooses, gates.traffic.keys_with_rejects()))):
         return "no key matches" if question.only else "there is no report yet"
-    # An arm is judged against the others, so theirs must be recent too.
+    # An arm is judged against the others in its group, so their events must be recent too.
     known = [own for key in keys if (own := gates.reports.get(key))]
     involved = {*keys, *(arm.key for own in known for arm in own.last.group)}
     if stale := sorted((key for key in involved if not _is_recent(gates, key, oldest)), key=str):
@@ -131,13 +131,13 @@ def _doubt(running: Running, question: Question, keys: Sequence[Key], max_age: i
 
 
 def _is_recent(gates: Gates, key: Key, oldest: int) -> bool:
-    """Whether an event from that time or later is in the key's judged report."""
+    """Whether the key's judged report has an event from the time `oldest` or later."""
     own = gates.reports.get(key)
     if own is None or own.newest is None:
         return False
     if (window := gates.spec.window) is None:
         return own.arrival is not None and own.arrival >= oldest
     end, arrival = window.end(own.newest.window), gates.traffic.arrival(key)
-    if arrival is None:  # after a start, only the report can tell when the last event was
+    if arrival is None:  # no event since the restart, so estimate the time from the report
         arrival = end - (window.size if own.newest.counts.is_tail else window.step)
     return bool(arrival >= oldest and end + window.step + window.grace >= oldest)

@@ -16,7 +16,7 @@ from bbstream.serving.registry import PipelineRegistry, Running
 from bbstream.spec.columns import report_columns
 from bbstream.spec.conditions import ALERT_STATES
 
-_MOST_NUMBERS = 50  # exported for one measure, since a predictive may have a thousand
+_MOST_NUMBERS = 50  # the most exported for one measure, since `predictive` may have 1,000
 _OUR_LABELS = ("spec", "field", "alert", "state")
 _RECORD_COUNTS = ("accepted", "filtered", "rejected", "tombstones")
 FAMILIES = {
@@ -50,7 +50,7 @@ _Sample = tuple[str, str, dict[str, str], float]
 
 
 class Metrics(Collector):
-    """Exports series for up to `most_keys` keys of each spec. `--metrics` gives None, for none."""
+    """Exports series for up to `most_keys` keys of each spec, or for no key if that is None."""
 
     def __init__(self, registry: PipelineRegistry, most_keys: int | None) -> None:
         self._registry = registry
@@ -80,7 +80,7 @@ class Metrics(Collector):
 
     def _health(self, pipeline: Pipeline) -> Iterator[_Sample]:
         status, watcher, spec = pipeline.status, pipeline.watcher, pipeline.spec
-        # A lost commit winds the counts back, which Prometheus would take for a restart.
+        # Export the highest counts yet: a lost commit lowers them, which would look like a restart.
         with self._lock:
             records = self._records.setdefault(pipeline, Counter())
             records |= Counter(status.records.by_name())
@@ -119,7 +119,7 @@ class Metrics(Collector):
         for key, report in reports.items():
             labels = dict(zip(names, map(label_value, key), strict=True))
             numbers = (numbers_in(c.name, report.get(c.name), c.parts) for c in columns)
-            # `as` may give two numbers one name, and a repeated series would fail the scrape.
+            # Keep one number per name: `as` may repeat one, and a repeated series fails a scrape.
             by_field = dict(pair for each in numbers for pair in islice(each, _MOST_NUMBERS))
             for field, value in by_field.items():
                 yield "report", "", labels | {"field": field}, value

@@ -63,7 +63,7 @@ def last_reports(cache: ReportCache, keys: Sequence[Key]) -> dict[Key, Report]:
 
 
 def page_of_reports(running: Running, query: Mapping[str, str]) -> dict[str, Any]:
-    """Reports are in the order of their keys, so `next` stays valid while keys come and go."""
+    """One page of reports, in the order of keys, so `next` stays valid as keys come and go."""
     only = key_filter(running.pipeline.spec, query, ("limit", "next"))
     try:
         limit = int(query.get("limit", _USUAL_REPORTS))

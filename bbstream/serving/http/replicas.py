@@ -32,9 +32,9 @@ class Unanswered(Exception):
 
 
 class Replicas:
-    """This replica's side of those requests. `url` is where the others reach it.
+    """Sends and verifies signed requests between replicas. The others reach this one at `url`.
 
-    With no token there is nothing to prove, so a replica that `is_local` asks only on loopback.
+    With no token nothing can be signed, so a replica that `is_local` asks only loopback URLs.
     """
 
     def __init__(self, token: str | None, url: str, *, is_local: bool) -> None:
@@ -68,7 +68,7 @@ class Replicas:
             raise Unanswered(f"{owner} runs it, and doesn't answer at {url}") from None
 
     def accepts(self, proof: str, path: str, body: bytes) -> bool:
-        """Whether a holder of the token made `proof` for this very request. That uses it up."""
+        """Whether a holder of the token made `proof` for this very request. A proof works once."""
         stamp = proof.partition(" ")[0]
         if not is_same(proof, self._request_proof(stamp, self._url, path, body)):
             return False
@@ -93,7 +93,7 @@ class Replicas:
         return hmac.new(key, orjson.dumps(fields) + body, "sha256").hexdigest()
 
     def _post(self, url: str, proof: str, body: bytes, seconds: float) -> tuple[int, str, bytes]:
-        """Limits the answer's size and time, because it may come from an impostor."""
+        """Post, and limit the answer's size and time, because it may come from an impostor."""
         headers = {FORWARDED: "1", PROOF: proof, "Content-Type": "application/json"}
         deadline, timeout = time.monotonic() + seconds, httpx.Timeout(seconds, connect=2)
         with self._client.stream(

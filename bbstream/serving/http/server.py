@@ -21,7 +21,7 @@ _MAX_CONNECTIONS = 200
 
 
 class _Connection(HTTPChannel):
-    """Makes room for itself by closing the connection that has been idle longest.
+    """A connection that, at the limit, closes the one that has been idle longest.
 
     Waitress would stop accepting at its limit, so idle connections could shut out the probes.
     """
@@ -82,7 +82,7 @@ def _bound(address: tuple[str, int], what: str) -> socket.socket:
 
 
 def _serve(app: Flask, listener: socket.socket) -> None:
-    # Waitress would log each queued request and each client that hangs up.
+    # Silence Waitress, which would log each queued request and each client that hangs up.
     logging.getLogger("waitress").setLevel(logging.CRITICAL)
     server: Any = create_server(
         app,

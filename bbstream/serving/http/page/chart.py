@@ -24,8 +24,8 @@ _RANGES = [
     for unit, counts in (("m", (1, 5, 15)), ("h", (1, 6)), ("d", (1, 7, 30, 90, 365, 3650)))
     for count in counts
 ]
-# How many steps one point may cover. The history's cells are 1, 60 or 1,440 steps wide, and a
-# point must hold a whole number of them.
+# How many steps one point may cover. `Engine.history` sums 1, 60 or 1,440 steps to a row, and a
+# point must hold a whole number of rows.
 _STRIDES = (1, 2, 5, 10, 15, 30, 60, 120, 180, 360, 720, 1440)
 _FEWEST_STEPS, _USUAL_STEPS = 10, 60
 
@@ -45,14 +45,14 @@ def chart(
         ranges = _ranges(window, report.time - oldest)
         shown = ranges.get(asked) or _suiting(list(ranges.values()), window, report, incidents)
         points, length = _windows(trail, cells, window, report.time, shown)
-        points = points[points[:, TIME] > oldest]  # an empty stretch would pass for a silence
+        points = points[points[:, TIME] > oldest]  # trim, as time with no data would look quiet
         rates = observed(points[:, SUCCESSES], points[:, FAILURES])
         about = {"ranges": list(ranges), "range": format_duration(shown)}
         about["each"] = format_duration(length)
     else:
         points = cache.trails.points(key)
-        points = points[np.diff(points[:, TIME], append=math.inf) > 0]  # a clock may go back
-        # The points are effective counts already, and each stands alone.
+        points = points[np.diff(points[:, TIME], append=math.inf) > 0]  # if the clock went back
+        # Drop the comparison and weighting, because the points hold effective counts already.
         plain = replace(spec, compare=None, stratify=None, cluster=None)
         rates = estimates(_as_batch(plain, key, points)) if len(points) else np.empty((0, 3))
     usual = _usual(spec, key, points)
@@ -86,13 +86,13 @@ def _on_axis(rates: Floats) -> Floats:
 
 
 def _reach(trail: Floats, cells: Ints | None, window: Window) -> list[int]:
-    """How far back the trail goes, and then the history, leaving out one that is empty."""
+    """The start times of the key's recent reports (`trail`) and its history (`cells`), if any."""
     starts = [] if cells is None else window.start(cells[:1, 0]).tolist()
     return [*(int(end) - window.size for end in trail[:1, TIME]), *starts]
 
 
 def _ranges(window: Window, known: int) -> dict[str, int]:
-    """The ranges to offer, up to the first that holds all that is known."""
+    """The time ranges to offer, up to the first that covers the `known` length of history."""
     fitting = [each for each in _RANGES if each >= _FEWEST_STEPS * window.step] or _RANGES[-1:]
     count = 1 + sum(each < known for each in fitting)
     return {format_duration(each): each for each in fitting[:count]}
@@ -110,9 +110,9 @@ def _suiting(
 def _windows(
     trail: Floats, cells: Ints | None, window: Window, end: int, shown: int
 ) -> tuple[Floats, int]:
-    """Return a point for each stride of the range, and how much time each point covers."""
+    """Return the points for the `shown` time before `end`, and how much time each point covers."""
     last, steps = window.step_of(end), max(1, shown // window.step)
-    # The trail is preferred wherever it reaches as far, because only it knows what was usual.
+    # Use the history's `cells` only if the `trail` is too short, since they lack `usual`.
     if cells is not None and len(cells):
         needed = max(end - shown, window.start(cells[0, 0]))
         if not len(trail) or trail[0, TIME] - window.size > needed:
@@ -122,9 +122,9 @@ def _windows(
             ends = np.arange((last - steps) // stride + 1, math.ceil(last / stride) + 1) * stride
             length = max(stride, window.size // window.step)
             points = summed(cells, window, ends, length)
-            points[-1, TIME] = end  # the last stride is still filling
+            points[-1, TIME] = end  # the last point's steps are not all over yet
             return points, length * window.step
-    # A window with no report is a gap in the line, which one empty point is enough to make.
+    # Add one NaN point where windows have no report, so that the line has a gap there.
     inside = trail[(trail[:, TIME] > end - shown) & (trail[:, TIME] <= end)]
     after = inside[:-1][np.diff(inside[:, TIME]) > window.step, TIME] + window.step
     gaps = np.full((len(after) + 1, trail.shape[1]), np.nan)

@@ -1,4 +1,4 @@
-"""Why a pipeline's silence may not mean that all is well, and the headline that follows."""
+"""Reasons to doubt a pipeline even if no alert fires, and the status page's headline."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -15,7 +15,7 @@ from bbstream.text import counted, printable, sentence
 _FRESH = 5 * UNITS["m"]
 _LONGEST_REASON = 300
 _STARTING = "It is starting, and judges nothing yet."
-# For each status but `running`: its tone, and what it means for the person on call.
+# For each status but `running`: its tone (the page's colour), and what it means for the reader.
 _STATUSES = {
     "catching up": ("warn", "It is still reading its backlog, so its alerts are late."),
     "starting": ("warn", _STARTING),
@@ -62,7 +62,7 @@ class PipelineHealth:
     """One pipeline, as the page shows it."""
 
     summary: dict[str, Any]  # as in /api/specs
-    view: dict[str, Any]  # empty if it is not running, and with only `error` if it didn't answer
+    view: dict[str, Any]  # empty if the pipeline isn't running. Only `error` if it didn't answer
 
     @property
     def name(self) -> str:
@@ -94,7 +94,7 @@ class PipelineHealth:
 
 
 class Headline(NamedTuple):
-    tone: str  # "bad", "warn", "good", or "plain" where there is nothing to be good or bad
+    tone: str  # "bad", "warn", "good", or "plain" for news that is neither good nor bad
     text: str
     details: Sequence[str] = ()
     firing: int = 0
@@ -129,7 +129,7 @@ def headline(pipelines: Sequence[PipelineHealth], error: str | None) -> Headline
 
 
 def key_headline(pipeline: PipelineHealth, row: dict[str, Any]) -> Headline:
-    """A key looks well only if its pipeline does, and it has a fresh report with events in it."""
+    """A key's headline. It is good only if the pipeline is well and a fresh report has events."""
     for tone, state in (("bad", "firing"), ("warn", "no_data"), ("warn", "pending")):
         if names := [each["name"] for each in row["alerts"] if each["state"] == state]:
             text = f"{state.replace('_', ' ').capitalize()}: {', '.join(names)}"

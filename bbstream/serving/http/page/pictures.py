@@ -18,7 +18,7 @@ _BUDGETS_SHOWN, _FAILURES_SHOWN = 10, 5
 def scale(rates: Floats, objective: float | None) -> tuple[float, float]:
     """The ends of an axis for these rates.
 
-    It reaches well below the objective, so that the noise of a healthy key looks small.
+    The axis reaches well below the objective, so that the noise of a healthy key looks small.
     """
     marks = [*rates[~np.isnan(rates)]]
     if objective:
@@ -52,7 +52,7 @@ def sparkline(trail: Floats, window: Window, objective: float | None) -> dict[st
 
 
 def curve(posterior: Posterior, extents: Floats, interval: Floats) -> dict[str, Any]:
-    """One posterior, on an axis that holds `extents` and the objective."""
+    """The SVG path of one posterior, on an axis that holds `extents` and the objective."""
     marks = [*extents[~np.isnan(extents)], *filter(None, [posterior.objective])]
     margin = max(0.05 * np.ptp(marks), 1e-12)
     low, high = max(0.0, min(marks) - margin), min(1.0, max(marks) + margin)

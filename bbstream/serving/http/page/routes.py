@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 logger = logging.getLogger(__name__)
 
 Page = tuple[str, int]
-# The front page shares these among its pipelines, so that it stays quick however many there are.
+# How many rows of `ok` keys, and of alerting keys, the front page has in all, so that it is quick.
 _CALM_ROWS, _RAISED_ROWS = 48, 300
 _FEW_ROWS = 12
 _LAST_PAGE = 10**6

@@ -1,4 +1,4 @@
-"""A key's row: how it is now, what it is held to, and which of its alerts are raised."""
+"""A key's row on the status page: its rate now, its objective, and its raised alerts."""
 
 import math
 from collections.abc import Sequence
@@ -25,12 +25,12 @@ Row = dict[str, Any]
 _LATELY = UNITS["m"]
 _FEW_EVENTS = 30
 _LONGEST_VALUE = 200
-_SHORTFALL_CHANCE = 0.001  # so that one key of a healthy thousand is marked, at most
+_SHORTFALL_CHANCE = 0.001  # so that chance shows at most 1 healthy key in 1,000 as below objective
 _NEW = 90 * SECOND
 
 
 def rows_of(running: Running, keys: Sequence[Key]) -> dict[Key, Row]:
-    """A key that has no report has no row."""
+    """The row of each of these keys that has a report."""
     reports = running.cache.reports(keys)
     for key, report in reports.items():
         running.cache.follow(key, report)
@@ -103,7 +103,7 @@ class _Figures:
         """The newest counts that each report has, and the time that they cover.
 
         Overlapping windows are slow to show an outage, so their newest step is used where the
-        report has it. `usual` judges whole windows, so it keeps them.
+        report has it. A spec with `usual` keeps whole windows, since those are what it judges.
         """
         window, counted = self._spec.window, [each[2:4] for each in self._batch.counts]
         successes, failures = np.array(counted, float).T
@@ -129,7 +129,7 @@ class _Figures:
         return failed_of(successes, failures)
 
     def _scope(self, row: int, age: int = 0) -> str:
-        """The stretch that the figures cover, with their age unless they are new."""
+        """The period that the figures cover, such as "last 5m", with their age if they are old."""
         window, ago = self._spec.window, f"{rough_age(age)} ago"
         is_new = age < _NEW + (window.grace if window else 0)
         if length := self._now[2][row]:
@@ -139,7 +139,7 @@ class _Figures:
         return scope if is_new else f"{scope}, as of {ago}"
 
     def _wider(self, row: int) -> str | None:
-        """A window of a few events says little, so add the shortest span that says more."""
+        """If a window has few events, the counts of the shortest span that says more."""
         in_window = self._now[0][row] + self._now[1][row]
         spans = zip(self._spec.spans, self._batch.counts[row].spans, strict=False)
         wider = [(span, tally[1:]) for span, tally in spans if sum(tally[1:]) > in_window]
@@ -171,7 +171,7 @@ class _Figures:
         return None if np.isnan(ends).any() else " to ".join(map(percent, ends))
 
     def _shortfall(self, row: int) -> str | None:
-        """Say so if the rate is too low for chance to explain, whether or not an alert fires."""
+        """A warning if the rate is too low for chance to explain, whether or not an alert fires."""
         successes, failures = self._now[:2] if self._spec.window else self._batch.outcomes(None)
         # The binomial's tail: the chance of this many failures or more, at the objective.
         chance = scipy.special.betainc(failures[row], successes[row] + 1, self._batch.budgets[row])
@@ -181,7 +181,7 @@ class _Figures:
 
     @cached_property
     def _budgets(self) -> tuple[Floats, int | None]:
-        """The budget left over the longest span that reports it, or else the longest there is."""
+        """The budget left over the longest span that reports it, or the longest, and that span."""
         spec = self._spec
         reported = (each.measure.span for each in spec.report if each.measure.name == "budget_left")
         span = max(filter(None, reported), default=spec.longest_span) or None

@@ -17,7 +17,7 @@ from bbstream.spec.model import Requirement, Spec
 from bbstream.text import counted, printable, sentence
 
 _MOST_KEYS = 6
-_ANY_AGE = "3650d"  # an experiment that has ended keeps its verdict
+_ANY_AGE = "3650d"  # the `max_age` for experiments, so that one that has ended keeps its verdict
 
 
 def gate(running: Running, key: Key | None = None) -> dict[str, Any] | None:
@@ -47,7 +47,7 @@ def gate(running: Running, key: Key | None = None) -> dict[str, Any] | None:
 
 
 def experiment(running: Running, key: Key, report: CachedReport) -> dict[str, str] | None:
-    """How an arm compares: a tone, a few words, and the figures behind them."""
+    """How an arm compares: a tone (its colour), a few words, and the figures behind them."""
     spec = report.spec
     if spec.compare is None:
         return None
@@ -61,7 +61,7 @@ def experiment(running: Running, key: Key, report: CachedReport) -> dict[str, st
         odds = "over 99.9%" if chance > 0.999 else f"{chance:.1%}"
         why = f"The chance that it is the best arm is {odds}. A verdict needs a `baseline`."
         return _said("plain", "No verdict", why)
-    # Only this range holds however often one looks, and a page is looked at all the time.
+    # Prefer the anytime interval, which alone stays valid however often the page is looked at.
     name, parts = ("difference", (1, 2)) if spec.halflife else ("anytime_difference", (0, 1))
     low, high = read(batch, Measure(name, LEVEL), parts)[row]
     if math.isnan(low + high):
@@ -70,7 +70,7 @@ def experiment(running: Running, key: Key, report: CachedReport) -> dict[str, st
     if low <= 0 <= high:
         return _said("plain", "No clear difference", figures)
     tone, word, claim = ("good", "better", "low > 0") if low > 0 else ("bad", "worse", "high < 0")
-    # The gate's checks catch a broken split, a ramp, rejects, and a verdict that is the prior's.
+    # Confirm with a gate, which catches a broken split, a ramp, rejects and an overriding prior.
     question = {"require": f"{name}.{claim}", "max_age": _ANY_AGE}
     answer = _ask(running, _choosing(spec, key) | question)
     if not answer["pass"]:

@@ -27,15 +27,15 @@ from bbstream.spec.variables import fill_key
 from bbstream.text import percent, printable
 
 MOST_ROWS = 100
-_MOST_EXPLAINED = 12  # keys whose blame or verdict is worked out. The rest have it on their pages
-_MOST_SORTED = 20_000  # more keys are listed in the order in which they came, which costs nothing
+_MOST_EXPLAINED = 12  # the keys in a list that show blame or a verdict. Key pages always do
+_MOST_SORTED = 20_000  # past this many keys, skip the costly sort and list them as they came
 _MOST_WORDS = 10
 _URGENCY = ("firing", "no_data", "pending", "ok")
 _MOST_INCIDENTS = 20
-_MOST_NUMBERS = 12  # of one measure, since a predictive may have a thousand
-# Only a host that the spec itself spells out is linked to, and never one that a key could choose.
+_MOST_NUMBERS = 12  # the most shown for one measure, since `predictive` may have 1,000
+# Link an annotation only if the spec spells out its host, so that a key can never choose the host.
 _WEB_ADDRESS = re.compile(r"https?://[\w.:-]+([/?#]\S*)?")
-_LONGEST_TEXT = 1000  # of a slice, or of the sentence that blames it
+_LONGEST_TEXT = 1000  # the most characters shown of a slice, or of the sentence that blames it
 
 
 def pipeline_view(running: Running, query: Mapping[str, str]) -> dict[str, Any]:
@@ -81,7 +81,7 @@ def explained(running: Running, keys: Sequence[Key]) -> list[Row]:
     rows, falls = rows_of(running, keys), explained_alerts(running.pipeline.spec)
     for key, report in running.cache.reports(list(rows)[:_MOST_EXPLAINED]).items():
         said = experiment(running, key, report)
-        # A gate is the spec's own verdict, so beside one only a clear difference is worth saying.
+        # If the spec has a gate, that is its verdict, so show an arm's only for a clear difference.
         is_moot = said and said["tone"] == "plain" and report.spec.requirements
         rows[key]["verdict"] = None if is_moot else said
         is_falling = any(each["name"] in falls for each in rows[key]["alerts"])
@@ -113,12 +113,12 @@ def _in_order(keys: list[Key]) -> list[Key]:
 
 
 def _urgency(states: tuple[str, ...]) -> tuple[int, int]:
-    """Firing comes first. After that, an alert that is earlier in the spec is more urgent."""
+    """A sort key for a key's alerts: by state, firing first, and then by order in the spec."""
     return min((_URGENCY.index(state), place) for place, state in enumerate(states))
 
 
 def key_view(running: Running, query: Mapping[str, str]) -> dict[str, Any]:
-    """The key is given as in `key_link`. If it has no report, the view has no `row`."""
+    """One key's view. `query` names the key as in `key_link`. With no report there is no `row`."""
     cache, spec = running.cache, running.pipeline.spec
     names = [f"key.{name}" for name in spec.key_names]
     key = tuple(composed(query[name]) if name in query else None for name in names)
@@ -128,7 +128,7 @@ def key_view(running: Running, query: Mapping[str, str]) -> dict[str, Any]:
     incidents = cache.incidents(key)[:_MOST_INCIDENTS]
     arms = [each.key for each in report.group if each.key != key][:MOST_ROWS]
     if not (rows := explained(running, [key, *arms])):
-        return about(running)  # it has just been forgotten
+        return about(running)  # the key has just been forgotten
     return about(running) | {
         "row": rows[0],
         "arms": rows if arms else [],
@@ -170,7 +170,7 @@ def _numbers(spec: Spec, report: Mapping[str, Any]) -> Iterator[tuple[str, str]]
 
 
 def blame(running: Running, key: Key) -> dict[str, Any] | None:
-    """The key's finding, or None if the spec has no `blame`."""
+    """What is to blame for the key's trouble, as JSON, or None if the spec has no `blame`."""
     starts, explained = running.cache.firing_since(key), explained_alerts(running.pipeline.spec)
     since = max(filter(None, map(starts.get, explained)), default=None)
     if (finding := running.pipeline.blamer.blame(key, since)) is None:

@@ -33,7 +33,7 @@ matchMedia("(prefers-color-scheme: dark)").addEventListener("change", () => {
 
 const colour = (name) => () => getComputedStyle(document.body).getPropertyValue(`--${name}`);
 
-// As on the server: enough digits to tell 99.99% from 100%.
+// Formats a rate as the server does, with enough digits to tell 99.99% from 100%.
 function percent(rate) {
   const nines = rate > 0.9 && rate < 1 ? -Math.floor(Math.log10(1 - rate)) : 0;
   return `${Number((100 * rate).toPrecision(Math.max(3, nines + 1)))}%`;
@@ -59,7 +59,7 @@ function common(height) {
   };
 }
 
-// A lone point would make the library show days around it.
+// The time axis spans at least 10 seconds, or uPlot would show days around a lone point.
 const times = { range: ({ data: [all] }) => [Math.min(all[0], all.at(-1) - 10), all.at(-1)] };
 
 function rates() {
@@ -127,7 +127,7 @@ function markObjective(plot) {
   ctx.restore();
 }
 
-// Says what the point under the pointer holds, or else the newest.
+// Shows the figures of the point under the pointer, or else of the newest point.
 function describe(plot) {
   const { columns } = shown.chart;
   const place = Math.min(plot.cursor.idx ?? Infinity, columns.times.length - 1);

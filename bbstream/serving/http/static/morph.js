@@ -6,7 +6,7 @@ export function morph(element, fresh) {
   const selection = getSelection();
   const { anchorNode, anchorOffset, focusNode, focusOffset, isCollapsed } = selection;
   update(element, fresh);
-  // Moving a node takes the focus from it, and changing a text drops the selection in it.
+  // Restore the focus and selection, which moving a node or changing its text drops.
   if (focused !== document.activeElement) focused.focus({ preventScroll: true });
   if (!isCollapsed && anchorNode.isConnected && focusNode.isConnected) {
     const within = (node, offset) => [node, Math.min(offset, node.length ?? node.childNodes.length)];
@@ -25,7 +25,7 @@ function update(node, fresh) {
   for (const { name, value } of fresh.attributes) {
     if (node.getAttribute(name) !== value) node.setAttribute(name, value);
   }
-  if (node.id !== "chart") updateChildren(node, fresh); // the chart draws its own
+  if (node.id !== "chart") updateChildren(node, fresh); // chart.js manages the chart's children
 }
 
 function updateChildren(parent, fresh) {

@@ -1,9 +1,9 @@
-// Keeps the page fresh, and says at once when it can't.
+// Refreshes the status page, and shows a warning at once when it can't.
 import { draw } from "./chart.js";
 import { morph } from "./morph.js";
 
 const REFRESH_MS = 5000;
-const PROBE_MS = 1500; // between probes. A frozen server is noticed after this and the time-out
+const PROBE_MS = 1500; // between probes. A frozen server is noticed after this plus the time-out
 const PROBE_TIMEOUT_MS = 3000;
 const REFRESH_TIMEOUT_MS = 20_000;
 
@@ -36,7 +36,7 @@ async function refresh() {
   isRefreshing = true;
   const began = Date.now();
   try {
-    // An error page of our own is news too, but a proxy's has no #status, and ends up below.
+    // Our own error pages are shown. A proxy's has no #status, so it ends up in `catch`.
     const answer = await get(location.search, REFRESH_TIMEOUT_MS);
     const page = new DOMParser().parseFromString(await answer.text(), "text/html");
     morph(document.getElementById("status"), page.getElementById("status"));
@@ -61,7 +61,7 @@ async function probe() {
   setTimeout(probe, PROBE_MS);
 }
 
-// A phone or a hidden tab stops its timers, so what it shows on waking may be hours old.
+// Warn on waking: a phone or a hidden tab stops its timers, so the page may be hours old.
 document.addEventListener("visibilitychange", () => {
   if (document.hidden || Date.now() < dueAt + REFRESH_TIMEOUT_MS) return;
   showStale();

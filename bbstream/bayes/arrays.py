@@ -28,7 +28,7 @@ def log_total(logs: Floats) -> Floats:
 
 
 def group_totals(group: Ints, values: Floats) -> Floats:
-    """For each row, the sum over its group."""
+    """For each row, the sum of `values` over all the rows that are in the same group."""
     return np.bincount(group, values).astype(float)[group]
 
 

@@ -13,8 +13,8 @@ from bbstream.bayes.arrays import Floats
 from bbstream.bayes.posterior import log_evidences
 from bbstream.bayes.saddle import beta_peak, binomial_deviance
 
-_FEW = 400  # up to this count, chances are added one by one
-_TINY = 1e-7  # a tail this small would lose too many digits as 1 minus the rest
+_FEW = 400  # up to this count, a tail is found by adding each count's chance, not by an integral
+_TINY = 1e-7  # a smaller tail would lose too many digits if computed as 1 minus the other tail
 _NEGLIGIBLE = 1e-15
 _NODES, _WEIGHTS = hermegauss(16)
 
@@ -60,12 +60,12 @@ def _upper_tail(k: Floats, n: Floats, a: Floats, b: Floats) -> Floats:
 
 
 def _blocks() -> Iterator[Floats]:
-    """Offsets of the terms that are worked out together. Most rows need only the first few."""
+    """Offsets of a sum's terms, a block at a time. The first are small, as most sums end early."""
     return (np.arange(size, dtype=float) for size in chain((8, 16, 32), repeat(64)))
 
 
 def _next_terms(term: Floats, k: Floats, n: Floats, a: Floats, b: Floats, steps: Floats) -> Floats:
-    """The chances of k + 1, k + 2 and so on, from that of k. Past n they are 0."""
+    """The chances of the counts k + 1, k + 2, …, given k's chance `term`. Past n they are 0."""
     count = k[:, None] + steps
     left = np.maximum(n[:, None] - count, 0)
     ratios = left * (a[:, None] + count) / ((count + 1) * (b[:, None] + np.maximum(left - 1, 0)))
@@ -88,10 +88,10 @@ def _later_terms(k: Floats, n: Floats, a: Floats, b: Floats) -> Floats:
 
 
 def _integrated(c: Floats, d: Floats, a: Floats, b: Floats) -> Floats:
-    """The chance that a Beta(c, d) is under a Beta(a, b), which is the tail from c in c + d - 1.
+    """P(Beta(c, d) < Beta(a, b)), which is the chance of a count of c or more in c + d - 1 trials.
 
-    It integrates the narrower density times the other's tail over the log odds. Here c and d are
-    large, so the product is close to a normal curve around the pooled rate.
+    The narrower Beta's density times the other's tail is integrated over the log odds. Here c and d
+    are large, so the product is close to a normal curve around the pooled rate.
     """
     is_swapped = 1 / a + 1 / b < 1 / c + 1 / d
     c, d, a, b = np.where(is_swapped, [b, a, d, c], [c, d, a, b])[..., None]
@@ -124,7 +124,7 @@ def _range_by_sums(columns: Floats, tail: float) -> Floats:
 
 
 def _range_by_moments(columns: Floats, tail: float) -> Floats:
-    """With many possible counts, the observed rate is close to a Beta of its mean and variance."""
+    """`central_range` for large counts. It fits a Beta to the mean and variance of count / n."""
     n, a, b = columns[..., None]
     scale = (n - 1) / (a + b + n)
     return np.asarray(np.rint(n * scipy.special.betaincinv(a * scale, b * scale, [tail, 1 - tail])))

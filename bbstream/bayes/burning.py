@@ -16,27 +16,27 @@ from bbstream.bayes.tail_bounds import MARGIN, least_tails
 
 Counts = tuple[Floats, Floats]  # successes and failures
 
-# The prior's mean is the budget, and it is worth this many failures. Fixing the failures and not
-# the events makes the rules behave at 99.999% as they do at 99.9%, on 100 times the traffic.
+# The prior's mean is the budget, and it is worth this many failures. Sizing it in failures, not
+# in events, makes the rules behave at 99.999% as they do at 99.9%, on 100 times the traffic.
 _PRIOR_FAILURES = 0.01
-_LEAST_PRIOR_EVENTS = 10  # or a few failures would be sure to breach a loose objective
-_FEW_ROWS = 16  # for no more than these, bounds save no time
+_LEAST_PRIOR_EVENTS = 10  # with a weaker prior, a few failures would breach a loose objective
+_FEW_ROWS = 16  # with this many rows or fewer, exact tails are as quick as trying bounds first
 
 
 class Burn(NamedTuple):
-    """A long span must be sure of the burn, and a short one must show that it is still going on."""
+    """A burn-rate rule: the burn must be sure over a long span, and go on in a short one."""
 
     factor: float  # how many times faster than the budget allows
     certainty: float
-    long: int  # the places of the two spans among those of the condition
+    long: int  # `long` and `short` are indexes into the built-in condition's list of spans
     short: int
 
     def limit(self, budget: Floats) -> Floats:
-        """The failure rate to pass. It is capped, so that a total outage always passes it."""
+        """The failure rate above which the rule holds, capped so that a total outage exceeds it."""
         return np.minimum(self.factor * budget, (1 + budget) / 2)
 
     def holds(self, counts: Callable[[int], Counts], budget: Floats) -> Bools:
-        """`counts` gives a span's counts from its place. Most often the long one is never read."""
+        """`counts(i)` gives span i's counts. The long span is read only if the short looks bad."""
         holds, events = np.zeros(len(budget), bool), counts(self.short)
         if len(rows := np.flatnonzero(events[1])):
             short, limit = _Rate.of(events, budget, rows, 0), self.limit(budget[rows])
@@ -50,14 +50,14 @@ class Burn(NamedTuple):
         return holds
 
     def is_sure(self, counts: Counts, budget: Floats) -> Bools:
-        """Whether the long span is sure enough of the burn."""
+        """Whether the long span's failure rate is over the limit, with the rule's `certainty`."""
         is_sure, rows = np.zeros(len(budget), bool), np.flatnonzero(counts[1])
         rate = _Rate.of(counts, budget, rows, _LEAST_PRIOR_EVENTS)
         is_sure[rows] = rate.is_over(self.limit(budget[rows]), self.certainty)
         return is_sure
 
     def is_likely(self, counts: Counts, budget: Floats) -> Bools:
-        """Whether the long span finds the burn at least as likely as not."""
+        """Whether the long span's failure rate is over the limit with a chance of 50% or more."""
         return self._replace(certainty=math.nextafter(0.5, 0)).is_sure(counts, budget)
 
 
@@ -66,7 +66,7 @@ SLOW_BURN = Burn(1, 0.99, long=1, short=0)
 
 
 class _Rate(NamedTuple):
-    """The Beta of some rows' failure rates."""
+    """The Beta posterior of the failure rate, for each of some rows."""
 
     alpha: Floats
     beta: Floats
@@ -83,15 +83,15 @@ class _Rate(NamedTuple):
     def is_near(self, limit: Floats) -> Bools:
         """Whether the median may be over the limit.
 
-        It is within one event of the mean, and under the mean if failures are the rarer outcome.
+        The median is within one event of the mean, and under it if failures are the rarer outcome.
         """
         slack = np.maximum(self.alpha, 1) >= self.beta
         return np.asarray(self.alpha + slack > limit * (self.alpha + self.beta))
 
     def is_over(self, limit: Floats, certainty: float) -> Bools:
-        """Whether the chance of a rate over the limit exceeds a certainty of about a half or more.
+        """Whether P(rate > limit) exceeds `certainty`, which must be about 0.5 or more.
 
-        Bounds settle most rows, and only the rest need the incomplete beta function.
+        Cheap bounds on that chance decide most rows. The rest need the incomplete beta function.
         """
         is_over, rows = np.zeros(len(limit), bool), np.flatnonzero(self.is_near(limit))
         if len(rows) > _FEW_ROWS:

@@ -16,11 +16,11 @@ from bbstream.bayes.moments import mean
 from bbstream.bayes.posterior import Posterior
 from bbstream.bayes.saddle import cross_difference, deviance
 
-_TIE = 1e-11  # cuts whose scores differ by less are tied, and the earliest wins
+_TIE = 1e-11  # change points whose log Bayes factors differ by less are tied: the earliest wins
 
 
 def change(posterior: Posterior, steps: Sequence[NDArray[np.int64]]) -> Floats:
-    """For each row: p, the first step after the best cut, and the means before and after it.
+    """For each row: P(a change), its likeliest first step, and the mean rates before and after.
 
     `steps` has a table for each row, with the number, successes and failures of each step that is
     not empty.
@@ -49,7 +49,7 @@ def change(posterior: Posterior, steps: Sequence[NDArray[np.int64]]) -> Floats:
 
 
 def _contrast(left: Posterior, right: Posterior) -> Floats:
-    """How much better two rates fit the two sides of a cut than one rate, as a log likelihood.
+    """The log likelihood gained by giving `left` and `right` a rate each, not one shared rate.
 
     It is summed from deviances, because subtracting the log likelihoods would cancel at large
     counts.

@@ -11,11 +11,11 @@ from bbstream.bayes.mixture import FAR, Mixture
 from bbstream.bayes.quadrature import integrate, landmarks, tails_across
 from bbstream.bayes.roots import solve
 
-# Adds to a rate, or multiplies it. It takes log odds, indexed by row and point, and an amount for
-# each row. The negated amount undoes the move.
+# A *move* adds to a rate, or multiplies it. It takes log odds, indexed by row and point, and an
+# amount for each row. The negated amount undoes the move.
 _Move = Callable[[Floats, Floats], Floats]
-# Gives each component's mean, variance, third central moment and width. They are those of the rate
-# if the move adds, and of its log if the move multiplies.
+# Gives each component's mean, variance, third central moment and width: those of the rate when
+# finding a difference between arms, and those of log(rate) when finding a lift.
 _Moments = Callable[[Mixture], tuple[Floats, Floats, Floats, Floats]]
 _Scale = tuple[_Move, _Moments]
 
@@ -26,14 +26,14 @@ class Arms:
 
     group: Ints
     is_baseline: Bools
-    fewest: int = 2  # a group with fewer arms has no best one yet
+    fewest: int = 2  # the number of arms that a group needs before any of them is called the best
     whole_group: Ints | None = None  # like `group`, but arms with no events keep their group
     shares: Floats | None = None  # each row's planned share of the traffic, if the arms are listed
 
     def planned(self) -> tuple[Ints, Floats, Floats]:
-        """For each row: its whole group, its share, and that of the listed arms with no row.
+        """For each row: its `whole_group`, its planned share, and that of listed arms with no row.
 
-        Arms that aren't listed share equally, among those that have events.
+        If the spec lists no arms, traffic is taken to be split equally among arms that have events.
         """
         group = self.group + 1 if self.whole_group is None else self.whole_group
         if self.shares is None:
@@ -180,7 +180,7 @@ def _log_moments(mixture: Mixture) -> tuple[Floats, Floats, Floats, Floats]:
 
 
 def _p_below(first: Mixture, second: Mixture, move: _Move, amount: Floats) -> Floats:
-    """The probability that `first` is less than `second` after that is moved by `amount`."""
+    """P(`first` < `second`), once `move` has shifted or scaled `second`'s rate by `amount`."""
 
     def integrand(t: Floats, owners: Ints) -> Floats:
         rows = owners[:, None]

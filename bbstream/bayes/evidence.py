@@ -11,8 +11,8 @@ from bbstream.bayes.posterior import Posterior
 from bbstream.bayes.saddle import binomial_deviance, binomial_peak, cross_difference
 from bbstream.spec.priors import Prior
 
-# The float formulas are off by up to 5e-14. For a value nearer 0 than this, that is more than the
-# relative error of 1e-9 that we allow.
+# A log nearer 0 than this is recomputed in decimals. The float formulas are off by up to 5e-14,
+# which for such a value is more than the relative error of 1e-9 that we allow.
 _NEAR_ZERO = 2e-4
 
 

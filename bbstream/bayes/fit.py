@@ -27,7 +27,7 @@ class Fit(NamedTuple):
     prior: Prior
     log_evidence: float
     is_capped: bool  # some component's strength was held down to the number of trials
-    # Set if one rate for all keys fits nearly as well. Then any strength from this one up would do.
+    # Set only if one rate for all keys fits nearly as well: the lowest strength that also does.
     least_strength: float | None = None
 
 
@@ -60,7 +60,7 @@ def fit(groups: Groups, components: int) -> list[Fit]:
     with np.errstate(all="ignore"):
         for size in range(1, components + 1):
             starts = [_from_slices(groups, size), *(_split(best, k) for k in range(size - 1))]
-            if size == 1:  # a few small groups can make a second peak, at a low strength
+            if size == 1:  # also start at strength 1, where a few small keys can make a second peak
                 starts.append(np.array([[0], [special.logit(groups.pooled_rate)], [0]]))
             score, best = max((_climb(groups, start) for start in starts), key=lambda x: x[0])
             _check_gain(groups, score, fits)
@@ -72,7 +72,7 @@ def fit(groups: Groups, components: int) -> list[Fit]:
 
 
 def best_supported(fits: list[Fit], groups: Groups) -> int:
-    """How many components earn their three parameters, by the Bayesian information criterion."""
+    """The number of components with the best Bayesian information criterion (3 parameters each)."""
     price = 1.5 * np.log(groups.size)
     return 1 + int(np.argmax([fit.log_evidence - price * k for k, fit in enumerate(fits)]))
 
@@ -163,7 +163,7 @@ def _from_slices(groups: Groups, size: int) -> Floats:
 
 
 def _split(candidate: Floats, component: int) -> Floats:
-    """A candidate with one more component, made by pulling this one apart into two."""
+    """The candidate prior with one more component, made by pulling `component` apart into two."""
     halves = np.column_stack([candidate, candidate[:, component]])
     apart = 0.7 * _widths(candidate)[component]
     halves[:, [component, -1]] += [[-np.log(2)] * 2, [-apart, apart], [np.log(2)] * 2]
@@ -171,7 +171,7 @@ def _split(candidate: Floats, component: int) -> Floats:
 
 
 def _climb(groups: Groups, start: Floats) -> tuple[float, Floats]:
-    """Go uphill from a candidate. Return the log evidence at the top, and the candidate there."""
+    """Optimises a prior from `start`. Returns the highest log evidence found, and its prior."""
     # The optimiser is slow if its variables differ much in scale. So each component's mean is
     # measured in that component's own width.
     units = np.ones(start.shape)
@@ -223,14 +223,14 @@ def _widths(candidate: Floats) -> Floats:
 
 
 def _unpack(candidate: Floats) -> Floats:
-    """Weights, alphas and betas."""
+    """A candidate prior as three rows: its components' weights, alphas and betas."""
     log_weight, log_odds, log_strength = candidate
     shapes = special.expit([log_odds, -log_odds]) * np.exp(log_strength)
     return np.vstack([special.softmax(log_weight), shapes])
 
 
 def _as_prior(candidate: Floats) -> Prior:
-    """In order of the means, and rounded for a person to paste."""
+    """The candidate as a `Prior`, with components in order of mean, rounded for pasting."""
     weight, *shapes = _unpack(candidate[:, np.argsort(candidate[1])])
     millionths = np.maximum(np.round(weight * 1e6), 1)
     millionths[weight.argmax()] += 1e6 - millionths.sum()

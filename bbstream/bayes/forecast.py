@@ -17,7 +17,7 @@ _TIE = 1e-13  # rounding must not lift a probability that equals the level above
 
 
 def forecast(posterior: Posterior, trials: int, bound: tuple[str, float], level: float) -> Floats:
-    """The chance that enough of the trials to come go the right way.
+    """The chance that, once there are `trials` in all, the rate is past `bound` at this `level`.
 
     Think of each trial as a uniform draw, which succeeds if it is under the rate. At least k of m
     succeed if the kth smallest draw does, and that draw is Beta(k, m - k + 1). So this is a
@@ -40,9 +40,10 @@ def forecast(posterior: Posterior, trials: int, bound: tuple[str, float], level:
 def _fewest_needed(
     posterior: Posterior, left: Floats, is_above: bool, threshold: float, level: float
 ) -> Floats:
-    """How many of the trials left must go the right way, or `left` + 1 if no number is enough.
+    """How many of the `left` trials must succeed (fail, if not `is_above`) to reach the `level`.
 
-    Under any prior each such trial makes the verdict surer, so a binary search finds the number.
+    It is `left` + 1 if no number is enough. Under any prior, each such trial makes the verdict
+    surer, so a binary search finds the number.
     """
     too_few, enough = np.full(len(left), -1.0), left + 1
     while len(rows := np.flatnonzero(enough - too_few > 1)):

@@ -2,8 +2,8 @@
 
 An incident is over when some final stretch of it looks healthy. The evidence for that is convex in
 the counts before the stretch, so the best stretch starts at a corner of the convex hull of failures
-against events. Pooling each step with its neighbours until the failure rate only falls leaves just
-those corners, and so a few blocks stand for an incident of any length.
+against events. So neighbouring steps are merged into *blocks*, each with a lower failure rate than
+the last. That leaves just those corners, and a few blocks stand for an incident of any length.
 """
 
 import math
@@ -19,11 +19,11 @@ Block = tuple[int, int, int]  # the time at which it starts, its successes and i
 ODDS = 10_000
 SHORTEST_RECOVERY = 5 * UNITS["m"]
 _SURE = math.log(ODDS)
-_SETTLED = 30 * UNITS["m"]  # a stretch this long is neither a lull nor the tail of an outage
+_SETTLED = 30 * UNITS["m"]  # a stretch this long is no mere gap between bursts, or end of an outage
 _LONGEST_RECOVERY = UNITS["d"]
 _MOST_BLOCKS = 16
 _JEFFREYS = 0.5
-_FEWEST_FAILURES = 2  # that open a page
+_FEWEST_FAILURES = 2  # no page opens on fewer failures than this
 
 
 @dataclass
@@ -33,13 +33,13 @@ class Incident:
     budget: float
     limit: float
     blocks: list[Block]
-    longest_lull: int  # the most successes in a stretch that looked healthy, and then didn't
+    longest_lull: int  # the most successes in a stretch that looked healthy until failures resumed
 
     @classmethod
     def found_in(cls, spans: Sequence[Block], budget: float, limit: float) -> Self:
         """Start from nested spans that end now, shortest first. The second is five minutes.
 
-        The onset is the start of the span that an unknown rate explains best, against the budget.
+        The incident starts with the span whose counts most surely exceed the budget.
         """
 
         def evidence(place: int) -> float:
@@ -49,10 +49,10 @@ class Incident:
 
         bad = [place for place, (_, s, f) in enumerate(spans) if f > limit * (s + f)]
         onset = max(bad, key=evidence, default=len(spans) - 1)
-        # If no span is bad, an edit has handed over a page whose trouble is older than them all.
-        # A block of failures stands in for that trouble, so that recovery has something to beat.
+        # If no span is over the limit, the page was kept through an edit of the spec, and began
+        # before them all. Add a block of failures for it, so that a recovery can be measured.
         blocks = [] if bad else [(spans[-1][0], 0, _FEWEST_FAILURES)]
-        # The lulls so far weren't seen, so the successes of the last minutes stand in for them.
+        # Earlier healthy gaps are unknown, so take the last five minutes' successes as the longest.
         incident = cls(budget, limit, blocks, longest_lull=spans[1][1])
         for place in range(onset, -1, -1):
             start, successes, failures = spans[place]
@@ -89,7 +89,7 @@ class Incident:
         )
 
     def _final_stretches(self) -> Iterator[Block]:
-        """Those that are under the limit, shortest and so healthiest first."""
+        """The stretches up to now with a failure rate under the limit, shortest (best) first."""
         successes = failures = 0
         for start, more_successes, more_failures in reversed(self.blocks):
             successes, failures = successes + more_successes, failures + more_failures
@@ -105,7 +105,7 @@ class Incident:
     def _shows_recovery(
         self, length: int, successes: int, failures: int, before: tuple[int, int]
     ) -> bool:
-        # Failures that come in bursts leave lulls, and a recovery must outlast those.
+        # Bursts of failures have healthy gaps (lulls) between them. A recovery must outlast those.
         may_be_lull = length < _SETTLED and successes < 2 * self.longest_lull
         if length < SHORTEST_RECOVERY or may_be_lull:
             return False

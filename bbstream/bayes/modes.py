@@ -35,7 +35,7 @@ class Landscape:
         return Landscape(self.mixture[rows], self.rise.take(rows, 1), self.fall.take(rows, 1))
 
     def height(self, t: Floats) -> Floats:
-        """The log density."""
+        """The log density of the rate, at the log odds `t`."""
         return log_total(self.mixture.log_rate_densities(t))
 
     def derivatives(self, t: Floats) -> tuple[Floats, Floats]:
@@ -52,7 +52,7 @@ class Landscape:
 
     @cached_property
     def turns(self) -> tuple[Floats, Floats]:
-        """Each row's turns and both its ends, as log odds padded with FAR, and their heights."""
+        """Each row's peaks, valleys and ends, as log odds padded with FAR, and their heights."""
         components, count = self.rise.shape
         if components == 1:
             t = np.nan_to_num(np.log(self.rise / self.fall), nan=FAR, posinf=FAR, neginf=FAR).T
@@ -90,11 +90,11 @@ def is_flat(heights: Floats) -> Bools:
 
 
 def _only_peak(landscape: Landscape) -> Floats:
-    """A shortcut for rows that provably have one peak, as with ample data. Others get NaN.
+    """The peak's log odds, for rows that provably have just one, as with ample data. Else NaN.
 
-    All turns lie between the components' own peaks. The curvature there is the variance of the
-    components' slopes, less an average of how much each bends down. A variance is at most a quarter
-    of the squared range. If even that is less than the least bend, the curve bends down throughout.
+    Any peak or valley lies between the components' own peaks. The curvature there is the variance
+    of the components' slopes, less an average of how much each bends down. A variance is at most a
+    quarter of the squared range. If even that is under the least bend, the curve has one peak.
     """
     rise, fall = landscape.rise, landscape.fall
     modes = np.log(rise / fall)
@@ -126,7 +126,7 @@ def _highest_turn(landscape: Landscape) -> Floats:
 
 
 def _turns(landscape: Landscape, labels: Ints) -> tuple[Ints, Floats]:
-    """Every turn, as the label of its row and its log odds."""
+    """Every peak and valley, as its row's entry in `labels` and its log odds."""
     owners, (low, low_slope, _), (high, high_slope, _) = _crossings(landscape)
     sign = np.where(low_slope > 0, -1.0, 1.0)
 
@@ -140,7 +140,7 @@ def _turns(landscape: Landscape, labels: Ints) -> tuple[Ints, Floats]:
 
 
 def _crossings(landscape: Landscape) -> tuple[Ints, Floats, Floats]:
-    """Cells in which the slope changes sign: the row, and (t, slope, curvature) at both ends."""
+    """Intervals in which the slope changes sign: the row, and (t, slope, curvature) at each end."""
     grid = _grid(landscape)
     rows = np.arange(grid.shape[1])
     samples = np.array([grid, *landscape[rows[None]].derivatives(grid)])
@@ -164,7 +164,7 @@ def _crossings(landscape: Landscape) -> tuple[Ints, Floats, Floats]:
 
 
 def _may_hide_turns(left: Floats, right: Floats, crosses: Bools) -> Bools:
-    """Whether a cell needs halving: its slope could reach 0, and is far from a straight line."""
+    """Whether to halve an interval: the slope could reach 0 in it, and is far from linear."""
     width, change = right[0] - left[0], right[1] - left[1]
     first, last = left[2] * width, right[2] * width
     in_reach = np.minimum(abs(left[1]), abs(right[1])) < np.maximum(abs(first), abs(last))

@@ -1,4 +1,4 @@
-"""Measures against an objective. They work on the failure rate, since 1 - rate would cancel.
+"""Measures against an objective. They use the failure rate itself, as 1 - rate would lose digits.
 
 The burn rate is from Beyer et al., "The Site Reliability Workbook" (2018), chapter 5.
 """

@@ -41,7 +41,7 @@ class Posterior:
         return Posterior(self.prior, successes, failures, objective=self.objective)
 
     def each(self, function: Callable[["Posterior"], Floats]) -> Floats:
-        """Apply the function. This mirrors `PosteriorSet.each`, so that callers can take either."""
+        """Returns `function(self)`, so that callers can treat a `Posterior` as a `PosteriorSet`."""
         return function(self)
 
     @property

@@ -1,5 +1,5 @@
 """Log probabilities in 60-digit decimal arithmetic. That is slow, so it is only for the rare rows
-in which every float formula cancels."""
+in which every float formula loses its digits by subtracting nearly equal numbers."""
 
 from collections.abc import Callable
 from decimal import Context, Decimal, localcontext

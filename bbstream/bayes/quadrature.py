@@ -17,8 +17,8 @@ from bbstream.bayes.arrays import Floats, Ints, chunks
 from bbstream.bayes.mixture import Mixture
 from bbstream.bayes.roots import midpoint
 
-# Takes nodes, indexed by panel and node, and the number of each panel's problem. Returns values,
-# indexed by panel, integral and node.
+# The function to integrate. It takes log odds, indexed by panel and node, and for each panel the
+# row of `edges` that it belongs to. It returns values, indexed by panel, integral and node.
 Integrand = Callable[[Floats, Ints], Floats]
 
 _NODE_COUNT = 28
@@ -56,8 +56,7 @@ def tails_across(mixture: Mixture, nodes: Floats, density: Floats) -> tuple[Floa
 def landmarks(mixture: Mixture) -> Floats:
     """The first panel edges for each row, close enough that no narrow peak falls between nodes.
 
-    They are multiples of powers of two, so that similar components share edges and need fewer
-    panels.
+    Edges are multiples of powers of two, so that similar components share them and save panels.
     """
     alpha, beta, width = mixture.alpha, mixture.beta, mixture.width
     centre = np.log((alpha + 1) / (beta + 1))
@@ -69,8 +68,8 @@ def landmarks(mixture: Mixture) -> Floats:
 
 
 def integrate(integrand: Integrand, edges: Floats, cost: int) -> Floats:
-    """Integrate from each problem's lowest edge to its highest. A problem may have several
-    integrals, and the result is indexed by problem and integral.
+    """For each row of `edges`, integrate from its lowest edge to its highest. The integrand may
+    give several functions at once, so the result is indexed by row and function.
 
     The integrand must never be negative. `cost` is how many numbers it works with for each node.
     """

@@ -126,8 +126,8 @@ class _LevelSets:
 
 
 def _without_constants(landscape: Landscape) -> Landscape:
-    """Leave out uniform components. They lift the whole curve, which doesn't change the region, but
-    the other components' small tails would be rounded away beside them."""
+    """Leave out uniform components. They lift the whole density, which doesn't change the `hdi`,
+    and adding them would round away the other components' small tails."""
     is_constant = (landscape.rise == 0) & (landscape.fall == 0)
     log_weight = np.where(is_constant, -np.inf, landscape.mixture.log_weight)
     return replace(landscape, mixture=replace(landscape.mixture, log_weight=log_weight))

@@ -65,7 +65,7 @@ def deviance(count: Floats, expected: Floats, excess: Floats) -> Floats:
 def binomial_deviance(
     successes: Floats, failures: Floats, rate: Floats | float, rest: Floats | float, excess: Floats
 ) -> Floats:
-    """How much likelier the counts are at their own rate than at this one, as a log.
+    """The log of how much likelier the counts are at their observed rate than at `rate`.
 
     `rest` is 1 - rate, and `excess` is the successes less those expected at this rate.
     """

@@ -5,7 +5,7 @@ These use plain floats, because NumPy takes far longer to set up an array than t
 
 import math
 
-_STIRLING = 1_000  # from here on, one term of Stirling's series gives 11 decimals
+_STIRLING = 1_000  # for arguments this large, one term of Stirling's series gives 11 decimals
 
 
 def log_predictive(alpha: float, beta: float, successes: float, failures: float) -> float:
@@ -15,7 +15,7 @@ def log_predictive(alpha: float, beta: float, successes: float, failures: float)
 
 
 def log_likelihood_ratio(count: float, trials: float, rate: float) -> float:
-    """How much likelier the count is at its own rate than at this one, as a log."""
+    """The log of how much likelier the count is at the rate count / trials than at `rate`."""
     sides = (count, rate), (trials - count, 1 - rate)
     return sum(own * math.log(own / (trials * share)) for own, share in sides if own > 0)
 

@@ -15,7 +15,7 @@ from bbstream.bayes.roots import solve
 from bbstream.bayes.saddle import binomial_deviance, cross_difference, deviance, log_gamma_rest
 
 _SPLIT_STRENGTH = 100.0
-_LOG_SLOPES = (-300.0, 300.0)  # past these a square overflows, and every rate is at its end
+_LOG_SLOPES = (-300.0, 300.0)  # beyond these, slope² overflows and the rates have stopped moving
 
 
 def anytime_difference(posterior: Posterior | PosteriorSet, level: float) -> Floats:
@@ -38,7 +38,7 @@ def _highest_sum(wins: Floats, losses: Floats, drop: Floats) -> Floats:
     At that point both log likelihoods fall at the same slope, or else moving one rate up and the
     other down would gain. So the search is over that one slope, and not over two rates.
     """
-    wins = np.where(wins + losses > 0, wins, 1)  # with no trials too, a rate of 1 costs nothing
+    wins = np.where(wins + losses > 0, wins, 1)  # an arm with no trials may have a rate of 1
     trials = wins + losses
 
     def residual(log_slope: Floats, rows: Ints) -> tuple[Floats, Floats]:

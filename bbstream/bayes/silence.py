@@ -17,33 +17,33 @@ from typing import NamedTuple
 from bbstream.bayes.scalars import log_predictive
 
 DAY = 1_440
-CHANCE = 1e-7  # of a silence that is unusual, at the key's pace
-FEWEST_MINUTES, FEWEST_STEPS = 15, 10  # with events, before a key has a pace
-PACE_MINUTES = 60  # the active minutes that the pace is taken from
+CHANCE = 1e-7  # a silence is unusual only if it is less likely than this, at the key's recent pace
+FEWEST_MINUTES, FEWEST_STEPS = 15, 10  # a key needs this many with events before it is judged
+PACE_MINUTES = 60  # a key's pace of events is estimated from its latest 60 minutes that had any
 KEPT_DAYS = 15
-SHORTEST = 4  # no shorter silence is even a pause, at any pace
+SHORTEST = 4  # minutes. A shorter silence is ignored, however busy the key is
 
-# An earlier day was quiet too if it had fewer active minutes than this, in a stretch a little
-# shorter than the silence that starts within an hour of the same time.
+# An earlier day counts as quiet at the time of a silence if fewer minutes than this had events, in
+# a stretch a little shorter than the silence that starts within an hour of the same time of day.
 _BUSY_MINUTES = 6
 _SHIFTS = sorted(range(-60, 61, 5), key=abs)
 _MOST_SLACK = 120
-_FADING = 20  # on a key's first day, fading traffic may leave a gap this many times its latest
+_FADING = 20  # on a key's first day, if traffic is thinning, allow a silence of 20 recent gaps
 
-# A pause is a silence that was about this unlikely, came at no usual time, and then ended.
+# A *pause* is a finished silence that was less likely than this, at a time not usually quiet.
 PAUSE_CHANCE = 1e-5
 _MOST_PAUSES = 16
-_OVERNIGHT = 360  # a longer pause says nothing about short silences
-_OUTAGE_WEIGHT = 0.5  # towards a habit, of a pause that was unusual
+_OVERNIGHT = 360  # minutes. A longer past pause, such as a night, doesn't excuse a short silence
+_OUTAGE_WEIGHT = 0.5  # a pause that was judged unusual counts half towards a habit of pausing
 
 
 class _Cycle(NamedTuple):
-    """Earlier days that may show a time to be quiet."""
+    """A daily or weekly cycle: the earlier days to check for quiet at the same time of day."""
 
     ages: Sequence[int]  # in days
-    share: float  # of those days that must have been quiet
-    # Where the quiet was itself unusual, it takes so many such days, or else silences that began
-    # at this time and add up to so many minutes, as a night or a weekend does.
+    share: float  # the share of those earlier days that must have been quiet at this time
+    # An earlier silence that was judged unusual may have been an outage. It shows a cycle only if
+    # it came on this many `days`, or such silences add up to these `minutes`, as a weekend does.
     days: int
     minutes: int
 
@@ -75,10 +75,10 @@ class Activity:
 
     first: int  # nothing is known of earlier minutes
     last: int  # the newest active minute
-    steps: int = 0  # with events, up to `FEWEST_STEPS`
+    steps: int = 0  # how many steps have had events. Counting stops at `FEWEST_STEPS`
     is_unusual: bool = False  # once a silence is unusual, it stays so
     pauses: list[Pause] = field(default_factory=list)
-    unseen: int = 0  # the minutes since `last` in which nobody could have seen an event
+    unseen: int = 0  # the minutes since `last` for which the source had no data, as in a scrape gap
     bits: int = 0
     _gaps: list[int] | None = field(default=None, compare=False)
 
@@ -96,7 +96,7 @@ class Activity:
     def add(self, first: int, last: int, bits: int = 1, steps: int = 1) -> None:
         """Add steps with events, which reach from the minute `first` into the minute `last`.
 
-        `bits` stands for those minutes. No gap among them may be as long as `SHORTEST`.
+        `bits` has a 1 for each of those minutes with events. Gaps in it must be under `SHORTEST`.
         """
         if first - self.last > SHORTEST and (self.is_unusual or not self.unseen):
             self._note_pause(first - self.last - 1)
@@ -117,7 +117,7 @@ class Activity:
         return self.is_unusual
 
     def first_unusual(self, nows: Sequence[int]) -> int:
-        """Judge the silence at each of these rising times, and count those before it is unusual."""
+        """How many of the rising times in `nows` pass before the silence is judged unusual."""
         if not self._is_too_long(nows[-1] - self.last - 1):
             return len(nows)
         place = bisect_left(nows, True, key=lambda now: self._is_too_long(now - self.last - 1))
@@ -136,7 +136,7 @@ class Activity:
         return minutes >= SHORTEST and (self._gaps is not None or self.has_pace)
 
     def _is_too_long(self, minutes: int) -> bool:
-        """Whether only a habit could explain the silence. Once true, it is true of longer ones."""
+        """Whether the silence is unusual, ignoring `_often_pauses`. If so, so is any longer one."""
         return (
             self._can_judge(minutes)
             and self._chance(minutes) < CHANCE
@@ -153,9 +153,9 @@ class Activity:
         return math.exp(log_predictive(len(gaps) + 1, sum(gaps) - max(gaps) + 0.5, 0, minutes))
 
     def _recent_gaps(self) -> list[int]:
-        """The number of empty minutes between each two of the latest active ones, newest first.
+        """The lengths of the gaps between the latest minutes with events, newest first.
 
-        An unusual silence counts as none, so that outages don't slow the pace.
+        A gap that was judged unusual has length 0, so that outages don't make the key seem slow.
         """
         if self._gaps is None:
             length, width = self.bits.bit_length(), 4 * PACE_MINUTES
@@ -191,7 +191,7 @@ class Activity:
         return False
 
     def _weight(self, start: int, cycle: _Cycle) -> float:
-        """How far an earlier day's quiet goes to show a cycle. 1 is far enough."""
+        """How much an earlier day's quiet at `start` counts as proof of a cycle. 1 is enough."""
         near = [
             pause
             for pause in self.pauses
@@ -208,9 +208,8 @@ class Activity:
         return any((nearby >> at & mask).bit_count() < _BUSY_MINUTES for at in offsets if at >= 0)
 
     def _often_pauses(self, minutes: int) -> bool:
-        """Whether the key came back from a like silence twice in the last day, or three times in
-        two weeks and not all in one day. A silence is like this one if it was a third as long or
-        more."""
+        """Whether the key came back from a similar silence twice in the last day, or three times in
+        two weeks and not all in one day. A similar silence is at least a third as long."""
         like = [
             (self.last - end, _OUTAGE_WEIGHT if was_unusual else 1)
             for length, end, was_unusual in self.pauses
@@ -236,7 +235,7 @@ class Activity:
 
 @lru_cache(maxsize=1_024)
 def spread(events: int, width: int) -> int:
-    """Bits for a step of several minutes: as many as its events would fill if they came at random,
+    """Guesses which minutes of a step had events, as bits: as many as random arrivals would fill,
     evenly spaced. The last is always set, so that a silence is counted from the step's end."""
     active = max(1, round(-width * math.expm1(-events / width)))
     return sum(1 << (width - 1 - place * width // active) for place in range(active))

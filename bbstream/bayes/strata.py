@@ -17,7 +17,7 @@ class Stratified(NamedTuple):
 
     successes: Floats
     failures: Floats
-    leverage: Floats  # how many effective trials one more trial is worth, in the stratum where most
+    leverage: Floats  # the most effective trials that one more real trial could add, in any stratum
 
 
 def effective_counts(successes: Floats, failures: Floats) -> Stratified:

@@ -1,4 +1,4 @@
-"""Bounds on a Beta's tails, which cost a small part of what the tails do.
+"""Bounds on a Beta's tails, which are much quicker to compute than the tails themselves.
 
 With whole shapes, a Beta's tail is a binomial's. That lies between two normal tails whose arguments
 are one event apart (Zubkov and Serov, Theory of Probability and its Applications 57, 2013). Other
@@ -25,11 +25,11 @@ def least_tails(alpha: Floats, beta: Floats, rate: Floats) -> tuple[Floats, Floa
 def _least_above(alpha: Floats, beta: Floats, rate: Floats, rest: Floats) -> Floats:
     count, others = np.floor(alpha) - 1, np.ceil(beta)
     trials = count + others
-    # Measure from the rarer side, whose expected count has all its digits.
+    # Compute the excess from the rarer outcome, whose expected count loses least to rounding.
     excess = np.where(rate < 0.5, count - trials * rate, trials * rest - others)
     with np.errstate(all="ignore"):
         deviance = np.where(count > 0, count * np.log1p(excess / (trials * rate)), 0)
         deviance += others * np.log1p(-excess / (trials * rest))
-        signed = np.copysign(deviance, excess) - 1e-14 * abs(excess)  # those two terms cancel
+        signed = np.copysign(deviance, excess) - 1e-14 * abs(excess)  # allows for rounding errors
         bound = scipy.special.ndtr(np.copysign(np.sqrt(2 * abs(signed)), signed))
     return np.where((count >= 0) & (bound > 0), bound, 0)

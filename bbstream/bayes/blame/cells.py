@@ -16,20 +16,20 @@ from bbstream.bayes.arrays import Bools, Floats, Ints
 from bbstream.bayes.saddle import binomial_deviance
 
 MOST_FIELDS = 3  # in one slice
-MOST_BLOCKS = 32  # of time, that are taken as independent of each other
+MOST_BLOCKS = 32  # the past counts as at most this many independent blocks of time
 
 _FEWEST_BLOCKS = 8
-_LEAST_SPREAD = 0.05**2  # No real rate is steadier than this.
-_SPIKE = 3  # standard deviations
+_LEAST_SPREAD = 0.05**2  # Every rate's log odds are assumed to have at least this variance.
+_SPIKE = 3  # a block of time is a spike if it is this many standard deviations worse than usual
 _BURSTS = np.geomspace(1, 1e4, 61)[:, None, None]
 _SPREADS = np.geomspace(_LEAST_SPREAD, 2, 31)[None, :, None]
 
 Fields = tuple[int, ...]
-Codes = NDArray[np.int16]  # a row for each field, which numbers the values that columns have in it
+Codes = NDArray[np.int16]  # fields' values as numbers: a row per field, a column per cell or count
 
 
 class Counts(NamedTuple):
-    """Rows of counts. A cell and time may have several."""
+    """Counts of events by cell and time. Several rows may have the same cell and time."""
 
     cell: Ints
     time: NDArray[np.int64]
@@ -44,14 +44,14 @@ class Counts(NamedTuple):
         return sums(group, self.n, size), sums(group, self.failures, size)
 
     def table(self, row: Ints | Codes, column: Ints) -> tuple[Floats, Floats]:
-        """The events and the failures by two groupings."""
+        """Two tables, of events and of failures, summed by each count's `row` and `column`."""
         shape = int(row.max()) + 1, int(column.max()) + 1
         n, failures = self.by(row.astype(np.intp) * shape[1] + column, shape[0] * shape[1])
         return n.reshape(shape), failures.reshape(shape)
 
 
 class Cells:
-    """`codes` has a column for each cell."""
+    """The distinct combinations of fields' values. `codes` has a column for each such cell."""
 
     def __init__(self, codes: Codes) -> None:
         self.codes = codes
@@ -95,18 +95,18 @@ class Dispersion:
 
     burst: float = 1.0  # how many failures come together, as when one client retries
     spread: float = _LEAST_SPREAD  # how far a cell's rate wanders by itself
-    failures: float = 0  # from which these were learnt
+    failures: float = 0  # how many failures `burst` and `spread` were estimated from
 
     @property
     def burst_size(self) -> float:
-        """The mean size of a burst. It errs high while too few have come to show the largest."""
+        """The mean failures in a burst, overestimated if few were seen, as large ones are rare."""
         caution = min(2, 1 + 5 * (self.burst / (self.failures + 1)) ** 0.5)
         return float(1 + caution * (self.burst - 1) / 2)
 
 
 class Baseline(NamedTuple):
-    rate: Floats  # of each cell
-    doubt: Floats  # the spread that is left in each rate, because the past is finite
+    rate: Floats  # each cell's usual failure rate
+    doubt: Floats  # the variance of each rate's log odds that comes from having a limited past
 
 
 def numbered(codes: Codes) -> Ints:
@@ -131,7 +131,7 @@ def sums(group: Ints, values: Floats, size: int = 0) -> Floats:
 
 
 def deviance(n: Floats, failures: Floats, rate: Floats) -> Floats:
-    """Twice the log of how much likelier the counts are at their own rate than at this one."""
+    """Twice the log of how much likelier the counts are at their observed rate than at `rate`."""
     with np.errstate(all="ignore"):
         return 2 * binomial_deviance(failures, n - failures, rate, 1 - rate, failures - n * rate)
 
@@ -156,7 +156,7 @@ def pooled_rate(n: Floats, failures: Floats) -> Floats:
 def blocks(past: Counts, length: int, most: int = 10**6) -> Ints:
     """Cuts the past into blocks of about this length of time, and gives each row's block.
 
-    Blocks that are as long as the period being judged vary as much as it would.
+    Callers pass the length of the period being judged, so that blocks are as noisy as that period.
     """
     times, place = np.unique(past.time, return_inverse=True)
     count = np.clip((times[-1] - times[0]) // max(length, 1) + 1, _FEWEST_BLOCKS, most)
@@ -165,10 +165,10 @@ def blocks(past: Counts, length: int, most: int = 10**6) -> Ints:
 
 
 def spikes(cells: Cells, past: Counts, length: int) -> Bools:
-    """The rows of the blocks in which one value of a field did far worse than it usually does.
+    """Which rows of `past` are in a spike: a time when one value of a field did unusually badly.
 
     An earlier incident, or the start of this one, would otherwise pass for normal and hide it.
-    Spikes that keep coming are only bursts. Their size is learnt without the worst two runs.
+    Spikes no larger than the usual bursts don't count. The worst two runs don't set what is usual.
     """
     groups = [cells.slices(each)[past.cell] for each in cells.combinations(most=1)]
     is_spike = np.zeros(len(past.n), bool)
@@ -190,8 +190,8 @@ def spikes(cells: Cells, past: Counts, length: int) -> Bools:
 
 
 def spike_heights(n: Floats, failures: Floats) -> Floats:
-    """By how many standard deviations each block, in the columns, is above the median of its slice,
-    in the rows."""
+    """For each slice (row) and block of time (column), by how many standard deviations the log odds
+    of failure are above that slice's median."""
     failed, passed, is_seen = failures + 0.5, n - failures + 0.5, n > 0
     log_odds = np.log(failed / passed)
     middle = np.maximum(is_seen.sum(axis=1, keepdims=True) - 1, 0) // 2
@@ -208,7 +208,7 @@ def spike_heights(n: Floats, failures: Floats) -> Floats:
 
 
 def _worst_runs(heights: Floats) -> Bools:
-    """Which blocks are in the two highest runs of spikes. They are never more than half."""
+    """Which blocks are in the two highest runs of spikes. At most half of all blocks are."""
     is_high = heights > max(_SPIKE, np.median(heights))
     run: Ints = np.cumsum(np.diff(is_high, prepend=False) & is_high, dtype=np.intp)
     run[~is_high] = 0
@@ -227,7 +227,7 @@ def dispersion(counts: Counts, block: Ints) -> Dispersion:
     variance = binomial * (whole - n) / np.maximum(whole - 1, 1)
     if not (is_telling := variance > 0).any():
         return Dispersion()
-    # Blocks of about the same size are fitted together, so that the grid's cost is fixed.
+    # Pool blocks of about the same size, so that the grid search costs the same for any input.
     size = np.log2(binomial[is_telling] + 1).astype(np.intp)
     count = np.bincount(size)
     typical = sums(size, binomial[is_telling]) / np.maximum(count, 1)
@@ -257,13 +257,13 @@ def baseline(cells: Cells, n: Floats, failures: Floats) -> Baseline:
 
 
 def with_odds(rate: Floats, factor: Floats) -> Floats:
-    """The rate once its odds are multiplied by the factor. It is never quite 0 or 1."""
+    """The rate once its odds are multiplied by `factor`. It is never quite 0 or 1."""
     raised = rate * factor
     return np.clip(raised / (1 - rate + raised), 1e-12, 1 - 1e-12)
 
 
 def _own_odds(n: Floats, failures: Floats, expected: Floats) -> tuple[Floats, Floats]:
-    """For each group, the factor that its past puts on its odds, and the spread left in that."""
+    """For each group, the factor from its `expected` odds to its own, and its log's variance."""
     is_seen = n > 0
     factor, variances = np.ones(len(n)), np.zeros(len(n))
     n, failures, rate = n[is_seen], failures[is_seen], expected[is_seen] / n[is_seen]

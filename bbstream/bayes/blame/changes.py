@@ -9,16 +9,16 @@ import scipy
 from bbstream.bayes.arrays import Bools, Floats, Ints, chunks
 from bbstream.bayes.blame.cells import pooled_rate, with_odds
 
-_STEP = 0.2  # between the changes that are tried, in log odds
-_LEAST_STEPS = 2  # A slice's odds of failure must rise by half, and by half more than the rest's.
+_STEP = 0.2  # the spacing, in log odds, of the grid of sizes of change that are tried
+_LEAST_STEPS = 2  # A slice's failure odds must rise 1.5-fold, and 1.5 times as much as the rest's.
 _UNEVENNESS = np.array([0, 0.3, 0.6])  # how much a large change differs from cell to cell
-_LARGE = 1.5  # A smaller change is less uneven, in proportion.
+_LARGE = 1.5  # in log odds. For a smaller change, `_UNEVENNESS` is scaled down in proportion.
 _KINDS = 2
-_MOST_EVENTS = 1e9  # More in one cell would add only rounding error.
+_MOST_EVENTS = 1e9  # A cell's counts are scaled down to this, as more adds only rounding error.
 
 
 class Change(NamedTuple):
-    """A place on the axes of a likelihood."""
+    """One possible change in the failure rate, as indexes into a log likelihood from `Changes`."""
 
     unevenness: int
     kind: int
@@ -30,7 +30,7 @@ class Change(NamedTuple):
 
 
 class Changes:
-    """The axes of a log likelihood are the change's unevenness, its kind and its size.
+    """Log likelihoods on a grid of changes, by unevenness between cells, by kind and by size.
 
     One kind multiplies each cell's odds of failure. The other fails a share of the events that
     would have succeeded. Sizes are steps in the log odds of the cells' pooled rate.
@@ -39,12 +39,12 @@ class Changes:
     def __init__(self, n: Floats, failures: Floats, rate: Floats, spread: Floats) -> None:
         usual = (n * rate).sum() / (n * (1 - rate)).sum()
         seen = pooled_rate(n.sum(), failures.sum())
-        # The steps run from half of the rate that was seen or expected, down and up to near 1.
+        # The grid of sizes runs from well under both the seen and the usual rate, up to nearly 1.
         lowest = min(-4, math.log(seen / (1 - seen) / usual) - 1)
         highest = max(5, math.log(200 / usual))
         self._steps: Ints = np.arange(int(lowest / _STEP), int(highest / _STEP) + 1)
         self.sizes: Floats = self._steps.astype(float) * _STEP
-        self.none = int(-self._steps[0])  # the place of no change among the sizes
+        self.none = int(-self._steps[0])  # the index in `sizes` of a change of 0
         self.no_change = Change(0, 0, self.none)
         self.spreads = (_UNEVENNESS[:, None] * np.minimum(np.abs(self.sizes) / _LARGE, 1)) ** 2
         factor = np.exp(self.sizes)
@@ -68,7 +68,7 @@ class Changes:
             self._logs[rows] -= scipy.special.betaln(alpha, beta)
 
     def applied(self, change: Change, rate: Floats) -> Floats:
-        """These rates after that change."""
+        """What each failure rate in `rate` becomes after the `change`."""
         if change.kind and change.step > self.none:
             added: Floats = rate + self._failing[change.step] * (1 - rate)
             return added
@@ -80,18 +80,18 @@ class Changes:
         return logs
 
     def by_step(self, logs: Floats) -> Floats:
-        """Averages over the unevenness and the kind."""
+        """The log likelihood of each size of change, averaged over its unevenness and its kind."""
         flat = logs.reshape(*logs.shape[:-3], -1, len(self._steps))
         return log_sum(flat, axis=-2) - math.log(flat.shape[-2])
 
     def background(self, logs: Floats, has_past: bool) -> Floats:
-        """The evidence for each size of background change. Half of the prior is on none."""
+        """Log evidence for each size of a change that all cells share. 0 has half of the prior."""
         prior = 0.5 / len(self._steps) + 0.5 * (self._steps == 0) * has_past
         evidence: Floats = self.by_step(logs) + np.log(prior)
         return evidence
 
     def rise(self, logs: Floats, has_past: bool) -> Floats:
-        """For each size of background change, the evidence that these cells rose by more."""
+        """For each size of change in all other cells, the log evidence that these rose by more."""
         at_least = np.logaddexp.accumulate(self.by_step(logs)[..., ::-1], axis=-1)[..., ::-1]
         floor = np.maximum(self._steps, 0) if has_past else self._steps
         start = floor - self._steps[0] + _LEAST_STEPS
@@ -101,7 +101,7 @@ class Changes:
 
 
 def _distinct(columns: list[Floats]) -> tuple[Ints, Ints]:
-    """One row of each kind, and the kind of each row."""
+    """Groups equal rows. Returns the index of one row from each group, and each row's group."""
     order = np.lexsort(columns)
     is_first = np.ones(len(order), bool)
     is_first[1:] = np.any([np.diff(column[order]) != 0 for column in columns], axis=0)

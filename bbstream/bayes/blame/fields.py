@@ -23,13 +23,13 @@ from bbstream.bayes.blame.cells import (
 )
 
 _MOST_CELLS, _MOST_KEPT = 5000, 8
-_MOST_COMBINED = 12  # fields. Of more, only those that are best alone are tried together.
-_TRIED = 12  # sets of fields
-_PRIOR_FAILURES = 2  # that each slice's past is given, at the pooled rate
+_MOST_COMBINED = 12  # only this many fields, those that score best alone, are tried together
+_TRIED = 12  # how many of the best-scoring sets of fields are considered for keeping
+_PRIOR_FAILURES = 2  # added to each slice's past, with enough events to match the pooled rate
 
 
 def telling_fields(cells: Cells, past: Counts, present: Counts) -> Fields:
-    """The fields in which the most changed, for as long as they make few enough cells."""
+    """The fields whose slices changed most: as many as can be kept without too many cells."""
     if len(cells) <= _MOST_CELLS and len(cells.codes) <= _MOST_KEPT:
         return tuple(range(len(cells.codes)))
 
@@ -46,9 +46,9 @@ def telling_fields(cells: Cells, past: Counts, present: Counts) -> Fields:
 
 
 def _merits(cells: Cells, past: Counts, present: Counts) -> Iterator[tuple[float, Fields]]:
-    """For each set of fields, the evidence that it holds a slice which its parts don't explain."""
+    """For each set of fields, how much clearer its worst slice is than that of any subset."""
     columns = [*past.by(past.cell, len(cells)), *present.by(present.cell, len(cells))]
-    # Most cells have no events in one period, or no failures, so each sum visits only its own.
+    # Most cells have no events in one period, or no failures, so sum only the non-zero counts.
     sparse = [(places := np.flatnonzero(column), column[places]) for column in columns]
 
     @cache
@@ -68,10 +68,10 @@ def _merits(cells: Cells, past: Counts, present: Counts) -> Iterator[tuple[float
 
 
 def _evidence(past_n: Floats, past_failures: Floats, n: Floats, failures: Floats) -> float:
-    """The log likelihood ratio of the slice that most surely has more than its part of failures.
+    """The log likelihood ratio of the slice that most surely has over its fair share of failures.
 
-    That part is set by its traffic and its past rate. It is also set by its past failures alone,
-    which shows a bad slice whose traffic grew.
+    The fair share is computed in two ways: from the slice's traffic and past rate, and from its
+    past failures alone. The second way finds a slice that was always bad, and whose traffic grew.
     """
     if not past_n.any():
         return float(excess(failures, n).max())
@@ -79,15 +79,15 @@ def _evidence(past_n: Floats, past_failures: Floats, n: Floats, failures: Floats
     rate = known / (past_n + _PRIOR_FAILURES / pooled_rate(past_n.sum(), past_failures.sum()))
     best = 0.0
     for weights in (n * rate, known * (n + past_n > 0)):
-        # A part that rests on few past failures is itself in doubt.
+        # A fair share that is estimated from few past failures is uncertain, so discount it.
         doubt = 1 + weights * failures.sum() / weights.sum() / known
         best = max(best, (excess(failures, weights) / doubt).max())
     return best
 
 
 def excess(failures: Floats, weights: Floats) -> Floats:
-    """For each slice, the log likelihood ratio that it has more than its weight's part of the
-    failures. It is 0 for a slice that has no more."""
+    """For each slice, the log likelihood ratio that its share of the failures is above its share
+    of the `weights`. It is 0 for a slice whose share is not."""
     total = failures.sum()
     fair = weights * total / weights.sum()
     rest = scipy.special.rel_entr(np.maximum(total - failures, 0), np.maximum(total - fair, 1e-9))

@@ -8,7 +8,7 @@ from bbstream.bayes.blame.model import Cause
 
 _SURE_DEVIANCE = 12
 _PER_FIELD = 1.2  # how many times more a slice must explain, for each further field that it has
-_SURELY_MISSED = 10  # events
+_SURELY_MISSED = 10  # a slice is new if it had no events in a time when this many were expected
 
 
 def grown_slice(
@@ -16,7 +16,7 @@ def grown_slice(
 ) -> Cause | None:
     """The bad slice whose growth explains the most, if the mix explains over half of the fall.
 
-    A period is each cell's events and failures. `expected` is each cell's past failure rate.
+    `past` and `present` have each cell's events and failures, and `expected` its past failure rate.
     """
     (past_n, past_failures), n, failures = past, present[0].sum(), present[1].sum()
     usual, foreseen = pooled_rate(past_n.sum(), past_failures.sum()), present[0] @ expected
@@ -27,7 +27,7 @@ def grown_slice(
     best, found = 0.0, None
     for fields in cells.combinations(most=2):
         group = cells.slices(fields)
-        # The slice must have grown and been bad as a whole, and so must its bad cells.
+        # Take the lesser of two effects: the whole slice's growth, and that of its bad cells.
         badness = (sums(group, past_failures) + usual) / (sums(group, past_n) + 1) - usual
         effect = np.minimum(
             np.maximum(sums(group, growth), 0) * badness,
@@ -39,9 +39,9 @@ def grown_slice(
 
 
 def has_arrived(past: Counts, is_own: Bools) -> bool:
-    """Whether the slice with these rows surely began within the past.
+    """Whether the slice whose rows are `is_own` surely first appeared partway through the `past`.
 
-    Then it was not always bad. It is new, like a release that was on a few hosts at first.
+    Such a slice was not always bad. It is new, like a release that was on a few hosts at first.
     """
     if not is_own.any():
         return False

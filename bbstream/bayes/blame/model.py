@@ -36,12 +36,12 @@ from bbstream.bayes.blame.wander import Period, rise_evidence
 MOST_SLICES = 3
 
 _SURE = math.log(20)  # A slice is named at odds of 20 to 1.
-# The odds that it needs against heavy tails. Whoever gives the onset has a reason to suspect it.
+# The log odds a slice needs over mere noise: lower if the onset was given, as it was suspected.
 _BEYOND_GIVEN, _BEYOND_FOUND = math.log(2), math.log(10)
-_LEAST_SHARE = 0.1  # of the extra failures. A smaller slice doesn't explain the trouble.
+_LEAST_SHARE = 0.1  # A slice with a smaller share of the extra failures is not named as a cause.
 _LEAST_FREEDOM = 8
 _CANDIDATES = 40
-_MOST_PEERS = 24  # The slices that are nearest in size show how far one may wander.
+_MOST_PEERS = 24  # A slice's usual noise is learnt from this many slices, the nearest in size.
 
 
 class Cause(NamedTuple):
@@ -51,10 +51,10 @@ class Cause(NamedTuple):
 
 class Diagnosis(NamedTuple):
     causes: list[Cause]
-    suspects: list[Cause]  # They would be causes, but that slices like them wander as far.
+    suspects: list[Cause]  # slices that got worse, but no more than similar ones do by chance
     expected: Floats  # each cell's rate, had nothing changed
     has_risen: bool  # whether the cells' rates surely rose, taken together
-    is_even: bool  # whether the counts show that they rose by about the same
+    is_even: bool  # whether the counts show that all slices' failure rates rose about equally
 
 
 class _Candidate(NamedTuple):
@@ -65,14 +65,14 @@ class _Candidate(NamedTuple):
 def diagnose(
     cells: Cells, calm: Counts, present: Counts, crowds: Floats, log_choices: float = 0
 ) -> Diagnosis:
-    """`calm` is the past, and any time after the present. If it is empty, slices are compared with
-    each other.
+    """Finds the slices whose failure rates are higher in `present` than in `calm`, the other times.
 
-    `crowds` is, for each field, how many values it has for each that `cells` tells apart.
-    `log_choices` is for a present that was picked as the worst of many.
+    If `calm` is empty, slices are compared with each other. `crowds` is each field's true number of
+    values, as a multiple of the number in `cells`, where rare ones are merged. If `present` was
+    picked as the worst of many periods, `log_choices` is the log of how many.
     """
     beyond = _BEYOND_FOUND if log_choices else _BEYOND_GIVEN
-    if (calm.time > present.time.max()).any():  # A spike may be at any time, but seldom the last.
+    if (calm.time > present.time.max()).any():  # A rise that has ended is likelier to be noise.
         beyond += log_choices
     fields = telling_fields(cells, calm, present)
     log_sets = math.log(math.comb(len(cells.codes), min(len(fields), MOST_FIELDS)))
@@ -121,11 +121,11 @@ class _Model:
     def causes(self, beyond: float) -> tuple[list[Cause], list[Cause]]:
         """The causes and the suspects. Adds the best slice in turn, and keeps the best model.
 
-        It looks one slice past a failure, as two bad regions of three stand out only together.
-        `beyond` is the log odds that a cause needs against the tails of its like.
+        If a slice doesn't help, one more is tried: two bad regions of three show only together.
+        `beyond` is the log odds that a cause needs over the noise seen in similar slices.
         """
         changes, rest = self._changes, self._everything
-        rises = np.zeros(changes.sizes.shape)  # the named slices' evidence, for each background
+        rises = np.zeros(changes.sizes.shape)  # log evidence of `found`, by change in other cells
         to_beat = log_sum(changes.background(changes.of(rest), self._has_past)) + _SURE
         found: list[tuple[_Candidate, Bools]] = []  # each with the cells that it added
         kept, background = 0, changes.no_change
@@ -161,7 +161,7 @@ class _Model:
         return self._discounted(gain, self._everything, whole, changes.no_change) > self._sure
 
     def is_even(self) -> bool:
-        """Whether every value that is common enough to tell has a fair part of the rise."""
+        """Whether each field's value with enough events has its fair share of the new failures."""
         extra, passes = self._failures - self._expected, self._n - self._expected
         is_told = False
         for fields in self._cells.combinations(most=1):
@@ -176,7 +176,7 @@ class _Model:
         return is_told
 
     def _candidates(self, rest: Bools) -> Iterator[_Candidate]:
-        """The slices that a quick Poisson test likes best, among the cells of `rest`."""
+        """The slices that score highest in a quick Poisson test, among the cells of `rest`."""
         cells, places = self._cells, np.flatnonzero(rest)
         weight = 1 / (1 + self._spread * self._expected * (1 - self.baseline.rate))
         seen, expected = (weight * self._failures)[places], (weight * self._expected)[places]
@@ -196,7 +196,7 @@ class _Model:
             yield _Candidate(Cause(fields, cells.slices(fields) == at), log_prior)
 
     def _stands_out(self, named: _Candidate, cells: Bools, background: Change) -> bool:
-        """Whether a slice of the best model is large, and beyond the ups and downs of its like."""
+        """Whether the slice has enough of the extra failures, and rose beyond its peers' noise."""
         extra = self._failures - self._expected
         if extra[cells].sum() < _LEAST_SHARE * max(extra.sum(), 0):
             return False
@@ -205,8 +205,8 @@ class _Model:
         return self._discounted(gain, cells, peers, background) + named.log_prior > self._sure
 
     def _against_tails(self, named: _Candidate, cells: Bools, background: Change) -> float:
-        """The log odds that the slice rose, and didn't just wander as far as its peers may."""
-        if self._calm is self._present:  # There is no past to learn that from.
+        """The log odds that the slice's failure rate rose, against the noise of similar slices."""
+        if self._calm is self._present:  # There is no past to learn the noise from.
             return math.inf
         group, rate = self._cells.slices(named.cause.fields), self.baseline.rate
         sizes = sums(group, (self._past_n + self._n) * rate)
@@ -215,25 +215,25 @@ class _Model:
         peers = known[np.argsort(np.abs(np.log(sizes[known])), kind="stable")[:_MOST_PEERS]]
         row = np.full(len(sizes), -1)
         row[peers] = np.arange(len(peers))
-        # The slice's own spikes may be earlier signs of this trouble. Its peers' show the tails.
+        # Drop the slice's own past spikes, which may be this trouble. Keep others', as noise.
         past = self._history.where(~(self._is_spike & named.cause.cells[self._history.cell]))
         present = Period(self._present, cells - 1, self._changes.applied(background, rate))
         evidence = rise_evidence(Period(past, row[group], rate), present, self._burst)
-        # Half of the prior goes by size, or countless tiny slices would hide a large one.
+        # Half of a slice's prior is in proportion to its size, or tiny ones would hide a large one.
         return evidence + named.log_prior + math.log((1 + 1 / sizes[sizes > 0].mean()) / 2)
 
     def _discounted(self, gain: float, cells: Bools, peers: Ints, background: Change) -> float:
-        """What is left of a log Bayes factor that took these cells as independent.
+        """Reduces `gain`, a log Bayes factor that wrongly took these cells to be independent.
 
-        A slice's cells may wander together, which its `peers` show, and they share the error in
-        its past rate. The wander is itself an estimate, so the tails are Student's.
+        A slice's cells may drift together, as far as its `peers` do, and they share the error in
+        its past rate. That drift is itself an estimate, so the result follows Student's t.
         """
         changes, rate = self._changes, self.baseline.rate[cells]
         variances = self._expected[cells] * (1 - rate)
         spread = self._spread[cells] + changes.spreads[background.unevenness, background.step]
         information = (variances / (1 + spread * variances)).sum()
         noise = dispersion(self._calm._replace(cell=peers[self._calm.cell]), self._block)
-        # A background that changed is measured on other slices, which wander too.
+        # A change outside this slice is measured on other slices, whose noise doubles the variance.
         wander = noise.spread * (1 if background.step == changes.none else 2)
         factor = max(1, information * (noise.burst / self._burst / variances.sum() + wander))
         if self._has_past:
@@ -247,8 +247,8 @@ class _Model:
     def _most_gain(
         self, cells: Bools, background: Change, wander: float, noise: Dispersion
     ) -> float:
-        """A Beta's upper tail is lighter than a wandering rate's, which is normal in the log odds,
-        and lighter than that of failures that come in bursts. So the evidence is capped by both."""
+        """A cap on the log Bayes factor, since the model's Beta makes large rises seem too rare.
+        It is the lesser of the evidence against normal noise in the log odds and against bursts."""
         changes = self._changes
         usual = changes.sizes[background.step]
         rise = changes.sizes[changes.by_step(changes.of(cells)).argmax()] - usual

@@ -18,14 +18,14 @@ from bbstream.bayes.blame.cells import (
 )
 
 _MOST_STRETCHES = 4
-_MOST_BINS = 400  # of time, in the search of all series. The best series is then searched in full.
-_BLOCKS = 24  # of time, between which a series' ups and downs are measured
+_MOST_BINS = 400  # All series are searched in this many bins of time, and then the best in full.
+_BLOCKS = 24  # A series' noise is measured by how its rate varies among this many blocks of time.
 _FACTORS = np.array([1.1, 1.5, 3, 20])  # the rises in the odds of failure from which searches start
 _ROUNDS = 3
-_LENGTHS = 4  # of the stretches that start at one time, about how many differ enough to count
+_LENGTHS = 4  # For `log_choices`, each start time counts as this many independent stretches.
 _FAINTEST = 12  # A stretch with a smaller deviance could never be told from chance.
-_SURELY_OVER = 5  # the log likelihood ratio at which a stretch has ended
-_DIP, _MANY_DIPS = 4, 3  # A dip is this many standard deviations deep, and this many are a habit.
+_SURELY_OVER = 5  # A stretch has ended once later events favour that by this log likelihood ratio.
+_DIP, _MANY_DIPS = 4, 3  # A dip is 4 standard deviations deep, and 3 dips count as repeated.
 
 
 class Stretch(NamedTuple):
@@ -33,7 +33,7 @@ class Stretch(NamedTuple):
 
     start: int
     end: int | None
-    log_choices: float  # of how many it was chosen from, which weakens it as evidence
+    log_choices: float  # log of the number of stretches searched: the more, the weaker the evidence
 
     def cut(self, length: int | None) -> Self:
         if length is None or (self.end is not None and self.end < self.start + length):
@@ -45,7 +45,7 @@ class Stretch(NamedTuple):
 
 
 def stretches(codes: Codes, counts: Counts) -> Iterator[Stretch]:
-    """Yields the clearest stretch, then the clearest outside it, and so on.
+    """Yields the stretch of time with the clearest rise in failures, then the next, and so on.
 
     `codes` has a column for each row of `counts`.
     """
@@ -75,7 +75,7 @@ def stretches(codes: Codes, counts: Counts) -> Iterator[Stretch]:
 
 
 def repeated_dips(codes: Codes, counts: Counts) -> Bools | None:
-    """The rows at whose times some value dips, if that happens again and again."""
+    """Marks the rows at times when some field's value did badly. None unless that recurred."""
     if not len(codes):
         return None
     times, place = np.unique(counts.time, return_inverse=True)
@@ -87,7 +87,7 @@ def repeated_dips(codes: Codes, counts: Counts) -> Bools | None:
 
 
 def _search(n: Floats, failures: Floats) -> tuple[Floats, Ints, Ints]:
-    """For each series, in the rows: how clear its best stretch is, and that stretch's columns."""
+    """For each series (row): the score, start column and end column of its clearest bad stretch."""
     found = [_climb(n, failures, factor) for factor in _FACTORS]
     gains, starts, ends = (np.stack(each) for each in zip(*found, strict=True))
     best = gains.argmax(axis=0), np.arange(len(n))
@@ -97,7 +97,7 @@ def _search(n: Floats, failures: Floats) -> tuple[Floats, Ints, Ints]:
 
 
 def _climb(n: Floats, failures: Floats, factor: float) -> tuple[Floats, Ints, Ints]:
-    """Takes turns at finding the likeliest stretch for two rates, and the two rates for it."""
+    """Alternates between fitting the bad stretch and fitting the rates inside and outside it."""
     whole, failed = n.sum(axis=1), failures.sum(axis=1)
     low = pooled = pooled_rate(whole, failed)
     high = with_odds(pooled, np.array(factor))

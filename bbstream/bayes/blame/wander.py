@@ -1,4 +1,4 @@
-"""Weighs a slice's rise against how far slices like it have wandered, tails and all.
+"""Tests whether a slice's rise in failures is beyond the noise that similar slices have shown.
 
 In each step of time, a slice's log odds of failure are its usual ones plus noise. The noise is
 Student's t, or has spikes. The past gives a posterior for its scale and its tails, and shows how
@@ -17,22 +17,22 @@ from bbstream.bayes.blame.cells import Counts, with_odds
 from bbstream.bayes.blame.changes import log_sum
 
 _MOST_STEPS, _MOST_PAST_STEPS = 8, 200
-_GAP = 0.2  # between the offsets that are tried, in log odds
+_GAP = 0.2  # the spacing of the grid of *offsets*: how far a step's log odds are from the usual
 _OFFSETS = np.arange(-40, 41) * _GAP
 _RISES = np.arange(2, 36) * _GAP
 _SCALES = np.geomspace(0.03, 1.5, 12)
-# The degrees of freedom, each with its prior. The tail may be heavy on both sides, or only upwards.
+# Student's t noise: its degrees of freedom, and their priors. Both tails are heavy, or the upper.
 _TAILS = {2: 0.1, 3: 0.2, 5: 0.3, 30: 0.4}
-# Or the noise is light but for spikes, in this share of the steps. Each has its prior.
+# Nearly normal noise with spikes: the share of the steps that have a spike, and each share's prior.
 _SPIKY = {0.03: 0.005, 0.12: 0.005}
-_SPIKE = 1.5  # the mean height, in log odds
-_FAR = 3  # standard deviations, as the quartiles give them
+_SPIKE = 1.5  # the mean height of a spike in the noise, in log odds
+_FAR = 3  # a past incident is this many standard deviations high, as estimated from the quartiles
 
 
 class Period(NamedTuple):
     counts: Counts
-    row: Ints  # of each cell: the number of its slice, or -1 to leave it out
-    rate: Floats  # of each cell, had it not wandered
+    row: Ints  # for each cell, the number of its slice, or -1 to leave the cell out
+    rate: Floats  # each cell's failure rate without noise
 
     def steps(self, width: int) -> Floats:
         """The events, the failures and the expected failures, by slice and by the latest steps."""
@@ -47,7 +47,7 @@ class Period(NamedTuple):
 
 
 def rise_evidence(past: Period, present: Period, burst: float) -> float:
-    """The log Bayes factor that the one slice of `present` rose, and didn't just wander.
+    """The log Bayes factor that the failure rate of `present`'s one slice rose, and wasn't noise.
 
     A short past can't tell failures that come in a `burst` from a rate that wanders. Their tails
     differ, so both are tried, and the weaker evidence counts.
@@ -67,7 +67,7 @@ def _evidence(past: Floats, present: Floats) -> float:
     # The rise may cover any run of the steps, and half of the prior is on all of them.
     starts, ends = np.triu_indices(len(now) + 1, 1)
     prior = (1 / len(starts) + (ends - starts == len(now))) / 2
-    # Steps that remember each other count for less.
+    # When noise is correlated from step to step, a run of steps is weaker evidence.
     inflation = _inflation(_memory(offsets, is_usual), len(now))[ends - starts - 1]
     steps = np.arange(len(now))[:, None]
     weights = ((starts <= steps) & (steps < ends)) / inflation  # by step and run
@@ -81,7 +81,7 @@ def _evidence(past: Floats, present: Floats) -> float:
 
 
 def _likelihoods(steps: Floats) -> Floats:
-    """Of each offset, on a new last axis, as a share of the best one's."""
+    """Each step's likelihood at each of `_OFFSETS`, on a new last axis, scaled to peak at 1."""
     n, failures, expected = steps[..., None]
     usual = np.clip(expected / np.maximum(n, 1e-9), 1e-12, 1 - 1e-12)
     rate = with_odds(usual, np.exp(_OFFSETS))
@@ -91,14 +91,14 @@ def _likelihoods(steps: Floats) -> Floats:
 
 
 def _offsets(likelihoods: Floats, still: Floats) -> Floats:
-    """Each step's likely offset, which is near 0 where it has few events."""
+    """The posterior mean of how far each step's log odds are from usual: near 0 with few events."""
     weights = likelihoods * still.mean(axis=0)
     means: Floats = weights @ _OFFSETS / weights.sum(axis=-1)
     return means
 
 
 def _worst_incident(offsets: Floats, is_seen: Bools) -> Bools:
-    """The steps of the worst run in which some slice stayed far up. It was no mere noise."""
+    """Marks the worst run of steps in which a slice stayed high, so it isn't learnt as noise."""
     low, middle, high = np.percentile(offsets[is_seen], [25, 50, 75])
     is_high = offsets > middle + max(_FAR * (high - low) / 1.35, _RISES[0])
     is_lasting = np.pad((is_high[:, 1:] & is_high[:, :-1]).any(axis=0), (0, 1))
@@ -112,7 +112,7 @@ def _worst_incident(offsets: Floats, is_seen: Bools) -> Bools:
 def _memory(offsets: Floats, is_usual: Bools) -> float:
     """The correlation between a slice's offsets in one step and the next.
 
-    It errs high, by a square root, because few events and a short past both hide some of it.
+    The square root is taken to raise it, because few events or a short past make it seem too low.
     """
     centred = (offsets - offsets[is_usual].mean()) * is_usual
     steps = max(offsets.shape[1] - 1, 1)
@@ -121,7 +121,7 @@ def _memory(offsets: Floats, is_usual: Bools) -> float:
 
 
 def _inflation(memory: float, most: int) -> Floats:
-    """For 1 to `most` steps, how many times more their mean varies than with no memory."""
+    """For 1 to `most` steps, how many times the correlation `memory` raises a mean's variance."""
     counts, lags = np.arange(1, most + 1)[:, None], np.arange(1, most)
     factors: Floats = 1 + 2 * (np.maximum(1 - lags / counts, 0) * memory**lags).sum(axis=1)
     return factors
@@ -132,7 +132,7 @@ def _noises() -> tuple[Floats, Floats, Floats]:
     """For each kind of noise: its log prior, and the chance of each offset, without a rise and
     after each rise."""
     reach = 2 * len(_OFFSETS)
-    edges = np.append(0, np.arange(reach) + 0.5) * _GAP  # of the distances that round to each gap
+    edges = np.append(0, np.arange(reach) + 0.5) * _GAP  # bounds of the bins around grid points
     # One side of the noise, by scale and distance.
     scores = edges / _SCALES[:, None]
     sides = {each: -np.diff(scipy.special.stdtr(each, -scores)) for each in _TAILS}

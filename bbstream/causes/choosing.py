@@ -18,11 +18,11 @@ FEW_VALUES = 100
 
 _MOST_CANDIDATES = 100
 _NEARLY_ALL = 0.9
-_FIRST = 20  # failures
+_FIRST = 20  # with no known onset, `symptoms` takes this many failures as the early ones
 
 
 def candidates(spec: Spec, names: Mapping[str, str]) -> tuple[Field, ...]:
-    """`names` is `Fields.names`, from a look at the input."""
+    """The input's fields that could be blamed. `names` is `Fields.names`, from a first look."""
     tests = (rule.test for rule in spec.rules)
     deciding = fields_in(*tests, spec.weight) if spec.rules else Fields(spec).used
     taken = {loosely(each.name) for each in (*deciding, *spec.event_key_fields, time_field(spec))}
@@ -36,7 +36,7 @@ def candidates(spec: Spec, names: Mapping[str, str]) -> tuple[Field, ...]:
 
 
 class ValueWatch:
-    """Finds in a sample of each batch the fields with too many values, so that none is kept."""
+    """Samples each batch to find the fields with too many values, so that they can be dropped."""
 
     def __init__(self) -> None:
         self._seen: dict[str, pl.Series] = {}
@@ -62,8 +62,8 @@ def useless(layout: Layout, rows: pl.DataFrame) -> Iterator[str]:
 def symptoms(layout: Layout, rows: pl.DataFrame, onset: int | None = None) -> Iterator[str]:
     """The columns that follow from one key's outcome, as `level = error` does.
 
-    Nearly all failures have a value that never succeeds. That is also so of the first failures,
-    or of those before the `onset`, which tells a symptom from a new version that always fails.
+    In such a column, nearly all failures have a value that never succeeds. That must also hold for
+    the first failures, or those before `onset`, or a new version that always fails would qualify.
     """
     failed = rows.filter(pl.col("failures") > 0).sort("time")
     time, is_first = pl.col("time"), pl.col("failures").cum_sum() - pl.col("failures") < _FIRST

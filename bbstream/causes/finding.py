@@ -21,8 +21,8 @@ class Slice:
     values: Mapping[str, str | None]  # by field. None stands for events that lack the field
     n: int
     failures: int
-    before: float | None  # its rate before the onset, or None if it is new or there is no past
-    share: float  # of the key's extra failures, from 0 to 1
+    before: float | None  # the slice's rate before the onset. None if it had no events then
+    share: float  # the slice's share of the key's failures beyond those expected, from 0 to 1
 
     @property
     def rate(self) -> float:
@@ -46,9 +46,9 @@ class Finding:
     n: int = 0  # the key's events since the onset
     failures: int = 0
     before: float | None = None  # the key's rate before the onset
-    end: int | None = None  # of the events that were looked at, if the trouble or the period ended
+    end: int | None = None  # when the trouble, or the period asked for, ended. None if it goes on
     later: int | None = None  # the onset of another fall, which goes on though this one has ended
-    suspects: tuple[Slice, ...] = ()  # under `UNCLEAR`, slices that fell no further than noise may
+    suspects: tuple[Slice, ...] = ()  # with `UNCLEAR`: slices that fell, but perhaps by chance
     is_estimate: bool = False  # whether the figures are from a sample of the events
 
     @property

@@ -1,4 +1,4 @@
-"""The tally of a finite input. It is exact to the second until it grows too large."""
+"""A finite input's counts by key, slice and time, exact to the second until they grow too large."""
 
 from collections.abc import Iterator
 
@@ -8,11 +8,11 @@ from bbstream.causes.tally import MOST_VALUES, WIDTHS, Layout
 from bbstream.engine import Key
 
 _MOST_ROWS = 2_000_000
-_FEWEST_TIMES = 100  # Times are not merged any further than this.
+_FEWEST_TIMES = 100  # Rows stop being merged into longer periods at about this many distinct times.
 
 
 class History:
-    """Merged times are counted from `origin`, so that no row straddles it."""
+    """A finite input's counts. Merged periods are aligned to `origin`, so no row straddles it."""
 
     def __init__(self, layout: Layout, origin: int) -> None:
         self.layout, self._origin = layout, origin
@@ -44,7 +44,7 @@ class History:
         return rows.with_columns(time - (time - self._origin) % self._width)
 
     def _shrunk(self, rows: pl.DataFrame) -> pl.DataFrame:
-        """Gives up rare values first, then the precision of times, and exact counts last."""
+        """Cuts the number of rows: merges rare values, then nearby times, and at last samples."""
         layout = self.layout
         rows = layout.summed([layout.without_rare(self._merged(rows), MOST_VALUES)])
         for width in WIDTHS[WIDTHS > self._width].tolist():  # noqa: SIM300

@@ -33,14 +33,14 @@ _SAMPLED = "There are too many slices to count them all, so the figures are from
 class Question:
     since: int | None = None  # Earlier events are left out.
     at: int | None = None  # the onset, or None to find it
-    length: int | None = None  # of the period that starts at the onset
+    length: int | None = None  # how long a period to look at, from the onset
     by: Sequence[str] = ()
 
 
 class Answer(NamedTuple):
     key_fields: list[str]
-    fields: list[str]  # those that were looked at
-    findings: dict[Key, Finding]  # those with slices first, then by their extra failures
+    fields: list[str]  # the fields that were searched for slices
+    findings: dict[Key, Finding]  # keys with slices to blame first, then by most extra failures
     notes: list[str]  # about how the input was read
 
 
@@ -57,7 +57,7 @@ def inquire(
     on_progress: Callable[[float], object] = lambda _: None,
 ) -> Answer:
     """`read` gives all of the input, and `glance` enough of it to show the names of its fields.
-    If it `is_stamped`, its records have times of their own."""
+    With `is_stamped`, the source gives each record a time, as Kafka does."""
     has_times = bool(spec.time or spec.is_timed or is_stamped)
     _check(spec, question, has_times)
     spec = replace(spec, window=spec.window or (_ANY_WINDOW if has_times else None))
@@ -115,7 +115,7 @@ def _candidates(spec: Spec, glance: Read) -> tuple[Field, ...]:
     reader.fields.lists_names = True
     for _ in glance(reader):
         pass
-    # With no candidate, the input is still read, as its own faults make the better message.
+    # With no field to try, read the input anyway, since a fault in it would be the better error.
     return choosing.candidates(spec, reader.fields.names) or (Field(""),)
 
 
@@ -175,7 +175,8 @@ def _judge(rows: pl.DataFrame, question: Question, layout: Layout) -> Finding:
 def _without_symptoms(
     judge: Callable[[Layout], Finding], layout: Layout, rows: pl.DataFrame
 ) -> Finding:
-    """If little failed before the onset, a cause may look like a symptom, so try those last."""
+    """Judges without the fields that seem to follow from the outcome, such as a log level. If that
+    names no slice, it tries those that may be causes, as little failed before the onset."""
     left_out = list(choosing.symptoms(layout, rows))
     finding = judge(layout.without(left_out))
     if not left_out or finding.slices or finding.verdict == Verdict.UNCHANGED:

@@ -1,4 +1,4 @@
-"""The tally of a live pipeline, whose size is bounded whatever comes."""
+"""A live pipeline's recent counts by key, slice and time, in bounded memory whatever the input."""
 
 from dataclasses import dataclass, replace
 from typing import Self
@@ -10,22 +10,22 @@ from bbstream.engine import Key
 from bbstream.spec.durations import UNITS
 
 _MOST_ROWS = 300_000
-_FEWEST_SAMPLED = 300  # rows of one key
-_MOST_VALUES = 200  # of one field, for one key
+_FEWEST_SAMPLED = 300  # sampling leaves at least this many rows for each key and time
+_MOST_VALUES = 200  # a key keeps this many values of a field apart, and merges the rarer ones
 _MOST_PARTS, _MOST_RAW_ROWS, _MOST_SUMMED_ROWS = 32, 50_000, 250_000
-_SHARPNESS = 6  # A row sums at most a sixth of its own age.
+_SHARPNESS = 6  # Older rows cover longer periods, but at most a sixth of their age.
 _OLDEST = 3 * UNITS["d"]
 
 
 @dataclass(frozen=True)
 class Recent:
-    """It never changes, so any thread may read it, and an earlier one undoes a lost commit."""
+    """Recent counts. Immutable, so any thread may read them, and a lost commit can be undone."""
 
     layout: Layout
-    # Each step is dearer than the one before, and waits until more rows have gathered.
-    raw: tuple[pl.DataFrame, ...] = ()  # as they came
+    # Rows move from `raw` to `summed` to `trimmed`. The second move costs more, so it is rarer.
+    raw: tuple[pl.DataFrame, ...] = ()  # batches of rows, just as they were added
     summed: tuple[pl.DataFrame, ...] = ()
-    trimmed: tuple[pl.DataFrame, ...] = ()  # in one part
+    trimmed: tuple[pl.DataFrame, ...] = ()  # at most one frame, cut down to `_MOST_ROWS`
 
     def adding(self, rows: pl.DataFrame, now: int) -> Self:
         raw, layout = (*self.raw, rows), self.layout
@@ -51,7 +51,7 @@ class Recent:
         newest = min(now, int(rows["time"].to_numpy().max()))
         age = (newest - time).clip(lower_bound=0)
         rows = rows.filter(age < _OLDEST)
-        # The width goes by the age of the merged row, so all of its parts are merged at once.
+        # Choose a period's width by the age of its start, so that all its rows merge at once.
         merged = time
         for width in WIDTHS.tolist():
             start = time // width * width
@@ -66,15 +66,15 @@ class Recent:
         return layout.detached(rows)
 
     def _most_wanted(self, rows: pl.DataFrame, age: pl.Expr) -> pl.DataFrame:
-        """Forgets the oldest rows of the healthiest keys. It drops a key's time whole, or a slice
-        that was left out would seem to be new."""
+        """Forgets the oldest rows of the healthiest keys. All of a key's rows for one time go
+        together, or a slice whose row was dropped would seem to be new."""
         keys = self.layout.keys
         n, failures = (
             (pl.col(name) * UNITS["m"] / age).sum().over(keys or pl.lit(0))
             for name in ("all_n", "all_failures")
         )
         trouble = (failures + 0.1) ** 2 / (n + 100)
-        # The hash breaks ties, so that a flood of like keys is not dropped all together.
+        # The hash breaks ties, so that a flood of identical keys is not dropped all together.
         luck = 1 + pl.struct(*keys, "time").hash() / 2.0**70
         rows = rows.with_columns(worth=trouble * luck / age)
         return rows.filter(pl.col("worth") > pl.col("worth").top_k(_MOST_ROWS).min()).drop("worth")

@@ -22,7 +22,7 @@ def slice_rows(answer: Answer) -> Iterator[dict[str, Any]]:
 
 
 def slice_table(answer: Answer) -> pl.DataFrame:
-    """`slice` is the slice in words, and each field has a column that is null if it has no part."""
+    """A row for each slice: `slice` in words, and a column for each field, null if not in it."""
     text = ["slice", *(f"slice.{name}" for name in answer.fields)]
     cells = [
         (*key, str(each), *map(each.values.get, answer.fields), *_figures(each), each.share, *times)

@@ -1,9 +1,9 @@
 """Limits how many events a live pipeline counts by slice.
 
-Each batch earns some room, and what it doesn't use is saved. So a pipeline counts everything unless
-it keeps getting large batches, because it is busy or behind. Then it counts a sample. Within one
-key and batch all events have the same chance, so the sample is like lighter traffic with the same
-rates.
+Each batch adds to an allowance of events, the *room*, and unused room is saved. So a pipeline
+counts everything unless it keeps getting large batches, because it is busy or behind. Then it
+counts a sample. Within one key and batch all events have the same chance, so the sample is like
+lighter traffic with the same rates.
 """
 
 import numpy as np
@@ -12,30 +12,30 @@ import polars as pl
 from bbstream.bayes.arrays import Bools, Floats, Ints
 from bbstream.causes.tally import Layout
 
-# A batch earns this many reads of a field, and to count an event costs three reads more.
+# The work allowed for a batch, in reads of a field. An event costs 3, plus 1 for each blame field.
 _READS_A_BATCH, _READS_AN_EVENT = 24_000, 3
-_MOST_SPARE = 40_000  # events, that may be counted at once after small batches
-_MOST_RESERVE, _RESERVE_A_BATCH = 60_000, 1 / 5  # events, for keys that are getting worse
-_WORSE = 3  # standard deviations
-_FADING = 0.98  # of a key's usual counts, with each sample
+_MOST_SPARE = 40_000  # the most events of unused allowance that are saved up for a large batch
+_MOST_RESERVE, _RESERVE_A_BATCH = 60_000, 1 / 5  # extra events, for keys that are getting worse
+_WORSE = 3  # a key is getting worse if its failures are this many standard deviations over usual
+_FADING = 0.98  # each sampled batch multiplies a key's usual counts by this, so old ones fade
 _SLOTS = 2**15  # Keys are told apart by a hash. Two that share a slot pass for one key.
-_FEWEST_SUMS = 300  # of one key, that are kept however little room there is
+_FEWEST_SUMS = 300  # `thinned` keeps this many rows of each key, even beyond the allowance
 
 
 class Sampler:
-    """Give each batch to `choose` or to `thinned`, once."""
+    """Samples batches that exceed the allowance. Give each to `choose` or to `thinned`, once."""
 
     def __init__(self, layout: Layout) -> None:
         self._layout = layout
         self._earned = _READS_A_BATCH // (_READS_AN_EVENT + len(layout.fields))
         self._spare, self._reserve = _MOST_SPARE, _MOST_RESERVE
         self._random = np.random.default_rng(0)
-        self._usual = np.zeros((2, 1))  # the events and the failures in each slot, once it samples
+        self._usual = np.zeros((2, 1))  # usual events and failures by key hash, when sampling
 
     def choose(self, events: pl.DataFrame) -> tuple[Ints, Floats] | None:
-        """The places of a sample, and how many events each stands for. None if all of them fit.
+        """The sampled events' indexes, and how many events each stands for. None if all can count.
 
-        Half of the room is shared equally among the events, and half among the keys, so a small key
+        Half of the allowance is shared equally among events and half among keys, so a small key
         beside huge ones is kept whole. Keys that are getting worse also share in the reserve.
         """
         if (room := self._take_room(events.height)) == events.height:
@@ -55,8 +55,8 @@ class Sampler:
         return places, 1 / chances[places]
 
     def thinned(self, rows: pl.DataFrame) -> pl.DataFrame:
-        """Samples the rows of a tally by their size. It is for records that stand for many events,
-        of which one may be all that there is of its cell."""
+        """Samples rows of counts, favouring large ones. This is for records that each stand for
+        many events, where dropping a record at random could lose a whole slice."""
         if (room := self._take_room(rows.height)) == rows.height:
             return rows
         return self._layout.sampled(self._layout.summed([rows]), room, _FEWEST_SUMS, by_time=False)
@@ -70,7 +70,7 @@ class Sampler:
         return taken
 
     def _is_worse(self, sizes: Ints, failures: Ints) -> Bools:
-        """Which slots have far more failures than they had in earlier samples' batches."""
+        """Which keys, by hash, fail far more often than in earlier sampled batches."""
         usual_n, usual_failures = self._usual
         self._usual = self._usual * _FADING + (sizes, failures)
         expected = sizes * (usual_failures + 0.5) / (usual_n + 1)

@@ -15,11 +15,11 @@ from bbstream.spec.durations import UNITS
 
 _SHORTEST_PAST = UNITS["h"]
 _PAST_PER_PRESENT = 10
-_YOUNG = 10  # windows. With a shorter history, a trouble may well be older than the counts.
+_YOUNG = 10  # With fewer windows of history than this, the trouble may have begun before it.
 
 
 def blame_at(traffic: Traffic, at: int, length: int | None) -> Finding:
-    """The rows must end within that `length` of `at`."""
+    """Compares the times from `at` with those before. The caller drops rows past `at + length`."""
     is_past = traffic.counts.time < at
     finding = traffic.compare(is_past, ~is_past)
     return replace(finding, onset=at, end=length and at + length) if is_past.any() else finding
@@ -45,7 +45,7 @@ def blame_worst(traffic: Traffic, length: int | None) -> Finding:
 
 
 def _flapping(traffic: Traffic, latest_since: float = -math.inf) -> Finding | None:
-    """Dips that keep coming count as usual ups and downs, but the rate did fall in them."""
+    """An `UNCLEAR` finding if a slice dips repeatedly, which would otherwise pass for noise."""
     is_dip = repeated_dips(traffic.codes, traffic.counts)
     if is_dip is None or traffic.counts.time[is_dip].max() < latest_since:
         return None
@@ -56,14 +56,14 @@ def _flapping(traffic: Traffic, latest_since: float = -math.inf) -> Finding | No
 
 
 def _with_later(fall: Finding, others: Iterator[Finding]) -> Finding:
-    """A larger incident that is over must not hide the one that is going on."""
+    """Notes any ongoing fall that began after `fall` ended, so that a larger one can't hide it."""
     if later := fall.end and _going_on(others, after=fall.end - 1):
         return replace(fall, text=f"{fall.text} {wording.LATER}", later=later.onset)
     return fall
 
 
 def _going_on(changes: Iterable[Finding], after: int) -> Finding | None:
-    """The clearest fall that began after that time, and has not ended."""
+    """The clearest fall that began later than `after`, and has not ended."""
     return next((e for e in changes if e.end is None and (e.onset or after) > after), None)
 
 
@@ -98,10 +98,10 @@ def blame_now(traffic: Traffic, since: int | None, window: int) -> Finding:
 def _changes(
     traffic: Traffic, length: int | None = None, is_live: bool = False
 ) -> Iterator[Finding]:
-    """Yields the falls that are beyond chance, the clearest first. None is part of another's past.
+    """Yields the falls that are beyond chance, the clearest first. No fall is another's baseline.
 
-    One has no onset if the input began in trouble, so that the rate has only risen.
-    On live input the past is a recent one, or a change of yesterday's would pass for today's.
+    A fall has no onset if the input began in trouble, so that the rate has only risen.
+    On live input the baseline is recent, or a change of yesterday's would pass for today's.
     """
     times = traffic.counts.time
     is_calm = np.ones(len(times), bool)
@@ -117,7 +117,7 @@ def _changes(
             is_compared &= times >= earlier.max() - span
         finding = traffic.compare(is_compared, is_present, stretch.log_choices)
         if finding.verdict != Verdict.UNCHANGED:
-            if not finding.suspects:  # Noise stays in the past, which must show how far it goes.
+            if not finding.suspects:  # Keep mere noise in the baseline, to show how large it gets.
                 is_calm &= ~is_inside
             yield replace(finding, onset=stretch.start if len(earlier) else None, end=stretch.end)
 

@@ -1,8 +1,8 @@
 """Sums of events by key, cell and time, and the ways in which they are kept small.
 
-A tally's rows have the key columns, the blame columns, `time`, and the `COUNTS`. `n` and
-`failures` are what the evidence is weighed on. `all_n` and `all_failures` are what is shown. They
-are the same until `sampled` drops some rows, and then the latter stand for the dropped rows too.
+A *tally* is a table of such sums: key columns, blame columns, `time` and the `COUNTS`. The model
+uses `n` and `failures`, while users see `all_n` and `all_failures`. The pairs are the same until
+`sampled` drops some rows, and then the `all_` counts are scaled up to make up for those.
 """
 
 from collections.abc import Iterable
@@ -19,7 +19,7 @@ COUNTS = "n", "failures", "all_n", "all_failures"
 RARE = "\0rare"  # stands for all the values of a field that are too rare to keep apart
 # The lengths of time that a row may sum. Each divides the next, so rows can always be merged.
 WIDTHS = SECOND * np.array([1, 5, 15, 30, 60, 300, 900, 1800, 3600, 3 * 3600, 6 * 3600, 86_400])
-MOST_VALUES = 1000  # of one field, that are told apart in one key
+MOST_VALUES = 1000  # a key keeps this many values of a field apart, and merges the rarer ones
 
 _FIRST_ROWS = 2000
 _LONGEST_VALUE = 200  # characters
@@ -27,7 +27,7 @@ _LONGEST_VALUE = 200  # characters
 
 class Layout(NamedTuple):
     keys: list[str]
-    fields: dict[str, str]  # the name of each blame column's field
+    fields: dict[str, str]  # maps each blame column's name to its field's name in the spec
 
     @classmethod
     def of(cls, spec: Spec) -> Self:
@@ -48,7 +48,7 @@ class Layout(NamedTuple):
         )
 
     def compacted(self, rows: pl.DataFrame) -> pl.DataFrame:
-        """Like `summed`, which is dear, but only if the first rows show that it would save room."""
+        """Calls `summed`, which is slow, only if the first rows show that it would save memory."""
         first = rows[:_FIRST_ROWS].drop(COUNTS)
         is_worth = first.hash_rows().n_unique() < 0.9 * first.height
         return self.summed([rows]) if is_worth else rows.filter(pl.col("n") > 0)
@@ -63,11 +63,11 @@ class Layout(NamedTuple):
         self, rows: pl.DataFrame, most: int, age: pl.Expr | None = None
     ) -> pl.DataFrame:
         """Keeps, for each key and field, the `most` values with the most events, and a quarter as
-        many with the most failures. The others become `RARE`. Counts weigh less by their `age`."""
+        many with the most failures. The others become `RARE`. Counts are divided by any `age`."""
         crowded = [column for column in self.fields if rows[column].n_unique() > most]
         if not crowded:
             return rows
-        # A key with few rows has few values, and a flood of such keys would be dear to rank.
+        # Skip keys with few rows: they have few values, and ranking a flood of them is slow.
         is_large = rows.with_columns(is_large=self._in_key(pl.len()) > most)["is_large"]
         small, rows = rows.filter(~is_large), rows.filter(is_large)
         for column in crowded:
@@ -86,8 +86,8 @@ class Layout(NamedTuple):
         return pl.concat([small, rows])
 
     def sampled(self, rows: pl.DataFrame, room: int, least: int, by_time: bool) -> pl.DataFrame:
-        """Cuts the largest keys, or keys' times, down until all fit the `room`, but to no fewer
-        rows than the `least`.
+        """Samples the largest groups of rows until about `room` rows are left in all. A group is a
+        key, or with `by_time` a key at one time, and is never cut to fewer than `least` rows.
 
         It is priority sampling: a row's chance follows its size and not its failures, so the rates
         stay unbiased.

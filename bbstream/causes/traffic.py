@@ -1,4 +1,4 @@
-"""One key's rows of a tally as arrays, and what is to blame in a stretch of its time."""
+"""One key's counts by slice and time as arrays, and what is to blame in a stretch of that time."""
 
 from functools import partial
 from typing import NamedTuple
@@ -15,11 +15,11 @@ from bbstream.causes.finding import Finding, Slice, Verdict
 from bbstream.causes.tally import MOST_VALUES, RARE, Layout
 from bbstream.events.model import NESTED
 
-_NAMELESS = frozenset([RARE, NESTED])  # Each stands for many values.
+_NAMELESS = frozenset([RARE, NESTED])  # These stand for many values, so are never blamed.
 
 
 class _Sums(NamedTuple):
-    """The events and the failures of each cell in one period, as they are shown."""
+    """The events and the failures of each cell in one period, scaled up if they were sampled."""
 
     n: Floats
     failures: Floats
@@ -34,25 +34,25 @@ class Traffic:
         self._nested = [layout.fields[column] for column in layout.nested(rows)]
         rows = layout._replace(keys=[]).without_rare(rows, MOST_VALUES)
         self._names = list(layout.fields.values())
-        self._values: list[list[str | None]] = []  # of each field, by their codes
-        self.codes = np.empty((len(self._names), rows.height), np.int16)  # of each row
+        self._values: list[list[str | None]] = []  # for each field, its values, indexed by code
+        self.codes = np.empty((len(self._names), rows.height), np.int16)  # by field and row
         self._crowds = np.ones(len(self._names))
         for field, column in enumerate(rows.select(list(layout.fields))):
             values = column.unique().sort(nulls_last=True)
             codes = column.cast(pl.Enum(values.drop_nulls())).to_physical().cast(pl.Int16)
             self.codes[field] = codes.fill_null(len(values) - 1).to_numpy()
             self._values.append(values.to_list())
-            if RARE in self._values[-1]:  # each of those events may have had a value of its own
+            if RARE in self._values[-1]:  # assume that each rare event had a value of its own
                 self._crowds[field] += rows["n"].filter(column == RARE).sum() / len(values)
         self._cells, cell = Cells.of(self.codes)
         self.counts = Counts(cell, *(rows[name].to_numpy() for name in ("time", "n", "failures")))
         self._shown = Counts(
             cell, *(each.to_numpy() for each in rows["time", "all_n", "all_failures"])
         )
-        self.is_sampled: Bools = self._shown.n != self.counts.n  # of each row
+        self.is_sampled: Bools = self._shown.n != self.counts.n  # for each row
 
     def totals(self) -> tuple[int, int]:
-        """All the events, and all the failures."""
+        """The key's total events and failures, scaled up if they were sampled."""
         return round(self._shown.n.sum()), round(self._shown.failures.sum())
 
     def compare(self, is_calm: Bools, is_present: Bools, log_choices: float = 0) -> Finding:

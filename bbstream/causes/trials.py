@@ -1,4 +1,4 @@
-"""Turns batches of events into the rows of a tally."""
+"""Turns batches of events into rows of counts by key, slice and time, as `tally` describes."""
 
 from dataclasses import replace
 
@@ -15,7 +15,7 @@ from bbstream.spec.model import Spec
 
 
 class Trials:
-    """Rows are dated in whole `width`s from `origin`. An event with no time is dated `now`.
+    """Makes rows of counts, with times rounded down to `width`s from `origin`, or else `now`.
 
     On live input, the rows may be a sample.
     """
@@ -53,7 +53,7 @@ class Trials:
         if self._counters is None:
             return [self._rows(rows, events.times(), now)]
         self._counters.feed(replace(events, accepted=rows, engine_warnings={}), now)
-        self._counters.mark_saved()  # or its list of changes would grow for ever
+        self._counters.mark_saved()  # or the engine's list of unsaved changes would grow for ever
         return self._risen(now)
 
     def _risen(self, now: int) -> list[pl.DataFrame]:
@@ -64,7 +64,7 @@ class Trials:
     def _rows(
         self, events: pl.DataFrame, times: Ints, now: int, weights: Floats | None = None
     ) -> pl.DataFrame:
-        """A live batch is often small, so this keeps clear of Polars's cost for each query."""
+        """Builds the rows in NumPy, since a Polars query's fixed cost dominates a small batch."""
         times = np.where(times == NO_STAMP, now, times) - self._origin
         failures = events["failures"].to_numpy().astype(float)
         n = events["successes"].to_numpy() + failures

@@ -1,4 +1,4 @@
-"""The sentences of a `Finding`. They leave out its times, which each reader words for itself."""
+"""The sentences of a `Finding`. They leave out its times, which each caller formats for itself."""
 
 from collections.abc import Sequence
 
@@ -42,7 +42,7 @@ def no_worse_slice(rate: float) -> str:
 
 
 def no_fall(worst: Sequence[Slice]) -> str:
-    """For an alert with no fall behind it, as when a key has long been under its objective."""
+    """The text for an alert whose rate didn't fall, as when it has long missed its objective."""
     always = (f" The slice {e} has been bad all along, at {percent(e.rate)}." for e in worst[:1])
     return "No fall stands out from the usual ups and downs, so no slice is to blame." + "".join(
         always

@@ -32,13 +32,13 @@ class Incident:
     alert: str
     start: int
     end: int | None = None
-    reason: str | None = None  # why it ended, if no report ended it
-    # The counts of the windows whose reports were part of it. An event counts once.
+    reason: str | None = None  # why the incident ended, if no report ended it
+    # The events and failures in the windows reported during the incident. An event counts once.
     n: int = 0
     failures: int = 0
     change: Change | None = None
-    was: tuple["Incident", ...] = ()  # the old spec's incidents that it overlaps, in order
-    is_split_off: bool = False  # the first of those also overlaps an earlier incident of this key
+    was: tuple["Incident", ...] = ()  # the old spec's incidents that overlap this one, in order
+    is_split_off: bool = False  # whether `was[0]` also overlaps an earlier incident of this key
 
     @property
     def period(self) -> Period:
@@ -74,11 +74,11 @@ def compared(
     def subject(incident: Incident) -> tuple[str | None, ...]:
         return incident.alert, *map(incident.named_key.get, shared_fields)
 
-    # Where the old spec has more key fields, one subject has the incidents of several of its keys.
+    # Group old incidents by alert and shared fields, then by key, as old keys may have more fields.
     by_subject: dict[Key, dict[Key, list[Incident]]] = defaultdict(lambda: defaultdict(list))
     for each in old:
         by_subject[subject(each)][each.key].append(each)
-    matched: dict[Incident, set[Key]] = defaultdict(set)  # old incidents, and the new keys of each
+    matched: dict[Incident, set[Key]] = defaultdict(set)  # the new keys that matched each old one
     for each in new:
         candidates = by_subject[subject(each)].values()
         was = in_order(found for own in candidates for found in _overlapping(own, each.period))
@@ -90,7 +90,7 @@ def compared(
 
 
 def _overlapping(incidents: Sequence[Incident], period: Period) -> Iterator[Incident]:
-    """The incidents that overlap the period. They are of one key and alert, and in order."""
+    """The incidents that overlap the period. `incidents` must be of one key and alert, in order."""
     place = bisect_right(incidents, period.start, key=attrgetter("period.end"))
     while place < len(incidents) and incidents[place].start < period.end:
         yield incidents[place]

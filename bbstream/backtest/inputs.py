@@ -41,7 +41,7 @@ def backtest_inputs(
     source = source_of(spec, options.inputs)
     if old:
         window_of(old, "The old spec")
-        # An old copy of a spec is often in another folder, from which its paths would lead nowhere.
+        # If both specs name one input, use the new spec's: an old copy may be in another folder.
         has_own_input = old.source not in (None, spec.source)
         old = replace(old, source=source_of(old, options.inputs) if has_own_input else source)
     spec = replace(spec, source=source)
@@ -80,13 +80,14 @@ def backtest_inputs(
 def _start_of_warm_up(since: int | None, specs: list[Spec]) -> int | None:
     """Where to start an input that can be opened at a time. Files are always read whole.
 
-    One lookback fills the spans. The other finds the start of an incident that is already open.
+    The warm-up is twice the alerts' `lookback`: once to fill their spans, and once more to find
+    the start of an incident that is already open.
     """
     if since is None or not any(spec.window for spec in specs):
         return since
     warm_up = max(_SHORTEST_WARM_UP, 2 * max(map(lookback, specs)))
     if any(alert.builtin == GONE_QUIET for spec in specs for alert in spec.alerts):
-        warm_up = max(warm_up, (KEPT_DAYS + 1) * UNITS["d"])  # it learns each key's quiet hours
+        warm_up = max(warm_up, (KEPT_DAYS + 1) * UNITS["d"])  # to learn each key's quiet hours
     return max(0, since - warm_up)
 
 

@@ -26,7 +26,7 @@ class Period(NamedTuple):
         return Period(max(self.start, other.start), min(self.end, other.end))
 
     def in_steps(self, window: Window) -> "Period":
-        """Moves both ends back to the start of their steps. Periods that meet then still meet."""
+        """Moves both ends back to the start of their steps. Adjacent periods stay adjacent."""
         return Period(*(t if abs(t) == FOREVER else window.start(window.step_of(t)) for t in self))
 
     def __str__(self) -> str:

@@ -18,12 +18,12 @@ from bbstream.errors import UsageError
 from bbstream.spec.durations import UNITS
 from bbstream.spec.model import EveryEvents, EveryInterval, Spec, Window
 
-# A batch has a fixed cost for each key, so it should hold hundreds of windows of every one.
+# A batch of reports has a fixed cost for each key, so it should hold hundreds of windows per key.
 _REPORTS_PER_BATCH = 500_000
 
 
 def window_of(spec: Spec, subject: str = "The spec") -> Window:
-    """The spec's own window, or else the time between looks: `emit every`, or a day."""
+    """The spec's own window, or else one as long as `emit every`, or else one of a day."""
     if spec.window:
         return spec.window
     unfit = {
@@ -93,7 +93,7 @@ def _changes_in_windows(
 def _changes_at_looks(
     engine: DistributedEngine, sums: Sums, period: Period, on_progress: Callable[[float], object]
 ) -> Iterator[Transition]:
-    """The alerts' changes, each dated at its look. Only the period's steps are counted."""
+    """The alerts' changes for a spec with no window, judged after each step within the period."""
     window, waiting = sums.window, pl.DataFrame()
     first, stop = map(window.step_of, period)
     is_counted = pl.col("enters").is_between(first, stop, closed="left")

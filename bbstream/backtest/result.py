@@ -31,10 +31,10 @@ Read = Callable[[Spec, Callable[[Events], Events]], Iterable[Events]]
 class Backtest:
     spec: Spec
     period: Period  # the whole steps that were asked for, and that the input covers
-    # Those that were open at some time in the period, in order of start. Against an old spec, each
-    # has a `change`, and the old spec's that are gone are among them.
+    # The incidents that were open at some time in the period, in order of start. With an `old`
+    # spec, each has a `change`, and the list also has those that only the old spec raised.
     incidents: list[Incident]
-    keys: list[KeySummary]  # the most troubled first
+    keys: list[KeySummary]  # the key with the most time in incidents comes first
     old: Spec | None = None
     old_incidents: tuple[Incident, ...] = ()
 
@@ -131,7 +131,7 @@ def _covered(sums: Sums) -> Period:
 
 
 def _period(spec: Spec, asked: Period, covered: Period, warn: Callable[[str], object]) -> Period:
-    """The part of the period that the input covers. A missing part must not pass for a calm one."""
+    """The part of the period that the input covers. Warns of the rest, or it would seem calm."""
     period = asked.within(covered)
     if not period.length:
         raise BbstreamError(f"No event is in that period. The input runs from {covered}.")

@@ -21,7 +21,7 @@ from bbstream.spec.model import Spec, Window
 
 _MOST_SLOTS = 720
 _COUNTS = ("n", "failures")
-_STEP = pl.col("leaves") - 1  # an event's own step is the last window that holds it
+_STEP = pl.col("leaves") - 1  # a row's step, which has the number of the last window that holds it
 
 
 class Timeline(NamedTuple):
@@ -54,8 +54,8 @@ class KeySummary:
 def with_counts(incidents: Sequence[Incident], sums: Sums, until: int) -> list[Incident]:
     """Fills in each incident's `n` and `failures`.
 
-    Those are what had entered the key's windows by its last report, less what had left by its
-    first. So an event counts once, however many of the windows overlap.
+    The counts are what had entered the key's windows by the incident's last report, less what had
+    left by its first. So an event counts once, however many of the windows overlap.
     """
     if not incidents:
         return []
@@ -80,7 +80,7 @@ def with_counts(incidents: Sequence[Incident], sums: Sums, until: int) -> list[I
 
 
 def summarise(sums: Sums, period: Period, incidents: Sequence[Incident]) -> list[KeySummary]:
-    """Each key that had an event or an incident in the period, the most troubled first."""
+    """Each key that had an event or an incident in the period, by most time in incidents."""
     spec, own = sums.spec, defaultdict[Key, list[Incident]](list)
     for each in incidents:
         own[each.key].append(each)

@@ -21,9 +21,9 @@ from bbstream.spec.model import Spec, Window
 _ROWS_PER_SORT = 500_000
 _ROWS_PER_BLOCK = 10_000
 _BLOCKS_PER_PART = 40
-_PARTS = 40  # once an input would have more parts than this, each part grows instead
+_PARTS = 40  # blocks are read back in parts, which grow once there would be more than this many
 _MOST_GROWTH = 2.5  # parts grow at most this many times, which bounds the memory
-_SAMPLE = 10_000  # if so many rows of a batch are all distinct, it is not summed
+_SAMPLE = 10_000  # a batch is not summed if this many of its first rows differ in key or window
 _BYTES_IN_MEMORY = 32 * 2**20  # past this, the blocks move to a temporary file
 
 
@@ -45,7 +45,7 @@ class Sums:
         self.spec = spec if spec.window else replace(spec, window=window, emit=None)
         self.window = window
         self.combiner = DistributedEngine(self.spec).combiner()
-        self.first_step: int | None = None  # of the oldest event that was counted
+        self.first_step: int | None = None  # the step of the oldest event that was counted
         self._file = SpooledTemporaryFile(_BYTES_IN_MEMORY)  # noqa: SIM115
         self._blocks: list[_Block] = []
         self._unsummed: list[pl.DataFrame] = []
@@ -56,7 +56,7 @@ class Sums:
 
     @property
     def growth(self) -> float:
-        """How many times larger than usual this input's parts are.
+        """The factor by which each part that `in_order` yields exceeds `_BLOCKS_PER_PART` blocks.
 
         Each part has a fixed cost for each key, so a large input is quicker in fewer parts.
         """

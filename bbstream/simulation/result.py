@@ -51,7 +51,7 @@ class Result:
 
 
 def waits(times: Times, since: int) -> Floats:
-    """From `since` to each run's next time. It is infinite for a run that has none."""
+    """For each run, the wait from `since` to the next of its `times`, or infinity if none."""
     return np.array([next((t - since for t in own if t > since), math.inf) for own in times], float)
 
 

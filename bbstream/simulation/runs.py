@@ -1,4 +1,4 @@
-"""Puts drawn traffic through the engine. Each run is a key, so that they all share its batches."""
+"""Puts random traffic through the engine. Each run is a key, so that many runs share one engine."""
 
 import logging
 from collections.abc import Callable, Iterator
@@ -23,7 +23,7 @@ logger = logging.getLogger(__name__)
 _RUN = Field("$run", is_metadata=True)  # a key field that no spec can name
 _KEYS_PER_ENGINE = 2_000  # a larger engine is no quicker, and takes more memory
 _BATCHES_PER_DRAW = 10_000
-_PARTS_PER_ENGINE = 100_000  # clusters and strata
+_PARTS_PER_ENGINE = 100_000  # the most clusters or strata that one engine's keys have in all
 _USERS_PER_ENGINE = 4_000_000
 
 
@@ -66,7 +66,7 @@ def simulate(
 
 
 def _counting_trials(spec: Spec, scenario: Scenario) -> Spec:
-    """The spec for drawn trials. It has a key for each run, and nothing that reads events."""
+    """The spec adapted to simulated counts: the run is a key field, and no event is parsed."""
     return replace(
         spec,
         parses=(),
@@ -103,7 +103,7 @@ def _reports(
     spec, step, length = gates.spec, scenario.step, scenario.past + scenario.duration
     engine = Engine(spec.without_measures())
     engine.mute_alerts(scenario.past + 1 if scenario.past else None)
-    # Windows close one by one however many are due, whereas totals are reported as they stand.
+    # With windows, draw many steps at once, as each gets its own report. Totals need one at a time.
     stride = step * max(1, _BATCHES_PER_DRAW // traffic.trials.size) if spec.window else step
     for start in range(0, length, stride):
         end = min(start + stride, length)
@@ -116,7 +116,7 @@ def _reports(
                 gates.observe(batch)
                 gates.after_commit()
             yield end, batch
-        engine.mark_saved()  # or the list of what is unsaved would grow for good
+        engine.mark_saved()  # or the engine's list of unsaved changes would grow for ever
     if gates.requirements and not spec.window:
         for batch in engine.recall():
             gates.observe(batch)
@@ -135,7 +135,7 @@ def _passing(verdict: Verdict) -> Iterator[int]:
 
 
 def _last_end(spec: Spec, time: int) -> int:
-    """The time that closes the window with the last moment in it, as the end of any run does."""
+    """The end of the first window that holds the run's last moment, or `time` with no window."""
     window = spec.window
     return int(window.end(window.first_holding(time - 1))) if window else time
 
@@ -151,7 +151,7 @@ def _record(batch: ReportBatch, time: int, past: int, alerts: dict[str, AlertTim
 
 
 def _has_baseline(spec: Spec, scenario: Scenario, trials: list[int]) -> bool:
-    """Whether a run saw the baseline. One that didn't fails, whatever its gate says."""
+    """Whether a run's baseline arm had a trial. If not, the run fails whatever its gate says."""
     baseline = spec.compare.baseline if spec.compare else None
     return baseline is None or any(
         count for key, count in zip(scenario.keys, trials, strict=True) if key[-1] == baseline

@@ -29,15 +29,15 @@ class Scenario:
     step: int
     phases: tuple[Phase, ...]
     traffic: tuple[float, ...]  # trials a microsecond, for each of `keys`
-    arms: tuple[str, ...] = ()  # none without `compare`, which then counts as one arm
+    arms: tuple[str, ...] = ()  # empty without `compare`, when all traffic counts as one arm
     key: tuple[str, ...] = ()  # a value for each `by` field
-    outcomes: tuple[str, ...] = ()  # none unless they are named
+    outcomes: tuple[str, ...] = ()  # empty unless the spec names its outcomes
     burstiness: float = 0
     drift: tuple[float, ...] = ()  # the rates at the end, if they move steadily until then
-    ramp: tuple[float, ...] = ()  # the same for `traffic`
-    users: int = 0  # for each of `keys`, or 0 if no user comes twice
+    ramp: tuple[float, ...] = ()  # the traffic at the end, if it moves steadily until then
+    users: int = 0  # how many users each of `keys` has, or 0 if no user comes twice
     likeness: float = 0  # the correlation between the trials of one user
-    past: int = 0  # how long the first rates and traffic have lasted at the start
+    past: int = 0  # the length of history simulated before time 0, at the first rates and traffic
 
     @property
     def keys(self) -> list[tuple[str, ...]]:
@@ -156,7 +156,7 @@ def _parse_traffic(text: str) -> float:
 def _by_name(
     option: str, texts: Sequence[str], parse: Callable[[str], float]
 ) -> dict[str | None, float]:
-    """Reads each [NAME=]VALUE. One with no name goes under None, and serves the other keys."""
+    """Reads each [NAME=]VALUE. A value with no name is the default, and is stored under None."""
     values: dict[str | None, float] = {}
     for name, sign, text in (composed(text).rpartition("=") for text in texts):
         arm = name if sign else None

@@ -11,8 +11,8 @@ from bbstream.simulation.scenario import Scenario
 from bbstream.spec.model import Spec
 
 _NO_ROWS = pl.DataFrame(schema={"row": pl.Int64})
-_LEAST_BURSTINESS = 1e-15  # under this, a Beta's draws are its mean
-_STAIRS = 50  # a ramp or a drift is drawn in at least this many level stretches
+_LEAST_BURSTINESS = 1e-15  # less is ignored, as every Beta draw would equal the mean
+_STAIRS = 50  # a ramp or a drift is drawn as at least this many constant stretches
 
 
 class Traffic:
@@ -26,11 +26,11 @@ class Traffic:
         self, spec: Spec, scenario: Scenario, runs: range, random: np.random.Generator
     ) -> None:
         self._spec, self._scenario, self._random = spec, scenario, random
-        delay = spec.within or 0  # a unit enters the counts that long after its trial
+        delay = spec.within or 0  # under `within`, a unit is counted this long after its trial
         self._origin = scenario.past + delay
         self._starts = np.array([delay, *(self._origin + p.start for p in scenario.phases[1:])])
         self._runs = pl.Series(runs).cast(pl.String)
-        self.trials = np.zeros((len(runs), len(scenario.traffic)), np.int64)  # so far
+        self.trials = np.zeros((len(runs), len(scenario.traffic)), np.int64)  # by run and key
         self._users = Users(self.trials.size, scenario, random) if scenario.users else None
 
     def draw(self, start: int, end: int) -> Events:
@@ -101,9 +101,9 @@ class Traffic:
 
 
 class Users:
-    """The users of many keys, who are all as active but don't all succeed as often.
+    """The users of many keys. All have the same traffic, but some succeed more often than others.
 
-    A user has a lifelong draw between 0 and 1, and a habit of success while it is under the rate.
+    Each user has a fixed random number from 0 to 1, and a *habit*: success if it is under the rate.
     A trial follows the habit with a chance of √likeness, and is otherwise independent. So the mean
     is the true rate however that moves, and two trials of one user have the correlation `likeness`.
     """

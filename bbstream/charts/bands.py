@@ -14,12 +14,12 @@ from bbstream.spec.model import Reported, Spec
 
 # Colour can tell this many lines apart. With more keys than this, no key's history is kept.
 MAX_LINES = 8
-MAX_POINTS = 600  # along one line
-_MOST_WINDOWS = 2_000_000  # of all keys together
+MAX_POINTS = 600  # a longer line is thinned to about this many stretches of time
+_MOST_WINDOWS = 2_000_000  # the most windows kept, over all keys, before some keys are dropped
 
 
 class Band(NamedTuple):
-    """One key's windows. `mean`, `low` and `high` are NaN while it has too little history."""
+    """One key's windows. `mean`, `low` and `high` are NaN until the key has enough history."""
 
     key: Key
     ends: Floats

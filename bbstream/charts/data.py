@@ -57,7 +57,7 @@ class PlotData:
         if spec.window:
             self.latest, self.histories = _by_window(self._counts(engine, batches), spec.window)
         elif spec.has_memory or (is_weighed and spec.forget):
-            # Only the input's end settles what an event adds to a unit, a counter or an idle key.
+            # Draw no history: with units, counters or `forget`, counts are final only at the end.
             self.latest, self.histories = _last_of_each(self._counts(engine, batches)), {}
         elif is_weighed:
             looks = _EffectiveTotals(engine)
@@ -153,7 +153,7 @@ class _RunningTotals:
 
 
 class _EffectiveTotals:
-    """Asks the engine for its effective counts whenever its input has grown by a tenth."""
+    """Records the counts after `stratify` or `cluster`, each time the input grows by a tenth."""
 
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
@@ -242,7 +242,7 @@ def _by_window(
             if len(recent) <= MAX_LINES:
                 end = window.end(report.window)
                 rows[report.key].append((end, report.successes, report.failures))
-    # Overlapping windows run on past a key's last event with ever fewer events. Those are left out.
+    # Leave out the overlapping windows that run on past a key's last event with ever fewer events.
     ends = {key: len(row) - len(recent[key]) + 1 for key, row in rows.items()}
     latest = [last[0] for last in recent.values()]
     if len(latest) > MAX_LINES:

@@ -28,7 +28,7 @@ from bbstream.lang import format_prior
 from bbstream.spec.priors import Beta, Prior
 
 _UNIFORM = Prior((1.0,), (Beta(1, 1),))
-# Curves that differ in width by more than this can't be read on one scale.
+# Curves that differ in width by more than this factor can't be read on one scale.
 _TOO_UNLIKE = 7
 
 
@@ -75,7 +75,7 @@ def overlay(data: PlotData, axes: Axes, group: list[KeyCounts]) -> None:
 
 
 def priors(data: PlotData, axes: Axes) -> None:
-    """Draws the other priors beside the spec's own, which is that of `sensitivity`'s key.
+    """Draws the other priors beside the one that the spec gives the key with the fewest events.
 
     With no events there is no such key, so every prior of the spec is drawn.
     """
@@ -187,7 +187,7 @@ def _curve(posterior: Posterior, span: Floats) -> tuple[Floats, Floats]:
 
 
 def _peak(curve: tuple[Floats, Floats]) -> float:
-    """The top of the curve, apart from a pole at 0 or 1."""
+    """The top of the curve, ignoring a spike towards infinity at a rate of 0 or 1."""
     rates, heights = curve
     is_inside, near = (rates > 0) & (rates < 1), 0.01 * np.ptp(rates)
     for end in (0, 1):

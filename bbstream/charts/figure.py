@@ -88,7 +88,7 @@ def _figure(data: PlotData) -> Figure:
 def _rows(data: PlotData) -> Iterator[_Row]:
     if bands := data.bands.most_unusual(data.firing.of):
         yield _Row(usual.height(bands), partial(usual.draw, data, bands))
-    # The other panels hold keys to one another, an objective or a prior, and not to their past.
+    # Beside `usual` panels, draw posteriors only to compare with an objective, arms or priors.
     if not bands or data.spec.objective or data.spec.compare or data.other_priors:
         yield from _posterior_rows(data)
 

@@ -69,7 +69,7 @@ def _figure(result: Backtest) -> Figure:
 
 
 def _lanes(result: Backtest, key: KeySummary) -> list[_Lane]:
-    """A lane for each alert that fired for the key, and under it one for the old spec's."""
+    """A row of bars for each alert that fired for the key, and under it the old spec's row."""
     named = result.spec.named(key.key)
     before = [
         each
@@ -113,7 +113,7 @@ def _incidents(lanes: list[_Lane], period: Period, step: int, rate: Axes, axes: 
         starts, ends = _dates([each.start for each in spans]), _dates([each.end for each in spans])
         bars: Any = list(zip(starts, ends - starts, strict=True))
         if bars:
-            # The edge keeps an incident visible that is shorter than a pixel.
+            # The bar's outline keeps an incident visible even if it is narrower than a pixel.
             axes.broken_barh(bars, (row - 0.3, 0.6), color=colour, linewidth=1)
         if bars and colour != GREY:
             # An alert fires when its window ends, so the events behind it are a step earlier.

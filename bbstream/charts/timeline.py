@@ -25,7 +25,7 @@ from bbstream.engine import Key, KeyPriors
 _HEIGHT = 2.8  # Sizes are in inches.
 _LANE_HEIGHT = 0.2
 _MAX_LANES = 24
-# An estimate may run off the scale until this share of its key's events has been seen.
+# The y axis is scaled to a key's estimates only once this share of its events has been seen.
 _SETTLED_SHARE = 0.1
 
 

@@ -40,8 +40,8 @@ def _panel(data: PlotData, band: Band, axes: Axes) -> None:
     axes.plot(x, band.rate, color=_RATE, marker="." * (len(x) <= 60), linewidth=0.7, label="rate")
     for alert, periods in data.firing.of(band.key).items():
         for period in np.minimum(periods, band.ends[-1]).astype("datetime64[us]"):
-            # The edge keeps a period visible that is shorter than a pixel.
-            name = f"{shortened(alert)} firing".lstrip("_")  # a legend skips such a name
+            # The band's outline keeps a period visible even if it is narrower than a pixel.
+            name = f"{shortened(alert)} firing".lstrip("_")  # legends skip names like _x
             axes.axvspan(*period, color=_FIRING, alpha=0.35, linewidth=1.5, zorder=0, label=name)
     axes.set_title(label(band.key), fontsize=9, pad=3)
     axes.margins(x=0.01)

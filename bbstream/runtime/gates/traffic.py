@@ -264,8 +264,9 @@ class Traffic:
         self.undated += accepted["at"].null_count()
         self.dated += accepted["at"].count()
         if self._is_judged:
-            at = accepted["at"].fill_null(now) if accepted["at"].has_nulls() else accepted["at"]
-            for key, (_, time, _) in self._by_key(accepted, at):
+            at = accepted["at"]
+            dated = accepted.with_columns(at.fill_null(now)) if at.has_nulls() else accepted
+            for key, time in self._by_key(dated, "max"):
                 self._arrivals[key] = max(min(time, now), self._arrivals.get(key, -NO_STAMP))
         if not (spec.compare or self._is_timed):
             return
@@ -346,7 +347,7 @@ class Traffic:
     def _note_activity(self, rows: pl.DataFrame, *, only_known: bool = False) -> None:
         self._note_times(rows["at"])
         rows = rows.drop_nulls("at") if rows["at"].has_nulls() else rows
-        for key, (first, last, records) in self._by_key(rows, rows["at"]):
+        for key, first, last, records in self._by_key(rows, "min", "max", "len"):
             if self._has_end:
                 self._stale.add(key)
             if old := self._activity.get(key):
@@ -355,16 +356,21 @@ class Traffic:
             elif not only_known or len(self._activity) < _MOST_TIMELINES:
                 self._activity[key] = Activity(first, last, records)
 
-    def _by_key(self, rows: pl.DataFrame, at: pl.Series) -> Iterator[tuple[Key, list[int]]]:
-        """Each key in the rows, with the first and the last of its times, and how many it has."""
+    def _by_key(self, rows: pl.DataFrame, *sums: str) -> Iterator[tuple[Any, ...]]:
+        """For each key in the rows, the key and then the "min", "max" or "len" of its `at`."""
         if rows.is_empty():
             return iter(())
-        (keys, places), times = keys_in(rows, self._columns), at.to_numpy()
-        found = np.array([[NO_STAMP], [-NO_STAMP], [0]]).repeat(len(keys), axis=1)
-        np.minimum.at(found[0], places, times)
-        np.maximum.at(found[1], places, times)
-        found[2] = np.bincount(places)
-        return zip(keys, found.T.tolist(), strict=True)
+        if rows.height > _SMALL_BATCH and self._columns:
+            asked = {name: getattr(pl.col("at"), name)() for name in sums}
+            table = rows.group_by(self._columns).agg(**asked)
+            values = (table[name].to_list() for name in sums)
+            return zip(keys_of(table, self._columns), *values, strict=True)
+        (keys, places), times = keys_in(rows, self._columns), rows["at"].to_numpy()
+        first, last = np.full(len(keys), NO_STAMP), np.full(len(keys), -NO_STAMP)
+        np.minimum.at(first, places, times)
+        np.maximum.at(last, places, times)
+        found = {"min": first, "max": last, "len": np.bincount(places)}
+        return zip(keys, *(found[name].tolist() for name in sums), strict=True)
 
     def _tables(self, rows: pl.DataFrame, columns: list[str]) -> Iterator[tuple[Key, Floats]]:
         """The rows for each value of these columns, as buckets that are one tick wide."""

@@ -14,7 +14,7 @@ from bbstream.bayes.posterior_set import PosteriorSet
 from bbstream.bayes.roots import solve
 from bbstream.bayes.saddle import binomial_deviance, cross_difference, deviance, log_gamma_rest
 
-_SPLIT_STRENGTH = 100.0
+_SPLIT_STRENGTH = 100.0  # in events, of the Dirichlet prior on the arms' shares
 _LOG_SLOPES = (-300.0, 300.0)  # beyond these, slope² overflows and the rates have stopped moving
 
 

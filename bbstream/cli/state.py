@@ -14,6 +14,7 @@ from bbstream.cli.options import Command
 from bbstream.runtime.io.endpoints import address_of
 from bbstream.runtime.options import Options
 from bbstream.spec.model import Spec
+from bbstream.text import counted
 
 if TYPE_CHECKING:
     from bbstream.runtime.state import SavedState
@@ -36,10 +37,6 @@ def command() -> None:
     Name the pipeline as you would to `run`: the spec, with any INPUT, --to or --state.
     --state may also be the folder that `serve` was given.
     """
-
-
-def _keys(number: int) -> str:
-    return f"{number} key{'s' * (number != 1)}"
 
 
 def _on_saved_state(action: Command) -> Command:
@@ -116,7 +113,7 @@ def import_(saved: "SavedState", exported: BinaryIO) -> None:
     """
     from bbstream.runtime.state import parse_export
 
-    logger.info("Imported %s.", _keys(saved.seed(parse_export(exported))))
+    logger.info("Imported %s.", counted(saved.seed(parse_export(exported)), "key"))
 
 
 @command.command(epilog=_example("migrate checkout.bbs"))
@@ -127,7 +124,7 @@ def migrate(saved: "SavedState") -> None:
 
     Events so far stay counted by the old rule. A new topic is read from --since.
     """
-    logger.info("Kept the counts of %s.", _keys(saved.migrate()))
+    logger.info("Kept the counts of %s.", counted(saved.migrate(), "key"))
 
 
 def _with_key(action: Command) -> Command:
@@ -159,7 +156,7 @@ def forget(saved: "SavedState", key: dict[str, str | None]) -> None:
 
     A copy on Kafka stops. The next run sends the end of any alert that was raised.
     """
-    logger.info("Forgot %s.", _keys(saved.forget(key)))
+    logger.info("Forgot %s.", counted(saved.forget(key), "key"))
 
 
 @command.command(epilog=_example("reset checkout.bbs"))

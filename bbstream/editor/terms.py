@@ -21,6 +21,7 @@ from bbstream.spec.measures import MEASURES, PARTS, TAILS, Measure, Parameter, P
 from bbstream.spec.model import STATEMENTS, Reported, Spec
 from bbstream.spec.priors import Prior
 from bbstream.spec.statements import StatementInfo
+from bbstream.text import sentence
 
 
 class Term(NamedTuple):
@@ -65,7 +66,7 @@ def distributions() -> Iterator[Term]:
 def beta_parameters(given: set[str]) -> Iterator[Term]:
     for name, meaning in BETA_PARAMETERS.items():
         if name not in given:
-            yield Term(name, Kind.Property, _sentence(meaning), f"Beta({name}=…)", "=")
+            yield Term(name, Kind.Property, sentence(meaning), f"Beta({name}=…)", "=")
 
 
 def measures() -> Iterator[Term]:
@@ -76,7 +77,7 @@ def measures() -> Iterator[Term]:
 
 def tails() -> Iterator[Term]:
     for word, name in TAILS.items():
-        yield Term(word, Kind.Variable, _sentence(MEASURES[name].summary), f"P({word} < …)")
+        yield Term(word, Kind.Variable, sentence(MEASURES[name].summary), f"P({word} < …)")
 
 
 def parameters(measure: str, given: set[str]) -> Iterator[Term]:
@@ -183,7 +184,7 @@ def _argument(parameter: Parameter) -> str:
 
 def _meaning(measure: Count | Measure) -> str:
     parts = PARTS.get(measure.definition.shape)
-    return _sentence(measure.definition.summary) + (f" It has {_listed(parts)}." if parts else "")
+    return sentence(measure.definition.summary) + (f" It has {_listed(parts)}." if parts else "")
 
 
 def _with_parts(field: Reported) -> list[str]:
@@ -210,7 +211,3 @@ def _name(name: str) -> str:
 
 def _listed(names: Iterable[str]) -> str:
     return ", ".join(f"`{name}`" for name in names)
-
-
-def _sentence(words: str) -> str:
-    return f"{words[0].upper()}{words[1:]}."

@@ -26,7 +26,7 @@ from bbstream.text import printable
 logger = logging.getLogger(__name__)
 
 _FRESH_SECONDS = 3  # a cached answer is reused for this long, even if more events have come
-_ROWS_PER_WINDOW = 4  # the fewest time buckets in a step, to place an onset within it
+_BUCKETS_PER_STEP = 4  # the fewest time buckets in a step, to place an onset within it
 
 
 def explained_alerts(spec: Spec) -> set[str]:
@@ -90,7 +90,7 @@ class Blamer(Observer):
             return
         window = spec.window.size if spec.window else UNITS["m"]
         step = min(spec.window.step if spec.window else window, UNITS["m"])
-        width = int(WIDTHS[step >= WIDTHS * _ROWS_PER_WINDOW].max(initial=WIDTHS[0]))
+        width = int(WIDTHS[step >= WIDTHS * _BUCKETS_PER_STEP].max(initial=WIDTHS[0]))
         self._trials = Trials(spec, width, is_live=True)
         if self._state is None or self._state.recent.layout != layout:
             self._state = self._committed = _State(Recent(layout), window)

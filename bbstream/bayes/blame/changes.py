@@ -53,7 +53,7 @@ class Changes:
         # Cells with the same counts and nearly the same past are computed once.
         self._places = np.flatnonzero(n > 0)
         rounded = np.round(scipy.special.logit(rate) / 0.02), np.round(np.log(spread) / 0.1)
-        first, self._kind = _distinct([each[self._places] for each in (n, failures, *rounded)])
+        first, self._group = _distinct([each[self._places] for each in (n, failures, *rounded)])
         self._logs = np.empty((len(first), len(_UNEVENNESS), _KINDS, len(factor)))
         for rows in chunks(len(first), self._logs[0].size):
             at = self._places[first[rows], None, None, None]
@@ -75,7 +75,7 @@ class Changes:
         return with_odds(rate, np.exp(self.sizes[change.step]))
 
     def of(self, cells: Bools) -> Floats:
-        counts = np.bincount(self._kind[cells[self._places]], minlength=len(self._logs))
+        counts = np.bincount(self._group[cells[self._places]], minlength=len(self._logs))
         logs: Floats = np.einsum("c,cuks->uks", counts.astype(float), self._logs)
         return logs
 
@@ -105,9 +105,9 @@ def _distinct(columns: list[Floats]) -> tuple[Ints, Ints]:
     order = np.lexsort(columns)
     is_first = np.ones(len(order), bool)
     is_first[1:] = np.any([np.diff(column[order]) != 0 for column in columns], axis=0)
-    kind = np.empty(len(order), np.intp)
-    kind[order] = np.cumsum(is_first) - 1
-    return order[is_first], kind
+    group = np.empty(len(order), np.intp)
+    group[order] = np.cumsum(is_first) - 1
+    return order[is_first], group
 
 
 def log_sum(logs: Floats, axis: int = -1) -> Floats:

@@ -6,7 +6,7 @@ from bbstream.bayes.arrays import Bools, Floats
 from bbstream.bayes.blame.cells import Cells, Counts, deviance, pooled_rate, sums
 from bbstream.bayes.blame.model import Cause
 
-_SURE_DEVIANCE = 12
+_SURE_DEVIANCE = 12  # past this, the rise that the new mix foresees is more than chance
 _PER_FIELD = 1.2  # how many times more a slice must explain, for each further field that it has
 _SURELY_MISSED = 10  # a slice is new if it had no events in a time when this many were expected
 

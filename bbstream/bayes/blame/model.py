@@ -39,7 +39,7 @@ _SURE = math.log(20)  # A slice is named at odds of 20 to 1.
 # The log odds a slice needs over mere noise: lower if the onset was given, as it was suspected.
 _BEYOND_GIVEN, _BEYOND_FOUND = math.log(2), math.log(10)
 _LEAST_SHARE = 0.1  # A slice with a smaller share of the extra failures is not named as a cause.
-_LEAST_FREEDOM = 8
+_LEAST_FREEDOM = 8  # the fewest degrees of freedom of the Student-t that tempers the evidence
 _CANDIDATES = 40
 _MOST_PEERS = 24  # A slice's usual noise is learnt from this many slices, the nearest in size.
 

@@ -132,17 +132,13 @@ class PastCells:
 
     @property
     def tables(self) -> tuple[NDArray[Any], ...]:
-        """Each has a row for each number. Whoever gives out the numbers resizes them."""
+        """Each has a row for each number. Whoever gives out the numbers resizes and clears them."""
         flags = self._is_summed, self._is_outlier, self._is_pooled
         return *self._saved, self._rows, self._slots, *flags
 
     @property
     def _saved(self) -> tuple[NDArray[Any], ...]:
         return self._residuals, self._trials, self._rates, self._bursts
-
-    def clear(self, number: int) -> None:
-        for table in self.tables:
-            table[number] = 0
 
     def has_blocks(self, keys: Ints | int) -> Bools:
         """Whether each key has anything in each block."""

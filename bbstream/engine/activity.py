@@ -9,8 +9,7 @@ import numpy as np
 
 from bbstream.bayes.arrays import Bools, Ints
 from bbstream.bayes.silence import DAY, SHORTEST, Activity, Pause, Silence, spread
-from bbstream.engine.backlog import NEVER
-from bbstream.engine.counts import Key
+from bbstream.engine.counts import NEVER, Key
 from bbstream.engine.history import History
 from bbstream.engine.protocols import Entry
 from bbstream.engine.rows import Tallies

@@ -5,8 +5,7 @@ Only spans over overlapping windows need them, since any other window is itself 
 
 from collections.abc import Collection, Iterable, Iterator, Mapping
 
-from bbstream.engine.backlog import NEVER
-from bbstream.engine.counts import NOTHING, Key, Tally, plus
+from bbstream.engine.counts import NEVER, NOTHING, Key, Tally, plus
 from bbstream.engine.protocols import Entry
 
 

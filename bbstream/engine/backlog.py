@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bbstream.bayes.arrays import Ints
+from bbstream.engine.counts import NEVER
 
-NEVER = 2**62
 _LOOSE_ROWS = 1_000_000  # how far rows may pile up before those that are alike are summed
 
 

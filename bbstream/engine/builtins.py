@@ -11,7 +11,7 @@ from bbstream.bayes.incident import Incident
 from bbstream.engine.counts import Tally
 from bbstream.engine.rows import Tallies
 from bbstream.engine.rule import Rule
-from bbstream.engine.usual_rule import AboveUsual, BelowUsual
+from bbstream.engine.usual import AboveUsual, BelowUsual
 from bbstream.spec.builtins import (
     ABOVE_USUAL,
     BELOW_USUAL,

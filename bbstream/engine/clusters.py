@@ -22,10 +22,11 @@ from bbstream.bayes.arrays import Ints
 from bbstream.bayes.clusters import ClusterSums, effective_trials, terms
 from bbstream.engine.counts import Effective, Key
 from bbstream.engine.limits import cluster_limit
+from bbstream.engine.numbering import keys_in
 from bbstream.engine.protocols import Entry
 from bbstream.engine.unit_table import ABSENT, BLOCK, Hashes, UnitTable, hashes_of
 from bbstream.engine.weighing import INDEPENDENT
-from bbstream.events.model import Events, key_columns, keys_of
+from bbstream.events.model import Events, key_columns
 from bbstream.spec.model import Spec
 
 # The first half of `hash` is the name's hash, mixed with the key's number. The second is that
@@ -89,7 +90,7 @@ class Clusters:
         limit, rows = cluster_limit(), events.accepted
         if len(self) + rows.height <= limit.most:
             return events
-        keys, owner = self._distinct_keys(rows)
+        keys, owner = keys_in(rows, self._columns)
         unknown = count(2**63)
         numbers = [own.number if (own := self._keys.get(key)) else next(unknown) for key in keys]
         hashes, _, cluster = _distinct(rows["cluster"], np.array(numbers, np.uint64)[owner])
@@ -195,16 +196,9 @@ class Clusters:
             self._keys[key] = _KeyClusters(next(self._numbers))
         return self._keys[key]
 
-    def _distinct_keys(self, rows: pl.DataFrame) -> tuple[list[Key], Ints]:
-        """The rows' keys, and each row's index among them."""
-        if not self._columns:
-            return [()], np.zeros(rows.height, np.int64)
-        firsts, owner = _firsts(rows.select(self._columns))
-        return list(keys_of(rows[firsts], self._columns)), owner
-
     def _count(self, rows: pl.DataFrame, counts: Ints) -> Ints:
         """Add each row's successes and trials to its cluster, and return the cluster's after it."""
-        keys, owner = self._distinct_keys(rows)
+        keys, owner = keys_in(rows, self._columns)
         owners = list(map(self._own, keys))
         numbers = np.array([own.number for own in owners], np.uint64)
         hashes, firsts, cluster = _distinct(rows["cluster"], numbers[owner])

@@ -11,6 +11,7 @@ from bbstream.bayes.usual import Usual
 Key = tuple[str | None, ...]
 Tally = tuple[int, int, int]  # events, successes, failures
 NOTHING = (0, 0, 0)
+NEVER = 2**62  # later than any window or time
 
 
 class Effective(Protocol):

@@ -1,15 +1,14 @@
-"""The keys that windows hold. Each has a number, which is its row in every array here."""
+"""The keys that windows hold, with a row for each in a few arrays."""
 
 from collections.abc import Collection, Iterable, Sequence
-from itertools import repeat
 
 import numpy as np
 
 from bbstream.bayes.arrays import Ints
-from bbstream.engine.backlog import NEVER
-from bbstream.engine.counts import Key
+from bbstream.engine.counts import NEVER, Key
+from bbstream.engine.numbering import ABSENT, KeyNumbers
 
-_NONE = -1
+_UNRANKED = -1
 
 
 class HeldKeys:
@@ -18,88 +17,79 @@ class HeldKeys:
 
     def __init__(self, *, has_arms: bool) -> None:
         self._has_arms = has_arms
-        self._numbers: dict[Key, int] = {}
-        self._leaving: dict[Key, int] = {}
-        self._free: list[int] = []
         self._arms: dict[Key, set[Key]] = {}
-        self._keys = np.zeros(0, object)
-        self._ranks = np.zeros(0, np.intp)  # its place among the keys that were last sorted
+        self._leaving: set[Key] = set()  # these have been let go, and still have their numbers
+        self._is_held = np.zeros(0, bool)
+        # Sorting text is slow, so each key remembers its place among those that were last sorted.
+        self._ranks = np.zeros(0, np.intp)
         self._ranked = np.zeros(0, np.intp)
         self.last_pane = np.zeros(0, np.int64)
         # If the key's newest step came late, the first window that was still open to it.
         self.late_entry = np.zeros(0, np.int64)
-        # Its last reported window and its counts there, which `Windows` keeps and saves.
+        # `Windows` *keeps* a key's last report for as long as that window or a span has events, or
+        # `gone quiet` watches the key. `reported` and `tallies` are that window and its counts.
+        self.is_kept = np.zeros(0, bool)
         self.reported = np.zeros(0, np.int64)
         self.tallies = np.zeros((0, 3), np.int64)
         self.is_unsaved = np.zeros(0, bool)
+        own = self._is_held, self._ranks, self.last_pane, self.late_entry
+        self._numbers = KeyNumbers(*own, self.is_kept, self.reported, self.tallies, self.is_unsaved)
 
     def __len__(self) -> int:
-        return len(self._numbers)
+        return len(self._numbers) - len(self._leaving)
 
     def __contains__(self, key: Key) -> bool:
-        return key in self._numbers
+        return key in self._numbers and key not in self._leaving
 
     def keys(self, numbers: Ints) -> list[Key]:
-        return list(self._keys[numbers].tolist())
+        return self._numbers.keys(numbers)
 
     def numbers(self, keys: Iterable[Key]) -> Ints:
         """The numbers of those of the keys that are held."""
-        numbers = self._find(keys)
-        return numbers.compress(numbers != _NONE)
+        numbers = self._numbers.find(keys)
+        numbers = numbers[numbers != ABSENT]
+        return numbers.compress(self._is_held[numbers])
+
+    def kept(self) -> Ints:
+        return np.flatnonzero(self.is_kept)
 
     def arms_of(self, key: Key) -> Collection[Key]:
         return self._arms.get(key[:-1], ())
 
     def in_order(self, numbers: Ints) -> Ints:
-        """Keys sort as text, since None and str don't compare. So arms stay together."""
+        """Sort by the keys' text, since None and str don't compare. That keeps arms together."""
         numbers = numbers[self._ranks[numbers].argsort()]
-        if len(numbers) and self._ranks[numbers[0]] == _NONE:
+        if len(numbers) and self._ranks[numbers[0]] == _UNRANKED:
             texts = list(map(str, self.keys(numbers)))
             numbers = numbers[sorted(range(len(texts)), key=texts.__getitem__)]
-            self._ranks[self._ranked] = _NONE
+            self._ranks[self._ranked] = _UNRANKED
             self._ranks[numbers], self._ranked = np.arange(len(numbers)), numbers
         return numbers
 
     def hold(self, keys: Sequence[Key]) -> Ints:
         """Return the keys' numbers. A key may be listed twice."""
-        numbers = self._find(keys)
-        if len(new := np.flatnonzero(numbers == _NONE)):
-            numbers[new] = [self._number(keys[place]) for place in new.tolist()]
-            self.last_pane[numbers[new]] = self.late_entry[numbers[new]] = -NEVER
-            self._ranks[numbers[new]] = _NONE
+        numbers = self._numbers.give(keys)
+        if len(new := numbers[~self._is_held[numbers]]):
+            self._is_held[new], self._ranks[new] = True, _UNRANKED
+            self.last_pane[new] = self.late_entry[new] = -NEVER
+            self._leaving.difference_update(added := self.keys(new))
+            for key in added if self._has_arms else ():
+                self._arms.setdefault(key[:-1], set()).add(key)
         return numbers
 
     def let_go(self, numbers: Ints, closed: int) -> None:
-        """Stop holding these keys, but for any that has a pane after the window that has closed."""
-        for key in self.keys(numbers[self.last_pane[numbers] <= closed]):
-            self._leaving[key] = self._numbers.pop(key)
-            if self._has_arms:
-                self._arms[key[:-1]].remove(key)
-                if not self._arms[key[:-1]]:
-                    del self._arms[key[:-1]]
+        """Drop these keys' last reports. Stop holding those that have no pane after `closed`."""
+        self.is_unsaved[numbers] |= self.is_kept[numbers]
+        self.is_kept[numbers] = False
+        numbers = numbers[self.last_pane[numbers] <= closed]
+        self._is_held[numbers] = False
+        self._leaving.update(gone := self.keys(numbers))
+        for key in gone if self._has_arms else ():
+            self._arms[key[:-1]].remove(key)
+            if not self._arms[key[:-1]]:
+                del self._arms[key[:-1]]
 
     def mark_saved(self) -> None:
-        for number in self._leaving.values():
-            self._keys[number] = None
-            self._free.append(number)
-        self._leaving, self.is_unsaved[:] = {}, False
-
-    def _find(self, keys: Iterable[Key]) -> Ints:
-        return np.fromiter(map(self._numbers.get, keys, repeat(_NONE)), np.intp)
-
-    def _number(self, key: Key) -> int:
-        if (number := self._numbers.get(key, self._leaving.pop(key, None))) is None:
-            if not self._free:
-                self._grow()
-            number = self._free.pop()
-        self._numbers[key], self._keys[number] = number, key
-        if self._has_arms:
-            self._arms.setdefault(key[:-1], set()).add(key)
-        return number
-
-    def _grow(self) -> None:
-        size = len(self._keys) * 5 // 4 + 8
-        self._free = list(reversed(range(len(self._keys), size)))
-        columns = self._keys, self.last_pane, self.late_entry, self.reported, self.tallies
-        for column in (*columns, self._ranks, self.is_unsaved):
-            column.resize((size, *column.shape[1:]), refcheck=False)
+        for key in self._leaving:
+            self._numbers.free(key)
+        self._leaving, self.is_unsaved[:] = set(), False

@@ -17,8 +17,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bbstream.bayes.arrays import Ints
-from bbstream.engine.backlog import NEVER
-from bbstream.engine.counts import Key, Tally
+from bbstream.engine.counts import NEVER, Key, Tally
 from bbstream.engine.protocols import Entry
 from bbstream.engine.rows import Tallies
 

@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bbstream.bayes.arrays import Bools, Ints
-from bbstream.engine.backlog import NEVER
+from bbstream.engine.counts import NEVER
 from bbstream.engine.rows import Tallies
 
 # A row's *code* is its pane plus its key's number times i. NumPy sorts and searches complex numbers

@@ -19,8 +19,8 @@ import polars as pl
 
 from bbstream.bayes.arrays import Ints
 from bbstream.engine.arrivals import Arrivals
-from bbstream.engine.backlog import NEVER, Backlog, Waiting
-from bbstream.engine.counts import Key, Tally
+from bbstream.engine.backlog import Backlog, Waiting
+from bbstream.engine.counts import NEVER, Key, Tally
 from bbstream.engine.held import HeldKeys
 from bbstream.engine.numbering import FEW_ROWS, keys_in
 from bbstream.engine.pane_table import PaneTable
@@ -41,7 +41,7 @@ class Taken(NamedTuple):
 
 
 class Panes:
-    """A `Stateful` part of `Windows`. It has each key held from its first event."""
+    """A `Stateful` part of `Windows`. It adds each key to `held` at its first event."""
 
     kinds: tuple[str, ...] = ("pane", *Arrivals.kinds)
 
@@ -126,16 +126,16 @@ class Panes:
         if self._backlog.first < stop:
             self._settle_rows(self._backlog.pop(stop))
 
-    def keep_arrivals(self, is_needed: bool, first_open: int, reported: Collection[int]) -> None:
-        """Start or stop keeping counts by step. `reported` has the keys with a last report."""
+    def keep_arrivals(self, is_needed: bool, first_open: int) -> None:
+        """Start or stop keeping counts by step, as spans over overlapping windows need."""
         self.settle()
         if is_needed and not self._keeps_arrivals:
             by_number: dict[int, dict[int, Tally]] = defaultdict(dict)
             for pane, number, counts in zip(*(c.tolist() for c in self._table.rows()), strict=True):
                 by_number[number][pane] = tuple(counts)
-            keys = self._held.keys(np.fromiter(by_number, np.intp))
+            held, keys = self._held, self._held.keys(np.fromiter(by_number, np.intp))
             for key, (number, own) in zip(keys, by_number.items(), strict=True):
-                following = self._held.reported.item(number) + 1 if number in reported else min(own)
+                following = held.reported.item(number) + 1 if held.is_kept[number] else min(own)
                 self._arrivals.adopt(key, own, first_open, following)
         elif not is_needed:
             self._arrivals.clear()
@@ -200,7 +200,8 @@ class Panes:
         return Waiting(table)
 
     def _note_late(self, newer: Waiting) -> None:
-        """Find the keys whose newest step came late, from the rows past their earlier panes."""
+        """Note the keys whose newest step came late. `newer` has the rows that leave after all
+        the panes that their keys had before this batch."""
         newest = newer.where(newer.leaves == self._held.last_pane[newer.key_numbers])
         numbers, places = np.unique(newest.key_numbers, return_inverse=True)
         entered = np.full(len(numbers), NEVER)

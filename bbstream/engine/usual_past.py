@@ -11,21 +11,19 @@ from binascii import a2b_base64, b2a_base64
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from functools import partial
-from itertools import chain, groupby, islice, repeat
-from typing import Any
+from itertools import chain, groupby, islice
 
 import numpy as np
-from numpy.typing import NDArray
 
 from bbstream.bayes.arrays import Bools, Floats, Ints
 from bbstream.bayes.usual import Counts, Recent, Residuals, Usual, learn
 from bbstream.bayes.usual_cells import MOST_BLOCKS, Layout, PastCells
 from bbstream.engine.counts import Key
+from bbstream.engine.numbering import ABSENT, KeyNumbers
 from bbstream.engine.protocols import Entry
 from bbstream.spec.model import Spec, Window
 
 _KEYS_AT_ONCE = 1_000  # few enough for a fit's arrays to stay in the CPU's cache
-_NONE = -1  # the number of a key that has no past
 # The columns of a key's open cell, which are saved in this order: the cell's number, whether there
 # is enough history to report what is expected, that `Usual` or zeros, `Recent`, `Counts` and
 # `Residuals`.
@@ -123,13 +121,12 @@ class _Past:
         self._make_tables()
 
     def _make_tables(self) -> None:
-        self.numbers: dict[Key, int] = {}
-        self._keys: list[Key] = []
-        self._free: list[int] = []
         self._cells = PastCells(self._layout)
         self._open = np.zeros((0, _SUMS.stop))
         self._is_unsaved = np.zeros(0, bool)
         self._is_block_unsaved = np.zeros((0, self._layout.blocks), bool)
+        self._tables = self._open, self._is_unsaved, self._is_block_unsaved, *self._cells.tables
+        self.numbers = KeyNumbers(*self._tables)
 
     # Learning
 
@@ -147,16 +144,17 @@ class _Past:
         counts = np.maximum(tallies[..., 1:], 0) * is_learnt[:, None, None].astype(float)
         cells = (self._window.start(numbers) + self._window.size // 2) // self._layout.cell
         self._sweep(cells[0])
-        owns = self._find(keys)
+        owns = self.numbers.find(keys)
         seen = np.flatnonzero(is_seen.any(axis=1)).tolist()
         for cell, offsets in groupby(seen, cells.item):
             rows = np.array(list(offsets))
             places = np.flatnonzero(is_seen[rows].any(axis=0))
             owns[places] = self._move_on(owns[places], cell)
             own_counts = counts[np.ix_(rows, places)]
-            for place in places[(owns[places] == _NONE) & own_counts.any(axis=(0, 2))].tolist():
-                owns[place] = self._start(keys[place], cell)
-            has_past = owns[places] != _NONE
+            if len(new := places[(owns[places] == ABSENT) & own_counts.any(axis=(0, 2))]):
+                owns[new] = self.numbers.give([keys[place] for place in new.tolist()])
+                self._open[owns[new], _CELL] = cell
+            has_past = owns[places] != ABSENT
             places = places[has_past]
             state = self._learn(owns[places], own_counts[:, has_past])
             is_ready = state[:, _IS_READY, None] > 0
@@ -170,7 +168,7 @@ class _Past:
 
     def prepare(self) -> None:
         """Work out what follows from the restored cells, so that the next fit need not."""
-        for some in _in_chunks(self._find(self.numbers)):
+        for some in _in_chunks(self.numbers.find(self.numbers)):
             self._cells.refresh(some)
 
     def _learn(self, numbers: Ints, counts: Floats) -> Floats:
@@ -189,8 +187,8 @@ class _Past:
 
     def _move_on(self, numbers: Ints, cell: int) -> Ints:
         """Open this cell for those of the keys that are behind. Return the keys' numbers, with
-        `_NONE` for any that has nothing left in its span."""
-        behind = numbers[numbers != _NONE]
+        `ABSENT` for any that has nothing left in its span."""
+        behind = numbers[numbers != ABSENT]
         behind = behind[self._open[behind, _CELL] < cell]
         if not len(behind):
             return numbers
@@ -206,23 +204,19 @@ class _Past:
         self._open[behind, _CELL], self._open[behind, _SUMS] = cell, 0
         self._is_unsaved[behind] = True
         expired = behind[np.isnan(self._open[behind, _EXPECTED.start])]
-        for number in expired.tolist():
-            self.drop(self._keys[number])
-        return np.where(np.isin(numbers, expired), _NONE, numbers) if len(expired) else numbers
+        for key in self.numbers.keys(expired):
+            self.drop(key)
+        return np.where(np.isin(numbers, expired), ABSENT, numbers) if len(expired) else numbers
 
     # Keys
 
-    def _find(self, keys: Iterable[Key]) -> Ints:
-        return np.fromiter(map(self.numbers.get, keys, repeat(_NONE)), np.intp)
-
     def drop(self, key: Key) -> None:
-        if (number := self.numbers.pop(key, None)) is not None:
+        if (number := self.numbers.get(key)) is not None:
             is_saved = self._is_block_unsaved[number] | self._cells.has_blocks(number)
             self._dropped[key].update(np.flatnonzero(is_saved).tolist())
-            self._cells.clear(number)
             for table in self._tables:
                 table[number] = 0
-            self._free.append(number)
+            self.numbers.free(key)
 
     def drop_all(self) -> None:
         for key in list(self.numbers):
@@ -233,25 +227,10 @@ class _Past:
         """About once a row, drop the keys that have been silent for the whole span."""
         if cell >= self._swept + self._layout.slots:
             self._swept = cell
-            numbers = np.fromiter(self.numbers.values(), np.intp)
-            for number in numbers[self._open[numbers, _CELL] < cell - self._layout.period].tolist():
-                self.drop(self._keys[number])
-
-    def _start(self, key: Key, cell: int) -> int:
-        if self._free:
-            self._keys[number := self._free.pop()] = key
-        else:
-            number = len(self._keys)
-            self._keys.append(key)
-        if number == len(self._open):
-            for table in (*self._tables, *self._cells.tables):
-                table.resize((number + 1 + number // 32, *table.shape[1:]), refcheck=False)
-        self.numbers[key], self._open[number, _CELL] = number, cell
-        return number
-
-    @property
-    def _tables(self) -> tuple[NDArray[Any], ...]:
-        return self._open, self._is_unsaved, self._is_block_unsaved
+            numbers = self.numbers.find(self.numbers)
+            is_expired = self._open[numbers, _CELL] < cell - self._layout.period
+            for key in self.numbers.keys(numbers[is_expired]):
+                self.drop(key)
 
     # State
 
@@ -260,8 +239,8 @@ class _Past:
         return int(np.count_nonzero(self._is_unsaved))
 
     def entries(self, keys: Collection[Key] | None) -> Iterator[Entry]:
-        numbers = self._find(self.numbers if keys is None else keys)
-        for some in _in_chunks(numbers[numbers != _NONE]):
+        numbers = self.numbers.find(self.numbers if keys is None else keys)
+        for some in _in_chunks(numbers[numbers != ABSENT]):
             yield from self._entries(None, some)
             for block, is_used in enumerate(self._cells.has_blocks(some).T):
                 yield from self._entries(block, some[is_used])
@@ -282,10 +261,7 @@ class _Past:
         self._is_unsaved[:] = self._is_block_unsaved[:] = False
 
     def restore(self, kind: str, by_key: dict[Key, bytes]) -> None:
-        keys, dumped = list(by_key), list(by_key.values())
-        numbers = self._find(keys)
-        for place in np.flatnonzero(numbers == _NONE).tolist():
-            numbers[place] = self._start(keys[place], 0)
+        numbers, dumped = self.numbers.give(list(by_key)), list(by_key.values())
         if kind == _OPEN:
             self._open[numbers] = [np.frombuffer(each, "<f8") for each in dumped]
         else:
@@ -297,8 +273,8 @@ class _Past:
             dumped = self._open[numbers].astype("<f8").view(f"V{8 * _SUMS.stop}").ravel().tolist()
         else:
             dumped = self._cells.dump(numbers, block)
-        kind, keys = _OPEN if block is None else _BLOCKS[block], self._keys
-        names = [(kind, keys[number], self._span) for number in numbers.tolist()]
+        kind = _OPEN if block is None else _BLOCKS[block]
+        names = [(kind, key, self._span) for key in self.numbers.keys(numbers)]
         return zip(names, [_base64(each).decode() or None for each in dumped], strict=True)
 
 

@@ -15,8 +15,7 @@ from numpy.typing import NDArray
 
 from bbstream.bayes.arrays import Bools, Ints
 from bbstream.engine.activity import Activities
-from bbstream.engine.backlog import NEVER
-from bbstream.engine.counts import NOTHING, Forgotten, Group, Key, KeyCounts, Tally
+from bbstream.engine.counts import NEVER, NOTHING, Forgotten, Group, Key, KeyCounts, Tally
 from bbstream.engine.emit import Due
 from bbstream.engine.held import HeldKeys
 from bbstream.engine.idle import IdleKeys
@@ -44,11 +43,8 @@ class Windows:
         self._batch_size = batch_size
         self._held = HeldKeys(has_arms=spec.compare is not None)
         self._panes = Panes(window, key_columns(spec), self._held)
-        # The numbers of the keys whose last report is remembered. A key is kept here for as long as
-        # that window or a span has events, or `gone quiet` watches it.
-        self._kept: set[int] = set()
         self._spans = Spans(spec, window)
-        self._panes.keep_arrivals(self._spans.needs_arrivals, -NEVER, ())
+        self._panes.keep_arrivals(self._spans.needs_arrivals, -NEVER)
         self._idle = IdleKeys()
         self._activities = Activities(window, self._spans.history, marks_unseen=spec.counts_rises)
         self._judges_silence = _judges_silence(spec)
@@ -110,8 +106,8 @@ class Windows:
         self._judges_silence = _judges_silence(spec)
         if not self._judges_silence:
             self._activities.clear()
-        self._panes.keep_arrivals(self._spans.needs_arrivals, self._closed_before, self._kept)
-        kept = dict.fromkeys(self._held.keys(numbers := self._kept_numbers()))
+        self._panes.keep_arrivals(self._spans.needs_arrivals, self._closed_before)
+        kept = dict.fromkeys(self._held.keys(numbers := self._held.kept()))
         if not self._spans.outlast_reports:
             for key in [key for key in history if not (self._spans and key in kept)]:
                 history.drop(key)
@@ -134,7 +130,7 @@ class Windows:
 
     def prepare(self) -> None:
         """After a restore, do now what would otherwise hold up the first windows."""
-        self._held.in_order(self._kept_numbers())
+        self._held.in_order(self._held.kept())
         self._pasts.prepare()
 
     def release(self, due: Due) -> None:
@@ -149,7 +145,7 @@ class Windows:
         self._closed_before = max(self._closed_before, first_open)
 
     def take(self) -> Iterator[Closed | Forgotten]:
-        """It stops once a batch is half full, as only ever shorter stretches would fit."""
+        """Stop once the batch is half full, as the rest would hold only short stretches."""
         room = size = self._batch_size()
         while 2 * room > size:
             if self._idle and not len(self._queued) and (expired := self._expired(room)):
@@ -165,7 +161,7 @@ class Windows:
 
     def recall(self, alerted: Iterable[Key]) -> Iterator[Group]:
         latest: dict[Key, Any] = dict.fromkeys(alerted, (self._closed_before - 1, NOTHING))
-        latest |= {key: value for (_, key), value in self._entries(self._kept_numbers())}
+        latest |= {key: value for (_, key), value in self._entries(self._held.kept())}
         for _, keys in groupby(sorted(latest, key=str), self._compared):
             yield [self._recalled(key, *latest[key]) for key in keys]
 
@@ -176,12 +172,13 @@ class Windows:
         return self._held.arms_of(key) if self.spec.compare else [key]
 
     def entries(self, keys: Collection[Key] | None = None) -> Iterator[Entry]:
-        numbers = self._kept_numbers() if keys is None else self._held.numbers(keys)
-        return chain(self._entries(numbers[self._is_kept(numbers)]), self._panes.entries(keys))
+        numbers = self._held.kept() if keys is None else self._held.numbers(keys)
+        kept = numbers[self._held.is_kept[numbers]]
+        return chain(self._entries(kept), self._panes.entries(keys))
 
     def changes(self) -> Iterator[Entry]:
         numbers = np.flatnonzero(self._held.is_unsaved)
-        is_kept = self._is_kept(numbers)
+        is_kept = self._held.is_kept[numbers]
         removed = ((("window", key), None) for key in self._held.keys(numbers[~is_kept]))
         return chain(removed, self._entries(numbers[is_kept]), self._panes.changes())
 
@@ -193,7 +190,7 @@ class Windows:
         keys: list[Key] = []
         cells: list[int] = []
 
-        def others() -> Iterator[Entry]:
+        def others() -> Iterator[Entry]:  # a generator, so that all entries are never held at once
             for name, value in entries:
                 if name[0] == "window":
                     keys.append(tuple(name[1]))
@@ -204,19 +201,13 @@ class Windows:
         self._panes.restore(others())
         numbers, table = self._held.hold(keys), np.array(cells, np.int64).reshape(len(keys), 4)
         self._held.reported[numbers], self._held.tallies[numbers] = table[:, 0], table[:, 1:]
-        self._kept = set(numbers.tolist())
+        self._held.is_kept[numbers] = True
 
     def _entries(self, numbers: Ints) -> Iterator[Entry]:
         held = self._held
         tallies = zip(*held.tallies[numbers].T.tolist(), strict=True)
         values = zip(held.reported[numbers].tolist(), tallies, strict=True)
         return zip(zip(repeat("window"), held.keys(numbers)), values, strict=True)
-
-    def _kept_numbers(self) -> Ints:
-        return np.fromiter(self._kept, np.intp, len(self._kept))
-
-    def _is_kept(self, numbers: Ints) -> Bools:
-        return np.fromiter(map(self._kept.__contains__, numbers.tolist()), bool, len(numbers))
 
     def _compared(self, key: Key) -> Key:
         """What a key shares with the arms that are reported together with it."""
@@ -228,9 +219,9 @@ class Windows:
         """The earliest closed window that has something to do. Empty ones are skipped."""
         if self._closing + 1 >= self._closed_before:
             return None
-        if self._kept and self._closing != -NEVER:
+        if self._closing != -NEVER and self._held.is_kept.any():
             return self._closing + 1
-        candidates = (self._held.reported[self._kept_numbers()] + 1).tolist()
+        candidates = (self._held.reported[self._held.kept()] + 1).tolist()
         if not candidates and (expiry := self._expiry()):
             candidates = [max(self._window.first_holding(expiry[1] - 1), self._closing + 1)]
         earliest: int = min((*candidates, self._panes.first))
@@ -269,7 +260,7 @@ class Windows:
 
     def _stretch(self, room: int) -> tuple[Ints, int]:
         """The keys of the stretch that starts at the window being closed, and where it stops."""
-        first, kept = self._closing, self._kept_numbers()
+        first, kept = self._closing, self._held.kept()
         numbers = kept[self._held.reported[kept] < first]
         # After a restart, some keys may have reported this window already. The others catch up.
         limit = self._limit() if len(numbers) == len(kept) else first + 1
@@ -302,7 +293,7 @@ class Windows:
 
     def _close(self, numbers: Ints, windows: range) -> Closed:
         """Every array here goes by window and key."""
-        held, keys, was_kept = self._held, self._held.keys(numbers), self._is_kept(numbers)
+        held, keys, was_kept = self._held, self._held.keys(numbers), self._held.is_kept[numbers]
         taken = self._panes.take(numbers, windows)
         had = held.tallies[numbers] * was_kept[:, None]
         taken.differences[0] += had
@@ -371,8 +362,7 @@ class Windows:
         """Remember where each key stands after the stretch, and free those with nothing left."""
         held, last = self._held, windows[-1]
         held.reported[numbers], held.tallies[numbers] = last, tallies
-        held.is_unsaved[numbers] = True
-        self._kept.update(numbers[is_kept[-1] & ~is_kept[0]].tolist())
+        held.is_kept[numbers], held.is_unsaved[numbers] = is_kept[-1], True
         if gone := held.keys(numbers[~is_kept[-1]]):
             self._let_go(gone, last, keeps_history=self._spans.outlast_reports)
         if self._spans:
@@ -408,10 +398,7 @@ class Windows:
             self._activities.drop(key)
             if not keeps_history:
                 self._spans.history.drop(key)
-        if len(numbers := self._held.numbers(keys)):
-            self._held.is_unsaved[numbers] |= self._is_kept(numbers)
-            self._kept.difference_update(numbers.tolist())
-            self._held.let_go(numbers, closed)
+        self._held.let_go(self._held.numbers(keys), closed)
 
     @property
     def _is_forgetting(self) -> bool:

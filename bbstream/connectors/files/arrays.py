@@ -30,7 +30,7 @@ def is_closed(text: bytes) -> bool:
 
 
 class _Reformatter:
-    """Follows strings and nesting from one chunk to the next."""
+    """Puts each JSON value on one line. It remembers open strings and brackets between chunks."""
 
     def __init__(self, is_array: bool) -> None:
         self._is_array = is_array
@@ -65,7 +65,7 @@ class _Reformatter:
         return laid.tobytes()
 
     def _without_escapes(self, chunk: bytes) -> bytes:
-        """Overwrite each escaped quote or backslash, so that every quote left counts."""
+        """Overwrite escaped quotes and backslashes, so each quote left opens or ends a string."""
         if self._is_escaped and chunk:
             chunk, self._is_escaped = b"_" + chunk[1:], False
         if b"\\" in chunk:

@@ -21,7 +21,7 @@ class Block:
     fraction: float | None = None  # the share of the file read, if its offset doesn't show that
     # Where the block starts, if it is a last line with no line end.
     unterminated_from: Mark | None = None
-    may_be_cut: bool = False  # whether half of that line could pass for a whole one, unlike JSON
+    may_be_cut: bool = False  # whether half of that last line could look whole (JSON can't)
 
 
 class Split(NamedTuple):

@@ -20,7 +20,7 @@ else:
 Chunks = Iterator[bytes]
 
 CHUNK_BYTES = MAX_RECORD_BYTES  # no more, so that a line past the limit always spans chunks
-# A file is a decompression bomb once it has given this much, at this ratio.
+# A file is refused as a decompression bomb once it expands past both this size and this ratio.
 BOMB_BYTES = 64 * 2**20
 BOMB_RATIO = 500
 
@@ -68,20 +68,20 @@ def refuse_other_formats(head: bytes, name: str) -> None:
 
 
 def _next_chunk(file: io.BufferedReader) -> bytes:
-    """Ends the chunk at a line end if one is near, so that it need not be copied to complete it."""
+    """Ends the chunk at a nearby line end, so that no copy is needed to complete its last line."""
     ahead = min(_REMEMBERED_BYTES, CHUNK_BYTES // 2)
     size, offset = CHUNK_BYTES - ahead, file.tell()
     tail = os.pread(file.fileno(), ahead, offset + size)
     if offset and tail.count(b"\n") in _LOG_LINES_A_KIB:
         # Each block has a fixed cost, so the chunks of a log with long lines are doubled.
-        # The tail shows that there is a line end in the middle.
+        # `tail` has line ends, so a line past the size limit still can't fit in one chunk.
         size *= 2
         tail = os.pread(file.fileno(), ahead, offset + size)
     return file.read(size + (tail.rfind(b"\n") + 1 or len(tail)))
 
 
 def _piped(file: io.BufferedReader) -> Chunks:
-    """A pipe holds little at a time, so a chunk takes in more for as long as it keeps coming."""
+    """A read from a pipe gives little, so reads are joined into a chunk while data keeps coming."""
     while first := file.read1(CHUNK_BYTES):
         chunk, piece = bytearray(first), first
         while len(piece) >= select.PIPE_BUF and len(chunk) < CHUNK_BYTES:
@@ -95,7 +95,7 @@ def _followed(file: io.BufferedReader, is_followed: Callable[[], bool]) -> Chunk
     offset, last = file.tell(), b""
     while True:
         chunk = os.pread(file.fileno(), CHUNK_BYTES, offset)
-        # Comparing sizes would miss a file that was emptied and has already grown back.
+        # Reread the last bytes to detect truncation. The size would miss a file that grew back.
         if os.pread(file.fileno(), len(last), offset - len(last)) != last:
             raise Truncated
         if not chunk and not is_followed():
@@ -105,7 +105,7 @@ def _followed(file: io.BufferedReader, is_followed: Callable[[], bool]) -> Chunk
 
 
 class _Counted(io.RawIOBase):
-    """Counts the bytes read, which a pipe can't tell."""
+    """Counts the bytes read from a file, because `tell` doesn't work on a pipe."""
 
     def __init__(self, file: io.BufferedReader) -> None:
         self._file = file

@@ -1,7 +1,7 @@
 """How far each file has been read, and how to know the file again after a restart.
 
 A cursor holds a checksum of all the text read, so a file is resumed only if it still starts with
-exactly that text. Lines count from after decompression, so every format resumes the same way.
+exactly that text. Lines are counted after decompression, so every format resumes the same way.
 """
 
 import glob
@@ -44,7 +44,7 @@ class Cursor:
     mark: Mark = START
     # The start of a last line that had no line end, and so may yet be completed.
     retry: Mark | None = None
-    # The size and modification time of a file that was read to its end, to skip it unopened.
+    # The size and modification time of a fully read file. If they still match, it isn't reopened.
     stamp: list[int] | None = None
 
     def current_path(self) -> Path | None:
@@ -52,7 +52,7 @@ class Cursor:
         path = Path(self.path)
         if _inode(path) == self.inode:
             return path
-        # An inode can be reused. With no content to check, only a name like the old one will do.
+        # Inodes get reused, so if nothing was read to check against, require a similar name too.
         siblings = path.parent.glob("*" if self.mark.size else f"{glob.escape(path.stem)}*")
         return next((each for each in siblings if _inode(each) == self.inode), None)
 

@@ -18,7 +18,7 @@ from bbstream.connectors.files.resume import is_rotation, longest_start, may_be_
 from bbstream.errors import BbstreamError
 from bbstream.events.reader import EventReader
 
-# A writer goes on adding to a rotated file until it is told to open the new one.
+# How long a quiet rotated file is still followed, as its writer may not have switched files yet.
 ROTATION_SECONDS = 5.0
 _HEAD_BYTES = 4096
 
@@ -33,10 +33,10 @@ class InputFile:
     path: str
     status: os.stat_result
     cursor: Cursor | None  # a pipe has none, because it can't be read again
-    mark: Mark = START  # how far the file has been read, which is ahead of its cursor
+    mark: Mark = START  # how far the file is read; `cursor` follows as events are polled
     counted: Mark | None = None  # the end of a half-written line that an earlier run counted
     offset: int = 0  # how much has been read, for the progress bar
-    last_needed: float = field(default_factory=time.monotonic)  # when it last grew or was listed
+    last_needed: float = field(default_factory=time.monotonic)  # last grew or matched an input name
     is_followed: bool = False
     is_new: bool = True  # whether it has no saved cursor
     is_replaced: bool = False  # whether a copy of it is now read in its place
@@ -51,7 +51,7 @@ class ReadResult:
     is_caught_up: bool = False
     is_end: bool = False
     is_truncated: bool = False
-    copied: Mark | None = None  # how much of a new file was counted before, from another
+    copied: Mark | None = None  # the start of a new file that was already counted from another
 
 
 class Feed:
@@ -65,7 +65,7 @@ class Feed:
         saved: list[Cursor],
         will_resume: bool,
     ) -> None:
-        # What half a line did to a unit or a counter can't be taken back, so such a line waits.
+        # A half-written line can't be undone under `per` or `cumulative`, so wait for its end.
         self._needs_line_ends = will_resume and reader.spec.has_memory
         self._names = names
         self._reader = reader
@@ -80,10 +80,10 @@ class Feed:
         self._unfinished: dict[tuple[int, int], InputFile] = {}
         # Finished files are known by size and time too, because an inode may be reused.
         self._finished: set[tuple[int, ...]] = set()
-        # How far each file has been read, to know its content again in another.
+        # Earlier runs' marks, and this run's followed files, for recognising copies of them.
         self._saved = [(cursor.mark, cursor.path) for cursor in saved]
         self._read_before: list[InputFile] = []
-        # What is left of a rotated file comes before the file that took its place.
+        # The rest of a rotated file is read before the file that took its place.
         resumed = {
             listed.get(str(place.path), str(place.path)): (cursor, place.counted)
             for cursor, place in places.items()
@@ -162,7 +162,7 @@ class Feed:
                 self._finished.add(_version(opened))
                 yield ReadResult(input, is_end=True)
             else:
-                # A file that was read whole may have grown since, and is read on from here.
+                # Compressed and Parquet files aren't tailed, so one that grew is resumed later.
                 self._finished.add(
                     _version(opened if input.is_followed else os.fstat(file.fileno()))
                 )
@@ -176,7 +176,7 @@ class Feed:
         while input.is_followed and not os.fstat(file.fileno()).st_size:
             yield from (ReadResult(input, is_caught_up=True), None)
         waited_from = time.monotonic()
-        # While its original is still being read, a copy may hold lines that will come from there.
+        # If this is a copy of a file that is still being read, wait, or both could count a line.
         while (
             self._has_live_original(path, file)
             and time.monotonic() - waited_from < ROTATION_SECONDS
@@ -235,7 +235,7 @@ def _open(input: InputFile) -> io.BufferedReader:
     if input.path == STDIN:
         # Never sys.stdin: a thread that is blocked on it would hold up the interpreter's exit.
         return io.BufferedReader(io.FileIO(0, closefd=False))
-    # It may have been rotated while the files before it were read.
+    # The file may have been renamed by rotation while earlier inputs were being read.
     path = input.cursor.current_path() if input.cursor and input.is_followed else None
     return io.BufferedReader(io.FileIO(path or input.path))
 

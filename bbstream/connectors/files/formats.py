@@ -26,11 +26,11 @@ class Format(Protocol):
     ) -> Iterator[Block | None]:
         """The blocks after `start`. None says that a followed file has nothing more for now.
 
-        `counted` is the end of a half-written line past `start`, whose events are to be taken back.
+        `counted` ends a half-written line that an earlier run counted. Its events are retracted.
         """
 
     def content(self, file: io.BufferedReader, name: str, line_format: str) -> Chunks:
-        """The file's content, as the checksums in its marks were taken from it."""
+        """The bytes that a `Mark`'s checksum covers: for text, the lines after decompression."""
 
     def split(
         self, file: io.BufferedReader, name: str, reader: EventReader, size: int

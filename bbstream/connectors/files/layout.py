@@ -1,7 +1,7 @@
 """Finds out from a text file's first lines whether it is a table, and where its records start.
 
 The header is the first line that names the spec's fields and is followed by a row that fits it. The
-answer comes as soon as a line settles it, so a pipe need not fill first.
+layout is returned as soon as enough lines show it, so input from a pipe is not held up.
 """
 
 import csv
@@ -28,7 +28,7 @@ _BARE = re.compile(
     rf'(?i)"?(?:{"|".join(SUCCESS_WORDS + FAILURE_WORDS)}|[-+]?[0-9]+(?:\.[0-9]+(?:e[-+]00)?)?)"?'
 )
 _NAME = re.compile(r'"?[^\W\d][^{}]{0,99}')
-_RULE = re.compile(r"[-=+:|,;\s]*")  # under the header, as SQL shells and Markdown draw it
+_RULE = re.compile(r"[-=+:|,;\s]*")  # the ---+--- line under a header, in SQL shells or Markdown
 _SEPARATOR_LINE = re.compile(r'(?i)"?sep=([,;\t|:^~!$%&*/=@])"?[,;\t]*')
 
 logger = logging.getLogger(__name__)
@@ -77,7 +77,7 @@ class Head:
                 titles.append(row)
             if len(titles) > _MOST_TITLE_LINES:
                 return header or self._best_guess(titles)
-        # Live input may take hours to reach the limit, so a wrong header is not waited out.
+        # On live input, `_MOST_TITLE_LINES` may take hours to come, so guess once data appears.
         if is_whole or (is_live and not header and self._ends_in_data(titles)):
             return header or self._best_guess(titles)
         return None
@@ -136,9 +136,9 @@ class Head:
         return (self._cut(row, separator) for separator in self._separators)
 
     def _as_header(self, row: int, rival: Layout | None) -> Layout | None:
-        """The layout under this line, if the line names the spec's fields.
+        """The layout with this line as the header, or None unless it names the spec's fields.
 
-        If a `rival` line above names them too, a line with a number in it is taken for data.
+        If an earlier line, `rival`, names them too, a line with a number or yes/no cell is data.
         """
         cuts = list(self._cuts(row))
         if declared := FIELDS_LINE.match(self._lines[row]):
@@ -158,7 +158,7 @@ class Head:
             return Layout(titles[-1] + 1)
         if titles or not self._is_named_table or self._word(row) not in _LETTERS:
             return Layout(self._after_comments())
-        # A column called y holds digits or words. A column of y and n holds letters.
+        # A first line such as `y` is data if the next is a letter like y or n, and else a header.
         following = next((each for each in self._filled if each > row), None)
         if following is None:
             return Layout(row) if is_whole else None

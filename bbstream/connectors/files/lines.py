@@ -52,10 +52,10 @@ def content(file: io.BufferedReader, name: str, line_format: str) -> Chunks:
 
 
 def split(file: io.BufferedReader, name: str, reader: EventReader, size: int) -> list[Split]:
-    """Returns no splits for a file that is compressed, or whose lines are not its own bytes.
+    """Returns no splits for a file that must be decompressed or rewritten to get its lines.
 
-    Nor can a table of counts be split, since its totals show only beside the rows above them, or a
-    container's log, whose lines may be in pieces.
+    Nor is a table of counts split, since a totals row is recognised from the rows above it. Nor is
+    a container's log, where one line may be written in several pieces.
     """
     if (line_format := reader.spec.line_format) == "cri":
         return []
@@ -133,7 +133,7 @@ def _head_line(line: bytes) -> str:
 
 
 def _without_file_marks(lines: Lines) -> Lines:
-    """Joined files each bring a byte-order mark, and Windows' `copy` ends them with Ctrl-Z."""
+    """Drops the byte-order marks inside joined files, and the Ctrl-Z that Windows' `copy` adds."""
     if lines.data.endswith(b"\x1a\n"):
         lines = Lines(lines.data[:-2] + b"\n")
     if codecs.BOM_UTF8[:1] not in lines.data:  # one byte is many times quicker to look for
@@ -207,7 +207,7 @@ class _TextFile:
         return lines.data
 
     def _retraction(self, half: bytes) -> Block:
-        """Takes back what an earlier run counted from the start of the line that comes next."""
+        """A block that undoes the events that an earlier run counted from a half-written line."""
         self._counted, lines = None, Lines(half + b"\n")
         if self._partials is not None:
             lines = deepcopy(self._partials).join_lines(lines)

@@ -53,7 +53,7 @@ def _matches(name: str) -> Iterator[str]:
 
 
 def _is_hidden_by_glob(path: Path, pattern: Path) -> bool:
-    """Whether a wildcard has reached a name that a folder would leave out, such as _temporary."""
+    """Whether a wildcard matched a name such as _temporary, which is skipped in folders too."""
     typed = [part for part in pattern.parts if part.startswith(_SKIPPED_PREFIXES)]
     hidden = (part for part in path.parts if part.startswith(_SKIPPED_PREFIXES))
     return any(not any(fnmatch(part, each) or part == each for each in typed) for part in hidden)

@@ -35,7 +35,7 @@ def _after_four_bytes(data: bytes, at: int) -> slice | None:
 
 
 def _one_field(data: bytes, at: int) -> slice | None:
-    """Each resource of an OTLP export is a valid export by itself, with its tag and length."""
+    """Finds one resource of an OTLP export. With its tag and length, it is a valid export too."""
     value = _after_varint(data, at + 1)
     return value and slice(at, value.stop)
 

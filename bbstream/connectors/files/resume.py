@@ -2,7 +2,7 @@
 
 A file may have been renamed, rotated or copied since. Two small files may well start alike by
 chance, so a file is taken for a copy only if it has the other's name or a rotation of it, or if
-what they share is long.
+the text that both start with is at least `_TOO_LONG_FOR_CHANCE` bytes.
 """
 
 import io
@@ -32,7 +32,7 @@ class Place(NamedTuple):
 def resume(
     cursors: list[Cursor], inputs: set[str], follow: bool, line_format: str
 ) -> dict[Cursor, Place | None]:
-    """Each cursor that still holds, with where its file is now, or None if it is no input.
+    """Maps each cursor that is still valid to its file's place, or to None if that is no input.
 
     `inputs` are absolute paths. A file that was renamed in its folder, as by log rotation, is still
     an input under its new name. Otherwise a cursor belongs to whatever now has its path, or to a
@@ -46,7 +46,7 @@ def resume(
         elif path and (place := _point_into(cursor, path, line_format)):
             places[cursor] = place
     claimed = {str(place.path) for place in places.values() if place}
-    # Newest first: an older cursor with the same path is of a file since rotated away.
+    # Go newest first, since an older cursor with the same path belongs to a rotated file.
     for cursor in reversed(cursors):
         if cursor in places or cursor.path in claimed:
             continue
@@ -78,7 +78,7 @@ def may_be_copy(path: str, original: str, mark: Mark) -> bool:
 def longest_start(
     file: io.BufferedReader, name: str, marks: Iterable[tuple[Mark, T]], line_format: str
 ) -> tuple[Mark, T] | None:
-    """The longest of the marks that the file starts with, found in one pass."""
+    """The longest mark whose checksum matches the start of the file. The file is read once."""
     waiting, read, found = sorted(marks, key=lambda pair: -pair[0].size), START, None
     for chunk in format_of(file).content(file, name, line_format) if waiting else ():
         while waiting and (missing := waiting[-1][0].size - read.size) <= len(chunk):
@@ -108,7 +108,7 @@ def _search(cursor: Cursor, claimed: set[str], line_format: str) -> Place | None
 
 
 def _point_into(cursor: Cursor, path: Path, line_format: str) -> Place | None:
-    """If the file starts with what was read, point the cursor into it."""
+    """If the file starts with what the cursor has read, attach the cursor to it, else give None."""
     status, retry = path.stat(), cursor.retry
     if (cursor.inode, cursor.stamp) == (status.st_ino, stamp_of(status)):
         return Place(path)
@@ -146,7 +146,7 @@ def _rotations(path: str) -> list[Path]:
 def _warn_of_gaps(
     cursors: list[Cursor], places: dict[Cursor, Place | None], inputs: set[str]
 ) -> None:
-    """Warns of a file that was never read, as the middle one is after two rotations."""
+    """Warns of an unread rotated file, such as app.log.1 after two rotations between runs."""
     known = inputs | {str(place.path) for place in places.values() if place}
     for path, cursor in {cursor.path: cursor for cursor in cursors}.items():
         place = places.get(cursor)

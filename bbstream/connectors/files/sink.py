@@ -40,7 +40,7 @@ class FileSink(Sink):
             self._write(to_json_lines(messages.frame))
             return
         cells = self._cells(messages.frame)
-        # A live edit can change the columns, which then get a new header.
+        # Editing the spec while it runs can change the columns, which then get a new header.
         header = cells.clear().write_csv().encode()
         self._write(cells.write_csv(include_header=header != self._header).encode())
         self._header = header

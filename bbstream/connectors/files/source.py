@@ -18,9 +18,9 @@ from bbstream.events.json.workers import Workers
 from bbstream.events.model import Events
 from bbstream.events.reader import EventReader
 
-_MOST_DECODERS = 8  # past this, the thread that reads and the one that counts are the limit
-# How often followed files are looked at. Each look that finds a line costs a step of the pipeline,
-# so one that shares its process looks less often.
+_MOST_DECODERS = 8  # more threads don't help, as reading and counting have only one each
+# How often followed files are checked. Each check that finds a line makes the pipeline run, so a
+# pipeline that shares its process with others, as under `serve`, checks less often.
 _FOLLOW_SECONDS, _SHARED_FOLLOW_SECONDS = 0.05, 0.5
 
 # The queue holds a result with its future events, or an error, or None once all is read.
@@ -119,7 +119,7 @@ class _FileSource:
             self._items.put(error)
 
     def _hand_over(self, result: ReadResult, decoding: Future[Events] | None) -> Events | None:
-        """Cursors move only here, so that a position never runs ahead of the events."""
+        """Returns a block's events. Cursors move only here, so a saved position skips no event."""
         partitions = ((result.input.name, 0),)
         events = replace(decoding.result(), partitions=partitions) if decoding else None
         self._open[result.input] = result.is_caught_up

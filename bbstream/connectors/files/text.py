@@ -28,9 +28,9 @@ _LONE_CARRIAGE_RETURN = re.compile(rb"[^\r\n]*\r+[^\r\n]")
 def open_text(
     chunks: Chunks, name: str, line_format: str
 ) -> Generator[None, None, tuple[Chunks, bool]]:
-    """Returns the file's lines, and whether they were made from elements or binary messages.
+    """Returns the file's lines, and whether they were rebuilt from JSON values or Protobuf.
 
-    It yields None while it waits for enough of a followed file to tell which.
+    Yields None while a followed file is still too short to show its format.
     """
     head = yield from _gather(
         chunks, lambda head: len(head) >= 4 or (head.isascii() and b"\n" in head)
@@ -55,7 +55,7 @@ def open_text(
 
 
 def _is_array(head: bytes) -> bool:
-    """An array that closes on the first line, with other lines below, is only a bad record."""
+    """Whether the file is a JSON array. One that closes on line 1 of many is just a bad record."""
     first_line = _ARRAY_THEN_LINES.match(head)
     return bool(_ARRAY.match(head)) and not (first_line and is_closed(first_line[1]))
 
@@ -96,7 +96,7 @@ def _as_utf8(chunks: Chunks, encoding: str, name: str) -> Chunks:
 def whole_lines(chunks: Chunks) -> Chunks:
     """Cuts the chunks so that each ends in a newline. A last line that has none comes alone.
 
-    A line past the limit is cut just beyond it, so that it is rejected without being held whole.
+    A line over `MAX_RECORD_BYTES` is cut just past that, so it is rejected without being held.
     """
     partial = b""
     for chunk in chunks:

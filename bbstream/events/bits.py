@@ -1,8 +1,8 @@
 """Marks some of the bytes of a text, with one bit for each byte.
 
-NumPy then works on 64 bytes in each operation, so a batch of lines is searched without a loop over
-them. The first byte is the lowest bit of the first word. Two more words follow the text's own, so
-that a search may look ahead from its very end.
+NumPy then handles 64 bytes in each 64-bit word, so a batch of lines is searched with no loop over
+the lines. The first byte is the lowest bit of the first word. Two words of zeros are added at the
+end, so that a search may look ahead from the last byte.
 """
 
 from collections.abc import Callable
@@ -16,7 +16,7 @@ Offsets = NDArray[np.int64]
 Test = Callable[[Bytes], NDArray[np.bool_]]
 
 _PIECE = 2**18  # the bytes tested at once, few enough to stay in the processor's cache
-_MOST_ROUNDS = 3  # words with more marks than this are quicker to unpack
+_MOST_ROUNDS = 3  # `offsets` takes this many marks from a word singly, then unpacks the rest
 
 
 def marked(text: Bytes, *tests: Test) -> list[Bits]:

@@ -60,9 +60,9 @@ def _ordered(text: str) -> tuple[ValueKind, Value]:
 def compare_fields(
     operator: str, left: pl.Series, right: pl.Series, read_times: TimeReader
 ) -> pl.Series:
-    """Compare two columns of text row by row, by the first reading that both values have.
+    """Compare two columns of text row by row, as the first type that both values can be read as.
 
-    The readings are numbers, times and durations, and then, for `==` and `!=`, text.
+    The types are tried in this order: number, time, duration and, for `==` and `!=`, text.
     """
     compare = OPERATORS[operator]
     truth = pl.Series(dtype=pl.Boolean).extend_constant(None, len(left))
@@ -92,7 +92,7 @@ def _floats(text: pl.Series) -> pl.Series:
 
 def durations(text: pl.Series) -> pl.Series:
     """Read nanoseconds from 1m30.5s (Go), PT1M30.5S (ISO 8601), 0:01:30.5 (Python) or a bare 0."""
-    # Most have one short unit, and can be read with no regular expression.
+    # Most durations have one short unit, as in 250ms, and need no regular expression.
     amounts = text.str.strip_chars_end("hmnsu\u00b5").cast(pl.Float64, strict=False)
     units = text.str.strip_chars_start("0123456789.")
     lengths = units.replace_strict(_SHORT_UNITS, default=None, return_dtype=pl.Float64)
@@ -134,7 +134,7 @@ def _versions(text: pl.Series) -> pl.Series:
     def sortable(text: pl.Expr) -> pl.Expr:
         parts = text.str.strip_chars().str.extract_groups(_VERSION).struct
         release = parts[0].str.replace(r"(?:\.0+)+$", "")
-        # A space sorts before "!", and that before the "." of a further part.
+        # Space < "!" < ".", so a pre-release ("1.2 rc1") < its release ("1.2!") < "1.2.1!".
         joined = release + parts[1].str.replace("-", " ").fill_null("!")
         padded = joined.str.replace_all("[0-9]+", "0" * 20 + "${0}")
         return padded.str.replace_all("0*([0-9]{20})", "${1}")

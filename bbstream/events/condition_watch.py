@@ -2,7 +2,7 @@
 
 Such a condition rejects nothing: it is simply true or false for the wrong events, as
 `status != "5xx"` is. So each of these warnings closes a gate. Only values that were really seen
-raise one, and a later value may settle it. Neither depends on the order or batching of the input.
+raise a warning, and a later value may withdraw (settle) it, whatever the order or batching.
 """
 
 import re
@@ -49,7 +49,7 @@ class _String(NamedTuple):
 
     field: Field
     value: str
-    how: str  # "==", "like", "matches", or "<" for any order
+    how: str  # "==", "like", "matches", or "<" for any of <, <=, > and >=
     trap: Trap | None
 
 
@@ -59,7 +59,7 @@ _Topic = tuple[Field | _String | str, str]
 
 @dataclass
 class ConditionWatch:
-    """Threads may share one watch, and the watches of Spark's tasks add up."""
+    """Collects warnings about conditions. Threads may share it, and `add` merges Spark's copies."""
 
     strings: list[_String]
     numeric: set[Field]  # the fields that the spec also compares with a number
@@ -99,7 +99,7 @@ class ConditionWatch:
     ) -> None:
         """Look for a status of 0 among successes. `statuses` is what `blind_statuses` gave."""
         for status in statuses:
-            # Comparing text is quicker than reading numbers, and lets every 0 and -1 through.
+            # A quick test on the text, which every 0 and -1 passes, saves parsing most batches.
             may_be_zero = ((text[status] <= "000") & is_success).any()
             if may_be_zero and ((numbers(text[status]) <= 0) & is_success).any():
                 self.found[status, "status"] = (
@@ -168,12 +168,12 @@ class ConditionWatch:
         self._check_type(string, text)
 
     def _check_type(self, string: _String, text: pl.Series) -> None:
-        """Warn while every value of the field is of a type that the string is not."""
+        """Warn if a string is compared with a field that so far holds only numbers, or booleans."""
         name = string.field.name
         for kind in ("a number", "true or false"):
             if (string, kind) in self.settled:
                 continue
-            # A field may hold numbers and an occasional word, and the spec shows that it knows.
+            # If the spec also compares the field with a number, it expects numbers and words.
             is_expected = string.field in self.numeric and not re.search(r"\d", string.value)
             # The first few values are enough to rule out most fields.
             may_warn = not is_expected and _are_all(kind, _present(text.head(10)))
@@ -248,7 +248,7 @@ def _near_misses(string: _String, text: pl.Series) -> Iterator[tuple[pl.Series, 
             advice = "`==` compares text: to compare durations, use `<=` and `>=`"
             distinct = text.unique()
             yield distinct.filter(durations(distinct) == amount), advice
-        # Most values differ in length, which is quicker to see than a match.
+        # Only run the slow case-insensitive match on values of the same length.
         text = text.filter(text.str.len_bytes() == len(value.encode())).unique()
     yield matching(f"(?i){_regex(string)}"), "Letter case matters: write it as the events do"
 
@@ -264,7 +264,7 @@ def _are_all(kind: str, values: pl.Series) -> bool:
 
 
 def _could_be(kind: str, string: _String) -> bool:
-    """Whether some value of this type might match the string. A null word may join any type."""
+    """Whether a value of this type might match the string. Any type may hold "NULL" or "N/A"."""
     value = string.value
     if value in NULL_WORDS:
         return True
@@ -298,7 +298,7 @@ def _lenient(condition: Condition) -> Condition:
 
 
 def blind_statuses(success: Condition) -> list[Field]:
-    """Find the statuses whose tests pick out some HTTP errors, yet take 0 for 200."""
+    """Find status fields whose tests treat 0 (no response) like 200, as `status < 500` does."""
     tests: dict[Field, list[Predicate]] = {}
     for test in predicates(success):
         is_plain = isinstance(test, Comparison | In | Like | Matches)

@@ -14,12 +14,12 @@ from bbstream.events.model import keys_of
 
 _FEWEST_ROWS = 20
 _ROWS_WATCHED = 5000
-_MOST_RUNS = 35  # about as many as that number of rows could excuse
+_MOST_RUNS = 35  # stop watching past this, as `are_few` allows no more in `_ROWS_WATCHED` rows
 
 
 @dataclass
 class _Runs:
-    ends: list[tuple[int, int]] = field(default_factory=list)  # the successes and failures of each
+    ends: list[tuple[int, int]] = field(default_factory=list)  # each run's last successes, failures
     rows: int = 0
     rises: int = 0
 
@@ -36,7 +36,7 @@ class _Runs:
 
 
 class CounterWatch:
-    """Looks at the first rows of the input, key by key."""
+    """Checks the input's first rows, key by key, for counts that look like running totals."""
 
     def __init__(self, key_columns: list[str]) -> None:
         self._key_columns = key_columns

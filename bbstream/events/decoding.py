@@ -41,7 +41,7 @@ class RecordDecoder:
         return Records(frame, rejected, lines=lines)
 
     def _with_recordings(self, records: Records, lines: Lines, is_recorded: pl.Series) -> Records:
-        """Puts the message in place of each line that `bbstream record` wrote."""
+        """Replaces each line that `bbstream record` wrote with the message recorded in it."""
         frame, rejected, name = records.frame, records.rejected, self._fields.columns[RAW]
         recorded = self._json.members(lines.blanked((~is_recorded).arg_true()))
         found = recorded.frame
@@ -81,7 +81,7 @@ class RecordDecoder:
     def of_items(
         self, items: Iterable[object], partials: PartialLines
     ) -> tuple[Records, list[bytes]]:
-        """Returns the records of Python's values, and each value's bytes to show in a reject.
+        """Decodes Python values into records. Also returns each value's bytes, to show in rejects.
 
         Under `parse as`, a string is a line, and a dict stands for a line that is parsed already.
         """

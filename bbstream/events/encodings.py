@@ -16,11 +16,11 @@ def marked_encoding(head: bytes) -> str | None:
 
 
 def table_as_utf8(data: bytes) -> bytes:
-    """Bytes that are no text come back as they are, and their lines are rejected later."""
+    """Converts Windows-1252 to UTF-8. Other bytes are unchanged, and their lines rejected later."""
     if is_utf8(data):
         return data
     from charset_normalizer import from_bytes
 
-    # The threshold is on how little the text looks like prose, which a table never does.
+    # Turn off the library's test that the text looks like prose, which a table never does.
     text = from_bytes(data, cp_isolation=["utf_8", "cp1252"], threshold=float("inf")).best()
     return str(text).encode() if text else data

@@ -39,11 +39,11 @@ _MISSPELT = 0.85  # two names that are at least this alike may be one name, miss
 
 
 class Fields:
-    """The fields of one run.
+    """The fields that one run of a spec reads from its input.
 
     `columns` gives our column's name for each field, and `unseen` has the fields that no record has
-    had yet. The spec reads those in `used`. The others lead to them, under `parse` or `each`, or
-    are read only by gates or by `blame`.
+    had yet. `used` has the fields that the spec counts with. The rest of `columns` are the text or
+    lists that `parse` and `each` unpack, and fields that only gates or `blame` read.
     """
 
     def __init__(self, spec: Spec) -> None:
@@ -60,7 +60,7 @@ class Fields:
         # The columns that only `blame` reads, straight from a record's own members.
         blamed = () if parsed or spec.each else all_fields.keys() - {*named, *gate_time}
         self.only_blamed = {self.columns[field] for field in blamed if not field.is_metadata}
-        # Each pair holds the trials and then the successes or failures. A weight is both.
+        # Pairs of fields that hold counts: (trials, successes or failures), or (weight, weight).
         tests = (rule.test for rule in spec.rules)
         self.counts = [(each.trials, each.part) for each in tests if isinstance(each, Counts)]
         self.counts += [(spec.weight, spec.weight)] if spec.weight else []
@@ -74,15 +74,15 @@ class Fields:
             or RAW in parsed
             or any(field.name.startswith(f"{each.name}.") for each in parsed)
         }
-        # The fields of each rule of a named outcome, without those that every event needs.
+        # For each rule of a named outcome, the fields that it reads beyond those all rules share.
         shared = {*_shared_by_outcomes(spec), *parsed, *self.lists}
         rules = [fields_of(rule) - shared for rule in spec.rules if spec.outcomes]
         self._rules = rules or [frozenset()]
         self.needs = OutcomeNeeds(spec, frozenset[Field]().union(*rules))
-        # For each table, a message about each column of a named outcome that its header lacks.
+        # By table, an error message for each field that a named outcome reads and the header lacks.
         self.absent: dict[str, dict[Field, str]] = {}
         self.unseen = frozenset(named) - {RAW, *self.lists[:-1]}
-        # The names seen in the input, each with the statement, if any, that is needed to reach it.
+        # Each name seen in the input, with the `parse` or `each` statement, if any, that reads it.
         self.names: dict[str, str] = {}
         self._objects_seen = 0
         self.lists_names = False  # if set, `names` is filled even though no field is missing
@@ -142,7 +142,7 @@ class Fields:
             self.names = self.names | dict(islice(names_in(line, prefix), _MOST_NAMES))
 
     def missing(self) -> dict[Field, str]:
-        """A message for each field with no default that no record has had, for `needs` to judge."""
+        """A message for each unseen field with no default. `needs.judge` says which are errors."""
         unseen = (f for f in self.columns if f in self.unseen and f not in self.defaults)
         # A field inside a missing field is missing too, so name the outer one first.
         return {f: self._why_missing(f) for f in sorted(unseen, key=self.used.__contains__)}
@@ -205,7 +205,7 @@ class Fields:
     def missing_from(self, header: Sequence[str], source: str = "") -> int:
         """How many of the fields a header lacks, aside from $time and those in the file's path.
 
-        Of the rules of named outcomes, only the one that fits the header best counts.
+        Named outcomes read different fields, so this counts for the rule that lacks the fewest.
         """
         names, given = set(map(loosely, header)), {TIME, *self.in_path(source)}
         shared = self.columns.keys() - self.needs.own
@@ -221,7 +221,7 @@ class Fields:
         return missing + (lacks_list or (lacks_all and bool(self._optional)))
 
     def locate(self, header: Sequence[str], source: str) -> dict[str, int]:
-        """The place of each of our columns in a table's header, unless only the path gives it."""
+        """Maps our columns to their places in a header. Omits fields that only the path gives."""
         named = [index for index, name in enumerate(header) if name]
         names, given = set(map(loosely, header)), self.in_path(source)
         may_lack = self._optional | given.keys()

@@ -8,9 +8,9 @@ from bbstream.spec.model import Counts, OutcomeRule, Spec
 
 
 class OutcomeNeeds:
-    """`own` has the fields that only named outcomes read. The spec always needs any other field.
+    """Tracks `own`, the fields that only named outcomes read. Other fields are always required.
 
-    An outcome needs one of its own only once a record has come to the test that reads it.
+    A field in `own` is required only once some record reaches the outcome's test that reads it.
     """
 
     def __init__(self, spec: Spec, own: frozenset[Field]) -> None:
@@ -33,7 +33,7 @@ class OutcomeNeeds:
     def judge(self, missing: Mapping[Field, str]) -> tuple[list[str], list[InputWarning]]:
         """Sort the messages about missing fields into errors and warnings.
 
-        They are only warnings if some outcome has all that it needs, so that its reports go out.
+        If some named outcome has every field that it needs, they are warnings, so it still reports.
         """
         missing = {**missing, **self.lacked}
         needs = [set(each) for each in self.needed.values() if each]

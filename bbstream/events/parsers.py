@@ -91,7 +91,7 @@ class Parsers(NamedTuple):
 
 
 class TextParser:
-    """The parser of a format that is matched as text. `verb` says what a misfit fails to do."""
+    """Parses a text format. A line that fails is rejected with "... doesn't `verb`"."""
 
     def __init__(
         self, fields: Fields, lookups: Lookups, prefix: str, match: patterns.Matcher, verb: str
@@ -121,7 +121,7 @@ class TextParser:
 
 def _json(json: JsonDecoder, may_be_list: bool, values: pl.Series) -> pl.DataFrame:
     text = as_text(values).str.strip_chars()
-    # A list has no members, and it is `each` that checks it.
+    # Let a JSON list through if `each` reads this field, because `each` checks it later.
     strays = (~(text.str.starts_with("{") | (text.str.starts_with("[") & may_be_list))).arg_true()
     said = (f"{quoted(each)} is not a JSON object" for each in text.gather(strays))
     reasons = dict(zip(strays, said, strict=True))
@@ -164,7 +164,7 @@ def _elements(json: JsonDecoder, bare: list[str], values: pl.Series) -> pl.DataF
 def _converted(
     json: JsonDecoder, convert: Callable[[bytes], Iterable[bytes]], values: pl.Series
 ) -> pl.DataFrame:
-    """Parses values by way of JSON. `convert` gives a line of it for each event in a value."""
+    """Parses values by way of JSON: `convert` turns a value into a JSON line for each event."""
     lines: list[bytes] = []
     counts, reasons = [], {}
     for value in values if values.dtype == pl.Binary else as_text(values).cast(pl.Binary):

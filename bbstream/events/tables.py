@@ -63,7 +63,7 @@ def as_table(data: Any, fields: Fields) -> pl.LazyFrame | None:
 
 
 def _from_pandas(data: Any, fields: Fields) -> pl.LazyFrame:
-    """Converts column by column, so that an unused column can't change how others are read."""
+    """Converts only the columns in use, one by one, so no column changes how another is read."""
     if data.ndim == 1:
         data = data.to_frame(data.name if fields.may_use(str(data.name)) else "value")
     columns = [(str(name), values) for name, values in data.items()]

@@ -97,7 +97,7 @@ def _strptime(text: pl.Expr, format: str) -> pl.Expr:
 
 
 def _whole_epoch(text: pl.Expr) -> pl.Expr:
-    """The size tells the unit: the ranges of s, ms, µs and ns don't overlap from 1973 to 5138."""
+    """Guesses the unit from the size: from 1973 to 5138, s, ms, µs and ns don't overlap."""
     count = text.cast(pl.Int64, strict=False)
     size = count.abs()
     could_be_date = pl.when(text.str.len_bytes().is_in([6, 8, 10, 12, 14])).then(text)
@@ -115,7 +115,7 @@ def _whole_epoch(text: pl.Expr) -> pl.Expr:
 
 
 def _fractional_epoch(text: pl.Expr) -> pl.Expr:
-    # An exponent is left out: a spreadsheet's 1.76723E+12 has lost the digits that matter.
+    # Exponents are refused, since a spreadsheet's 1.76723E+12 has lost the digits that matter.
     parts = (
         text.str.strip_chars().str.extract_groups(r"^(-[0-9]{1,11}$|[0-9]+)(?:\.([0-9]*))?$").struct
     )
@@ -126,7 +126,7 @@ def _fractional_epoch(text: pl.Expr) -> pl.Expr:
 
 
 def _usual_iso(format: str, text: pl.Expr) -> pl.Expr:
-    # Without the guard, %Y would take the 03 of 03-04-26.
+    # Require a four-digit year first, or %Y would read the 03 of 03-04-26 as the year.
     return _strptime(pl.when(text.str.contains("^[0-9]{4}-")).then(text), format)
 
 

@@ -82,7 +82,7 @@ class Transformer:
 
     def _flattened(self, frame: pl.DataFrame, path: Field, parser: Parser) -> pl.DataFrame:
         def with_parts(values: pl.Series) -> pl.DataFrame:
-            # The field after `parse` may be in each element, and not around the list.
+            # Run each `parse FIELD` on the list's elements too, since the field may be inside them.
             frame = parser(values)
             for field, inner in self._parsers:
                 frame = frame if field == RAW else self._through(frame, field, inner)
@@ -120,7 +120,7 @@ class Transformer:
 
 
 def _within_limit(frame: pl.DataFrame) -> pl.DataFrame:
-    """Rejects a record with too many events. Lists in lists can pass a limit that each obeys."""
+    """Rejects a record with over `MAX_EVENTS` events, which nested lists can reach together."""
     if frame.height <= MAX_EVENTS:
         return frame
     is_over = pl.len().over("row") > MAX_EVENTS

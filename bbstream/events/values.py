@@ -1,7 +1,7 @@
 """Reads text as numbers or outcomes. Every field is text, whatever format it came in.
 
-Polars takes about a millisecond to plan such an expression. So columns are read by direct
-operations that know the usual spelling, and expressions are kept for what those leave unread.
+Polars takes about a millisecond to plan a parsing expression. So the usual spellings are read with
+quick Series methods, and an expression runs only on the values that are left (see `read_rest`).
 """
 
 import json
@@ -17,7 +17,7 @@ FAILURE_WORDS = ("0", "false", "no", "n", "f")
 # What tools write in place of a missing value.
 NULL_WORDS = ["", "-", "\\N", "NULL", "Null", "null", "(null)", "None", "nil", "<nil>"]
 NULL_WORDS += ["NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NaT", "undefined"]
-# In numbers of these two forms, the mark could separate thousands or start a fraction.
+# In 1,234 and 1.234, the comma or point could separate thousands or start a fraction.
 AMBIGUOUS_NUMBER = r"^[-+]?[1-9][0-9]{0,2},[0-9]{3}$"
 POINTED_THOUSANDS = r"^[1-9][0-9]{0,2}\.[0-9]{3}$"
 DECIMAL_COMMA = (

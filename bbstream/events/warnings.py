@@ -1,7 +1,7 @@
 """Input warnings: signs that the counts may be wrong, though the records could be read.
 
-Any part that reads input can add one to its reader's `Warnings`. The reader also works out some
-from what it has seen so far, which a later record may settle. See `EventReader.input_warnings`.
+Any code that reads input can add a warning to its reader's `Warnings`. Other warnings, which a
+later record may withdraw, are worked out on demand by `EventReader.input_warnings`.
 """
 
 import logging
@@ -17,7 +17,7 @@ class InputWarning(NamedTuple):
 
 
 class Warnings:
-    """The warnings that no later record can settle, each kept once. Threads may share it."""
+    """The warnings that no later record can withdraw, each kept once. Threads may share it."""
 
     def __init__(self) -> None:
         self._added: dict[InputWarning, None] = {}

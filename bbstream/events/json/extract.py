@@ -3,9 +3,9 @@
 A value comes back as JSON, so no number loses a digit. Worker processes run this module, so it
 imports nothing that is slow to load.
 
-The general decoder takes any object. Most lines hold only scalars, at paths that have had values
-before, and a narrow decoder that takes nothing else is a sixth quicker. Whatever the narrow one
-refuses goes to the general one, which alone says that a line is bad.
+There are two decoders. The general one takes any object. The narrow one is a sixth quicker, but
+takes only scalars, at paths that have had values before, which is all that most lines hold. Lines
+that it refuses go to the general decoder, and only that one can reject a line.
 """
 
 import re
@@ -29,7 +29,7 @@ _FAULTS = (msgspec.DecodeError, RecursionError)
 _UNFIT_FOR_STRUCT = re.compile(r'["\\\x00-\x1f]')
 _OBJECTS_AT_ONCE, _FEWEST_TO_CUT = 200, 16
 _PLACE = re.compile(r"\(byte (\d+)\)$")
-# Python's json writes NaN and Infinity, and JavaScript half a surrogate pair.
+# Invalid JSON to mend: Python writes NaN and Infinity, and JavaScript half a surrogate pair.
 _STRING_OR_NOT_FINITE = re.compile(rb'("(?:[^"\\\n]|\\.)*+"?)|NaN|-?Infinity')
 _ESCAPE = re.compile(rb"(?i)\\ud[89ab]..\\ud[c-f]..|(\\ud[89a-f][0-9a-f]{2})|\\.")
 
@@ -68,7 +68,7 @@ def extract(
                     continue
                 try:
                     found = get(objects)
-                except AttributeError:  # something on the way is no object
+                except AttributeError:  # in some line, the path goes through a non-object
                     found = list(reduce(_step, path, iter(objects)))
                 keep(_ENCODER.encode_lines(found))
     values = {path: b"".join(each) for path, each in parts.items()}
@@ -87,9 +87,9 @@ def _decode(
 ) -> Iterator[tuple[list[Any], bool]]:
     """Yields a few hundred objects at a time, and whether the narrow decoder made them all.
 
-    So few stay in the processor's cache. A whole run is decoded in one call. A run that fails is
-    cut around its bad line, or decoded line by line. The first pass decides which lines are faults,
-    and all passes leave those out.
+    That few fit in the processor's cache. Each run of lines is decoded in one call, and if that
+    fails, it is cut around its bad line or decoded line by line. Only the first pass over the data
+    (`is_first`) adds bad lines to `faults`, and every pass leaves those lines out.
     """
     objects: list[Any] = []
     decoder, is_narrow = narrow, True
@@ -199,7 +199,7 @@ def _decoder(
 
 
 def _type(leaves: Mapping[JsonPath, Any]) -> Any:
-    """The type of a value that has the types of `leaves` at their paths, if it has those paths."""
+    """The msgspec type for any JSON value, in which each path of `leaves` has the type given."""
     if not leaves or () in leaves:
         return leaves.get((), msgspec.Raw)
     elements = list.__class_getitem__(_type(_after(0, leaves)))

@@ -141,7 +141,7 @@ def as_line(message: bytes) -> bytes:
 def events(
     text: bytes, names: frozenset[str] | None, watch: SamplingWatch | None = None
 ) -> Iterator[bytes]:
-    """Only the attributes in `names` are copied into each event, or all if it is None."""
+    """Yields JSON for each span or log record, with the attributes in `names` (None for all)."""
     wants_randomness = names is None or RANDOMNESS in names
     try:
         export = _export(text)

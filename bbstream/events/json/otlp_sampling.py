@@ -26,7 +26,7 @@ _MOST_KEYS = 100_000
 
 
 class SamplingWatch:
-    """Compares the thresholds within each key, as services may each sample at their own rate."""
+    """Warns if one key's spans have several sampling thresholds. Different keys' may differ."""
 
     def __init__(self, spec: Spec, warnings: Warnings) -> None:
         self._warnings = warnings
@@ -76,13 +76,13 @@ def _fraction(digits: str) -> float:
 
 
 def _rounded_up(threshold: float) -> float:
-    """Rounds the share kept to two digits, so that an adaptive sampler draws few warnings."""
+    """Rounds up until 1 - threshold has two digits, so an adaptive sampler causes few warnings."""
     decimals = 1 - math.floor(math.log10(max(1 - threshold, 1e-14)))
     return float(math.ceil(threshold * 10**decimals) / 10**decimals)
 
 
 def _least_randomness(where: Condition | None) -> float:
-    """The threshold that the spec's own `where` applies."""
+    """The X of `where traceRandomness >= X` in the spec, or 0 if it has no such test."""
     match where:
         case And(operands):
             return max(map(_least_randomness, operands))

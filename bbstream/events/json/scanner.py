@@ -1,7 +1,7 @@
 """Steps through all the lines of a batch at once, with one cursor in each.
 
 A step is a few array operations however many lines there are. A line that doesn't hold what a
-step expects is marked, and where its cursor goes after that doesn't matter.
+step expects is set to false in `fits`, and where its cursor goes after that doesn't matter.
 """
 
 from functools import reduce
@@ -23,7 +23,7 @@ class Scanner:
         self.at = lines.starts
         self.fits: Mask = np.ones(len(lines), bool)
         self._lines = lines
-        # The padding lets a cursor look ahead from the very end, and stops any that gets there.
+        # Trailing zeros let a cursor look past the last byte, and end any string or number there.
         self._bytes = np.concatenate((lines.bytes, np.zeros(2 * _WIDEST, np.uint8)))
         tests: list[bits.Test] = [_is_no_digit, _is_quote_or_control]
         tests += [bits.equal_to(ord("\\"))] if b"\\" in lines.data else []
@@ -43,7 +43,7 @@ class Scanner:
     def pass_scalar(self, *, is_read: bool) -> None:
         """Moves over a number, true, false or null.
 
-        A number that `is_read` fits only if it is written as the full decoder would spell it.
+        If the spec uses the value (`is_read`), a number must be spelt as msgspec would: not 1.50.
         """
         first = self._bytes[self.at]
         is_word = first > ord("9")
@@ -91,7 +91,7 @@ class Scanner:
         return reduce(and_, map(_starts_with, self._words(len(parts)), parts))
 
     def _words(self, count: int) -> Words:
-        """The next `count` words of eight bytes at each cursor. Several cost the same as one."""
+        """The next `count` 8-byte words at each cursor. Fetching several is as quick as one."""
         size = 8 * count
         windows = np.ndarray(len(self._bytes) - size, f"V{size}", self._bytes, strides=1)
         return windows[self.at].view("<u8").reshape(-1, count).T

@@ -1,6 +1,6 @@
 """A shortcut for JSON lines that all have the same members in the same order, as many do.
 
-Such lines are one text with different values in its gaps. Checking that for all lines at once
+Such lines share a template, like {"ok":_,"ms":_}. Checking it against all the lines at once
 proves each line valid and finds its values, in about half the time of parsing. A line fits only if
 the full decoder would give its values just as they are written, so the result is the same.
 """
@@ -29,7 +29,7 @@ _TOKEN = re.compile(rb'"(?P<name>[^"]*)"\s*:|"(?P<string>[^"]*)"|(?P<scalar>[-+.
 _SHORT_SCALARS = {"t": "true", "f": "false"} | {digit: digit for digit in "0123456789"}
 _BY_FIRST_BYTE = pl.Series([_SHORT_SCALARS.get(chr(byte)) for byte in range(256)])
 
-Cutter = Callable[[Rows | slice], pl.Series]  # gives one path's values in some lines that fit
+Cutter = Callable[[Rows | slice], pl.Series]  # gives a path's values in the chosen matching lines
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,7 @@ class Template:
     end: bytes
 
     def match(self, lines: Lines) -> tuple[Mask, dict[JsonPath, Cutter]]:
-        """Returns which lines fit the template, and a cutter for each wanted path."""
+        """Returns which lines fit, and for each wanted path a function that cuts out its values."""
         scanner, cutters = Scanner(lines), dict[JsonPath, Cutter]()
         for gap in self.gaps:
             scanner.pass_text(gap.before)

@@ -24,7 +24,7 @@ _PROGRAM = f"import sys; sys.path = sys.argv[2:]; import {__name__} as w; w.serv
 
 
 class Workers:
-    """A pool of processes, one for each thread that is calling. It is used once `is_allowed`."""
+    """A process for each calling thread. Until `is_allowed` is set, calls run in this process."""
 
     def __init__(self) -> None:
         self.is_allowed = False
@@ -55,7 +55,7 @@ class Workers:
 
 class _Worker:
     def __init__(self) -> None:
-        # Sharing the data takes one copy, where the pipe would take three.
+        # Input goes through shared memory, which copies it once. The pipe would copy it 3 times.
         if sys.platform == "linux":
             self._shared = os.memfd_create("bbstream")
         else:
@@ -81,7 +81,7 @@ class _Worker:
 
     def _share(self, data: bytes) -> None:
         if len(data) <= len(self._mapped):
-            self._mapped[: len(data)] = data  # a write would look up every page again
+            self._mapped[: len(data)] = data  # quicker than a write, which looks up each page
             return
         # The file grows by a write, which fails cleanly if there is no room.
         if os.pwritev(self._shared, [data, bytes(_SPARE_BYTES)], 0) < len(data) + _SPARE_BYTES:

@@ -22,7 +22,7 @@ class PartialLines:
     def __init__(
         self, saved: Mapping[str, str] | None = None, room: int = MAX_RECORD_BYTES
     ) -> None:
-        # The starts of lines, by writer and stream. An empty one marks a line that found no room.
+        # Unfinished lines, by writer and stream. An empty value marks one dropped for lack of room.
         self._starts = {name: b64decode(text) for name, text in (saved or {}).items()}
         self._room = room
 

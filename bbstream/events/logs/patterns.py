@@ -2,7 +2,7 @@
 
 A regular expression checks each line, and Polars runs it in linear time. Capturing groups is many
 times slower than checking, so a line in its format's usual layout is then cut at its spaces. Only
-the lines of other dialects take a slower way.
+lines in other layouts (dialects) need capturing groups or rewriting.
 """
 
 import re
@@ -54,7 +54,7 @@ _PAIR = rf'[^\x00-\x20"=]+=(?:{_QUOTED}|{_PLAIN}*)'
 _TEXT = rf"(?:{_PLAIN}+|{_QUOTED})"
 _LOGFMT = rf"^[ \t]*(?:{_TEXT}[ \t]+)*{_PAIR}(?:[ \t]+(?:{_PAIR}|{_TEXT}))*\s*$"
 _LOGFMT_DIALECT = r"""='|=\{[^}]*[ "]|=\[[^\]]*[ "]|, [\w.-]+=|\x1b"""
-# Pairs alone, with none of the signs of a dialect.
+# The usual logfmt line: only name=value pairs, with nothing that `_LOGFMT_DIALECT` looks for.
 _USUAL_PAIR = (
     r'[^\x00-\x20"=]+=(?:"(?:[^"\\\x1b]|\\[^\x1b])*"'
     r"""|(?:[^\x00-\x20"=,'\[{](?:[,'\[{]*[^\x00-\x20"=,'\[{]|=+[^\x00-\x20"=,'\[{])*)?)"""
@@ -71,7 +71,7 @@ def _bracketed(depth: int) -> str:
 _WORD_END = r"(?=,?(?:\s|$))"
 _LOGFMT_TOKEN = re.compile(
     rf'(?>{_QUOTED})|".*'
-    # An apostrophe inside a word ends no value. Giving up at the next opening keeps this linear.
+    # An apostrophe inside a word ends no value. Stopping at the next =' keeps the time linear.
     rf"|='(?P<quoted>(?:(?!='(?!{_WORD_END})).)*?)(?<!\\)'{_WORD_END}"
     rf"|=(?P<bracketed>{_bracketed(4)}){_WORD_END}"
     r"|(?P<comma>,)(?= [\w.-]++=)"
@@ -80,8 +80,8 @@ _LOGFMT_TOKEN = re.compile(
 
 class Matched(NamedTuple):
     fits: pl.Series
-    columns: dict[str, pl.Series]  # for those of the wanted names that the lines may have
-    names: Iterable[str]  # to suggest in place of a misspelt one
+    columns: dict[str, pl.Series]  # a column for each wanted field that the lines may have
+    names: Iterable[str]  # the lines' field names, to suggest in place of a misspelt one
 
 
 class Matcher(Protocol):
@@ -126,7 +126,7 @@ def combined(
         found = _any_access(text.gather(others))
         fits = fits.scatter(others, found["status"].is_not_null())
         columns = {n: own.scatter(others, _unescaped(found[n])) for n, own in columns.items()}
-    # Where a line end was lost, reading either request alone would drop the other unnoticed.
+    # Reject a line with two requests run together, or one of them would be lost unnoticed.
     if len(suspects := np.flatnonzero(words.lines.count("[") != 1)):
         fits = fits.scatter(suspects[text.gather(suspects).str.contains(_TWO_IN_ONE)], False)
     columns = {name: _null_for(column, ["-"]) for name, column in columns.items()}
@@ -141,14 +141,14 @@ def combined(
 
 
 def _usual_access(words: Words, rows: Rows, names: set[str]) -> dict[str, pl.Series]:
-    """Goes from word to word, as far as the last one that is wanted."""
+    """Cuts the wanted fields from access logs in the usual layout, stopping after the last one."""
     columns: dict[str, pl.Series] = {}
     starts, line_ends = words.lines.starts[rows], words.lines.ends[rows]
     for name in _ACCESS_WORDS:
         if columns.keys() >= names.intersection(_ACCESS_WORDS):
             break
         ends = words.ends(starts)
-        if name == "time":  # it may have a zone, as a second word
+        if name == "time":  # the time may have a zone, as a second word
             ends = words.ends(ends + (words.bytes.take(ends - 1) != ord("]")))
         if name in names:
             columns[name] = _access_column(words, name, rows, starts, ends)
@@ -161,16 +161,16 @@ def _access_column(words: Words, name: str, rows: Rows, starts: Rows, ends: Rows
         return words.column(rows, words.lines.cut(starts + 1, ends - 1))
     if name in ("status", "bytes"):
         return words.column(rows, words.lines.cut(starts, ends))
-    if name in ("referrer", "agent"):  # another field may stand in its place, but not in quotes
+    if name in ("referrer", "agent"):  # if the word here has no quotes, it is some other field
         has_it = words.bytes.take(starts) == ord('"')
         rows, starts, ends = rows[has_it], starts[has_it], ends[has_it]
     return words.column(rows, _unquoted(words, starts, ends, is_all_escaped=True))
 
 
 def _any_access(text: pl.Series) -> pl.DataFrame:
-    """Before the time there may also be a virtual host, proxies, or a prefix such as syslog's.
+    """Parses any access log. A virtual host, proxies or syslog's prefix may precede the time.
 
-    The client is the first address there, and the user is what follows the identity's dash.
+    The client is the first address before the time, and the user follows the identity's dash.
     """
     found = text.str.replace_all(_COLOUR, "").str.extract_groups(_ANY_ACCESS).struct.unnest()
     before = found["before"]
@@ -183,7 +183,7 @@ def _any_access(text: pl.Series) -> pl.DataFrame:
 
 
 def _request_parts(request: pl.Series) -> dict[str, pl.Series]:
-    """A request that is garbage still has a status, so it is an event with no method."""
+    """Splits out method, path and protocol. A garbled request has none, but still counts."""
     is_odd = ~request.str.contains(_USUAL_REQUEST).fill_null(True)
     usual = request.set(is_odd, None).str.splitn(" ", 3).struct.unnest()
     parts = dict(zip(_IN_REQUEST, usual, strict=True))
@@ -204,10 +204,10 @@ def _as_iso(written: pl.Series) -> pl.Series:
 
 
 def logfmt(text: pl.Series, wanted: Collection[str], lines: Lines | None = None) -> Matched:
-    """A name alone is true, and `name=` or `name=null` is null.
+    """Parses logfmt. A name with no `=` is true, and `name=` or `name=null` is null.
 
-    A line that gives a wanted name two values doesn't fit. One may be part of an unquoted message,
-    and nothing says which.
+    A line that gives a wanted name two different values is rejected, because one of them may be
+    part of an unquoted message, and nothing says which.
     """
     fits = text.str.contains(_USUAL_LOGFMT)
     if len(others := _misfits(fits)):
@@ -238,11 +238,11 @@ def _logfmt_names(lines: Lines) -> Iterator[str]:
 
 
 def _logfmt_values(words: Words, starts: Rows, length: int) -> tuple[Rows, pl.Series]:
-    """The value and the row of each of the words, which start with a name of that length."""
+    """The row and value of each word at `starts`. Each begins with a name of `length` bytes."""
     after, ends, rows = starts + length, words.ends(starts), words.lines.rows_of(starts)
     is_alone, is_kept = after == ends, after <= ends
     if is_alone.any():
-        # Beside a pair, the name alone is only a word of an unquoted message.
+        # If a line has both `error` and `error=x`, the bare `error` is just a word of a message.
         is_kept &= ~(is_alone & np.isin(rows, rows[after < ends]))
     if not is_kept.all():
         rows, after, ends, is_alone = (each[is_kept] for each in (rows, after, ends, is_alone))
@@ -293,7 +293,7 @@ def _null_for(text: pl.Series, spellings: list[str]) -> pl.Series:
 
 
 def _unescaped(text: pl.Series) -> pl.Series:
-    r"""nginx and Apache write é as its bytes, \xC3\xA9, and logfmt as its code point, \u00e9."""
+    r"""Decodes escapes. nginx and Apache write é as \xC3\xA9, and logfmt writes it as \u00e9."""
     if "\\" not in text.str.join("").item():  # one long search is quicker than many short ones
         return text
     plain, rows = text.str.replace_many(_ESCAPES), text.str.contains(_CODED).arg_true()

@@ -49,7 +49,7 @@ class Words:
         return starts
 
     def _spelling(self, name: bytes, starts: Rows) -> Rows:
-        """Those of the offsets at which the text has the name."""
+        """Keeps the offsets in `starts` at which the text begins with `name`."""
         count = max(0, len(self.bytes) - len(name) + 1)
         heads = np.ndarray(count, f"S{len(name)}", self.bytes, strides=1)[starts]
         differs = heads.view(np.uint8) != np.frombuffer(name * len(starts), np.uint8)

@@ -18,9 +18,9 @@ def configure_allocators() -> None:
         return
     # _RJEM_MALLOC_CONF configures jemalloc, which Polars uses.
     if not _is_address_space_limited():
-        # Keep freed pages for ten seconds, so that each block of input reuses the last one's.
+        # Keep freed memory for ten seconds, so each block of input reuses the previous block's.
         os.environ.setdefault("_RJEM_MALLOC_CONF", "dirty_decay_ms:10000")
-        # Once glibc has freed a block this large, it keeps NumPy's smaller ones for reuse too.
+        # Allocate and free a large block. glibc then keeps smaller freed ones for NumPy to reuse.
         bytes(_LARGE_BLOCK)
         return
     # Share one arena, as each thread's own would reserve 64 MB that `ulimit -v` counts as used.

@@ -99,14 +99,14 @@ def command(
         **rest,
     )
     if options.state:
-        from bbstream.runtime.state_folders import pipeline_folder  # it loads the connectors
+        from bbstream.runtime.state_folders import pipeline_folder  # slow: loads the connectors
 
         options = replace(options, state=pipeline_folder(options.state, spec.name))
     if master is not None and engine != "spark":
         raise UsageError("--master is for Spark. Add --engine spark.")
     if options.heartbeat is not None and engine == "spark":
         raise UsageError("--heartbeat is not for --engine spark.")
-    # Spark keeps its state in --state even from Kafka to Kafka.
+    # Hide --state from `resolve` for Spark, which keeps its state there even from Kafka to Kafka.
     endpoints = resolve(spec, replace(options, state=None) if engine == "spark" else options)
     if watcher.path and endpoints.writes_to(watcher.path):
         raise UsageError(f"{watcher.path} is the spec. Write somewhere else.")
@@ -120,7 +120,7 @@ def command(
         else:
             _run(watcher, options, http_keys, http_open)
     except BrokenPipeError:
-        # The reader has seen enough, as with `| head`. That is a failure only for a gate.
+        # The program reading our output has quit, as `head` does. That fails only a gate.
         if options.has_gate or watcher.spec.requirements:
             raise BbstreamError("The output was closed before the gate could decide.") from None
 

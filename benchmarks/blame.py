@@ -76,13 +76,15 @@ def _command(bench: Bench) -> None:
 
 def _statement(bench: Bench, brokers: str) -> None:
     count = bench.events * 2 // 10
-    for keys, fields in (
-        (20, ["region, version", ", ".join(_SIZES), "region, user"]),
-        (200, [", ".join(_SIZES)]),
-        (20_000, ["region, version"]),
+    # A list in each message keeps it from the shortcut for flat JSON.
+    tags = {"tags": pl.int_ranges(pl.int_range(pl.len()) % 4)}
+    for keys, more, fields in (
+        (20, {}, ["region, version", ", ".join(_SIZES), "region, user"]),
+        (200, tags, [", ".join(_SIZES)]),
+        (20_000, {}, ["region, version"]),
     ):
         topic = create(brokers, unique("events"))
-        fill(brokers, topic, requests(count, keys))
+        fill(brokers, topic, requests(count, keys).with_columns(**more))
         ends = (
             f"kafka:{topic}",
             "--brokers",
@@ -96,9 +98,10 @@ def _statement(bench: Bench, brokers: str) -> None:
             {name: partial(bench.process, bbstream(spec, *ends)) for name, spec in specs.items()}
         )
         plain = costs.pop("")
+        work = f"{count / 1e6:g}M {'nested' if more else 'flat'} messages, {keys:,} keys"
         for name, cost in costs.items():
             row(
-                f"`blame {name}`, {count / 1e6:g}M messages, {keys:,} keys",
+                f"`blame {name}`, {work}",
                 f"{cost.seconds:.2f} s, {cost.megabytes:.0f} MB",
                 f"without: {plain.seconds:.2f} s, {plain.megabytes:.0f} MB",
                 f"{cost.seconds / plain.seconds:.2f}",

@@ -60,6 +60,6 @@ def _parts(text: str, name: str) -> Iterator[tuple[str, str]]:
     if found == "json":
         names = [each for each, needed in names_in(text.encode()) if not needed]
     else:
-        matcher = {"logfmt": patterns.logfmt, "combined": patterns.combined}.get(found)
+        matcher = None if found == "cri" else patterns.MATCHERS.get(found)  # CRI is a whole line
         names = list(matcher(pl.Series([text]), ()).names) if matcher else []
     yield from ((f"{name}.{each}", f"parse {name} as {found}") for each in names)

@@ -37,7 +37,6 @@ _MOST_LISTS = 4
 _DEEPEST = 8
 _HEADER_WORDS = 3
 _VALUES_SNIFFED = 15
-_MATCHERS = {"combined": patterns.combined, "cri": patterns.cri, "logfmt": patterns.logfmt}
 _ANY = Field("any")
 
 
@@ -120,7 +119,7 @@ def _rows(lines: list[str], layout: Layout) -> Iterator[Row]:
 
 def _parts(texts: pl.Series, format: str, *, is_aligned: bool = True) -> pl.DataFrame:
     """Parses texts into columns. With `is_aligned`, a text that doesn't fit keeps its row."""
-    if matcher := _MATCHERS.get(format):
+    if matcher := patterns.MATCHERS.get(format):
         texts = texts.fill_null("").str.strip_chars_end("\r\n")
         fits, _, names = matcher(texts, ())
         columns = matcher(texts, sorted(filter(is_nameable, names))[:_MOST_FIELDS]).columns

@@ -229,6 +229,10 @@ def logfmt(text: pl.Series, wanted: Collection[str], lines: Lines | None = None)
     return Matched(fits, columns, _logfmt_names(words.lines))
 
 
+# The formats that need no argument, and so can be recognised from a sample.
+MATCHERS: dict[str, Matcher] = {"combined": combined, "cri": cri, "logfmt": logfmt}
+
+
 def _logfmt_names(lines: Lines) -> Iterator[str]:
     """The names in the first lines. It is lazy, because few batches are asked for them."""
     words = Words(lines.slice(0, _WORDS_NAMED))

@@ -10,6 +10,7 @@ averaged out as far as the key's past shows that it does.
 
 import math
 import operator
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
@@ -70,7 +71,7 @@ _EMPTY = Stretch()
 
 
 class Watch(NamedTuple):
-    """What is remembered of a key."""
+    """What is remembered of a key. It is saved as it is, as nested lists."""
 
     trouble: Stretch = _EMPTY
     recovery: Stretch | None = None  # while it is firing: the latest windows that look usual
@@ -85,17 +86,13 @@ class Watch(NamedTuple):
 
     @classmethod
     def restored(cls, saved: Any) -> Self:
-        if len(saved) == 1:
-            return cls(Stretch._make(saved[0]))
-        return cls(Stretch._make(saved[0]), Stretch._make(saved[1]), *saved[2:])
+        if isinstance(saved, cls):
+            return saved
+        trouble, recovery, *rest = saved
+        return cls(Stretch._make(trouble), recovery and Stretch._make(recovery), *rest)
 
     def still_bad(self, latest: Stretch, now: int) -> "Watch":
         return Watch(self.trouble.plus(latest), _EMPTY, self.old_mean, self.began, now)
-
-    def saved(self) -> list[Any]:
-        if self.recovery is None:
-            return [list(self.trouble)]
-        return [list(self.trouble), list(self.recovery), *self[2:]]
 
 
 AT_REST = Watch()
@@ -106,7 +103,9 @@ def leans(count: Floats, trials: Floats, mean: Floats) -> Bools:
     return np.asarray(_exceeds(count, trials, trials * mean, _LEANING_RATIO))
 
 
-def is_sure(count: Floats, trials: Floats, mean: Floats, variance: Floats, chance: float) -> Bools:
+def is_sure(
+    count: Floats, trials: Floats, mean: Floats, variance: Floats, chance: Floats | float
+) -> Bools:
     """Whether each count matters, and is less likely than `chance` if the rate is usual."""
     expected, (other_shape, shape) = trials * mean, shapes(mean, variance)
     rows = np.asarray(_exceeds(count, trials, expected, LEAST_RATIO))
@@ -115,7 +114,8 @@ def is_sure(count: Floats, trials: Floats, mean: Floats, variance: Floats, chanc
     scatter = expected * (1 - mean) * (1 + (trials - 1) / (shape + other_shape + 1))
     rows &= (count - expected) ** 2 > 2 * scatter
     if rows.any():
-        rows[rows] = at_least(*np.array([count, trials, shape, other_shape])[:, rows]) < chance
+        tails = at_least(*np.array([count, trials, shape, other_shape])[:, rows])
+        rows[rows] = tails < np.broadcast_to(chance, len(rows))[rows]
     return rows
 
 
@@ -145,9 +145,19 @@ class Judge:
         return Stretch(1, self.step_length, *counts, *(expected * part for part in parts))
 
     def step(
-        self, watch: Watch, window: Stretch, now: int, *, is_firing: bool, is_sure: bool
+        self,
+        watch: Watch,
+        window: Stretch,
+        now: int,
+        *,
+        is_firing: bool,
+        is_sure: bool,
+        is_proof: Callable[[Stretch], bool],
     ) -> Watch | None:
-        """What to remember after a window that has trials, and ends `now`."""
+        """What to remember after a window that has trials, and ends `now`.
+
+        `is_proof` gives what `proofs` finds for a stretch, and is seldom asked.
+        """
         if is_firing:
             if watch.recovery is None:  # an edit has handed over another condition's alert
                 start = now - window.duration
@@ -163,19 +173,29 @@ class Judge:
         # A lean that has long proved nothing would water down a new incident.
         if (surprise := _surprise(trouble)) < _surprise(window):
             return Watch(window)
-        chance = self.stretch_chance(trouble.windows)
-        is_proof = surprise > -math.log(chance) - _ROUGHNESS and self._is_proof(trouble, chance)
-        return Watch.firing(trouble, now) if is_proof else Watch(trouble)
+        is_near = surprise > -math.log(self.stretch_chance(trouble.windows)) - _ROUGHNESS
+        return Watch.firing(trouble, now) if is_near and is_proof(trouble) else Watch(trouble)
 
     def stretch_chance(self, windows: float) -> float:
         """A stretch fires if it is less likely than this. Stretches of every length are tried, so
         each needs a smaller chance than a window, but a month has room for fewer long ones."""
         return min(self.chance * max(windows * self.share, 1), _LARGEST_CHANCE) / _STRETCH_CAUTION
 
-    def _is_proof(self, stretch: Stretch, chance: float) -> bool:
-        count, trials = math.floor(stretch.outcomes + 1e-9), round(stretch.trials)
-        row = np.array([[count], [trials], [stretch.mean], [stretch.variance]], float)
-        return bool(is_sure(row[0], row[1], row[2], row[3], chance)[0])
+    def proofs(self, stretches: Sequence[Stretch]) -> dict[Stretch, bool]:
+        """Whether each stretch fires. A hundred cost little more than one."""
+        leaning = [each for each in stretches if each.exceeds(_LEANING_RATIO)]
+        rows = [
+            (
+                math.floor(each.outcomes + 1e-9),
+                round(each.trials),
+                each.mean,
+                each.variance,
+                self.stretch_chance(each.windows),
+            )
+            for each in leaning
+        ]
+        found = is_sure(*np.array(rows, float).reshape(-1, 5).T).tolist()
+        return dict.fromkeys(stretches, False) | dict(zip(leaning, found, strict=True))
 
     def _go_on(self, watch: Watch, window: Stretch, now: int, is_sure: bool) -> Watch | None:
         assert watch.recovery

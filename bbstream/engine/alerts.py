@@ -225,7 +225,7 @@ class Alerts:
     def _by_rule(self, alert: Alert, batch: ReportBatch) -> _Judge:
         assert alert.builtin
         rule, memories = batch.rule(alert.builtin).of(alert), self._memories[alert.name]
-        applies = rule.applies(alert)
+        rule.memories, applies = memories, rule.applies(alert)
         firing = AlertStatus("firing", 1, self.editions[alert.name])
 
         def next_status(row: int, key: Key, old: AlertStatus) -> AlertStatus:

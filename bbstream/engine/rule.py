@@ -6,6 +6,7 @@ A rule reads nothing but a key's own reports and memory, so batching and restart
 """
 
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
@@ -13,6 +14,7 @@ import numpy as np
 
 from bbstream.bayes.arrays import Bools
 from bbstream.bayes.burning import Burn
+from bbstream.engine.counts import Key
 from bbstream.engine.selection import selects
 from bbstream.spec.builtins import BUILTINS
 from bbstream.spec.model import Alert
@@ -38,6 +40,8 @@ class Rule(ABC):
         assert batch.spec.window
         self._batch = batch
         self._window = batch.spec.window
+        # What is remembered of each key so far. `Alerts` sets it, for a rule that looks ahead.
+        self.memories: Mapping[Key, Any] = {}
         self.spans = BUILTINS[self.name].spans(self._window)
 
     def of(self, alert: Alert) -> Self:

@@ -1,7 +1,7 @@
 """The measure `usual`, and the rules `below usual` and `above usual`. See docs/usual.md."""
 
 import math
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -60,6 +60,7 @@ class BelowUsual(Rule):
         assert alert.usual_over
         self._span = alert.usual_over
         self._judge = Judge.of(self._window.size, self._window.step, self._span)
+        self._proofs: dict[Stretch, bool] = {}
         return self
 
     @cached_property
@@ -74,8 +75,29 @@ class BelowUsual(Rule):
         if math.isnan(window.expected):  # with no usual rate, nothing can be said to depart from it
             return False, None
         before = Watch.restored(memory) if memory else AT_REST
-        watch = self._judge.step(before, window, int(now), is_firing=is_firing, is_sure=is_sure > 0)
-        return (watch.recovery is not None, watch.saved()) if watch else (False, None)
+        watch = self._judge.step(
+            before,
+            window,
+            int(now),
+            is_firing=is_firing,
+            is_sure=is_sure > 0,
+            is_proof=partial(self._is_proof, row),
+        )
+        return (watch.recovery is not None, watch) if watch else (False, None)
+
+    def _is_proof(self, row: int, stretch: Stretch) -> bool:
+        """The first key of a window to ask has the stretches of the later ones judged with its own.
+
+        An outage of many quiet keys would otherwise take an exact tail for each in turn.
+        """
+        if stretch not in self._proofs:
+            rows, stretches = self._batch.counts, [stretch]
+            for later in range(row + 1, rows.windows.searchsorted(rows.windows[row], "right")):
+                memory = self.memories.get(rows.keys[rows.key_places.item(later)])
+                if memory and (watch := Watch.restored(memory)).recovery is None:
+                    stretches.append(watch.trouble.plus(Stretch(*self._steps[later, :-2].tolist())))
+            self._proofs = self._judge.proofs(stretches)
+        return self._proofs[stretch]
 
     def departure_at(self, row: int) -> Departure | None:
         successes, failures, mean = self._figures[:3, row].tolist()

@@ -8,7 +8,7 @@ import numpy as np
 from bbstream.bayes.incident import ODDS
 from bbstream.bayes.usual import Recent, Residuals, Usual, learn
 from bbstream.bayes.usual_cells import FEWEST_DAYS
-from bbstream.bayes.usual_departure import LEAST_EXTRA, LEAST_RATIO, Judge, Watch, is_sure
+from bbstream.bayes.usual_departure import LEAST_EXTRA, LEAST_RATIO, Judge, Stretch, Watch, is_sure
 from bbstream.bayes.usual_fit import spread
 from bbstream.engine import history_needed, layout_of
 from bbstream.explanation.wording import YEAR, how_often, listed_waits
@@ -107,9 +107,16 @@ def windows_to_fire(judge: Judge, trials: int, usual: Usual, rate: float, most: 
     if (fewest := fewest_to_fire(judge, trials, usual)) and rate * trials >= fewest:
         return 1
     watch, window = Watch(), judge.window(trials, rate * trials, usual)
+
+    def is_proof(stretch: Stretch) -> bool:
+        return judge.proofs([stretch])[stretch]
+
     for windows in range(1, most + 1):
         now = windows * judge.step_length
-        watch = judge.step(watch, window, now, is_firing=False, is_sure=False) or Watch()
+        watch = (
+            judge.step(watch, window, now, is_firing=False, is_sure=False, is_proof=is_proof)
+            or Watch()
+        )
         if watch.recovery is not None:
             return windows
     return None

@@ -7,8 +7,9 @@ from bbstream.bayes.arrays import Bools, Ints
 from bbstream.engine.counts import NEVER
 from bbstream.engine.rows import Tallies
 
-# A row's *code* is its pane plus its key's number times i. NumPy sorts and searches complex numbers
-# by one part and then the other, and the two together would not fit in one integer.
+# A row's *code* is a complex number: its pane is the real part, and its key's number the imaginary
+# one. NumPy sorts and searches those by one part and then the other, which is the table's order.
+# The two would not fit in one 64-bit integer.
 _Codes = NDArray[np.complex128]
 PaneRows = tuple[Ints, Ints, Tallies]  # panes, key numbers and counts
 
@@ -40,6 +41,7 @@ class PaneTable:
         return self._rows(slice(None) if numbers is None else self._has(numbers, len(self)))
 
     def add(self, panes: Ints, numbers: Ints, counts: Tallies) -> None:
+        """Add counts to these rows, and make those that are missing. A row may be listed twice."""
         if not len(panes):
             return
         order = np.lexsort((numbers, panes))
@@ -49,14 +51,15 @@ class PaneTable:
         codes, counts = codes[is_first], np.add.reduceat(counts[order], np.flatnonzero(is_first))
         rows, is_new = self._find(codes)
         if is_new.any():
-            rows += is_new.cumsum() - is_new
+            rows += is_new.cumsum() - is_new  # each moves down by the new rows before it
             self._make_room(rows[is_new])
             self._codes[rows] = codes
         self._counts[rows] += counts
         self._is_unsaved[rows] = True
 
     def pop(self, numbers: Ints, stop: int) -> PaneRows:
-        """Remove these keys' rows before that pane. The later rows stay where they are."""
+        """Remove these keys' rows before that pane. The gaps are closed by moving the earlier rows
+        down, so the cost doesn't depend on how many later ones there are."""
         end = int(self._codes.searchsorted(stop))
         is_taken = self._has(numbers, end)
         taken, left = np.flatnonzero(is_taken), np.flatnonzero(~is_taken)
@@ -102,6 +105,7 @@ class PaneTable:
 
     def _has(self, numbers: Ints, end: int) -> Bools:
         """Whether each row before `end` is of one of these keys."""
+        # The last flag stays false, and `clip` reads it for every higher number.
         is_chosen = np.zeros(numbers.max(initial=0) + 2, bool)
         is_chosen[numbers] = True
         return is_chosen.take(self._codes[:end].imag.astype(np.intp), mode="clip")

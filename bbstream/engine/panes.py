@@ -29,7 +29,9 @@ from bbstream.engine.rows import Tallies
 from bbstream.engine.segments import event_count
 from bbstream.spec.model import Window
 
-_MANY_PANES = 1_000_000  # a larger table is too slow to add rows to at every stretch
+# Adding rows copies the table. Past this size, the whole backlog settles in one go, as that is
+# quicker than adding a little of it at every stretch.
+_MANY_PANES = 1_000_000
 
 
 class Taken(NamedTuple):
@@ -114,6 +116,7 @@ class Panes:
             differences += entering
             if newest_steps is not None:
                 newest_steps += entering
+            # A row that leaves within these windows is taken away there. The others get a pane.
             stays = rows.leaves >= windows.stop
             offsets = np.minimum(rows.leaves, windows.stop - 1) - windows.start
             _scatter(differences, offsets, own_places, rows.counts * (stays - 1))
@@ -182,6 +185,7 @@ class Panes:
     def _entries(
         self, panes: Ints, numbers: Ints, counts: Tallies | None = None
     ) -> Iterator[Entry]:
+        """Without `counts`, the entries delete these panes."""
         names = zip(repeat("pane"), self._held.keys(numbers), panes.tolist())
         values: Any = repeat(None) if counts is None else zip(*counts.T.tolist(), strict=True)
         return zip(names, values, strict=False)

@@ -181,7 +181,7 @@ class Subtotals:
         return 0 if self._splits_keys else max(map(len, self._frames), default=0)
 
     def fits(self, room: int) -> bool:
-        """Whether it surely has at most so many keys, and few enough rows to go on holding them."""
+        """Whether the sums can go on waiting: they have few rows, and at most `room` keys."""
         if self.rows > (_MOST_SPLIT_ROWS if self._splits_keys else _MOST_ROWS):
             return False
         return self.rows <= room or self._count_distinct() <= room
@@ -189,6 +189,7 @@ class Subtotals:
     def add(self, accepted: pl.DataFrame) -> None:
         self._frames.append(self._summed(accepted))
         spare = self.rows - _LOOSE_ROWS
+        # Summing again is worth its time only if it would leave under a third of the rows.
         would_shrink = spare > 3 * self._frames[0].height and spare > 3 * self._count_distinct()
         if would_shrink or len(self._frames) > _MOST_FRAMES:
             self._frames = [pl.concat(map(self._summed, self.take_parts()))]
@@ -210,7 +211,8 @@ class Subtotals:
         if count < 2 or self._slice or not self._columns:
             yield rows
             return
-        # The first field is read a chunk at a time, or Polars would copy the whole of it.
+        # The cuts are quantiles of a sample of the first field. That field is read a chunk at a
+        # time, or Polars would copy the whole of it.
         chunks = [chunk.fill_null("") for chunk in rows[self._columns[0]].get_chunks()]
         sample = pl.concat(chunk.gather_every(1 + _PART_ROWS // 100) for chunk in chunks).sort()
         step = len(sample) // count

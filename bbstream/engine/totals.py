@@ -192,7 +192,8 @@ class Totals:
             pending = [t for t in self._totals.values() if t.revision != revision or t in pending]
         if self.spec.compare:
             pending = {arms[0] for total in pending if (arms := self._arms.get(total.key[:-1]))}
-        # Deferred sums often come in order, and sorting would hold the text of every key at once.
+        # Sorting holds the text of every key at once, so it is skipped if they are in order
+        # already, as deferred sums often are.
         is_sorted = all(starmap(lt, pairwise(map(_in_order, pending))))
         self._queued = deque(pending if is_sorted else sorted(pending, key=_in_order))
 

@@ -47,7 +47,7 @@ class HeldKeys:
     def numbers(self, keys: Iterable[Key]) -> Ints:
         """The numbers of those of the keys that are held."""
         numbers = self._numbers.find(keys)
-        numbers = numbers[numbers != ABSENT]
+        numbers = numbers.compress(numbers != ABSENT)
         return numbers.compress(self._is_held[numbers])
 
     def kept(self) -> Ints:

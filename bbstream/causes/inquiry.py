@@ -63,7 +63,7 @@ def inquire(
     spec = replace(spec, window=spec.window or (_ANY_WINDOW if has_times else None))
     named = _named_fields(spec, question.by)
     reader = EventReader(replace(spec, blame=named or _candidates(spec, glance)))
-    reader.fields.lists_names = bool(question.by)
+    reader.fields.gathers_names = bool(question.by)
     history = _tally(reader.spec, read(reader), question, is_choosing=not named)
     if (rows := history.rows()) is None:
         raise BbstreamError("There are no events to look at, so there is nothing to blame.")
@@ -112,7 +112,7 @@ def _named_fields(spec: Spec, names: Sequence[str]) -> tuple[Field, ...]:
 
 def _candidates(spec: Spec, glance: Read) -> tuple[Field, ...]:
     reader = EventReader(spec)
-    reader.fields.lists_names = True
+    reader.fields.gathers_names = True
     for _ in glance(reader):
         pass
     # With no field to try, read the input anyway, since a fault in it would be the better error.

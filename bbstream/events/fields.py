@@ -85,7 +85,7 @@ class Fields:
         # Each name seen in the input, with the `parse` or `each` statement, if any, that reads it.
         self.names: dict[str, str] = {}
         self._objects_seen = 0
-        self.lists_names = False  # if set, `names` is filled even though no field is missing
+        self.gathers_names = False  # if set, `names` is filled even though no field is missing
 
     @property
     def needs_only_value(self) -> bool:
@@ -103,7 +103,7 @@ class Fields:
     @property
     def wants_names(self) -> bool:
         return (
-            bool(self.unseen or self.lists_names)
+            bool(self.unseen or self.gathers_names)
             and max(len(self.names), self._objects_seen) < _MOST_NAMES
         )
 

@@ -102,7 +102,7 @@ def _is_no_digit(text: bits.Bytes) -> Mask:
 
 
 def _is_quote_or_control(text: bits.Bytes) -> Mask:
-    return text ^ 2 <= 32
+    return text ^ 2 <= 32  # flipping this bit turns a quote (34) into 32, and a space into 34
 
 
 def _starts_with(words: Words, text: bytes) -> Mask:

@@ -26,32 +26,32 @@ class _Stretch(NamedTuple):
 
     firsts: list[int]  # the minutes in which each window's newest step starts and ends
     lasts: list[int]
-    nows: list[int]  # the minute in which it closes
+    nows: list[int]  # the minute in which each window closes
     is_kept: Bools
     silences: Ints
 
 
 class _Own(NamedTuple):
-    """One key of a stretch."""
+    """One key's part of a `_Stretch`."""
 
     key: Key
-    has_events: bytes  # for each window: whether it, or one of its spans, has any
-    unseen: list[int]  # for each window: the minutes that nobody could see. It may be empty
+    has_events: bytes  # for each window: whether the key has events in it or in a span
+    unseen: list[int]  # for each window: its minutes with no data. Empty unless `marks_unseen`
     place: int
 
 
 class Activities:
-    """A `Stateful` part of `Windows`. The bits are saved by day, so a commit rewrites one day."""
+    """Keeps a bit for each minute with events, saved by day so that a commit rewrites one day."""
 
     kinds: tuple[str, ...] = ("pace", "activity")
 
     def __init__(self, window: Window, history: History, *, marks_unseen: bool) -> None:
-        """If the input `marks_unseen` steps, as Prometheus does, each has a row with no trials."""
+        """With `marks_unseen` (Prometheus), a row with no trials marks a step with no data."""
         self._marks_unseen = marks_unseen
         self._window = window
         self._history = history
         self._by_key: dict[Key, Activity] = {}
-        self._unsaved: set[tuple[Key, int | None]] = set()  # a key, and a day or else its pace
+        self._unsaved: set[tuple[Key, int | None]] = set()  # a key, and a day (None for "pace")
 
     def close(
         self, keys: Sequence[Key], windows: range, added: Tallies, is_kept: Bools, silences: Ints
@@ -127,7 +127,7 @@ class Activities:
             activity.bits |= bits << (number - activity.days.start) * DAY
 
     def _wait(self, own: _Own, stretch: _Stretch, start: int, stop: int) -> None:
-        """Go through windows with no trial. The key may be let go, and return with no trials."""
+        """Judge a key's windows that have no trials. The key may be dropped and started again."""
         key, has_events, _, place = own
         while start < stop:
             if key not in self._by_key and (start := has_events.find(True, start, stop)) < 0:
@@ -140,7 +140,7 @@ class Activities:
             end = stop if gone < 0 else gone + 1
             if not activity.is_unusual:
                 start += self._judge(key, stretch.nows[start:end], own.unseen[start:end])
-            if silence := activity.silence(now=0):  # its length is then moved to each window's time
+            if silence := activity.silence(now=0):  # the length gains each window's time below
                 stretch.silences[start:end, place] = silence
                 stretch.silences[start:end, place, 0] += stretch.nows[start:end]
             if gone >= 0:
@@ -148,7 +148,7 @@ class Activities:
             start = end
 
     def _judge(self, key: Key, nows: list[int], unseen: list[int]) -> int:
-        """Count the windows before the silence is unusual. Unseen minutes are no part of it."""
+        """Count the windows before the silence is unusual. Minutes with no data don't add to it."""
         activity = self._by_key[key]
         if activity.unseen or any(unseen):
             _, *so_far = accumulate(unseen, initial=activity.unseen)
@@ -175,7 +175,7 @@ class Activities:
         return activity
 
     def _start_from_history(self, key: Key, end: int) -> None:
-        """Begin with the earlier steps, so that an alert that an edit adds works at once."""
+        """Fill a key's activity from its history, so that a newly added alert works at once."""
         window = self._window
         newest = window.step_of(end) - 1
         steps = self._history.steps(key, -NEVER, newest).tolist()
@@ -190,7 +190,7 @@ class Activities:
             activity.add(first, last, bits, steps)
             self._unsaved.update(((key, None), (key, last // DAY)))
             return
-        # On a new day the oldest ones may go, and a run may reach over several.
+        # A new day may push out the oldest days, and the added minutes may cover several days.
         before = activity.days
         activity.add(first, last, bits, steps)
         gone = (day for day in before if day < activity.days.start)

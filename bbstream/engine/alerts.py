@@ -26,7 +26,7 @@ _Place = tuple[str, Key]  # an alert's name, and a key
 class AlertStatus(NamedTuple):
     state: str
     streak: int  # reports in a row in which the condition held
-    edition: int  # of the alert, when the streak was counted
+    edition: int  # the alert's version, which each edit raises, when the streak was counted
     is_unsent: bool = False  # the alert began to fire while muted, so nobody has been told
 
 
@@ -49,9 +49,9 @@ _NO_REPORT = _When(0, None, NO_STAMP)
 class _Judge(NamedTuple):
     """One alert, applied to one batch."""
 
-    wakes: Bools  # the rows in which it may be raised, or start to remember a key
+    wakes: Bools  # the rows in which the alert may leave `ok`, or start to remember a key
     next_status: Callable[[int, Key, AlertStatus], AlertStatus]
-    signs: Callable[[], list[Bools] | None]  # all that `next_status` reads from a row
+    signs: Callable[[], list[Bools] | None]  # the columns that `next_status` reads, if known
 
 
 class Alerts:
@@ -62,13 +62,13 @@ class Alerts:
     def __init__(self, alerts: tuple[Alert, ...], clock: ReportClock) -> None:
         self._alerts = alerts
         self._clock = clock
-        # An edit raises an alert's edition, which ends all its streaks without rewriting them.
+        # Each alert's version. An edit raises it, which resets all its streaks with no rewrite.
         self.editions = {alert.name: 0 for alert in alerts}
         self.muted_before: int | None = None
         self.firing: Counter[str] = Counter()
         self._raised: Counter[str] = Counter()  # for each alert, how many keys are not `ok`
         self._statuses: dict[_Place, AlertStatus] = {}
-        # The ends that an edit or a forgotten key caused, until `take_ended` hands them on.
+        # Alerts that an edit or a forgotten key has ended, until `take_ended` returns them.
         self._ended: dict[_Place, Transition] = {}
         # What each built-in condition remembers of a key, by the alert's name.
         self._memories: defaultdict[str, dict[Key, Any]] = defaultdict(dict)
@@ -78,7 +78,7 @@ class Alerts:
 
     @property
     def keys_per_alert(self) -> int:
-        """How many keys an alert holds, on average. An alert holds a key until it is `ok`."""
+        """The average number of keys for which an alert is not `ok`."""
         return len(self._statuses) // max(1, len(self._alerts))
 
     @property
@@ -86,7 +86,7 @@ class Alerts:
         return bool(self._ended)
 
     def raised(self) -> dict[_Place, str]:
-        """The state of each alert that is not `ok`, or whose end `take_ended` has yet to give."""
+        """The state of each alert that is not `ok`, or that ended and awaits `take_ended`."""
         ending = {place: end.previous for place, end in self._ended.items()}
         return ending | {place: status.state for place, status in self._statuses.items()}
 
@@ -94,8 +94,8 @@ class Alerts:
         return (key for _, key in self._statuses)
 
     def edit(self, alerts: tuple[Alert, ...]) -> None:
-        """An unchanged alert goes on. A changed one counts afresh, but its last state stands
-        until its next report, so that whoever was told `firing` hears when that ends."""
+        """An unchanged alert keeps its state. A changed alert restarts its streak, but keeps its
+        state until its next report, so that whoever was told `firing` hears when that ends."""
         unchanged = set(map(_meaning, self._alerts))
         for alert in alerts:
             if _meaning(alert) not in unchanged:
@@ -126,7 +126,7 @@ class Alerts:
         batch.changes = in_order([t for a in self._alerts for t in self._review(a, batch)])
 
     def describe(self, batch: ReportBatch) -> None:
-        """Fill in the batch's alert states as they stand, and move nothing on."""
+        """Fill in the batch's current alert states, without changing any."""
         for alert in self._alerts:
             statuses = (self._statuses.get((alert.name, key), _OK) for key in batch.counts.row_keys)
             batch.alert_states[alert.name] = [status.state for status in statuses]
@@ -231,7 +231,7 @@ class Alerts:
         def next_status(row: int, key: Key, old: AlertStatus) -> AlertStatus:
             is_firing, memory = False, None
             if applies[row]:
-                # An edit from a plain condition may hand over an open page that has no data.
+                # `no_data` is a page that opened before an edit made this alert a built-in one.
                 was_firing = old.state in ("firing", "no_data")
                 is_firing, memory = rule.step(row, was_firing, memories.get(key))
             self._remember(alert, key, memory)
@@ -250,7 +250,7 @@ class Alerts:
                 memories[key] = memory
 
     def _when(self, batch: ReportBatch, row: int) -> _When:
-        if window := batch.spec.window:  # the column is far quicker to read than a row is to build
+        if window := batch.spec.window:  # reading one column is far quicker than building a row
             number = batch.counts.windows.item(row)
             return _When(row, number, window.end(number))
         return _When(row, (counts := batch.counts[row]).window, self._clock.time_of(counts))

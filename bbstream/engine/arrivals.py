@@ -1,6 +1,6 @@
 """Counts by step, until the first window that holds them closes.
 
-Only spans over overlapping windows need them, since any other window is itself one step.
+Only spans over overlapping windows need these counts, since any other window is one step.
 """
 
 from collections.abc import Collection, Iterable, Iterator, Mapping
@@ -18,7 +18,7 @@ class Arrivals:
         self._width = width
         self._steps: dict[Key, dict[int, dict[int, Tally]]] = {}  # by key, window and step
         self._unsaved: set[tuple[Key, int]] = set()
-        self.last_late = -NEVER  # the last window at which a step arrives that is not its newest
+        self.last_late = -NEVER  # the last window that gains a step older than its own newest
 
     def add(self, key: Key, window: int, step: int, tally: Tally) -> None:
         steps = self._steps.setdefault(key, {}).setdefault(window, {})
@@ -32,8 +32,8 @@ class Arrivals:
     ) -> None:
         """Work out the steps of a key's open windows, for a pipeline that has just gained spans.
 
-        A pane is the step that enters there less the one that leaves, so they follow from the last
-        one backwards. Late events spoil that only for steps before the first open window.
+        A pane is the counts of the step that enters minus those of the step that leaves, so steps
+        follow backwards from the last pane. Late events spoil only steps before `first_open`.
         """
         steps: dict[int, Tally] = {}
         for step in range(max(panes) - 1, max(first_open, next_window) - 1, -1):

@@ -1,4 +1,4 @@
-"""Counts that wait on arrays for their windows to close, so that Python never runs once a row."""
+"""Holds counts in arrays until their windows close, so that no Python code runs for each row."""
 
 from typing import NamedTuple
 
@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from bbstream.bayes.arrays import Ints
 from bbstream.engine.counts import NEVER
 
-_LOOSE_ROWS = 1_000_000  # how far rows may pile up before those that are alike are summed
+_LOOSE_ROWS = 1_000_000  # extra rows allowed before those with the same key and windows are summed
 
 
 class Waiting(NamedTuple):
@@ -68,7 +68,7 @@ class Backlog:
         return self._rows
 
     def add(self, rows: Waiting) -> None:
-        """The table becomes the backlog's own."""
+        """The backlog keeps `rows.table` without copying it, so don't change it afterwards."""
         self.first = min(self.first, int(rows.enters.min()))
         self.last = max(self.last, int(rows.leaves.max()))
         self._tables.append(rows.table)
@@ -78,14 +78,14 @@ class Backlog:
             self._summed_rows = self._rows
 
     def numbers(self, first: int, stop: int) -> Ints:
-        """The key of each row that enters in these windows."""
+        """The key number of each row whose first window is from `first` up to `stop`."""
         if stop <= self.first:
             return np.zeros(0, np.intp)
         rows = self._sorted()
         return rows.key_numbers[slice(*rows.enters.searchsorted((first, stop)))]
 
     def pop(self, stop: int) -> Waiting:
-        """Remove the rows that enter before this window. There must be some."""
+        """Remove and return the rows whose first window is before `stop`. There must be some."""
         rows = self._sorted()
         taken, left = np.split(rows.table, [rows.enters.searchsorted(stop)], axis=1)
         if left.size:

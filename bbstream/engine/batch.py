@@ -55,7 +55,7 @@ class _Counts(NamedTuple):
 
 
 def _judged(quantity: Count | Measure) -> int | None:
-    """The span whose events a quantity judges. `usual` judges the window, by its span."""
+    """The span that a quantity is about, or None for the window. `usual` is about the window."""
     return None if quantity.definition.needs is Needs.PAST else quantity.span
 
 
@@ -142,7 +142,7 @@ class ReportBatch:
         return holds(condition, given)
 
     def _screened(self, comparison: Comparison) -> tuple[Measure, NDArray[np.float64]] | None:
-        """Stand-ins for a probability that no report holds, which compare as it would."""
+        """For a probability that isn't reported, cheap values on the same side of the threshold."""
         subject, threshold = comparison.subject, comparison.value
         if not (isinstance(subject, Reading) and isinstance(threshold, int | float)):
             return None
@@ -269,8 +269,8 @@ class ReportBatch:
         return _Counts(successes + failures > 0, successes, failures)
 
     def _assignments(self) -> _Counts:
-        """The traffic as `srm` sees it. The arms keep their shares as counted, but a cluster goes
-        to an arm whole, so chance moves those shares as it would with fewer trials."""
+        """The counts for `srm`, the test of the traffic split. A whole cluster goes to one arm, so
+        the arms' shares vary as if there were fewer trials. The counts are scaled down to match."""
         counts = self._counts(None)
         group = np.repeat(np.arange(len(self.groups)), list(map(len, self.groups)))
         bunches = np.array([each.effective.bunch if each.effective else 1 for each in self.counts])
@@ -298,6 +298,6 @@ class ReportBatch:
         if listed:
             planned: dict[str | None, float] = dict(self.spec.split)
             shares = np.array([planned.get(key[-1], 1 / len(listed)) for key in self._keys])
-        # An arm with no events in a window would win or lose on its prior alone.
+        # Don't compare an arm that has no events, since it would win or lose on its prior alone.
         compared = np.where(has_events, group, -1)
         return Arms(compared, is_baseline, max(2, len(listed)), group, shares)

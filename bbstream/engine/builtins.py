@@ -22,7 +22,7 @@ from bbstream.spec.builtins import (
 
 
 class BurnRule(Rule):
-    """A rule that fires when any of its burns holds."""
+    """A rule that fires when any of its `burns`, the tests of error budget use, holds."""
 
     burns: tuple[Burn, ...]
 
@@ -52,8 +52,8 @@ class BurnRule(Rule):
 
 
 class BurningFast(BurnRule):
-    """While a page is open, it remembers the incident. After that, it remembers the number of
-    failures since the ending, until the spans hold no older ones."""
+    """While a key's page is open, the rule remembers its `Incident`. Afterwards it counts the
+    failures since the page ended, until the spans hold none from before, so none pages twice."""
 
     name = BURNING_FAST
     burns = FAST_BURNS
@@ -70,21 +70,21 @@ class BurningFast(BurnRule):
         return False, None if counted == failures else counted
 
     def _go_on(self, row: int, memory: Any) -> tuple[bool, Any]:
-        if memory is None:  # an edit has handed over a page that another condition opened
+        if memory is None:  # the page opened under another condition, before an edit
             return True, self._incident(row, self._tally(row, -1)[2]).saved()
         if not self._has_new_trials[row]:
             return True, memory
         end, (budget, limit) = self._end(row), self._rates(row)
         incident = Incident.restored(memory, budget, limit)
         incident.add(end - self._window.step, *self._batch.counts.added[row, 1:].tolist())
-        # A stretch that is healthy as a whole may still end in new trouble.
+        # Check the short span too, since a recovery that is healthy overall may end in failures.
         _, successes, failures = self._tally(row, self.burns[0].short)
         if failures <= limit * (successes + failures) and incident.is_over(end):
             return False, 0
         return True, incident.saved()
 
     def _fires_on(self, row: int, most_failures: int) -> bool:
-        """Whether the row fires if only its newest failures count."""
+        """Whether the row fires if no span counts more than `most_failures` failures."""
 
         def counts(place: int) -> Counts:
             _, successes, failures = self._tally(row, place)
@@ -112,7 +112,7 @@ class BurningFast(BurnRule):
 
 
 class BurningSlowly(BurnRule):
-    """It ends once the long span finds the burn less likely than not."""
+    """The alert ends once the long span shows that a slow burn is less likely than not."""
 
     name = BURNING_SLOWLY
     burns = (SLOW_BURN,)
@@ -130,8 +130,8 @@ class BurningSlowly(BurnRule):
 
 
 class GoneQuiet(Rule):
-    """`Windows` judges each silence as it closes a window, since that also decides for how long a
-    silent key is reported."""
+    """Reads the silences that `Windows` judged as it closed each window. They are judged there
+    because the result also decides for how long a silent key is reported."""
 
     name = GONE_QUIET
 

@@ -8,7 +8,7 @@ from bbstream.spec.model import Window
 
 
 class ReportClock:
-    """A report's time is its window's end, or else that of the event that set it off."""
+    """A report's time is its window's end, or else the time of the event that triggered it."""
 
     def __init__(self, window: Window | None) -> None:
         self._window = window
@@ -24,7 +24,7 @@ class ReportClock:
         self._newest = int(times.max())
 
     def time_of(self, report: KeyCounts | Forgotten) -> int:
-        """The report's time, or `NO_STAMP`, which is later than any, if that isn't known."""
+        """The report's time. If that is unknown, `NO_STAMP`, which is later than any real time."""
         if self._window:
             return int(self._window.end(report.window))
         row = report.row if isinstance(report, KeyCounts) else None

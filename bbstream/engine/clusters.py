@@ -56,7 +56,7 @@ class ClusteredCounts(NamedTuple):
         return self.sums.nn / self.sums.n if self.sums.n else 1
 
     def plus(self, successes: float, failures: float) -> "ClusteredCounts":
-        """The trials make one more cluster, since they may all have the same cause."""
+        """Add the trials as one more cluster, since they may all have the same cause."""
         k = ceil(successes)
         return self.of(self.sums.plus(terms(k, k + ceil(failures))))
 
@@ -69,7 +69,7 @@ class _KeyClusters:
 
 
 class Clusters:
-    """A `Weighing`. `cut` counts a whole batch in the table, and `add` moves a key's sums on."""
+    """A `Weighing`. `cut` counts a whole batch in the table, and `add` updates a key's sums."""
 
     kinds: tuple[str, ...] = ("clusters", "cluster_sums")
 
@@ -139,7 +139,7 @@ class Clusters:
     # State
 
     def entries(self, keys: Collection[Key] | None = None) -> Iterator[Entry]:
-        if keys is not None:  # a copy of a few keys is only read, so it needs only their sums
+        if keys is not None:  # a fork for `peek` only reads, so it needs no clusters, only sums
             yield from (self._sums_entry(key) for key in keys if key in self._keys)
             return
         for key, own in self._keys.items():
@@ -165,7 +165,7 @@ class Clusters:
 
     def _sums_entry(self, key: Key) -> Entry:
         own = self._keys.get(key)
-        return ("cluster_sums", key), own and list(map(str, own.sums))  # they may pass 64 bits
+        return ("cluster_sums", key), own and list(map(str, own.sums))  # sums may pass int64
 
     def _block_entry(self, key: Key, block: int) -> Entry:
         name, own = ("clusters", key, block), self._keys.get(key)
@@ -197,7 +197,7 @@ class Clusters:
         return self._keys[key]
 
     def _count(self, rows: pl.DataFrame, counts: Ints) -> Ints:
-        """Add each row's successes and trials to its cluster, and return the cluster's after it."""
+        """Add each row's successes and trials to its cluster, and return the running totals."""
         keys, owner = keys_in(rows, self._columns)
         owners = list(map(self._own, keys))
         numbers = np.array([own.number for own in owners], np.uint64)
@@ -235,12 +235,12 @@ def _blocks(own: _KeyClusters) -> range:
 
 
 def _mixed(names: Hashes, numbers: Hashes) -> Hashes:
-    """The table's hashes for these names' hashes in these keys. A second mixing undoes it."""
+    """Mix each name's hash with its key's number. Mixing again gives back the name's hash."""
     return np.column_stack([names ^ numbers * _MIX, numbers])
 
 
 def _distinct(names: pl.Series, numbers: Hashes) -> tuple[Hashes, Ints, Ints]:
-    """The table's hashes for the distinct pairs of a name and a key's number, with `_firsts`."""
+    """The hash of each distinct (name, key number) pair, and the pairs' `_firsts`."""
     firsts, name = _firsts(names.to_frame())
     hashes = hashes_of(names.gather(firsts).fill_null("").cast(pl.Binary).to_list())[name, 0]
     firsts, cluster = _firsts(pl.DataFrame({"name": hashes, "number": numbers}))
@@ -248,7 +248,7 @@ def _distinct(names: pl.Series, numbers: Hashes) -> tuple[Hashes, Ints, Ints]:
 
 
 def _firsts(rows: pl.DataFrame) -> tuple[Ints, Ints]:
-    """Where each distinct row first comes, in order, and each row's index among those."""
+    """The first position of each distinct row, and for every row, which distinct row it equals."""
     first = rows.with_row_index().select(pl.col("index").min().over(rows.columns))["index"]
     is_first = first.to_numpy() == np.arange(rows.height)
     return np.flatnonzero(is_first), (is_first.cumsum() - 1)[first.to_numpy()]

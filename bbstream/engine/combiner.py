@@ -43,7 +43,7 @@ class Observations:
 def make_preaggregator(
     spec: Spec, metadata: EngineMetadata, max_keys: int, over_limit: Counter[str] | None
 ) -> Preaggregator | None:
-    """Given `over_limit`, it is for live input, and counts there the events that it refuses."""
+    """Pass `over_limit` for live input. Events that a limit rejects are then counted in it."""
     if spec.is_cumulative:
         return Counters(spec, metadata, max_keys, over_limit)
     return Units(spec, over_limit) if spec.per else None
@@ -74,7 +74,7 @@ class Combiner:
         self._warning: InputWarning | None = None
 
     def __len__(self) -> int:
-        """How many rows of sums it holds."""
+        """How many rows of sums are waiting for `take`."""
         return self._sums.rows
 
     @property
@@ -93,7 +93,7 @@ class Combiner:
     def check(self, events: Events, now: int) -> Events:
         """Return the batch with its late and future-dated events moved to `rejected`.
 
-        It has a row for each named outcome, as `Engine.feed` returns it.
+        The result has a row for each named outcome, as `Engine.feed` returns it.
         """
         for stage in self._stages:
             events = stage.apply(events, now)
@@ -126,13 +126,13 @@ class Combiner:
     def _add_rows(self, rows: pl.DataFrame) -> None:
         if not rows.height:
             return
-        if self._spec.per and (window := self._spec.window):  # a backtest's time between looks
+        if self._spec.per and (window := self._spec.window):  # a backtest reports by window
             step = window.step_of(pl.col("time"))
             rows = rows.with_columns(enters=step, leaves=step + 1)
         self._sums.add(rows)
 
     def input_warnings(self) -> list[InputWarning]:
-        """What `add_related` found odd."""
+        """Warnings about the events that `add_related` was given."""
         return [self._warning] if self._warning else []
 
     def take(self) -> pl.DataFrame:

@@ -34,7 +34,7 @@ _OLD = "is before that of the last sample of its counters"
 
 @dataclass(slots=True)
 class _Sample:
-    part: int  # the counter before `of`
+    part: int  # the first counter in `counts PART of TRIALS`
     trials: int
     time: int | None  # None if the spec read no time then
     # The part's rise that is not counted yet. Two counters are seldom read at one instant, so the
@@ -59,7 +59,7 @@ class Counters:
         self._is_live = over_limit is not None
         self._over_limit = over_limit
         self._limit = series_limit(limit)
-        self._restored = 0  # saved series may be past the limit, but may not grow
+        self._restored = 0  # restored series may exceed the limit, but then none may be added
         self._trials = LimitTrials(metadata)
         self._columns = [*key_columns(spec), *series_columns(spec)]
         self._last: dict[Key, _Sample] = {}  # by key and series
@@ -119,7 +119,7 @@ class Counters:
         return InputWarning(f"{subject} {self._suspects[series]}", closes_gate=True)
 
     def entries(self, keys: Collection[Key] | None = None) -> Iterator[Entry]:
-        # A copy of a few keys is only read, so it needs no samples.
+        # A fork for `peek`, which asks for a few keys, only reads, so it needs no samples.
         return map(self._entry, self._last if keys is None else ())
 
     def changes(self) -> Iterator[Entry]:
@@ -166,7 +166,7 @@ class Counters:
         )
 
     def _rises(self, samples: pl.DataFrame) -> pl.DataFrame:
-        """Count samples that have been `_swapped`."""
+        """Turn samples into the rises since each series' last. They must have been `_swapped`."""
         part, rest = samples["successes"], samples["failures"]
         times = samples["time"].to_list() if "time" in samples else [None] * samples.height
         series = keys_of(samples, self._columns)
@@ -196,7 +196,7 @@ class Counters:
         return uncounted - sample.ahead, added - uncounted + sample.ahead
 
     def _score_falls(self, series: Key, last: _Sample, sample: _Sample, has_fallen: bool) -> None:
-        """Note falls that look like no restart, which is rare and takes both counters down."""
+        """Flag a series whose falls aren't like restarts, which are rare and lower both counts."""
         is_same_time = sample.time is not None and sample.time == last.time
         sample.falls = last.falls * (1 if is_same_time else _FADE) + has_fallen
         if has_fallen and sample.falls > _SUSPECT:

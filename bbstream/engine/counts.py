@@ -15,7 +15,7 @@ NEVER = 2**62  # later than any window or time
 
 
 class Effective(Protocol):
-    """What a key's counts are worth under `stratify` or `cluster`. It never changes."""
+    """A key's counts, reweighted for `stratify` or `cluster`. The object is immutable."""
 
     @property
     def successes(self) -> float: ...
@@ -25,14 +25,14 @@ class Effective(Protocol):
 
     @property
     def bunch(self) -> float:
-        """How many trials a split sends to an arm at once, on average."""
+        """The size of an average trial's cluster, which joins an arm whole. It is 1 with none."""
 
     @property
     def left_out(self) -> tuple[float, float]:
         """The successes and failures that count for nothing, as another arm lacks their stratum."""
 
     def plus(self, successes: float, failures: float) -> "Effective":
-        """With more trials of unknown stratum or cluster, put wherever they matter most."""
+        """A copy with more trials, put in whichever stratum or cluster gives them most effect."""
 
 
 class KeyCounts(NamedTuple):
@@ -44,7 +44,7 @@ class KeyCounts(NamedTuple):
     failures: float
     is_fresh: bool  # false if the key is reported again with no new events
     window: int | None = None
-    row: int | None = None  # under `emit every N events`, the row of the event that set it off
+    row: int | None = None  # under `emit every N events`, the row that triggered the report
     is_tail: bool = False  # the window ends after the step of the key's newest event
     spans: tuple[Tally, ...] = ()  # one for each of `Spec.spans`
     steps: NDArray[np.int64] | None = None  # for `change`: each step's number, successes, failures
@@ -53,11 +53,9 @@ class KeyCounts(NamedTuple):
     missed: int | None = None
     # The window ends after the newest step of the whole input, so it holds only part of its events.
     is_partial: bool = False
-    added: Tally = NOTHING  # with spans: what is in them for the first time, late events included
+    added: Tally = NOTHING  # the counts that are new to the spans in this report, even late ones
     silence: Silence | None = None  # for `gone quiet`: the key's silence, if it is unusual
-    usual: tuple[
-        Usual | None, ...
-    ] = ()  # for each of `Spec.usual_spans`, what earlier windows taught
+    usual: tuple[Usual | None, ...] = ()  # for each of `Spec.usual_spans`, the key's usual rate
     effective: Effective | None = None
 
     @property
@@ -68,7 +66,7 @@ class KeyCounts(NamedTuple):
 
 
 class Forgotten(NamedTuple):
-    """A key that has been dropped. It comes in order among the reports, to end its alerts."""
+    """A dropped key. It is passed along in order with the reports, so that its alerts end."""
 
     key: Key
     window: int | None = None

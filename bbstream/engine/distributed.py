@@ -2,7 +2,7 @@
 
 One engine has no keys, and keeps time. It hands out a `combiner` for each part of the input, and is
 told what they saw by `advance`. The engines that hold the keys `merge` the combiners' sums, and
-`release` whatever the first one said was due. One engine may play both parts.
+`release` the reports that `advance` said were due. One engine may do both jobs.
 """
 
 import polars as pl
@@ -25,7 +25,7 @@ class DistributedEngine(Engine):
         )
 
     def advance(self, seen: Observations, now: int) -> Due:
-        """Like `tick`, for input that combiners have read. A silent partition has caught up."""
+        """Like `tick`, for input that combiners read. A partition with no events is caught up."""
         metadata, watermark = self._metadata, self._metadata.watermark
         metadata.has_seen_baseline |= seen.has_seen_baseline
         metadata.newest_event = max(metadata.newest_event, seen.newest_event)

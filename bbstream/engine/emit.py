@@ -13,7 +13,7 @@ _SWEEPS = 10  # how many times in each `forget after` a host must look at all of
 class Due(NamedTuple):
     """Which reports are due. Each kind of aggregator heeds the fields that concern it."""
 
-    watermark: int = BEGINNING  # every window that this has closed
+    watermark: int = BEGINNING  # report every window that has closed by this time
     concerns_quiet_keys: bool = False  # keys with no new events may be due, or be forgotten
     changed: bool = False  # the keys with events since their last report
     outdated: bool = False  # the keys that were last reported under another revision

@@ -18,7 +18,7 @@ class HeldKeys:
     def __init__(self, *, has_arms: bool) -> None:
         self._has_arms = has_arms
         self._arms: dict[Key, set[Key]] = {}
-        self._leaving: set[Key] = set()  # these have been let go, and still have their numbers
+        self._leaving: set[Key] = set()  # keys past `let_go` that still have their numbers
         self._is_held = np.zeros(0, bool)
         # Sorting text is slow, so each key remembers its place among those that were last sorted.
         self._ranks = np.zeros(0, np.intp)
@@ -45,7 +45,7 @@ class HeldKeys:
         return self._numbers.keys(numbers)
 
     def numbers(self, keys: Iterable[Key]) -> Ints:
-        """The numbers of those of the keys that are held."""
+        """The numbers of these keys, leaving out any key that is not held."""
         numbers = self._numbers.find(keys)
         numbers = numbers.compress(numbers != ABSENT)
         return numbers.compress(self._is_held[numbers])

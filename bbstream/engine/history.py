@@ -106,11 +106,11 @@ class _Tier:
             )
 
     def blocks(self, length: int, start: int, end: int) -> Sequence[int]:
-        """The blocks, each of so many steps, that hold the cells from `start` up to `end`."""
+        """The numbers of the blocks, `length` steps each, with cells from `start` up to `end`."""
         steps, blocks = self.steps, []
         place, stop = bisect_left(steps, start), bisect_left(steps, end)
         if place < stop and steps[stop - 1] - steps[place] - (stop - place) < length - 1:
-            return range(steps[place] // length, steps[stop - 1] // length + 1)  # none is empty
+            return range(steps[place] // length, steps[stop - 1] // length + 1)  # none is skipped
         while place < stop:
             blocks.append(steps[place] // length)
             place = bisect_left(steps, (blocks[-1] + 1) * length, place)
@@ -122,7 +122,7 @@ class _Tier:
 
 
 class History:
-    """A `Stateful` part of `Windows`."""
+    """Each key's counts in closed steps, in tiers of ever wider cells. `Windows` saves it."""
 
     kinds: tuple[str, ...] = ("history",)
 
@@ -146,7 +146,7 @@ class History:
         tallies.reshape(-1, 3).take(offsets * len(keys) + places, axis=0).cumsum(0, out=sums[1:])
         parts = zip(keys, pairwise(bounds.tolist()), strict=True)
         tiers = [(key, self._tier(key, 0), *ends) for key, ends in parts if ends[0] < ends[1]]
-        # The running sums go through all the keys. Move each key's to where its own left off.
+        # `sums` runs across all keys, so shift each key's part to continue from its stored sums.
         totals = np.frombuffer(b"".join(tier.sums[-3:] for _, tier, _, _ in tiers), _SUMS)
         lengths = bounds[1:] - bounds[:-1]
         shifts = totals - sums[bounds[:-1][lengths > 0]]
@@ -158,7 +158,7 @@ class History:
             self._touch(key, 0, tier.steps[start - stop], tier.steps[-1] + 1)
 
     def age(self, key: Key, horizon: Horizon) -> None:
-        """Merge cells that no span can start among any more, and drop those that no span holds."""
+        """Merge old cells into wider ones where no span can start, and drop those no span holds."""
         needed, frontiers = horizon
         for level, tier in enumerate(self._tiers.get(key, ())):
             if not tier.steps or tier.steps[0] >= (frontier := frontiers[level]):

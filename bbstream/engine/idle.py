@@ -27,7 +27,7 @@ class IdleKeys:
         return next(iter(self._since.items()), None)
 
     def through(self, window: int, most: int) -> list[Key]:
-        """Up to so many of the keys that have been quiet since this window or an earlier one."""
+        """Up to `most` of the keys that have been quiet since this window or an earlier one."""
         oldest = islice(self._since.items(), most)
         return [key for key, _ in takewhile(lambda each: each[1] <= window, oldest)]
 

@@ -33,7 +33,7 @@ MAX_ARMS = 1_000
 MAX_UNITS = 20_000_000
 _FOREVER = 2**62
 _LONGEST_QUIET = UNITS["d"]
-_SMALL_TABLE = 10_000  # places; up to this size, the expired ones are too cheap to be worth freeing
+_SMALL_TABLE = 10_000  # in a table with fewer places, expired ones aren't worth freeing
 _RAISE = "raise --max-keys (max_keys in Python)."
 
 
@@ -41,13 +41,13 @@ class Limit(NamedTuple):
     """One limit, and the words for what happens past it."""
 
     most: int
-    statement: str  # the one that makes the things that are limited
+    statement: str  # the spec's statement that creates the limited things, such as `by service`
     verb: str
     things: str
     advice: str
 
     def check(self, found: int) -> None:
-        """Fail the run if so many are past the limit. This is for finite input."""
+        """Fail the run if `found` is past the limit. This is for finite input."""
         if found > self.most:
             raise BbstreamError(
                 f"`{self.statement}` {self.verb} more than {self.most:,} {self.things}, the limit. "
@@ -107,7 +107,7 @@ def strata_limit(spec: Spec) -> Limit:
 
 
 class _Places:
-    """Which keys have a place, and until when. A subclass says how long an event holds one."""
+    """Which keys have a place under the limit, and until when. A subclass sets the expiry."""
 
     def __init__(self, columns: list[str], limit: Limit, arms: Limit | None) -> None:
         self._columns = columns
@@ -123,7 +123,7 @@ class _Places:
         return key in self._until
 
     def advance(self, watermark: int) -> None:
-        """Let time pass with no event. Only a table that is saved has anything to do."""
+        """Expire places while no event comes. Only a subclass that saves its places needs to."""
 
     def drop(self, key: Key) -> None:
         if self._until.pop(key, None) is not None and self._arm_limit:
@@ -152,7 +152,7 @@ class _Places:
         return events
 
     def _request(self, key: Key, time: int, now: int) -> Limit | None:
-        """Give the key a place or renew its own, or else return the limit that is in the way."""
+        """Give or renew the key's place and return None, or return the limit that prevents it."""
         raise NotImplementedError
 
     def _in_the_way(self, key: Key) -> Limit | None:
@@ -193,7 +193,7 @@ class Holder(Protocol):
 
 
 class HeldPlaces(_Places):
-    """The places of keys that have one exactly while a `Holder` holds them.
+    """Places under a limit, where a key has a place for exactly as long as a `Holder` has it.
 
     The table follows from the holder's state, so it is never saved, and is built only near a limit.
     """
@@ -219,7 +219,7 @@ class HeldPlaces(_Places):
         accepted = events.accepted
         if accepted.is_empty():
             return events
-        # A built table is kept until the limit is well out of sight, since building it is slow.
+        # A built table is kept until the count is under half the limit, as building it is slow.
         if not self._could_pass_limit(accepted, margin=2 if self._is_built else 1):
             if self._is_built:
                 self._discard()
@@ -322,7 +322,7 @@ class WindowPlaces(_Places):
 
     @property
     def _linger(self) -> int:
-        """How long an expired place stays if nobody needs it, so that a sparse key ages too."""
+        """Steps for which an expired place stays if unneeded, so a rarely seen key gains age."""
         return 0 if self._forget else self._longest_quiet
 
     def _entry(self, key: Key) -> Entry:
@@ -354,6 +354,6 @@ class WindowPlaces(_Places):
         age = min(first_empty - self._since[key], self._longest_quiet)
         quiet, most = max(age, self._span), self._forget or _FOREVER
         if self._until[key] < first_empty + 2 + min(quiet, most):
-            # The extra quarter spares a busy key from rewriting its entry at every step.
+            # Add a quarter of the key's age, so a busy key doesn't rewrite its entry every step.
             self._until[key] = first_empty + 2 + min(quiet + max(age, 0) // 4, most)
             self._unsaved.add(key)

@@ -12,7 +12,7 @@ from bbstream.bayes.arrays import Ints
 from bbstream.engine.counts import Key
 from bbstream.events.model import keys_of
 
-FEW_ROWS = 1_000  # for no more than these, a call of Polars costs more than it saves
+FEW_ROWS = 1_000  # up to this many rows, plain Python is quicker than calling Polars
 ABSENT = -1  # stands for the number of a key that has none
 
 
@@ -68,7 +68,7 @@ class KeyNumbers:
         return number
 
     def _grow(self) -> None:
-        """A key's rows may take kilobytes, so only a few are spare."""
+        """Grow the tables by only about 3%, since each key's rows may take kilobytes."""
         size = len(self._keys) * 33 // 32 + 32
         self._free = list(reversed(range(len(self._keys), size)))
         for table in self._tables:
@@ -76,7 +76,7 @@ class KeyNumbers:
 
 
 def numbered(keys: Sequence[Key]) -> tuple[dict[Key, int], Ints]:
-    """A number for each distinct key, and the number of each of these."""
+    """A number for each distinct key, and an array with the number of each item of `keys`."""
     numbers = {key: number for number, key in enumerate(dict.fromkeys(keys))}
     return numbers, np.fromiter(map(numbers.__getitem__, keys), np.intp, len(keys))
 

@@ -33,11 +33,11 @@ class PaneTable:
         return int(self._codes[-1].real) if len(self) else -NEVER
 
     def numbers(self, first: int, stop: int) -> Ints:
-        """The key of each row in these panes."""
+        """The key number of each row whose pane is from `first` up to `stop`."""
         return _parts(self._codes[slice(*self._codes.searchsorted((first, stop)))])[1]
 
     def rows(self, numbers: Ints | None = None) -> PaneRows:
-        """The rows of all keys, or of these."""
+        """The rows of all keys, or only of the keys with these numbers."""
         return self._rows(slice(None) if numbers is None else self._has(numbers, len(self)))
 
     def add(self, panes: Ints, numbers: Ints, counts: Tallies) -> None:
@@ -58,7 +58,7 @@ class PaneTable:
         self._is_unsaved[rows] = True
 
     def pop(self, numbers: Ints, stop: int) -> PaneRows:
-        """Remove these keys' rows before that pane. The gaps are closed by moving the earlier rows
+        """Remove these keys' rows before pane `stop`. Gaps are closed by moving the earlier rows
         down, so the cost doesn't depend on how many later ones there are."""
         end = int(self._codes.searchsorted(stop))
         is_taken = self._has(numbers, end)

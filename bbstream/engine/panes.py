@@ -29,21 +29,21 @@ from bbstream.engine.rows import Tallies
 from bbstream.engine.segments import event_count
 from bbstream.spec.model import Window
 
-# Adding rows copies the table. Past this size, the whole backlog settles in one go, as that is
-# quicker than adding a little of it at every stretch.
+# Adding rows copies the pane table. Once it has more rows than this, the whole backlog is moved
+# into it at once, which is quicker than moving a little whenever windows close.
 _MANY_PANES = 1_000_000
 
 
 class Taken(NamedTuple):
-    """What some windows hold. The arrays go by window and key."""
+    """What `Panes.take` removed for some windows. The arrays are indexed by window and key."""
 
     differences: Tallies
-    newest_steps: Tallies | None  # with arrivals: the counts of the step that each window ends with
+    newest_steps: Tallies | None  # the counts of each window's last step, if `Arrivals` are kept
     late: list[tuple[int, int, Tally]]  # the key's place, the step and the counts of older steps
 
 
 class Panes:
-    """A `Stateful` part of `Windows`. It adds each key to `held` at its first event."""
+    """Holds the counts of open windows for `Windows`, and adds each new key to `held`."""
 
     kinds: tuple[str, ...] = ("pane", *Arrivals.kinds)
 
@@ -68,7 +68,7 @@ class Panes:
 
     @property
     def last_late(self) -> int:
-        """After this window, each step arrives in the window that ends with it."""
+        """The last window that gains a late step, which is one older than the window's newest."""
         return self._arrivals.last_late
 
     @property
@@ -89,11 +89,11 @@ class Panes:
             self._backlog.add(rows)
 
     def numbers(self, first: int, stop: int) -> Ints:
-        """The keys that have something to add in these windows. A key may be listed twice."""
+        """The numbers of the keys whose counts change in these windows. A number may repeat."""
         return np.append(self._backlog.numbers(first, stop), self._table.numbers(first, stop))
 
     def take(self, numbers: Ints, windows: range) -> Taken:
-        """Remove these keys' panes. Any other key that has one must have been settled."""
+        """Remove these keys' panes. Other keys' rows in these windows must have been `settle`d."""
         if len(self._table) > _MANY_PANES:
             self.settle()
         places = np.empty(numbers.max() + 1, np.intp)

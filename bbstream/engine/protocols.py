@@ -24,7 +24,7 @@ class Stateful(Protocol):
     kinds: tuple[str, ...]  # the kinds of entry that it owns
 
     def entries(self, keys: Collection[Key] | None = None) -> Iterator[Entry]:
-        """The entries of all keys, or of these. Asking for a few keys must be quick."""
+        """The entries of all keys, or only of `keys`. Asking for a few keys must be quick."""
 
     def changes(self) -> Iterator[Entry]:
         """The entries that have changed since `mark_saved`."""
@@ -32,7 +32,7 @@ class Stateful(Protocol):
     def mark_saved(self) -> None: ...
 
     def restore(self, entries: Iterable[Entry]) -> None:
-        """Called once, before any event."""
+        """Load saved entries. This is called once, before any event."""
 
 
 class Stage(Protocol):
@@ -45,7 +45,7 @@ class Stage(Protocol):
 class Preaggregator(Stateful, Protocol):
     """Turns events into counts where that depends on earlier events: `per` and `cumulative`.
 
-    It gives rows for `Aggregator.add`. Their counts may be negative, to correct earlier rows.
+    It returns rows for `Aggregator.add`. Their counts may be negative, to correct earlier rows.
     """
 
     held: list[pl.DataFrame]  # events that wait for the input's end, and block saving
@@ -60,19 +60,19 @@ class Preaggregator(Stateful, Protocol):
     def edit(self, spec: Spec) -> None: ...
 
     def drop(self, keys: Collection[Key]) -> None:
-        """Drop all that it remembers of these keys."""
+        """Drop all state of these keys."""
 
     def warning(self) -> InputWarning | None:
-        """Any sign, in the events so far, that what it adds is wrong."""
+        """A warning if the events so far suggest that the resulting counts are wrong."""
 
 
 class Aggregator(Stateful, Protocol):
     """Holds the counts, and which of them are still to be reported."""
 
-    parts: tuple[Stateful, ...]  # its helpers that have entries of their own
+    parts: tuple[Stateful, ...]  # the aggregator's helpers that save entries of their own
 
     def __len__(self) -> int:
-        """How many keys it holds."""
+        """How many keys the aggregator holds."""
 
     @property
     def has_due(self) -> bool:
@@ -88,19 +88,19 @@ class Aggregator(Stateful, Protocol):
 
     @property
     def horizon(self) -> int:
-        """The watermark at which every window that it holds has closed."""
+        """The watermark at which every window that has counts will have closed."""
 
     def add(self, accepted: pl.DataFrame) -> None:
         """Count rows that have passed the stages. With a column `events`, each row is a sum."""
 
     def retract(self, accepted: pl.DataFrame) -> None:
-        """Take back rows that were added."""
+        """Subtract rows that `add` counted earlier."""
 
     def edit(self, spec: Spec, alerted: Iterable[Key]) -> None:
         """`alerted` has the keys that alerts remember, so that a new `forget` can drop them too."""
 
     def drop(self, keys: Collection[Key]) -> None:
-        """Drop these keys with all their counts and due reports, and tell nobody."""
+        """Drop these keys with all their counts and due reports, and yield no `Forgotten`."""
 
     def release(self, due: Due) -> None:
         """Queue the reports that the emit policy says are due."""

@@ -1,7 +1,7 @@
 """The counts behind a batch of reports, which can be read by row or by column.
 
-Windows and plain totals give columns, and a `KeyCounts` of theirs is built only if somebody asks
-for it. All else lists its `KeyCounts`.
+`Closed` (windows) and `Totalled` (plain totals) store columns, and build a `KeyCounts` only on
+request. `Listed` stores a list of `KeyCounts`, for all other reports.
 """
 
 import math
@@ -65,13 +65,13 @@ class Closed(_Rows):
         return len(self.windows)
 
     def _row(self, row: int) -> KeyCounts:
-        if "_rows" in vars(self):  # they have all been built
+        if "_rows" in vars(self):  # every row has been built and cached
             return self._rows[row]
         row = range(len(self))[row]
         return self._build(slice(row, row + 1))[0]
 
     def tallies(self, span: int | None) -> Tallies:
-        """The counts of the span at this place in `Spec.spans`, or else the reports' own."""
+        """The counts of `Spec.spans[span]`, or of the reports' own windows if `span` is None."""
         return self.own if span is None else self.spans[span]
 
     def usual(self, span: int) -> Floats:
@@ -200,7 +200,7 @@ class Listed(_Rows):
 
 
 class Totalled(Listed):
-    """Reports of totals that each stand alone. The columns are the first five of `KeyCounts`."""
+    """Reports of totals that have no arms. The columns are the first five fields of `KeyCounts`."""
 
     def __init__(self, columns: Sequence[list[Any]], dtype: type[np.number[Any]]) -> None:
         self._columns, self._dtype = columns, dtype
@@ -231,7 +231,7 @@ Item = Part | Forgotten  # what an aggregator hands over
 
 
 def joined(parts: Sequence[Part], dtype: type[np.number[Any]]) -> Rows:
-    """The parts as one. Closed windows never come with parts of another kind."""
+    """Join the parts into one `Rows`. `Closed` parts are never mixed with other kinds."""
     if closed := [part for part in parts if isinstance(part, Closed)]:
         return _joined_windows(closed)
     if len(parts) == 1 and isinstance(parts[0], Totalled):

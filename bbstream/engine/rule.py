@@ -2,7 +2,7 @@
 
 A rule looks at one batch of reports. It first finds, on arrays, the rows in which it may fire. Only
 those rows, and some of keys that it is firing for or remembers, are then stepped through in order.
-A rule reads nothing but a key's own reports and memory, so batching and restarts can't change it.
+A rule reads nothing but a key's own reports and memory, so batching and restarts don't matter.
 """
 
 from abc import ABC, abstractmethod
@@ -62,13 +62,13 @@ class Rule(ABC):
 
     @property
     def needs_step(self) -> Bools:
-        """The rows in which it may fire, or start to remember a key."""
+        """The rows in which the rule may fire, or start to remember a key."""
         return self.may_fire
 
     def signs(self) -> list[Bools] | None:
-        """All that `step` reads from a row while it remembers nothing, if columns can say that.
+        """The columns that decide `step` for a key with no memory, or None if columns can't.
 
-        A key that goes on firing is then stepped only in the rows where one of them changes.
+        A key that goes on firing is then stepped only in the rows where such a column changes.
         """
         return None
 
@@ -77,17 +77,17 @@ class Rule(ABC):
 
     @abstractmethod
     def step(self, row: int, is_firing: bool, memory: Any) -> tuple[bool, Any]:
-        """Whether it is firing after this row, and what to remember: None, or a value for JSON.
+        """Whether the key is firing after this row, and its new memory: None, or a JSON value.
 
         The memory that is given must not be changed in place, since a fork may share it.
         """
 
     def burn_at(self, row: int) -> Burn | None:
-        """The burn that holds in this row, if the rule is about burns and one does."""
+        """The first test of error budget use (`Burn`) that holds in this row, if any."""
         return None
 
     def departure_at(self, row: int) -> Departure | None:
-        """The row's rate and the usual one, if the rule is about that and the row has both."""
+        """The row's rate and its usual rate, if the rule compares them and the row has both."""
         return None
 
     @cached_property

@@ -83,7 +83,7 @@ def fill(parts: Iterable[Stateful], entries: Mapping[str, bytes]) -> None:
 
     def decoded(kind: str) -> Iterator[Entry]:
         names, values = (map(orjson.loads, texts) for texts in by_kind[kind])
-        is_shared = kind != "total"  # a key has one total, so `keys` would cost more than it saves
+        is_shared = kind != "total"  # a key has one total, so sharing would cost more than it saves
         for name, value in zip(names, values, strict=True):
             if is_shared and len(name) > 1 and name[1] is not None:
                 name[1] = keys.setdefault(key := tuple(name[1]), key)
@@ -185,7 +185,7 @@ def check_same_counting(old: Spec, new: Spec, *, is_migration: bool = False) -> 
 
 
 def check_history(old: Spec, new: Spec) -> None:
-    """Fail if a gate reads a longer span than was saved, as a part would pass for the whole."""
+    """Fail if a gate reads a longer span than was saved, as its counts would be too low."""
     if (longest := max(new.spans, default=0)) > max(*old.spans, new.longest_span, 0):
         span = format_duration(longest)
         raise UsageError(

@@ -18,18 +18,18 @@ from bbstream.events.model import Events, key_columns, keys_of
 from bbstream.events.outcomes import by_outcome, outcome_column, sums_by_outcome
 from bbstream.spec.model import EveryEvents, Spec
 
-# key, events, successes, failures, the newest time, the row whose report follows, if any, and what
-# to add to a `Weighing`, if there is one
+# A segment has a key, events, successes, failures, the newest event time, the row that triggers its
+# report (or None), and what to add to the `Weighing` (or None).
 Segment = tuple[Key, int, float, float, int, int | None, Any]
 
 _MANY_KEYS = 5_000
 _PART_ROWS = 50_000  # about as many as are summed and sorted within the CPU cache
-# How far subtotals may pile up before they are summed again.
+# How many rows, and how many frames, of subtotals may collect before they are summed again.
 _LOOSE_ROWS = 20_000
 _MOST_FRAMES = 100
-# How many rows of subtotals may be held. If a key may have many, holding more saves little time.
+# The most rows of subtotals to hold. Fewer if a key may have many rows, as more saves little time.
 _MOST_ROWS, _MOST_SPLIT_ROWS = 2_000_000, 500_000
-# This copies text into one buffer. It would otherwise keep the whole of its input's buffers alive.
+# Adding "" copies text into one buffer, so that the input's larger buffers can be freed.
 _OWN_TEXT = pl.col(pl.String) + ""
 
 
@@ -41,8 +41,8 @@ def event_count(frame: pl.DataFrame) -> pl.Expr:
 def split_outcomes(
     spec: Spec, events: Events, *, is_live: bool
 ) -> tuple[Events, pl.DataFrame | None]:
-    """Give a wide batch a row for each named outcome. Also return the sums of those rows if they
-    can stand in for them, because summing the wide rows groups the events only once."""
+    """Split each event into a row for each named outcome. Where sums can replace those rows, also
+    return the sums. They are made from the unsplit rows, so the events are grouped only once."""
     is_ordered = is_live or isinstance(spec.emit, EveryEvents)
     needs_times = spec.is_timed and not spec.window
     split = by_outcome(spec, events, in_order=is_ordered)
@@ -167,8 +167,8 @@ class Subtotals:
 
     def _clear(self) -> None:
         self._frames: list[pl.DataFrame] = []
-        self._hashes = np.empty(0, np.uint64)  # sorted, and each once
-        self._hashed = 0  # how many frames they are of
+        self._hashes = np.empty(0, np.uint64)  # of each distinct group of rows, sorted
+        self._hashed = 0  # how many of `_frames` are in `_hashes`
 
     @property
     def rows(self) -> int:
@@ -202,7 +202,7 @@ class Subtotals:
     def take_parts(self) -> Iterator[pl.DataFrame]:
         """The rows, cut into ranges of keys, so that summing them takes far less time and memory.
 
-        Under `forget` they stay whole, as the order in which keys are forgotten must not vary.
+        Under `forget` the rows aren't cut, as keys must be forgotten in a fixed order.
         """
         if not self._frames:
             return
@@ -230,7 +230,7 @@ class Subtotals:
         if new := self._frames[self._hashed :]:
             added = np.sort(pl.concat(new).select(self._by).hash_rows().to_numpy())
             hashes = np.concatenate([self._hashes, added])
-            hashes.sort(kind="stable")  # which merges the two sorted runs
+            hashes.sort(kind="stable")  # a stable sort just merges the two sorted runs
             self._hashes = hashes[np.append(True, hashes[1:] != hashes[:-1])[: len(hashes)]]
             self._hashed = len(self._frames)
         return len(self._hashes)

@@ -42,7 +42,7 @@ def selects(spec: Spec, condition: Condition, keys: Sequence[Key]) -> list[bool]
 
 
 class KeyPriors:
-    """The first `… for` that a key matches wins, and the plain statement serves the rest."""
+    """Each key's prior and objective: the first `… for` that it matches, or else the plain one."""
 
     def __init__(self, spec: Spec, keys: Sequence[Key]) -> None:
         self._priors = [(spec.prior, spec.objective)]

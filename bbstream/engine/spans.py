@@ -32,7 +32,7 @@ class Spans:
 
     @property
     def outlast_reports(self) -> bool:
-        """Whether a gate reads further back than the spec, so that a silent key's past counts."""
+        """Whether a gate reads a longer span than the spec, so a silent key's history is kept."""
         return bool(self) and self._lengths[-1] > self._own
 
     @property
@@ -47,7 +47,7 @@ class Spans:
     def close(
         self, keys: Sequence[Key], windows: range, tallies: Tallies, taken: Taken
     ) -> tuple[Tallies, Tallies]:
-        """Move closed windows' new steps into the history. Only the first may have late ones.
+        """Move closed windows' steps into the history. Only the first window has late steps.
 
         Return what was added, by window and key, and the counts by span, window and key.
         """
@@ -57,7 +57,7 @@ class Spans:
         self.history.extend(keys, windows.start + self._width - 1, added)
         ends = np.arange(windows.start, windows.stop) + self._width
         spans = self.history.since(keys, np.array([span_start(ends, n) for n in self._lengths]))
-        if len(windows) > 1:  # the history already has what the later windows added
+        if len(windows) > 1:  # subtract from each window's spans what the later windows added
             spans[:, :-1] -= added[:0:-1].cumsum(axis=0)[::-1]
         for place, _, tally in taken.late:
             added[0, place] += tally

@@ -27,7 +27,7 @@ Stratum = tuple[Any, ...]  # the values of the fields, or the number of the stre
 _Addition = list[tuple[Stratum, int, int]]  # with successes and failures
 
 _YEAR = 365 * UNITS["d"]
-_MANY_LEFT_OUT = 0.1  # the share of an arm's trials from which the user is told
+_MANY_LEFT_OUT = 0.1  # warn if at least this share of an arm's trials is not compared
 
 
 class StratifiedCounts(NamedTuple):
@@ -40,7 +40,7 @@ class StratifiedCounts(NamedTuple):
     bunch: float = 1
 
     def plus(self, successes: float, failures: float) -> "StratifiedCounts":
-        """The trials are put in the stratum where they weigh most."""
+        """A copy with more trials, counted in the stratum where a trial weighs most."""
         return self._replace(
             successes=self.successes + self.leverage * successes,
             failures=self.failures + self.leverage * failures,
@@ -92,7 +92,7 @@ class _Table:
 
 
 class Strata:
-    """A `Weighing`."""
+    """The `Weighing` for `stratify`, which keeps each arm's counts by stratum."""
 
     kinds: tuple[str, ...] = ("stratum",)
 
@@ -119,7 +119,7 @@ class Strata:
             is_refused.append(stratum not in own and len(own) + added[key] >= self._limit.most)
             if stratum in own or is_refused[-1]:
                 continue
-            if self._is_per_unit:  # the stratum is taken now, though `within` may delay its count
+            if self._is_per_unit:  # reserve the stratum now, as `within` may delay its count
                 self.add(key, [(stratum, 0, 0)])
             else:
                 added[key] += 1
@@ -149,7 +149,7 @@ class Strata:
         result = np.repeat([[0.0], [0.0], [1.0], [0.0], [0.0]], len(keys), axis=1)
         if keys and (table := self._tables.get(keys[0][:-1])):
             counts = table.dense(keys)
-            # An arm that has had no trial at all is not compared yet, so it spoils no stratum.
+            # Skip arms with no trials yet, or every stratum would be left out for lacking them.
             if (has_trials := counts.any(axis=(0, 2))).any():
                 result[:3, has_trials] = effective_counts(*counts[:, has_trials])
                 result[3:] = counts[..., _lacking(counts).any(axis=0)].sum(axis=2)
@@ -182,7 +182,7 @@ class Strata:
             self._count(tuple(key), tuple(stratum), successes, failures)
 
     def _one_stretch(self) -> InputWarning | None:
-        """Days that are numbered 1, 2, 3 are read as seconds, so they would all be one stratum."""
+        """Warn if all events are in one stratum in 1970, as when day numbers are read as times."""
         if not (every := self._spec.stratify and self._spec.stratify.every) or not self._spec.time:
             return None
         stretches = {stretch for table in self._tables.values() for (stretch,) in table.columns}
@@ -196,7 +196,7 @@ class Strata:
         )
 
     def _left_out(self, table: _Table) -> InputWarning | None:
-        """Tells of an arm that loses many trials because another lacks their strata."""
+        """Warn if many of an arm's trials aren't compared, as another arm lacks their strata."""
         if all(len(own) == len(table.columns) for own in table.arms.values()):
             return None
         counts = table.dense(keys := sorted(table.arms, key=str))

@@ -15,14 +15,14 @@ from bbstream.spec.durations import UNITS
 from bbstream.spec.model import Spec
 
 _MOST_STRAYS = 5
-_OTHERS_PER_STRAY = 4  # with fewer, there is no telling which side of the gap is the odd one
+_OTHERS_PER_STRAY = 4  # with fewer other events for each stray, either side might be the wrong one
 _SHORTEST_GAP = UNITS["h"]
 _USUAL_GAPS = 100  # a stray's gap is at least this many times the mean gap between the others
 
 
 @dataclass
 class NewestTimes:
-    """Enough about a set of times to find its strays. Parts of the set add up in any order."""
+    """A summary of event times, to find the few far after the rest. Summaries add in any order."""
 
     count: int = 0
     oldest: int = 2**62
@@ -43,7 +43,7 @@ class NewestTimes:
         self.newest = sorted(self.newest + other.newest, reverse=True)[: _MOST_STRAYS + 1]
 
     def warning(self, spec: Spec) -> InputWarning | None:
-        # A shorter gap than the spec's own time scale leaves the past with its weight.
+        # A gap shorter than the spec's shortest time scale is harmless: older events still count.
         scales = spec.halflife, spec.forget, spec.within, spec.window.size if spec.window else 0
         if not (scale := min(filter(None, scales), default=0)):
             return None

@@ -40,17 +40,17 @@ from bbstream.spec.model import EveryEvents, Spec
 
 
 class _Total(msgspec.Struct, eq=False, gc=False):
-    """There may be millions, so they are built in C, hashed by identity, and hidden from the
-    garbage collector. That is safe as long as a total refers to nothing that refers to it."""
+    """One key's counts. There may be millions, so they are built in C, hashed by identity, and
+    hidden from the garbage collector. That is safe while no total is in a reference cycle."""
 
     key: Key
-    revision: str  # the spec's at the last report. If it has changed, a report is due
+    revision: str  # the spec's revision at the last report. If it has changed, a report is due
     events: int = 0
     successes: float = 0
     failures: float = 0
-    newest: int | None = 0  # None from when `forget` is added until the time is known
+    newest: int | None = 0  # newest event time; None if `forget` was added and no time is known yet
     reported: int = 0  # `events` at the last report
-    is_removed: bool = False  # it may still be in a queue or on the heap
+    is_removed: bool = False  # a removed total may still be in a queue or on the heap
     is_unsaved: bool = False
 
     def add_fading(self, successes: float, failures: float, time: int, halflife: int) -> None:
@@ -64,7 +64,7 @@ class _Total(msgspec.Struct, eq=False, gc=False):
 
 
 class Totals:
-    """An `Aggregator`. It defers sums only while they can't take it past `max_keys` keys."""
+    """The `Aggregator` with no `window`. It defers sums only while they can't exceed `max_keys`."""
 
     kinds: tuple[str, ...] = ("total",)
     horizon = BEGINNING
@@ -98,7 +98,7 @@ class Totals:
         self._by_age: list[tuple[int, int, _Total]] = []
 
     def __len__(self) -> int:
-        """A lower bound while counts are deferred."""
+        """The number of keys. It is only a lower bound while counts are deferred."""
         return max(len(self._totals), self._deferred.fewest_keys)
 
     @property
@@ -107,7 +107,7 @@ class Totals:
 
     @property
     def can_save(self) -> bool:
-        # A file may be out of order, so only its end shows whether a key was ever idle.
+        # Deferred rows block saving under `forget`: only a file's end shows if a key was idle.
         is_unsettled = self.spec.forget and self._deferred.rows
         return not (self._pending_reports or self._counting or is_unsettled)
 

@@ -20,7 +20,7 @@ Pairs = tuple[tuple[str, str], ...]
 class Transition(NamedTuple):
     """An alert's change to or from `firing`, or to `ok`, in one of a batch's reports.
 
-    One with a `reason` is an end that no report caused. It comes before the report at `row`.
+    If it has a `reason`, an edit or a forgotten key ended the alert, before the report at `row`.
     """
 
     row: int
@@ -43,8 +43,8 @@ class Transition(NamedTuple):
 
 
 def in_order(transitions: Sequence[Transition]) -> list[Transition]:
-    """Sort changes by row. If their messages have different members, sort them by window and alert
-    instead, so that `alert_frames` makes fewer tables."""
+    """Sort changes by row. If their messages differ in labels, annotations or reason, sort by
+    window and alert instead, so that `alert_frames` makes fewer tables."""
     ordered = sorted(transitions, key=lambda each: (each.row, each.reason is None, each.alert))
     if len(set(map(_form, ordered))) > 1:
         ordered.sort(key=lambda each: (each.window or 0, each.alert))
@@ -54,7 +54,7 @@ def in_order(transitions: Sequence[Transition]) -> list[Transition]:
 def alert_frames(
     spec: Spec, reports: pl.DataFrame, transitions: Sequence[Transition]
 ) -> Iterator[pl.DataFrame]:
-    """A message for each transition, in order. Those in one table have the same members."""
+    """A message for each transition, in order. The messages in one table have the same fields."""
     for _, alike in groupby(transitions, _form):
         run = list(alike)
         first, length = run[0], len(run)

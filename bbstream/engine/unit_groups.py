@@ -35,10 +35,10 @@ class UnitGroups:
     def __init__(self, table: UnitTable, keys: UnitKeys) -> None:
         self._table = table
         self._keys = keys
-        self._extras: dict[int, set[int]] = defaultdict(set)  # places, by that of the main row
+        self._extras: dict[int, set[int]] = defaultdict(set)  # extra rows' places, by main row's
 
     def restore(self) -> None:
-        """Find the extra rows again. Taking the salt out of their hashes gives their main rows'."""
+        """Rebuild `_extras`. Unsalting an extra row's hash gives the hash of its main row."""
         known = np.flatnonzero(self._keys.is_known(self._table.units["key"]))
         for start in range(0, len(known), _ROWS_AT_ONCE):
             rows = self._table.units[places := known[start : start + _ROWS_AT_ONCE]]
@@ -63,7 +63,7 @@ class UnitGroups:
         return events, BatchRows(np.vstack([rows.hashes, hashes]), places, mains)
 
     def remember(self, rows: BatchRows) -> None:
-        """Call this once the batch's new rows have places."""
+        """Link the batch's extra rows to their main rows. Call this once new rows have places."""
         self._link(rows.places[rows.mains], rows.places[rows.extras])
 
     @staticmethod
@@ -77,7 +77,8 @@ class UnitGroups:
         """The salt of the group that each main row serves, given the trials of a batch."""
         served, is_saved = np.zeros(len(rows.places), np.uint64), rows.places != ABSENT
         served[is_saved] = self._keys.salts(self._table.units["key"][rows.places[is_saved]])
-        # A main row with no group, or with a forgotten one, goes to the first that has no row.
+        # If a unit's main row has no `by` group, or a forgotten one, give it to the first group in
+        # this batch for which the unit has no row.
         claims = np.flatnonzero(served[own] == 0)
         claims = claims[
             self._table.find(_salted(rows.hashes[own[claims]], salts[claims])) == ABSENT

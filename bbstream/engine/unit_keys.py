@@ -23,7 +23,7 @@ _GONE = -1
 
 class UnitKeys:
     def __init__(self, columns: list[str], group_width: int, outcome_place: int | None) -> None:
-        """Given a `group_width`, it also has a salt for each `by` group of that many fields."""
+        """With a `group_width`, each key gets a salt: the hash of that many leading fields."""
         self._columns = columns
         self._group_width = group_width
         self._numbers: dict[Key, int] = {}
@@ -127,5 +127,5 @@ class UnitKeys:
         if self._outcome_place is not None:
             known = self.outcome_numbers
             self._outcomes[number] = known.setdefault(key[self._outcome_place], len(known))
-        if self._group_width:  # the stored hashes depend on this, so it must never change
+        if self._group_width:  # saved hashes depend on this formula, so it must never change
             self._salts[number] = int(hashes_of([orjson.dumps(key[: self._group_width])])[0, 0]) | 1

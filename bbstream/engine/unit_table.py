@@ -37,7 +37,7 @@ class UnitTable:
     """Each unit has a place, which is its row number in order of arrival and never changes."""
 
     def __init__(self, row: np.dtype[np.void] = UNIT) -> None:
-        """Another kind of `row` must also have a `hash`, and is put in with `append`."""
+        """A `row` type other than `UNIT` needs a `hash` field, and `append` in place of `add`."""
         self._units = np.zeros(0, row)
         self._size = 0
         self._slots = np.full(1024, ABSENT, np.int32)  # open addressing, at most half full
@@ -50,7 +50,7 @@ class UnitTable:
         return self._units[: self._size]
 
     def add(self, hashes: Hashes, places: Places) -> None:
-        """Add the units that `find` gave no place, and fill in their `places`. They must differ."""
+        """Add the units that `find` gave no place, and fill in their `places`. None may repeat."""
         is_new = places == ABSENT
         new = np.zeros(is_new.sum(), UNIT)
         new["hash"], new["key"], new["success"] = hashes[is_new], NO_KEY, NEVER

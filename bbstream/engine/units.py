@@ -27,15 +27,15 @@ from bbstream.spec.durations import SECOND
 from bbstream.spec.model import Spec
 
 _LOOK_AHEAD = 3600 * SECOND  # how often all units are scanned for those that are nearly due
-_MOST_OTHERS = 1_000  # successes kept for a unit, in case another trial turns up
+_MOST_OTHERS = 1_000  # the most extra success times kept for a unit, in case another trial comes
 _ROWS_AT_ONCE = 250_000
 
 Rows = NDArray[np.void]  # rows of a `UnitTable`
 
 
 class UnitCounts(NamedTuple):
-    waiting: int = 0  # for `within` to pass
-    mixed: int = 0  # with trials in several arms
+    waiting: int = 0  # units whose `within` has not yet passed
+    mixed: int = 0  # units with trials in several arms
 
     def plus(self, other: "UnitCounts") -> "UnitCounts":
         return UnitCounts(self.waiting + other.waiting, self.mixed + other.mixed)
@@ -60,10 +60,10 @@ class Units:
         self.keys = UnitKeys(self._columns, group_width, spec.outcome_place)
         self._groups = UnitGroups(self._table, self.keys) if group_width else None
         # Under `within`, the table has a unit's first success after its trial, or else its last.
-        self._others: dict[int, list[int]] = {}  # its other successes that may matter, by place
+        self._others: dict[int, list[int]] = {}  # a unit's other success times that may matter
         self._time = self._horizon = BEGINNING
         self._soon: Places = np.zeros(0, np.int64)  # the units due by `_horizon`
-        self._unsaved: set[int] = set()  # blocks
+        self._unsaved: set[int] = set()  # the numbers of the changed blocks of units
 
     def apply(self, events: Events) -> tuple[Events, pl.DataFrame]:
         frame, rows = self._locate(events.accepted)
@@ -128,14 +128,14 @@ class Units:
         units = self._table.units
         has_trial = self.keys.is_known(units["key"])
         chosen = has_trial & ~self._is_counted(units, self._time), has_trial & units["is_mixed"]
-        # A unit has a row for each named outcome, so the outcome with the most rows speaks for all.
+        # A unit has a row for each named outcome, so count only the outcome with the most rows.
         tallies = (np.bincount(self.keys.outcomes(units["key"][each])) for each in chosen)
         return UnitCounts(*(int(each.max(initial=0)) for each in tallies))
 
     # State
 
     def entries(self, keys: Collection[Key] | None = None) -> Iterator[Entry]:
-        if keys is None:  # a copy of a few keys is only read, so it needs no units
+        if keys is None:  # a fork for `peek` only reads, so it needs no units
             yield from self.keys.entries()
             yield from self._blocks(range(-(-len(self._table) // BLOCK)))
 
@@ -217,7 +217,7 @@ class Units:
         if self._over_limit is None:
             limit.check(len(self._table) + int(is_new.sum()))
         assert self._over_limit is not None
-        self.keys.numbers(events.accepted.filter("is_trial"))  # their keys hold places all the same
+        self.keys.numbers(events.accepted.filter("is_trial"))  # refused events' keys still count
         in_order = own.unique(maintain_order=True).to_numpy()
         is_new[in_order[is_new[in_order]][:room]] = False
         return limit.refuse(events, pl.Series(is_new).gather(own), self._over_limit)
@@ -276,7 +276,7 @@ class Units:
             place, unit = int(places[row]), units[row]
             every = sorted({*self._others.pop(place, ()), *more[row], int(kept[row])} - {NEVER})
             trial = -NEVER if unit["key"] == NO_KEY else unit["trial"]
-            # A trial can only move back, so later successes matter only to a new group's trial.
+            # A unit's trial time only gets earlier, so later successes matter only to a new group.
             if not self._groups:
                 every = every[: bisect_left(every, trial) + 1]
             every = _thinned(every, shortest)
@@ -313,7 +313,7 @@ class Units:
     def _difference(self, before: Rows, after: Rows, times: Places) -> pl.DataFrame:
         """The rows that turn the counts of `before` into those of `after`.
 
-        A unit that has moved to another key or stratum has two, which take it back and add it.
+        A unit that has moved to another key or stratum has two rows: one subtracts, one adds.
         """
         units = np.column_stack((before, after))
         trials = self._is_counted(units, self._time).astype(np.int64)
@@ -332,7 +332,7 @@ class Units:
         return self._rows(*(each[is_news] for each in columns))
 
     def _dated_changes(self, before: Rows, after: Rows, times: Places) -> pl.DataFrame:
-        """For `on_trials`: each changed unit taken back as it was, and added as it is."""
+        """For `on_trials`: rows that subtract each changed unit's old counts and add its new."""
         units, trials = np.concatenate([before, after]), np.repeat([-1, 1], len(after))
         at = units["trial"] if self._is_ordered else np.tile(times, 2)
         is_counted = self._is_counted(units, self._time)
@@ -356,7 +356,7 @@ class Units:
 
 
 def _newest(parts: list[pl.DataFrame], column: str, count: int) -> Places:
-    """For each of a batch's `count` rows of the table, its events' highest value in the column."""
+    """For each of a batch's `count` rows of units, its events' highest value in `column`."""
     times = np.full(count, BEGINNING)
     for part in parts:
         if column in part:

@@ -52,7 +52,7 @@ def history_needed(spec: Spec, span: int) -> str:
 
 
 class BelowUsual(Rule):
-    """It remembers a key's windows from when they began to lean its way, until they are back."""
+    """Fires if a key's rate is below usual. It sums the bad windows until the rate is back."""
 
     name = BELOW_USUAL
 
@@ -86,7 +86,7 @@ class BelowUsual(Rule):
         return (watch.recovery is not None, watch) if watch else (False, None)
 
     def _is_proof(self, row: int, stretch: Stretch) -> bool:
-        """The first key of a window to ask has the stretches of the later ones judged with its own.
+        """Whether the stretch fires. Later keys in the same window are judged with it, and cached.
 
         An outage of many quiet keys would otherwise take an exact tail for each in turn.
         """
@@ -111,7 +111,7 @@ class BelowUsual(Rule):
 
     @cached_property
     def _steps(self) -> Floats:
-        """A row for each report: its window as a `Stretch`, its end, and whether it is proof."""
+        """A row for each report: its window as a `Stretch`, its end, and whether it fires alone."""
         trials, count, *usual = self._columns
         window = self._judge.window(trials, count, Usual(*usual))
         ends = self._window.end(self._batch.counts.windows)

@@ -1,7 +1,7 @@
-"""Keeps what each key's earlier windows taught, for a spec that has `usual`.
+"""Keeps the statistics of each key's earlier windows, for a spec that has `usual`.
 
 - A key's past outlives its windows. It goes when its span has had no event, or under `forget`.
-- Of overlapping windows, only those that tile the time are learnt, so that an event counts once.
+- Of overlapping windows, only a back-to-back series is learnt, so that an event counts once.
 - A window rewrites one short entry for its key. The end of a cell rewrites one block of cells.
 - A window with no events teaches nothing, so it makes no difference whether it is reported.
 """
@@ -28,8 +28,8 @@ _KEYS_AT_ONCE = 1_000  # few enough for a fit's arrays to stay in the CPU's cach
 # is enough history to report what is expected, that `Usual` or zeros, `Recent`, `Counts` and
 # `Residuals`.
 _CELL, _IS_READY, _EXPECTED, _RECENT, _SUMS = 0, 1, slice(2, 6), slice(6, 10), slice(10, 18)
-# Each block of cells has a kind of its own. All keys rewrite the same block in an hour, and a store
-# that sorts entries by name then has those side by side, and need not rewrite the others with them.
+# Each block of cells is saved under its own kind of entry. In any hour all keys rewrite the same
+# block, so a store that sorts by name has those entries together, and rewrites no others.
 _OPEN, _BLOCKS = "usual", [f"usual_cells_{block}" for block in range(MOST_BLOCKS)]
 _base64 = partial(b2a_base64, newline=False)
 
@@ -41,7 +41,7 @@ class Pasts:
 
     def __init__(self, spec: Spec, window: Window) -> None:
         self._window = window
-        self._by_span: dict[int, _Past] = {}  # one that an edit removed stays, to save its removal
+        self._by_span: dict[int, _Past] = {}  # a removed span stays, so its deletion is saved
         self._used: list[_Past] = []
         self.edit(spec)
 
@@ -167,7 +167,7 @@ class _Past:
         return Usual(*self._open[number, _EXPECTED].tolist())
 
     def prepare(self) -> None:
-        """Work out what follows from the restored cells, so that the next fit need not."""
+        """Rebuild the tables that derive from the restored cells, so that the next fit is quick."""
         for some in _in_chunks(self.numbers.find(self.numbers)):
             self._cells.refresh(some)
 
@@ -224,7 +224,7 @@ class _Past:
         self._make_tables()
 
     def _sweep(self, cell: int) -> None:
-        """About once a row, drop the keys that have been silent for the whole span."""
+        """About once a day (a row of cells), drop the keys that were silent for the whole span."""
         if cell >= self._swept + self._layout.slots:
             self._swept = cell
             numbers = self.numbers.find(self.numbers)
@@ -250,7 +250,7 @@ class _Past:
             if (number := self.numbers.get(key)) is None:
                 kinds = _OPEN, *(_BLOCKS[block] for block in blocks)
                 yield from (((kind, key, self._span), None) for kind in kinds)
-            else:  # it has come back
+            else:  # the key was dropped, and has had events since
                 self._is_unsaved[number] = self._is_block_unsaved[number, list(blocks)] = True
         for block, is_unsaved in (None, self._is_unsaved), *enumerate(self._is_block_unsaved.T):
             for some in _in_chunks(np.flatnonzero(is_unsaved)):

@@ -1,4 +1,4 @@
-"""Finds the few reports of a batch that can move an alert on, so that Python sees only those."""
+"""Finds the few reports of a batch that can change an alert, so that Python sees only those."""
 
 import heapq
 from collections.abc import Callable, Iterator, Sequence
@@ -16,10 +16,10 @@ from bbstream.engine.rows import Rows
 class Visits:
     """Yields rows in order. After each, the caller says when that key needs its next visit.
 
-    `wakes` has the rows that may move a key that is at rest, and `is_known` says which of
-    `rows.keys` the alert knows. A key with neither is never visited. Any other is visited at its
-    first row, and at its first after it is forgotten. `signs` gives all that a step reads from a
-    row, and is seldom needed.
+    `wakes` marks the rows that may change an `ok` key, and `is_known` marks the `rows.keys` for
+    which the alert has state. A key with neither is never visited. Any other is visited at its
+    first row, and at its first after it is forgotten. `signs` returns the columns that decide the
+    alert's next state, and is seldom called.
     """
 
     def __init__(
@@ -35,7 +35,7 @@ class Visits:
         is_involved = np.zeros(len(numbers), bool)
         is_involved[of_places[is_known]] = is_involved[keys[wakes]] = True
         involved = np.flatnonzero(is_involved[keys])
-        # A *position* counts those rows by key, so that a key's next row is at the next position.
+        # A *position* indexes the involved rows sorted by key, so a key's rows are consecutive.
         ranks = np.sort(keys[involved] * len(rows) + involved)
         keys, self._rows = np.divmod(ranks, max(1, len(rows)))
         is_start = np.ones(len(ranks) + 1, bool)
@@ -49,7 +49,7 @@ class Visits:
         self._firsts = zip(
             self._rows[starts].tolist(), starts.tolist(), stops.tolist(), strict=True
         )
-        self._later: list[tuple[int, int, int]] = []  # a heap of the same, for further visits
+        self._later: list[tuple[int, int, int]] = []  # a heap of (row, position, stop) to revisit
         self._wakes, self._signs = wakes[self._rows].tobytes(), signs
         self._states = np.full(len(ranks), -1, np.int8)
         self._length, self._position, self._stop = len(rows), 0, 0
@@ -71,7 +71,7 @@ class Visits:
         self._go_to(self._wakes.find(True, self._position + 1, self._stop), state)
 
     def again_when_signs_change(self, state: int) -> None:
-        """A step that changed nothing will change nothing in a row that looks the same."""
+        """Skip to the key's next row whose `signs` differ. Equal rows would change nothing."""
         position = self._position + 1
         if position < self._stop and self._changes is not None:
             position = self._changes.find(True, position, self._stop)

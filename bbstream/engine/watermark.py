@@ -15,7 +15,7 @@ from bbstream.spec.durations import SECOND
 
 BEGINNING = -(2**61)
 IDLE_AFTER = 60 * SECOND
-_BLIP = 5 * SECOND  # an idle partition may be behind this long, as for a heartbeat, and stay idle
+_BLIP = 5 * SECOND  # an idle partition stays idle through a lag this short, as from a heartbeat
 
 
 @dataclass
@@ -77,7 +77,7 @@ class Watermark:
         # A partition that is gone, such as an imported backfill's, must not hold time back.
         self.newest = {name: self.newest.get(name, BEGINNING) for name in caught_up}
         behind = (name for name in caught_up if not caught_up[name])
-        last_look = max(self.ticked_at, now - _BLIP)  # it may have been behind ever since
+        last_look = max(self.ticked_at, now - _BLIP)  # a partition may be behind since then
         self.behind_since = {name: self.behind_since.get(name, last_look) for name in behind}
         self.caught_up_since = {
             name: self.caught_up_since.get(name, now)

@@ -2,7 +2,7 @@
 
 A `Weighing` keeps each key's counts by stratum or by cluster, beside the `Totals` that keep them
 whole. It is asked for the effective counts whenever a report is made, and they travel in the
-report's `KeyCounts`. So all that reads a report, on any thread, follows with no code of its own.
+report's `KeyCounts`. So code that reads a report, on any thread, needs no special case.
 """
 
 from collections import Counter
@@ -29,7 +29,7 @@ class Weighing(Stateful, Protocol):
         """Return a live batch without the events whose stratum or cluster has no room."""
 
     def cut(self, rows: pl.DataFrame, starts: NDArray[np.int64]) -> Sequence[Any]:
-        """For each segment of the rows, what to `add` to its key. All must be added, in order."""
+        """Cut the rows at `starts`, and return what to `add` for each part. Add all, in order."""
 
     def add(self, key: Key, addition: Any) -> None: ...
 
@@ -37,7 +37,7 @@ class Weighing(Stateful, Protocol):
         """The effective counts of keys that are reported together."""
 
     def warning(self) -> InputWarning | None:
-        """The first sign, if any, that the statement doesn't fit the input."""
+        """A warning if `stratify` or `cluster` doesn't seem to fit the input."""
 
     def drop(self, key: Key) -> None: ...
 

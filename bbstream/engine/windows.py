@@ -29,7 +29,7 @@ from bbstream.spec.builtins import GONE_QUIET
 from bbstream.spec.model import Spec, Window
 
 _LONGEST_STRETCH = 4_096  # windows
-_SHORT_STRETCH = 16  # one this long grows no further if that would mostly add new keys
+_SHORT_STRETCH = 16  # a stretch this long won't grow if that would more than double its keys
 
 
 class Windows:
@@ -60,7 +60,7 @@ class Windows:
         self._last_whole = NEVER  # once the input has ended, the windows after this are partial
         # The window being reported. If it has more keys than a batch takes, the rest are queued.
         self._closing = -NEVER
-        self._is_begun = False  # that window has been chosen, and none of its keys reported
+        self._is_begun = False  # `_closing` has been chosen, and none of its keys reported yet
         self._queued: Ints = np.zeros(0, np.intp)
 
     def __len__(self) -> int:
@@ -145,7 +145,7 @@ class Windows:
         self._closed_before = max(self._closed_before, first_open)
 
     def take(self) -> Iterator[Closed | Forgotten]:
-        """Stop once the batch is half full, as the rest would hold only short stretches."""
+        """Yield due reports until the batch is half full, as the rest would fit few windows."""
         room = size = self._batch_size()
         while 2 * room > size:
             if self._idle and not len(self._queued) and (expired := self._expired(room)):
@@ -228,7 +228,7 @@ class Windows:
         return earliest if earliest < self._closed_before else None
 
     def _begin_window(self) -> bool:
-        """Move on to the next window. The keys that it forgets go before any is reported."""
+        """Move on to the next window, if any. Its expired keys are forgotten before any report."""
         window = self._next_window()
         if window is None:
             return False
@@ -277,7 +277,7 @@ class Windows:
         return numbers, stop
 
     def _limit(self) -> int:
-        """Only a stretch's first window may have late steps, or forget a key."""
+        """Where a stretch must stop: only its first window may have late steps or forget a key."""
         first, window = self._closing, self._window
         limit = min(self._closed_before, first + _LONGEST_STRETCH)
         if first < self._panes.last_late:
@@ -289,10 +289,10 @@ class Windows:
                 limit = min(limit, window.first_holding(expiry - 1))
         return int(limit)
 
-    # Closing it
+    # Closing a stretch
 
     def _close(self, numbers: Ints, windows: range) -> Closed:
-        """Every array here goes by window and key."""
+        """Close these windows for these keys. The arrays are indexed by window and key."""
         held, keys, was_kept = self._held, self._held.keys(numbers), self._held.is_kept[numbers]
         taken = self._panes.take(numbers, windows)
         had = held.tallies[numbers] * was_kept[:, None]
@@ -306,7 +306,7 @@ class Windows:
         is_kept[0] = was_kept
         if self._spans:
             added, spans = self._spans.close(keys, windows, tallies, taken)
-            # A history that was kept for a gate doesn't bring a key back. Only an event does.
+            # History kept only for a gate doesn't restart a key's reports. Only an event does.
             is_kept[1:] |= self._spans.hold_events(spans) & np.logical_or.accumulate(is_kept)[1:]
         if self._judges_silence:
             self._activities.close(keys, windows, added, is_kept, silences)
@@ -412,7 +412,7 @@ class Windows:
         return None
 
     def _expired(self, most: int) -> list[Key]:
-        """Up to so many of the keys that `forget` drops before this window is reported."""
+        """Up to `most` of the keys that `forget` drops before this window is reported."""
         if not (self.spec.forget and self._idle):
             return []
         time = min(self._window.end(self._closing), self._time) - self.spec.forget
@@ -430,6 +430,6 @@ def _judges_silence(spec: Spec) -> bool:
 
 
 def _union(first: Ints, second: Ints) -> Ints:
-    """What `np.union1d` gives. That hashes the numbers, which is several times slower."""
+    """The same as `np.union1d`, which is several times slower because it hashes the numbers."""
     both = np.sort(np.concatenate([[-1], first, second]))
     return both[1:].compress(both[1:] != both[:-1])

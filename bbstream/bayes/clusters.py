@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 import scipy
 
 _QUANTILE = 0.975  # the correction for few clusters is exact for a 95% interval
-_PARTS = 2**23  # of 1, in `within`. Any more would overflow 64 bits before `nnn` does.
+_PARTS = 2**23  # `within` counts units of 1 / _PARTS. Finer would overflow int64 before `nnn`.
 
 
 class ClusterSums(NamedTuple):
@@ -42,7 +42,7 @@ def terms(k: Any, n: Any) -> tuple[Any, ...]:
 
 
 def effective_trials(sums: ClusterSums) -> float:
-    """At most the number of trials. One cluster alone is worth one trial."""
+    """How many independent trials the clusters are worth: at most `n`, and 1 for one cluster."""
     k, n, kk, kn, nn, nnn, *_ = sums
     if nn >= n * n:
         return float(min(n, 1))
@@ -62,13 +62,13 @@ def effective_trials(sums: ClusterSums) -> float:
     few, largest, many = scipy.special.stdtrit(freedoms, _QUANTILE).tolist()
     effect = max(effect, min(effect * (few / many) ** 2, worst))
     effect += doubt * max(worst - effect, 0)
-    # The floor is lowered in the same way, the more so the fewer clusters decide the variance.
+    # Keep the effect above a floor from the correlation, lowered if few clusters dominate.
     effect = max(effect, 1 + (worst - 1) * _correlation(sums) * min(many / largest, 1) ** 2)
     return float(max(n / effect, 1))
 
 
 def _correlation(sums: ClusterSums) -> float:
-    """Between two trials of one cluster, or 0 if they seem unlike. It is the estimate from a
+    """The correlation of two trials in one cluster, or 0 if it seems negative. It is estimated by a
     one-way analysis of variance (Ridout, Demétrio and Firth, Biometrics, 1999)."""
     k, n, *_, nn, _, clusters, squares = sums
     between = (_squares(k, n) - squares) / (clusters - 1)

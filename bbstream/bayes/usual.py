@@ -17,12 +17,12 @@ import numpy as np
 from bbstream.bayes.arrays import Floats
 
 CLIP = 3.5  # standard deviations, beyond which a window or a cell is an outlier
-_DRIFT_WEIGHT = 0.2  # of the newest window, in the running mean of the residuals
+_DRIFT_WEIGHT = 0.2  # the newest window's weight in the running mean of the residuals
 _DRIFT_VARIANCE = _DRIFT_WEIGHT / (2 - _DRIFT_WEIGHT)  # of that mean, for independent residuals
 
 
 class Usual(NamedTuple):
-    """What a healthy window's failure rate is drawn from."""
+    """The Beta that a healthy window's failure rate is drawn from, and its variance's parts."""
 
     mean: float
     variance: float
@@ -40,7 +40,7 @@ class Counts(NamedTuple):
 
     successes: Floats
     failures: Floats
-    squares: Floats  # of each window's failures, over its trials
+    squares: Floats  # the sum of each window's failures² / trials
 
 
 class Residuals(NamedTuple):
@@ -48,17 +48,17 @@ class Residuals(NamedTuple):
 
     windows: Floats
     weight: Floats  # how many windows they are worth, since a small one shows little of the spread
-    excess: Floats  # of each one's estimate of the variance, times its weight
-    precision: Floats  # of the estimates of the lasting variance, one from each pair of neighbours
-    covariance: Floats  # of those estimates, each times its precision
+    excess: Floats  # the sum of each window's estimate of the variance, times its weight
+    precision: Floats  # the summed precision of each neighbouring pair's lasting variance
+    covariance: Floats  # the sum of those pairs' estimates, each times its precision
 
 
 class Recent(NamedTuple):
     """What is remembered of a key's last windows."""
 
-    run: Floats  # 1 or -1 while they are far above or below the mean
-    drift: Floats  # the running mean of their residuals, in standard deviations
-    gap: Floats  # the last one's residual, in log odds
+    run: Floats  # 1 or -1 while the windows are far above or below the mean, or else 0
+    drift: Floats  # the running mean of the windows' residuals, in standard deviations
+    gap: Floats  # the last window's residual, in log odds
     precision: Floats  # one over the variance of that gap
 
 
@@ -85,7 +85,7 @@ def learn(
     residual = np.where(is_outlier, furthest, residual)
     gap, precision = residual / binomial, binomial**2 / total
 
-    # Each window has to wait for what the one before it left in `Recent`.
+    # Loop over the windows, since each depends on the `Recent` that the one before it left.
     own = np.stack(
         [side * is_outlier, _DRIFT_WEIGHT * residual / np.sqrt(total), gap, precision], 1
     )

@@ -1,4 +1,4 @@
-"""The past cells of many keys, and what they say to expect of the next cell.
+"""Each key's past *cells* of time, mostly hours, and the rate that they predict for the next.
 
 A key's cells form a ring, with a *row* for each day and a *slot* for each hour of it. A span under
 a week has only one slot. The mean is built in steps: outlying rows are set aside, each slot is
@@ -21,8 +21,8 @@ from bbstream.spec.durations import UNITS
 _HOUR, _DAY, _WEEK = UNITS["h"], UNITS["d"], 7
 _MOST_CELLS, _MOST_ROWS = 336, 56
 _FEWEST_WINDOWS, _FEWEST_CELLS = 6, 2
-FEWEST_DAYS = 4  # with events in a slot, before it has a mean of its own
-_UNSEEN_SWINGS = 0.4  # the variance that is added for what a new key has yet to show
+FEWEST_DAYS = 4  # days with events that an hour of the day needs to get its own mean
+_UNSEEN_SWINGS = 0.4  # variance added for a new key, whose swings have not been seen yet
 _LEAST_VARIANCE, _LEAST_STRENGTH = 1e-6, 2  # the widest Beta is as strong as a uniform one
 _BLOCK = 5  # rows that are saved together; with more, SQLite gives each entry a page of its own
 MOST_BLOCKS = math.ceil(_MOST_ROWS / _BLOCK)
@@ -41,7 +41,7 @@ class _Coding:
         return np.asarray(np.minimum(codes, len(self.values) - 1))
 
 
-# A cell takes four bytes. Its trials only weigh it, so they can be rough, but its rate can't.
+# A cell takes four bytes. Its trials are only a weight, so one byte will do. Its rate gets two.
 _TRIALS, _BURST = _Coding(1, 9), _Coding(1e-3, 16)
 _CODES_PER_LOG_ODDS, _EVEN_ODDS = 1100, 2**15
 _RATES = 1 / (1 + np.exp((_EVEN_ODDS - np.arange(2**16)) / _CODES_PER_LOG_ODDS))
@@ -51,16 +51,16 @@ _RATES = 1 / (1 + np.exp((_EVEN_ODDS - np.arange(2**16)) / _CODES_PER_LOG_ODDS))
 class Layout:
     """How a span is cut into cells. Their number is bounded, whatever the span and the window."""
 
-    size: int  # of a window
-    cell: int  # its duration
+    size: int  # the duration of a window
+    cell: int  # the duration of a cell
     slots: int
     rows: int
     fold: int  # how many weeks share a row, if the span has more days than there are rows
-    windows: int  # with events, that a key needs before it has a usual rate
+    windows: int  # how many windows with events a key needs before it has a usual rate
 
     @classmethod
     def of(cls, span: int, size: int) -> Self:
-        """For windows of this size."""
+        """The layout of `span`, for windows that last `size`."""
         count = max(2, span // size)
         needed = min(_FEWEST_WINDOWS, max(2, count // 2))
         cell, days = max(size, _HOUR), span // _DAY
@@ -75,7 +75,7 @@ class Layout:
 
     @property
     def period(self) -> int:
-        """After this many cells, nothing is left of a cell."""
+        """The length of the ring, in cells. Any older cell has been overwritten."""
         return self.slots * self.rows * self.fold
 
     @property
@@ -127,12 +127,12 @@ class PastCells:
         self._rows = np.zeros((0, 2, layout.rows), np.float32)  # successes and failures
         self._is_summed = np.zeros((0, layout.rows), bool)
         self._is_outlier = np.zeros((0, layout.rows), bool)
-        self._slots = np.zeros((0, 3, layout.slots), np.float32)  # the same pooled, and how many
+        self._slots = np.zeros((0, 3, layout.slots), np.float32)  # successes, failures, days
         self._is_pooled = np.zeros((0, layout.slots), bool)
 
     @property
     def tables(self) -> tuple[NDArray[Any], ...]:
-        """Each has a row for each number. Whoever gives out the numbers resizes and clears them."""
+        """The arrays with a row for each key number. The caller resizes and clears them."""
         flags = self._is_summed, self._is_outlier, self._is_pooled
         return *self._saved, self._rows, self._slots, *flags
 
@@ -145,7 +145,7 @@ class PastCells:
         return _by_block(self._trials[keys].any(axis=-2) | (self._residuals[keys, 0] > 0))
 
     def dump(self, keys: Ints, block: int) -> list[bytes]:
-        """Each key's block, less the zeros at its end. Many keys have no bursts, which are last."""
+        """Each key's block, less trailing zeros. `_bursts` comes last because it is often zero."""
         parts = self._block(block)
         rows = np.empty(len(keys), _record(parts))
         for name, part in parts.items():
@@ -228,7 +228,7 @@ class PastCells:
         if layout.slots > 1 and bursts.any():  # such as an hour in which a short job runs
             values, is_present = _BURST.values[bursts], self._trials[keys, slot] > 0
             burst = usual_fit.median(values, is_present, is_low=True)
-            if layout.knows_weekdays:  # two weeks must agree, so an empty one counts as calm
+            if layout.knows_weekdays:  # a burst must show in two weeks, so an empty week is 0
                 is_week = np.ones((len(keys), len(weeks)), bool)
                 burst = np.maximum(burst, usual_fit.median(values[:, weeks], is_week, is_low=True))
             doubt += np.maximum(burst - variance, 0) * (days[:, slot] >= FEWEST_DAYS)
@@ -257,7 +257,7 @@ class PastCells:
         self._rows[keys[which], :, rows] = np.column_stack([row_sums(each) for each in stale])
         self._is_summed[keys] = True
         successes, failures = (self._rows[keys, part].astype(float) for part in range(2))
-        has_enough = row_sums(successes + failures > 0) >= 3  # two must agree
+        has_enough = row_sums(successes + failures > 0) >= 3  # it takes two days to outvote one
         is_outlier = ~usual_fit.inliers(successes, failures) & has_enough[:, None]
         self._is_pooled[keys[(is_outlier != self._is_outlier[keys]).any(axis=1)]] = False
         self._is_outlier[keys] = is_outlier

@@ -23,12 +23,12 @@ from bbstream.bayes.scalars import log_likelihood_ratio
 from bbstream.bayes.usual import Usual, shapes
 from bbstream.spec.durations import UNITS
 
-# To matter, the outcome's odds must be this many times the usual, with this many events more.
+# To fire, the outcome needs this many times its usual odds, and this many more events than usual.
 LEAST_RATIO, LEAST_EXTRA = 1.2, 3
 FALSE_ALERTS = 0.01  # for a key in 30 days, if its windows were just as the model has them
 _LARGEST_CHANCE = 1e-4
 _STRETCH_CAUTION = 10
-_ROUGHNESS = 4  # by which `_surprise` may fall short of the exact figure
+_ROUGHNESS = 4  # how far `_surprise` may fall short of the exact -log(tail probability)
 _LEANING_RATIO = 1.7  # a stretch goes on while its odds are this many times the usual
 _SEVERE_RATIO = 5  # odds this many times the old usual are more than any hour's swing
 _LONGEST_RECOVERY = UNITS["h"]
@@ -44,8 +44,8 @@ class Stretch(NamedTuple):
     trials: float = 0.0
     outcomes: float = 0.0
     expected: float = 0.0
-    # The three parts of each window's variance. The first is times the square of the window's
-    # expected count, and the others are times that count.
+    # The three parts of each window's variance, summed. `passing` is weighted by the square of the
+    # window's expected count, and `fading` and `daily` by that count.
     passing: float = 0.0
     fading: float = 0.0
     daily: float = 0.0
@@ -59,7 +59,7 @@ class Stretch(NamedTuple):
 
     @property
     def variance(self) -> float:
-        """Of the log odds of a healthy stretch."""
+        """The variance of the log odds of a healthy stretch."""
         fading = self.fading / (1 + self.duration * (1 - 1 / self.windows) / _FADING)
         return (self.passing / self.expected + fading + self.daily) / self.expected
 
@@ -71,11 +71,11 @@ _EMPTY = Stretch()
 
 
 class Watch(NamedTuple):
-    """What is remembered of a key. It is saved as it is, as nested lists."""
+    """What the rule remembers of a key. The tuple is saved directly, as nested JSON lists."""
 
     trouble: Stretch = _EMPTY
-    recovery: Stretch | None = None  # while it is firing: the latest windows that look usual
-    # Also while it is firing: what was usual at first, and the times between which it was bad.
+    recovery: Stretch | None = None  # while firing: the latest windows that look usual
+    # Also while firing: the usual mean when the trouble began, its start, and its last bad time.
     old_mean: float = 0.0
     began: float = 0
     last_bad: float = 0
@@ -99,14 +99,14 @@ AT_REST = Watch()
 
 
 def leans(count: Floats, trials: Floats, mean: Floats) -> Bools:
-    """Whether each window starts a stretch."""
+    """Whether each window's odds are far enough above the usual to start a `Stretch`."""
     return np.asarray(_exceeds(count, trials, trials * mean, _LEANING_RATIO))
 
 
 def is_sure(
     count: Floats, trials: Floats, mean: Floats, variance: Floats, chance: Floats | float
 ) -> Bools:
-    """Whether each count matters, and is less likely than `chance` if the rate is usual."""
+    """Whether each count is well above the usual, and less likely than `chance` at that rate."""
     expected, (other_shape, shape) = trials * mean, shapes(mean, variance)
     rows = np.asarray(_exceeds(count, trials, expected, LEAST_RATIO))
     rows &= count - expected >= LEAST_EXTRA
@@ -121,11 +121,11 @@ def is_sure(
 
 @dataclass(frozen=True)
 class Judge:
-    """The rule, for one kind of window."""
+    """Decides when `below usual` or `above usual` fires and ends, for one window size and step."""
 
     chance: float  # a window fires if it is less likely than this
     step_length: int
-    share: float  # of a window, that is new in it
+    share: float  # the part of a window that the one before didn't cover: step / size
     span: int
 
     @classmethod
@@ -134,7 +134,7 @@ class Judge:
         return cls(chance, step, step / size, span)
 
     def window(self, trials: Any, outcomes: Any, usual: Usual) -> Stretch:
-        """If windows overlap, only a share of each counts, so that each event counts once.
+        """One window as a `Stretch`. Overlapping windows are scaled, so each event counts once.
 
         It takes numbers, or arrays of them.
         """
@@ -159,7 +159,7 @@ class Judge:
         `is_proof` gives what `proofs` finds for a stretch, and is seldom asked.
         """
         if is_firing:
-            if watch.recovery is None:  # an edit has handed over another condition's alert
+            if watch.recovery is None:  # the alert fired under another condition, before an edit
                 start = now - window.duration
                 watch = Watch(_EMPTY, _EMPTY, window.mean, start, start)
             return self._go_on(watch, window, now, is_sure)
@@ -170,7 +170,7 @@ class Judge:
             return None
         if trouble.windows == 1 or window.outcomes <= window.expected:  # nothing new to weigh
             return Watch(trouble)
-        # A lean that has long proved nothing would water down a new incident.
+        # Restart from this window if it is more surprising alone, or old windows would dilute it.
         if (surprise := _surprise(trouble)) < _surprise(window):
             return Watch(window)
         is_near = surprise > -math.log(self.stretch_chance(trouble.windows)) - _ROUGHNESS
@@ -182,7 +182,7 @@ class Judge:
         return min(self.chance * max(windows * self.share, 1), _LARGEST_CHANCE) / _STRETCH_CAUTION
 
     def proofs(self, stretches: Sequence[Stretch]) -> dict[Stretch, bool]:
-        """Whether each stretch fires. A hundred cost little more than one."""
+        """Whether each stretch fires. Judging a hundred at once costs little more than one."""
         leaning = [each for each in stretches if each.exceeds(_LEANING_RATIO)]
         rows = [
             (
@@ -203,13 +203,13 @@ class Judge:
         if is_sure or _is_outside(recovery):
             return watch.still_bad(recovery, now)
         usual, old, lasted = window.mean, watch.old_mean, watch.last_bad - watch.began
-        # An incident is taken as at most halfway to certain, or one good event would end an outage.
+        # Cap the incident's rate halfway from usual to 1, or one good event would end an outage.
         rate = min(trouble.outcomes / trouble.trials, (1 + usual) / 2) if trouble.trials else usual
         is_back = _exceeds(rate, 1, old, _SEVERE_RATIO) and not _exceeds(
             recovery.outcomes, recovery.trials, recovery.trials * old, _LEANING_RATIO
         )
         has_lasted = lasted >= self.span / 3 and not is_back
-        # An outage soon fills a short past. Until it has lasted, that doesn't make it healthy.
+        # An outage soon skews a short history, so cap the usual rate until the change has lasted.
         ceiling = 1 if has_lasted else _SEVERE_RATIO * old / (1 + (_SEVERE_RATIO - 1) * old)
         usual, healthy = min(usual, ceiling), min(recovery.mean, ceiling)
         is_usual_now = not _exceeds(rate, 1, usual, LEAST_RATIO) or usual > 1 - 1 / ODDS
@@ -251,5 +251,5 @@ def _surprise(stretch: Stretch) -> float:
 
 
 def _misfit(count: float, trials: float, rate: float) -> float:
-    """Rounding may give a rate of 0 or 1, at which any other count would be impossible."""
+    """The log likelihood ratio, with `rate` kept off 0 and 1, where it could be infinite."""
     return log_likelihood_ratio(count, trials, min(max(rate, 1e-15), 1 - 1e-15))

@@ -14,17 +14,17 @@ from numpy.typing import NDArray
 from bbstream.bayes.arrays import Bools, Floats
 from bbstream.bayes.usual import CLIP, Counts, Residuals
 
-_OUTLYING = 7  # times the variance, that one window may add to a row before the row stands out
+_OUTLYING = 7  # one window may add this many variances before its row of cells is an outlier
 _CAUTION = 1.5  # standard errors that are added to an estimated variance
-_LASTING_PRIOR, _LASTING_PRECISION = 0.04, 50.0  # a sparse key's pairs can't show it
-_WEEKDAY_ODDS, _WEEKDAY_VARIANCE = 0.1, 1.0  # that a weekday differs, and of its log odds if so
+_LASTING_PRIOR, _LASTING_PRECISION = 0.04, 50.0  # a prior, as sparse keys show too little
+_WEEKDAY_ODDS, _WEEKDAY_VARIANCE = 0.1, 1.0  # prior odds that a weekday differs; its gap's variance
 _NORMAL_MEDIAN_SQUARE = 0.455
 
 
 def row_sums(values: NDArray[Any]) -> NDArray[Any]:
-    """On rows this short, `einsum` is several times quicker than `sum`."""
+    """Each row's sum. On short rows, `einsum` is several times quicker than `sum`."""
     if values.dtype == bool:
-        return row_sums(values.view(np.uint8)).astype(np.intp)  # no row is 256 long
+        return row_sums(values.view(np.uint8)).astype(np.intp)  # rows are under 256 long
     return np.asarray(np.einsum("ij->i", np.ascontiguousarray(values)))
 
 
@@ -117,7 +117,7 @@ def spread(rows: Residuals, binomial: Floats) -> tuple[Floats, Floats]:
     variance, windows = estimate(is_healthy)
     caution = 1 + _CAUTION * np.sqrt(2 / windows)
 
-    # A quiet key's incident may show only in its neighbouring windows being alike.
+    # Also skip the row with the most covariance: a quiet key's incident may show only there.
     is_healthy &= _all_but_largest(rows.covariance)
     precision = row_sums(rows.precision * is_healthy) + _LASTING_PRECISION
     covariance = np.maximum(row_sums(rows.covariance * is_healthy), 0)

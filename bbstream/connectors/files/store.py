@@ -28,12 +28,12 @@ _UPSERT = """
     INSERT OR FAIL INTO entries VALUES {} ON CONFLICT (name) DO UPDATE SET value = excluded.value
 """
 _ROWS_AT_ONCE = 400  # an older SQLite takes only 999 values in a statement
-_SMALLEST_BYTES = 512  # of any SQLite file
+_SMALLEST_BYTES = 512  # the size of the smallest valid SQLite file
 _FREE_PAGES_ALLOWED = 32  # of 4 KiB each
 
 
 class FolderStore:
-    """A `Store`. While its owner lives, `acquire` fails for anyone else."""
+    """A `Store` in a folder. While one process has acquired it, `acquire` fails for any other."""
 
     holds_output = False
 
@@ -61,7 +61,7 @@ class FolderStore:
         return self.follow()
 
     def commit(self, changes: Iterable[Change], position: Position | None = None) -> None:
-        # In the table's own order, SQLite writes each page once, however small its cache is.
+        # Sort by the primary key, so SQLite writes each page once, however small its cache is.
         changes = sorted(changes, key=itemgetter(0))
         with _explained(self._folder), self._database as database:
             for some in _in_chunks([change for change in changes if change[1] is not None]):
@@ -103,14 +103,14 @@ def lock(path: Path) -> Iterator[None]:
 
 
 def _in_chunks(rows: list[Any]) -> Iterator[list[Any]]:
-    """A statement costs as much as a row does, so each takes many."""
+    """Cut rows into chunks, one for each statement, as a statement costs as much as a row."""
     return (rows[i : i + _ROWS_AT_ONCE] for i in range(0, len(rows), _ROWS_AT_ONCE))
 
 
 def _create(folder: Path) -> None:
-    """The database gets its name only once it is whole, so an empty one always means damage."""
+    """Build the database under another name and rename it, so an empty one always means damage."""
     draft = folder / "state.sqlite.new"
-    # SQLite would replay the log of a deleted database into the new one.
+    # Delete leftovers, or SQLite would replay a deleted database's log into the new one.
     for suffix in (".new", ".new-journal", "-wal", "-shm"):
         (folder / f"state.sqlite{suffix}").unlink(missing_ok=True)
     with closing(sqlite3.connect(draft)) as database:

@@ -17,7 +17,7 @@ from bbstream.spec.addresses import Address
 from bbstream.spec.model import Spec
 
 NAME = '["run"]'
-OPEN_PAGE, PENDING = PAGES = '["page ', '["owed '  # how the names of the outbox's entries start
+OPEN_PAGE, PENDING = PAGES = '["page ', '["owed '  # name prefixes of the outbox's entries
 RECEIVERS = '["receivers"]'
 
 
@@ -25,7 +25,7 @@ RECEIVERS = '["receivers"]'
 class Checkpoint:
     """What a run needs besides the engine's entries to go on where the last commit left off."""
 
-    topics: list[str]  # empty for any other input
+    topics: list[str]  # the Kafka topics that are read, or empty for any other input
     position: Position | None = None
     lengths: dict[str, int] = field(default_factory=dict)  # of the output files, by absolute path
     records: RecordCounts = field(default_factory=RecordCounts)  # over all runs
@@ -47,7 +47,7 @@ class Checkpoint:
 
 
 def has_counts(entries: Mapping[str, bytes]) -> bool:
-    """Whether there is more than the outbox's entries, which a reset leaves for the next run."""
+    """Whether the state has more than pages and receivers, which `state reset` leaves in place."""
     return not all(name.startswith((*PAGES, RECEIVERS)) for name in entries)
 
 

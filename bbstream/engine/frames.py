@@ -16,6 +16,8 @@ from bbstream.spec.model import Spec, Window
 
 Report = dict[str, Any]
 
+_FEW_MESSAGES = 100  # orjson writes the keys of this many before Polars has planned its query
+
 
 def as_dicts(frame: pl.DataFrame) -> list[Report]:
     """The rows go through JSON, so that a program gets what a consumer of the topic would."""
@@ -24,6 +26,12 @@ def as_dicts(frame: pl.DataFrame) -> list[Report]:
 
 def message_keys(frame: pl.DataFrame) -> pl.Series:
     """What identifies each report or alert on a compacted topic: compact JSON, names sorted."""
+    if frame.height <= _FEW_MESSAGES:
+        names = [name for name in ("alert", "key", "spec") if name in frame]
+        rows = zip(*(frame[name].to_list() for name in names), strict=True)
+        members = (dict(zip(names, row, strict=True)) for row in rows)
+        texts = [orjson.dumps(each, option=orjson.OPT_SORT_KEYS).decode() for each in members]
+        return pl.Series("", texts, pl.String)
     fields = sorted(frame["key"].struct.unnest(), key=lambda field: field.name)
     parts = [struct(fields, frame.height).alias("key"), frame["spec"]]
     if "alert" in frame:

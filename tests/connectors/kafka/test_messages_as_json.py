@@ -4,7 +4,7 @@ import pytest
 
 from bbstream.connectors.kafka.producer import as_batch
 from bbstream.connectors.protocols import Messages
-from bbstream.engine.frames import struct
+from bbstream.engine.frames import message_keys, struct
 from bbstream.events.json.objects import to_json_lines
 
 TEXTS = ["", None, 'a"b\\', "line\nbreak\r\t\0\x7f", "é\u2028😀", "/"]
@@ -28,3 +28,13 @@ def test_a_topic_gets_the_same_bytes_as_a_file(rows):
     for each in (frame, pl.concat([frame, whole], rechunk=False)):
         batch = as_batch("t", Messages(each, lambda each=each: pl.Series(["k"] * each.height)))
         assert [value for _, value in batch.pairs] == to_json_lines(each).splitlines()
+
+
+@pytest.mark.parametrize("names", [[], ["b", "é", "B", 'a "name"']])
+@pytest.mark.parametrize("more", [{}, {"alert": "low"}])
+def test_a_message_has_one_key_in_a_batch_of_any_size(names, more):
+    texts = [*TEXTS, *map(chr, range(200))]
+    key = struct([pl.Series(name, texts) for name in names], len(texts))
+    frame = pl.DataFrame({"spec": "s/é", "key": key, "n": 1, **more})
+    few = [each for part in frame.iter_slices(50) for each in message_keys(part)]
+    assert few == message_keys(frame).to_list()

@@ -74,6 +74,7 @@ def command(
         supervisor = Supervisor(paths, options)
         if options.state:
             held.enter_context(lock_for_serving(options.state))
+        held.enter_context(shared.heartbeat(options, lambda: _is_healthy(supervisor)))
         url = ""
         if options.http:
             url = serve_http(
@@ -83,7 +84,7 @@ def command(
                 is_open=http_open,
                 external_url=options.external_url,
             )
-        with shared.heartbeat(options, lambda: _is_healthy(supervisor)), suppress(Stopped):
+        with suppress(Stopped):
             supervisor.run(group, url, stop)
 
 

@@ -4,12 +4,16 @@ DIR/.serve.lock         held by the running `serve`, and the sign that DIR is la
 DIR/NAME/state.sqlite   the state of the pipeline NAME
 """
 
-from contextlib import AbstractContextManager
+import logging
+from contextlib import AbstractContextManager, closing
 from pathlib import Path
 from urllib.parse import quote
 
-from bbstream.connectors.files.store import DATABASE, lock
+from bbstream.connectors.files.store import DATABASE, FolderStore, lock
+from bbstream.engine import HEADER, saved_spec
 from bbstream.errors import BbstreamError, UsageError
+
+logger = logging.getLogger(__name__)
 
 _LOCK = ".serve.lock"
 
@@ -17,15 +21,33 @@ _LOCK = ".serve.lock"
 def lock_for_serving(root: Path) -> AbstractContextManager[object]:
     """Take the whole folder, or raise `BbstreamError` if another process has it."""
     if (root / DATABASE).exists():
-        raise UsageError(
-            f"{root} holds the state of a `bbstream run`. To serve that pipeline, stop the run and "
-            f"move its files into {root / 'NAME'}, where NAME is the spec's name."
-        )
+        _move_to_own_folder(root)
     try:
         root.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise BbstreamError(f"Can't keep state in {root}: {error.strerror}.") from error
     return lock(root / _LOCK)
+
+
+def _move_to_own_folder(root: Path) -> None:
+    """Move the state that `run` or `state import` left in `root` to where `serve` looks for it.
+
+    The original is deleted last, so after a crash the move starts again.
+    """
+    with closing(FolderStore(root)) as original:
+        entries = original.acquire()  # this fails while a run is using the folder
+        if HEADER in entries:
+            folder = served_folder(root, saved_spec(entries).name)
+            with closing(FolderStore(folder)) as copy:
+                if copy.acquire() not in ({}, entries):
+                    raise UsageError(
+                        f"{root / DATABASE} and {folder} both hold state of one pipeline. "
+                        "Delete the one that you don't want."
+                    )
+                copy.commit(entries.items())
+            logger.info("Moved the state in %s to %s.", root, folder)
+        (root / _LOCK).touch()
+    (root / DATABASE).unlink()
 
 
 def served_folder(root: Path, name: str) -> Path:

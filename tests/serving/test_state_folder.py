@@ -2,19 +2,23 @@
 
 import json
 import select
+import shutil
 import socket
+import subprocess
+import sys
 import threading
-from contextlib import suppress
+from contextlib import closing, suppress
 
 import pytest
 from click.testing import CliRunner
 
 from bbstream.cli.app import main
 from bbstream.cli.serve import _is_healthy
+from bbstream.connectors.files.store import FolderStore
 from bbstream.connectors.protocols import Stopped
 from bbstream.errors import BbstreamError
 from bbstream.runtime.options import KafkaOptions, Options
-from bbstream.runtime.state_folders import lock_for_serving, served_folder
+from bbstream.runtime.state_folders import lock_for_serving, pipeline_folder, served_folder
 from bbstream.serving.supervisor import Supervisor
 from tests.broker_fixtures import eventually, with_java
 from tests.serving.conftest import MODEL, Replica
@@ -227,12 +231,38 @@ def test_specs_on_kafka_run_beside_the_others(site, kafka):
     assert [each.name for each in site.state.glob("[!.]*")] == ["half"]
 
 
-def test_a_group_or_the_folder_of_a_run_is_refused(site):
+def test_a_group_is_refused(site):
     arguments = ["serve", str(site.specs), "--state", str(site.state), "--brokers", site.brokers]
     assert "--group is for" in CliRunner().invoke(main, [*arguments, "--group", "g"]).output
-    site.state.mkdir()
-    (site.state / "state.sqlite").touch()
-    with pytest.raises(BbstreamError, match="move its files into"):
+
+
+def test_the_state_of_a_run_or_of_an_import_is_served(site, tmp_path):
+    def command(*arguments):
+        subprocess.run([sys.executable, "-m", "bbstream", *arguments], check=True)
+
+    site.write("a")
+    site.send("x", "101")
+    spec, first, backup = site.specs / "a.bbs", tmp_path / "first", tmp_path / "backup"
+    command("run", spec, "--state", first)
+    command("state", "export", spec, "--state", first, "-o", backup)
+    command("state", "import", spec, "--state", site.state, "-i", backup)
+    saved = FolderStore(site.state).follow()
+    with closing(FolderStore(site.state)) as run:
+        run.acquire()
+        with pytest.raises(BbstreamError, match="Another run is using"):
+            lock_for_serving(site.state)
+    assert pipeline_folder(site.state, "a") == site.state
+
+    with lock_for_serving(site.state):
+        assert FolderStore(pipeline_folder(site.state, "a")).follow() == saved
+        assert FolderStore(site.state).follow() == {}
+    site.send("x", "1")
+    site.serve()
+    eventually(lambda: site.counted("a") == 4)
+
+    site.stop()
+    shutil.copy(first / "state.sqlite", site.state)
+    with pytest.raises(BbstreamError, match="both hold state"):
         lock_for_serving(site.state)
 
 

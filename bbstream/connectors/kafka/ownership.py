@@ -42,7 +42,8 @@ class Claim:
         if ends[self._partition] > self._offset + 1:
             raise Fenced(
                 "Another copy of this pipeline has taken over, and this one is fenced. "
-                "To run both, give one of them another name or output topic."
+                "A `bbstream state` command does that for a moment. To run two copies, give one "
+                "of them another name or output topic."
             )
 
     def _write(self, entries: int) -> int:

@@ -11,8 +11,8 @@ import scipy
 from numpy.typing import NDArray
 
 from bbstream.bayes.arrays import Floats
+from bbstream.bayes.closed_forms import mean
 from bbstream.bayes.evidence import regret
-from bbstream.bayes.moments import mean
 from bbstream.bayes.posterior import Posterior
 from bbstream.bayes.saddle import cross_difference, deviance
 

@@ -11,7 +11,7 @@ from bbstream.bayes.arrays import Bools, Ints
 from bbstream.bayes.silence import DAY, SHORTEST, Activity, Pause, Silence, spread
 from bbstream.engine.counts import NEVER, Key
 from bbstream.engine.history import History
-from bbstream.engine.protocols import Entry
+from bbstream.engine.protocols import ChangeTracker, Entry
 from bbstream.engine.rows import Tallies
 from bbstream.spec.durations import UNITS
 from bbstream.spec.model import Window
@@ -40,7 +40,7 @@ class _Own(NamedTuple):
     place: int
 
 
-class Activities:
+class Activities(ChangeTracker[tuple[Key, int | None]]):
     """Keeps a bit for each minute with events, saved by day so that a commit rewrites one day."""
 
     kinds: tuple[str, ...] = ("pace", "activity")
@@ -51,7 +51,7 @@ class Activities:
         self._window = window
         self._history = history
         self._by_key: dict[Key, Activity] = {}
-        self._unsaved: set[tuple[Key, int | None]] = set()  # a key, and a day (None for "pace")
+        self._unsaved = set()  # a key, and a day (None for "pace")
 
     def close(
         self, keys: Sequence[Key], windows: range, added: Tallies, is_kept: Bools, silences: Ints
@@ -103,14 +103,8 @@ class Activities:
     def entries(self, keys: Collection[Key] | None = None) -> Iterator[Entry]:
         for key in self._by_key if keys is None else keys:
             if activity := self._by_key.get(key):
-                own = (self._entry(key, day) for day in (None, *activity.days))
+                own = (self._entry((key, day)) for day in (None, *activity.days))
                 yield from (entry for entry in own if entry[1])
-
-    def changes(self) -> Iterator[Entry]:
-        return (self._entry(*place) for place in self._unsaved)
-
-    def mark_saved(self) -> None:
-        self._unsaved = set()
 
     def restore(self, entries: Iterable[Entry]) -> None:
         days = []
@@ -197,7 +191,8 @@ class Activities:
         reached = range(max(first // DAY, activity.days.start), activity.days.stop)
         self._unsaved.update((key, day) for day in (None, *gone, *reached))
 
-    def _entry(self, key: Key, day: int | None) -> Entry:
+    def _entry(self, name: tuple[Key, int | None]) -> Entry:
+        key, day = name
         own = self._by_key.get(key)
         if day is None:
             return ("pace", key), own and (

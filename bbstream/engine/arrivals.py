@@ -6,10 +6,10 @@ Only spans over overlapping windows need these counts, since any other window is
 from collections.abc import Collection, Iterable, Iterator, Mapping
 
 from bbstream.engine.counts import NEVER, NOTHING, Key, Tally, plus
-from bbstream.engine.protocols import Entry
+from bbstream.engine.protocols import ChangeTracker, Entry
 
 
-class Arrivals:
+class Arrivals(ChangeTracker[tuple[Key, int]]):
     """A `Stateful` part of `Panes`. `width` is the number of steps in a window."""
 
     kinds: tuple[str, ...] = ("arrival",)
@@ -17,7 +17,7 @@ class Arrivals:
     def __init__(self, width: int) -> None:
         self._width = width
         self._steps: dict[Key, dict[int, dict[int, Tally]]] = {}  # by key, window and step
-        self._unsaved: set[tuple[Key, int]] = set()
+        self._unsaved = set()
         self.last_late = -NEVER  # the last window that gains a step older than its own newest
 
     def add(self, key: Key, window: int, step: int, tally: Tally) -> None:
@@ -62,13 +62,7 @@ class Arrivals:
 
     def entries(self, keys: Collection[Key] | None = None) -> Iterator[Entry]:
         for key in self._steps if keys is None else keys:
-            yield from (self._entry(key, window) for window in self._steps.get(key, ()))
-
-    def changes(self) -> Iterator[Entry]:
-        return (self._entry(*place) for place in self._unsaved)
-
-    def mark_saved(self) -> None:
-        self._unsaved = set()
+            yield from (self._entry((key, window)) for window in self._steps.get(key, ()))
 
     def restore(self, entries: Iterable[Entry]) -> None:
         for (_, fields, window), cells in entries:
@@ -76,6 +70,7 @@ class Arrivals:
                 self.add(tuple(fields), window, step, (events, successes, failures))
         self.mark_saved()
 
-    def _entry(self, key: Key, window: int) -> Entry:
+    def _entry(self, name: tuple[Key, int]) -> Entry:
+        key, window = name
         steps = self._steps.get(key, {}).get(window, {})
         return ("arrival", key, window), [(step, *tally) for step, tally in steps.items()] or None

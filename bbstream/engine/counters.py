@@ -8,7 +8,7 @@ import polars as pl
 
 from bbstream.engine.counts import Key
 from bbstream.engine.limits import HeldPlaces, series_limit
-from bbstream.engine.protocols import Entry
+from bbstream.engine.protocols import ChangeTracker, Entry
 from bbstream.engine.stages import LimitTrials, rejecting_times
 from bbstream.engine.watermark import BEGINNING, EngineMetadata
 from bbstream.events.model import Events, key_columns, keys_of, series_columns
@@ -43,7 +43,7 @@ class _Sample:
     falls: float = 0  # the score of recent falls, which is not saved
 
 
-class Counters:
+class Counters(ChangeTracker[Key]):
     """A `Preaggregator` that remembers the last sample of each series."""
 
     kinds: tuple[str, ...] = ("series",)
@@ -63,7 +63,7 @@ class Counters:
         self._trials = LimitTrials(metadata)
         self._columns = [*key_columns(spec), *series_columns(spec)]
         self._last: dict[Key, _Sample] = {}  # by key and series
-        self._unsaved: set[Key] = set()
+        self._unsaved = set()
         self._swept_at = BEGINNING
         self._places = HeldPlaces(self, self._columns, self._limit)
         self._places.edit(spec)
@@ -121,12 +121,6 @@ class Counters:
     def entries(self, keys: Collection[Key] | None = None) -> Iterator[Entry]:
         # A fork for `peek`, which asks for a few keys, only reads, so it needs no samples.
         return map(self._entry, self._last if keys is None else ())
-
-    def changes(self) -> Iterator[Entry]:
-        return map(self._entry, self._unsaved)
-
-    def mark_saved(self) -> None:
-        self._unsaved = set()
 
     def restore(self, entries: Iterable[Entry]) -> None:
         self._last = {(*key, *series): _Sample(*value) for (_, key, series), value in entries}

@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 
 from bbstream.bayes.arrays import Ints
 from bbstream.engine.counts import NEVER, Key, Tally
-from bbstream.engine.protocols import Entry
+from bbstream.engine.protocols import ChangeTracker, Entry
 from bbstream.engine.rows import Tallies
 
 _WIDTHS = (1, 60, 1_440)  # of each tier's cells, in steps
@@ -121,14 +121,14 @@ class _Tier:
         del self.steps[:count], self.sums[: 3 * count]
 
 
-class History:
+class History(ChangeTracker[tuple[Key, int, int]]):
     """Each key's counts in closed steps, in tiers of ever wider cells. `Windows` saves it."""
 
     kinds: tuple[str, ...] = ("history",)
 
     def __init__(self) -> None:
         self._tiers: dict[Key, list[_Tier]] = {}  # finest and newest first
-        self._unsaved: set[tuple[Key, int, int]] = set()  # key, tier, block
+        self._unsaved = set()  # key, tier, block
 
     def __iter__(self) -> Iterator[Key]:
         return iter(self._tiers)
@@ -216,13 +216,7 @@ class History:
 
     def entries(self, keys: Collection[Key] | None = None) -> Iterator[Entry]:
         for key in self._tiers if keys is None else keys:
-            yield from (self._entry(*block) for block in self._blocks(key))
-
-    def changes(self) -> Iterator[Entry]:
-        return (self._entry(*block) for block in self._unsaved)
-
-    def mark_saved(self) -> None:
-        self._unsaved = set()
+            yield from map(self._entry, self._blocks(key))
 
     def restore(self, entries: Iterable[Entry]) -> None:
         blocks: dict[tuple[Key, int], dict[int, NDArray[np.int64]]] = defaultdict(dict)
@@ -250,7 +244,8 @@ class History:
             for block in tier.blocks(_WIDTHS[level] * _BLOCK, -NEVER, NEVER):
                 yield key, level, block
 
-    def _entry(self, key: Key, level: int, block: int) -> Entry:
+    def _entry(self, name: tuple[Key, int, int]) -> Entry:
+        key, level, block = name
         width, numbers = _WIDTHS[level], None
         if level < len(tiers := self._tiers.get(key, ())):
             cells = tiers[level].cells(block * _BLOCK * width, (block + 1) * _BLOCK * width)

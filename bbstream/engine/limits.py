@@ -21,7 +21,7 @@ import polars as pl
 
 from bbstream.engine.counts import Key
 from bbstream.engine.numbering import FEW_ROWS
-from bbstream.engine.protocols import Aggregator, Entry
+from bbstream.engine.protocols import Aggregator, ChangeTracker, Entry
 from bbstream.errors import BbstreamError
 from bbstream.events.model import Events, key_columns, keys_of
 from bbstream.spec.durations import UNITS
@@ -259,7 +259,7 @@ class HeldPlaces(_Places):
         return None
 
 
-class WindowPlaces(_Places):
+class WindowPlaces(_Places, ChangeTracker[Key]):
     """The places of a windowed spec's keys. It is `Stateful`, and its times are window numbers.
 
     A key keeps its place while its windows or spans have events. It also keeps it through a
@@ -274,7 +274,7 @@ class WindowPlaces(_Places):
         self._window = window
         self._windows = windows
         self._since: dict[Key, int] = {}
-        self._unsaved: set[Key] = set()
+        self._unsaved = set()
         self._longest_quiet = _LONGEST_QUIET // window.step
         self._span, self._forget = self._lengths(spec)
 
@@ -308,12 +308,6 @@ class WindowPlaces(_Places):
 
     def entries(self, keys: Collection[Key] | None = None) -> Iterator[Entry]:
         return map(self._entry, self._until if keys is None else ())
-
-    def changes(self) -> Iterator[Entry]:
-        return map(self._entry, self._unsaved)
-
-    def mark_saved(self) -> None:
-        self._unsaved = set()
 
     def restore(self, entries: Iterable[Entry]) -> None:
         for (_, fields), (since, until) in entries:

@@ -1,7 +1,7 @@
 """The parts of an engine. Events pass through stages, any preaggregator, and one aggregator."""
 
 from collections.abc import Callable, Collection, Iterable, Iterator
-from typing import Any, Protocol, runtime_checkable
+from typing import Any, Generic, Protocol, TypeVar, runtime_checkable
 
 import polars as pl
 
@@ -15,6 +15,7 @@ from bbstream.spec.model import Spec
 # One piece of saved state: a name and a value, both fit for JSON. The name starts with the entry's
 # kind and its key. A value of None deletes the entry.
 Entry = tuple[tuple[Any, ...], Any]
+Name = TypeVar("Name")
 
 
 @runtime_checkable
@@ -33,6 +34,21 @@ class Stateful(Protocol):
 
     def restore(self, entries: Iterable[Entry]) -> None:
         """Load saved entries. This is called once, before any event."""
+
+
+class ChangeTracker(Generic[Name]):
+    """The saving half of `Stateful`, for a part that lists its changed entries in `_unsaved`."""
+
+    _unsaved: set[Name]
+
+    def changes(self) -> Iterator[Entry]:
+        return map(self._entry, self._unsaved)
+
+    def mark_saved(self) -> None:
+        self._unsaved = set()
+
+    def _entry(self, name: Name, /) -> Entry:
+        raise NotImplementedError
 
 
 class Stage(Protocol):

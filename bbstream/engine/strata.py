@@ -3,7 +3,7 @@
 from array import array
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from itertools import pairwise, starmap
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,7 +14,7 @@ from bbstream.bayes.arrays import Floats, Ints
 from bbstream.bayes.strata import effective_counts
 from bbstream.engine.counts import Effective, Key
 from bbstream.engine.limits import strata_limit
-from bbstream.engine.protocols import Entry
+from bbstream.engine.protocols import ChangeTracker, Entry
 from bbstream.engine.weighing import weighed_by
 from bbstream.events.model import Events, key_columns, keys_of
 from bbstream.events.values import quoted
@@ -91,7 +91,7 @@ class _Table:
         return table
 
 
-class Strata:
+class Strata(ChangeTracker[tuple[Key, Stratum]]):
     """The `Weighing` for `stratify`, which keeps each arm's counts by stratum."""
 
     kinds: tuple[str, ...] = ("stratum",)
@@ -103,7 +103,7 @@ class Strata:
         self._limit = strata_limit(spec)
         self._tables: dict[Key, _Table] = {}  # by the key without its arm
         self._most = 0  # the most strata that a key has had
-        self._unsaved: set[tuple[Key, Stratum]] = set()
+        self._unsaved = set()
 
     def admit(self, events: Events, over_limit: Counter[str]) -> Events:
         rows = events.accepted
@@ -169,13 +169,7 @@ class Strata:
     def entries(self, keys: Collection[Key] | None = None) -> Iterator[Entry]:
         if keys is None:
             keys = [key for table in self._tables.values() for key in table.arms]
-        return (self._entry(key, stratum) for key in keys for stratum in self._strata_of(key))
-
-    def changes(self) -> Iterator[Entry]:
-        return starmap(self._entry, self._unsaved)
-
-    def mark_saved(self) -> None:
-        self._unsaved = set()
+        return (self._entry((key, stratum)) for key in keys for stratum in self._strata_of(key))
 
     def restore(self, entries: Iterable[Entry]) -> None:
         for (_, key, stratum), (successes, failures) in entries:
@@ -231,7 +225,8 @@ class Strata:
         table = self._tables.get(key[:-1])
         return table.arms.get(key, ()) if table else ()
 
-    def _entry(self, key: Key, stratum: Stratum) -> Entry:
+    def _entry(self, name: tuple[Key, Stratum]) -> Entry:
+        key, stratum = name
         table = self._tables.get(key[:-1])
         return ("stratum", key, stratum), table.of(key, stratum) if table else None
 

@@ -13,7 +13,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from bbstream.engine.counts import Key
-from bbstream.engine.protocols import Entry
+from bbstream.engine.protocols import ChangeTracker, Entry
 from bbstream.engine.unit_table import Hashes, hashes_of
 from bbstream.events.model import keys_of
 from bbstream.events.records import Mask
@@ -21,7 +21,7 @@ from bbstream.events.records import Mask
 _GONE = -1
 
 
-class UnitKeys:
+class UnitKeys(ChangeTracker[Key]):
     def __init__(self, columns: list[str], group_width: int, outcome_place: int | None) -> None:
         """With a `group_width`, each key gets a salt: the hash of that many leading fields."""
         self._columns = columns
@@ -35,7 +35,7 @@ class UnitKeys:
         self._outcome_place = outcome_place
         self.outcome_numbers: dict[str | None, int] = {}
         self._outcomes = np.zeros(1, np.int32)
-        self._unsaved: set[Key] = set()
+        self._unsaved = set()
 
     def __len__(self) -> int:
         return len(self._numbers)
@@ -94,13 +94,7 @@ class UnitKeys:
             self._unsaved.add(key)
 
     def entries(self) -> Iterator[Entry]:
-        return ((("unit_key", key), number) for key, number in self._numbers.items())
-
-    def changes(self) -> Iterator[Entry]:
-        return ((("unit_key", key), self._numbers.get(key)) for key in self._unsaved)
-
-    def mark_saved(self) -> None:
-        self._unsaved = set()
+        return map(self._entry, self._numbers)
 
     def restore(self, numbers: Mapping[Key, int], highest: int) -> None:
         self._keys = [()] * (max((highest, *numbers.values())) + 1)
@@ -129,3 +123,6 @@ class UnitKeys:
             self._outcomes[number] = known.setdefault(key[self._outcome_place], len(known))
         if self._group_width:  # saved hashes depend on this formula, so it must never change
             self._salts[number] = int(hashes_of([orjson.dumps(key[: self._group_width])])[0, 0]) | 1
+
+    def _entry(self, key: Key) -> Entry:
+        return ("unit_key", key), self._numbers.get(key)

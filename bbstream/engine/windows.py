@@ -17,8 +17,7 @@ from bbstream.bayes.arrays import Bools, Ints
 from bbstream.engine.activity import Activities
 from bbstream.engine.counts import NEVER, NOTHING, Forgotten, Group, Key, KeyCounts, Tally
 from bbstream.engine.emit import Due
-from bbstream.engine.held import HeldKeys
-from bbstream.engine.idle import IdleKeys
+from bbstream.engine.held import HeldKeys, IdleKeys
 from bbstream.engine.panes import Panes
 from bbstream.engine.protocols import Entry, Stateful
 from bbstream.engine.rows import Closed, Tallies, tail_of

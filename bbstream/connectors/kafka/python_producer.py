@@ -9,6 +9,11 @@ kafka-python still connects, logs in, and encodes every request and batch.
 Any of these requests can safely be repeated. A partition has one batch under way at a time, and the
 batch keeps its sequence number until the broker has answered, so the broker drops a repeat. The
 steps are in Kafka's KIP-98.
+
+A request that went unanswered may still reach the broker later, and nothing in it says which
+transaction it was for (KIP-890). A late EndTxn would commit half of the next transaction, and a
+late Produce could follow an abort and be committed with the next. So after an unanswered request,
+no abort is sent, and the next transaction has a new epoch (KIP-360), which voids the old requests.
 """
 
 import contextlib
@@ -83,6 +88,7 @@ class PythonProducer:
         self._codec = _CODECS.index(str(settings.tuning.get("compression.type", "none")))
         self._routes = Routes(cluster, transactional_id)
         self._id = self._epoch = -1
+        self._has_unanswered = False  # whether a request of this epoch may yet reach a broker
         self._sequences: dict[TopicPartition, int] = defaultdict(int)
         self._in_use = threading.Lock()
         self._discarded = threading.Event()
@@ -101,13 +107,16 @@ class PythonProducer:
     def transact(self, batches: Iterable[ProduceBatch]) -> None:
         with self._using():
             queues = self._queues(batches)
+            if self._has_unanswered:
+                self._persist(self._identify)
             try:
                 self._persist(partial(self._add_partitions, queues))
                 self._produce(queues)
                 self._persist(partial(self._end, commits=True))
             except errors.KafkaError:
-                with contextlib.suppress(errors.KafkaError):
-                    self._persist(partial(self._end, commits=False), seconds=0)
+                if not self._has_unanswered:
+                    with contextlib.suppress(errors.KafkaError):
+                        self._persist(partial(self._end, commits=False), seconds=0)
                 raise
 
     def discard(self) -> None:
@@ -137,6 +146,7 @@ class PythonProducer:
             try:
                 return step()
             except errors.KafkaError as error:
+                self._has_unanswered |= not isinstance(error, errors.BrokerResponseError)
                 if not isinstance(error, errors.ConcurrentTransactionsError):
                     self._routes.reset()
                 if not isinstance(error, errors.RetriableError) or time.monotonic() >= give_up_at:
@@ -149,11 +159,12 @@ class PythonProducer:
         return self._routes.ask({self._routes.coordinator(): request})[0]
 
     def _identify(self) -> None:
+        """Get an id and a new epoch. A producer that has been fenced is refused a second epoch."""
         request = InitProducerIdRequest(
             transactional_id=self._transactional_id,
             transaction_timeout_ms=self._settings.number("transaction.timeout.ms"),
-            producer_id=-1,
-            producer_epoch=-1,
+            producer_id=self._id,
+            producer_epoch=self._epoch,
             max_version=4,
         )
         ask = self._ask_coordinator if self._transactional_id else self._cluster.ask
@@ -161,6 +172,7 @@ class PythonProducer:
         raise_for(answer.error_code)
         self._id, self._epoch = answer.producer_id, answer.producer_epoch
         self._sequences.clear()
+        self._has_unanswered = False
 
     def _queues(self, batches: Iterable[ProduceBatch]) -> dict[TopicPartition, _Queue]:
         queues: dict[tuple[str, int], _Queue] = defaultdict(_Queue)

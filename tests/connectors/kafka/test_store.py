@@ -1,3 +1,4 @@
+import copy
 import json
 import random
 import re
@@ -8,7 +9,7 @@ from operator import itemgetter
 import polars as pl
 import pytest
 from kafka import TopicPartition
-from kafka.errors import RetriableError
+from kafka.errors import ProducerFencedError, RetriableError
 
 from bbstream.connectors.kafka import Cluster, TopicSink, TopicStore
 from bbstream.connectors.kafka.producer import ProduceBatch
@@ -214,6 +215,33 @@ def test_a_commit_goes_on_when_the_broker_comes_back(client, own_kafka, relay, k
     threading.Timer(1.5, relay.come_up).start()
     store.commit([("a", b"1")])  # a dropped request would end in CommitLost
     assert eventually(lambda: seen(own_kafka, output)) == [1]
+
+
+def test_a_commit_that_arrives_late_cannot_end_a_later_transaction(own_kafka, relay, keep):
+    topic, cluster = own_kafka.topic(), keep(Cluster(relay.address, client="kafka-python"))
+    cluster.connect()
+    producer, successor = (PythonProducer(cluster, transactional_id=topic) for _ in range(2))
+
+    def commit(sender, value, *, loses_answer=False):
+        sprung = relay.trap("EndTxn", reaches_broker=True) if loses_answer else None
+        sender.transact([ProduceBatch(topic, [(b"key", b'{"n": %d}' % value)])])
+        assert not sprung or sprung.is_set()
+
+    producer.init_transactions()
+    as_it_was = copy.copy(producer)
+    commit(producer, 1, loses_answer=True)
+    commit(producer, 2, loses_answer=True)
+    with pytest.raises(ProducerFencedError):
+        as_it_was._persist(lambda: as_it_was._end(commits=True))
+
+    # Asking for a new epoch must not take the pipeline back from its next owner.
+    successor.init_transactions()
+    with pytest.raises(ProducerFencedError):
+        commit(producer, 0)
+    commit(successor, 3)
+    producer.discard()
+    successor.discard()
+    eventually(lambda: seen(own_kafka, topic) == [1, 2, 3])
 
 
 def test_both_clients_send_a_key_to_the_same_partition(kafka, keep):

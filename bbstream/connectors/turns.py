@@ -37,7 +37,7 @@ class Turns:
                 mine.acquire()
         while not mine.acquire(timeout=_LONGEST_TURN_SECONDS / 2):
             with self._lock:
-                if time.monotonic() - self._began > _LONGEST_TURN_SECONDS:
+                if self._queue and time.monotonic() - self._began > _LONGEST_TURN_SECONDS:
                     self._pass_on()
         try:
             yield

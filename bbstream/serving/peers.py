@@ -9,8 +9,7 @@ from functools import lru_cache
 import msgspec
 
 from bbstream.connectors.kafka import Cluster
-from bbstream.connectors.kafka.membership import Member, Membership, ensure_group_topic
-from bbstream.connectors.kafka.roster import Roster
+from bbstream.connectors.kafka.membership import Member, Membership, Roster, ensure_group_topic
 from bbstream.serving.group import KEEPS_PIPELINE_SECONDS, Announcement, GroupView
 from bbstream.serving.registry import REPLICA
 

@@ -8,8 +8,7 @@ from collections.abc import Callable, Iterable
 from contextlib import closing, suppress
 from dataclasses import replace
 
-from bbstream.connectors.kafka.ownership import claimed_entries
-from bbstream.connectors.kafka.state_topic import commits_so_far, state_topic
+from bbstream.connectors.kafka.state_topic import claimed_entries, commits_so_far, state_topic
 from bbstream.connectors.protocols import Fenced, Stopped, Store
 from bbstream.engine import saved_spec
 from bbstream.errors import BbstreamError, UsageError

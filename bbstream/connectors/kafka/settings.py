@@ -64,7 +64,7 @@ class Settings:
 
         def known(settings: tuning.Tuning) -> dict[str, Any]:
             options = {k.replace(".", "_"): v for k, v in tuning.for_java(settings).items()}
-            return {k: v for k, v in options.items() if k in client.DEFAULT_CONFIG and v != "none"}
+            return {k: v for k, v in options.items() if k in client.DEFAULT_CONFIG}
 
         options = known(_DEFAULTS) | own | known(self.tuning)
         options |= {

@@ -13,11 +13,11 @@ from kafka.errors import AuthorizationError, KafkaError
 from bbstream.connectors.kafka.background import GRACE_SECONDS, PeriodicTask, call
 from bbstream.connectors.kafka.cluster import Cluster, Offsets
 from bbstream.connectors.kafka.faults import raise_if_permanent
-from bbstream.connectors.kafka.ownership import Claim
 from bbstream.connectors.kafka.positions import saved_offsets
 from bbstream.connectors.kafka.producer import ProduceBatch, Producer, as_batch, open_producer
 from bbstream.connectors.kafka.state_topic import (
     ENTRIES,
+    Claim,
     StateTopicReader,
     ensure_state_topic,
     identity,

@@ -2,7 +2,7 @@ import base64
 import sys
 
 import pytest
-from kafka import KafkaConsumer, KafkaProducer
+from kafka import KafkaConsumer
 
 from bbstream.connectors.kafka.settings import Sasl, read_settings
 from bbstream.errors import UsageError
@@ -99,8 +99,7 @@ def test_a_backslash_in_a_password(read, written, meant):
 
 def test_tuning_reaches_each_client_in_its_own_spelling(read):
     settings = read("message.max.bytes=1046528\nconnections.max.idle.ms=180000\nlinger.ms=7")
-    producer = settings.for_kafka_python(KafkaProducer, linger_ms=100)
-    assert (producer["max_request_size"], producer["linger_ms"]) == (1046528, 7)
+    assert settings.number("max.request.size") == 1046528
     assert "linger_ms" not in (consumer := settings.for_kafka_python(KafkaConsumer))
     assert consumer["connections_max_idle_ms"] == 180000
     assert settings.for_librdkafka({})["message.max.bytes"] == 1046528

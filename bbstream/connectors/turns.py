@@ -13,17 +13,17 @@ _LONGEST_TURN_SECONDS = 1.0
 class Turns:
     """Lets one thread at a time do heavy work, so that each does it at full speed.
 
-    Python runs one thread at a time anyway. Two that compete change places at each call of Polars
-    or NumPy, which costs more than the call. With dozens, the threads that talk to Kafka get so
+    Python runs one thread at a time anyway. Two busy threads swap at each call of Polars or NumPy,
+    and the swap costs more than the call. With dozens, the threads that talk to Kafka get so
     little time that a healthy broker looks unreachable, and no window closes.
 
     Turns go in the order in which they were asked for, except that all who are waiting to do the
-    same `stage` of work follow one another. Its code is then still in the processor's cache.
+    same `stage` of work follow one another. That stage's code then stays in the CPU's cache.
     """
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._queue: deque[tuple[threading.Lock, str]] = deque()  # the first has the turn
+        self._queue: deque[tuple[threading.Lock, str]] = deque()  # the head has the turn
         self._began = 0.0
 
     @contextmanager

@@ -22,7 +22,7 @@ GRACE_SECONDS = 3.0
 _MOST_IDLE_THREADS = 32
 
 _Job = tuple[Callable[[], Any], Future[Any]]
-_idle_threads: list[SimpleQueue[_Job]] = []  # the inbox of each
+_idle_threads: list[SimpleQueue[_Job]] = []  # the queue that each idle thread waits on
 if sys.platform != "win32":
     os.register_at_fork(after_in_child=_idle_threads.clear)  # a child has none of the threads
 
@@ -36,7 +36,7 @@ def call(
 ) -> T:
     """Run `action` on a thread, because many of kafka-python's calls have no timeout.
 
-    Raises `KafkaTimeoutError` or `Stopped` when it gives up. The action may then still be running.
+    Raises `KafkaTimeoutError` or `Stopped` on giving up, when the action may still be running.
     """
     outcome = _start(action)
     started = last_wanted = time.monotonic()
@@ -110,7 +110,7 @@ class PeriodicTask:
 
     def _repeat(self) -> None:
         try:
-            # Tasks wake together, so that hundreds of them interrupt other work once, not each.
+            # Wake at multiples of the period, so that hundreds of tasks interrupt other work once.
             while not self._closed.wait(self._seconds - time.monotonic() % self._seconds):
                 try:
                     self._action()

@@ -32,10 +32,10 @@ _CODEC, _HAS_APPEND_TIME, _IS_TRANSACTIONAL, _IS_MARKER = 0x07, 0x08, 0x10, 0x20
 _DECODERS = dict(
     enumerate((codec.gzip_decode, codec.snappy_decode, codec.lz4_decode, codec.zstd_decode), 1)
 )
-# The number that each varint of one byte stands for. Most are that short, and a call is slow.
+# The value of each one-byte varint. Most varints are that short, and `decode_varint` is slow.
 _SHORT = [decode_varint(bytes([byte]))[0] for byte in range(128)]
 _NULL = 1  # the length -1, as a varint
-_ABORT = b"\0\0"  # the type in a marker's key, after its version
+_ABORT = b"\0\0"  # how a transaction marker's key says "abort", after two bytes of version
 
 
 class CommittedRecords(Fetcher.PartitionRecords):  # type: ignore[misc]
@@ -64,7 +64,7 @@ class CommittedRecords(Fetcher.PartitionRecords):  # type: ignore[misc]
         self.drain()
 
     def _unpack(self, batch: bytes) -> tuple[list[Record], int]:
-        """Return a batch's records, and the offset after it, which compaction leaves as it was."""
+        """Return a batch's records, and the offset after the batch, even if compaction cut it."""
         first, epoch, crc, flags, last, time, newest, producer, count = _HEADER.unpack_from(batch)
         if crc32c(batch[_BEFORE_CRC_ENDS:]) != crc:
             raise ValueError(f"the batch at offset {first} fails its checksum")

@@ -34,8 +34,8 @@ _CONNECT_SECONDS = 5
 _ANSWER_SECONDS = 60
 _MISSING_SECONDS = 15
 _LIMIT_SECONDS = 2  # how long a topic's size limit is cached, for pipelines that start together
-# How old the cached end offsets may be. Those of state topics only tell an idle copy that it has
-# been replaced, since a commit is fenced by its transaction.
+# How old the cached end offsets may be. A state topic's may be older: they only tell an idle copy
+# of a pipeline that it has been replaced, and Kafka itself refuses a replaced copy's commits.
 _INPUT_CACHE_SECONDS, _CLAIM_CACHE_SECONDS = 0.4, 1.5
 _UNUSED_SECONDS = 10  # a topic that nobody asks about for this long leaves the cache
 _USUAL_MESSAGE_BYTES = 1_000_000
@@ -66,7 +66,7 @@ class _MetadataCache:
     def get(
         self, topic: str, ask: Callable[[Sequence[str]], Mapping[str, TopicEnds]]
     ) -> TopicEnds | None:
-        """On None the caller must ask alone, since one topic's error fails the whole request."""
+        """On None, ask about this topic alone: another topic's error may have failed them all."""
         with self._lock:
             now = self._wanted_at[topic] = time.monotonic()
             if now - self._asked_at > self._seconds:
@@ -81,7 +81,7 @@ class _MetadataCache:
 
 
 class _Connection:
-    """The admin client, which all views of a cluster share."""
+    """The admin client, which a `Cluster` shares with the copies that its `shared` makes."""
 
     def __init__(self) -> None:
         self.admin: Any = None
@@ -118,7 +118,7 @@ class Cluster:
         self._connection = _Connection()
         self.is_shared = False  # whether many pipelines use it, as under `serve`
         self.turns = Turns()
-        self.sources: set[object] = set()  # those that are reading now
+        self.sources: set[object] = set()  # the `TopicSource`s that are reading now
         self._inputs = _MetadataCache(_INPUT_CACHE_SECONDS)
         self._claims = _MetadataCache(_CLAIM_CACHE_SECONDS)
 
@@ -232,7 +232,7 @@ class Cluster:
         return found
 
     def ends(self, name: str, *, may_lag: bool, is_state: bool = False) -> TopicEnds | None:
-        """Return a topic and its end offsets. If they `may_lag`, they can come from a cache."""
+        """Return a topic and its end offsets. With `may_lag`, they can come from a cache."""
         cache = self._claims if is_state else self._inputs
         if may_lag and self.is_shared and (found := cache.get(name, self._ends)):
             return found
@@ -257,7 +257,7 @@ class Cluster:
     def offsets(
         self, partitions: Iterable[TopicPartition], when: int, committed: bool = False
     ) -> Offsets:
-        """`when` is `EARLIEST`, `LATEST` or epoch milliseconds (-1 where nothing is that new)."""
+        """`when` is `EARLIEST`, `LATEST` or epoch milliseconds (giving -1 if none is so new)."""
         isolation = "read_committed" if committed else "read_uncommitted"
         found = self._admin.list_partition_offsets(dict.fromkeys(partitions, when), isolation)
         return {partition: answer.offset for partition, answer in found.items()}

@@ -65,7 +65,7 @@ class ConfluentReader:
             "enable.partition.eof": True,
             "check.crcs": True,
             "fetch.max.bytes": 16 * 2**20,
-            # It can't fetch on demand, so the broker gathers messages, or each would be a fetch.
+            # librdkafka can't fetch on demand, so the broker gathers messages to save fetches.
             "fetch.min.bytes": 2**17 if on_demand else 1,
             "fetch.wait.max.ms": 250 if on_demand else 50,
             "fetch.error.backoff.ms": 100,
@@ -73,7 +73,7 @@ class ConfluentReader:
             "fetch.queue.backoff.ms": 5,
         }
         self._consumer = _made(confluent_kafka.Consumer, cluster, options, {})
-        self._first: Message | None = None  # of those that `read` has yet to return
+        self._first: Message | None = None  # got by `fetch`, for the next `read` to return
         self._ends_met: Offsets = {}
         self._topics: set[str] = set()
 
@@ -187,7 +187,7 @@ class ConfluentProducer:
         while (producer := self._producer) is not None and producer.flush(_TURN_SECONDS):
             pass
         if self._failures:
-            # A refusal purges the other messages too, so prefer the broker's error to theirs.
+            # One refused message fails the rest with local errors, so raise the broker's error.
             raise _translated(min(self._failures, key=lambda failure: failure.code() < 0))
         if self._producer is None:
             raise errors.KafkaConnectionError("the producer was given up")

@@ -41,7 +41,7 @@ def raise_for(error_code: int, about: str | None = None) -> None:
 
 def raise_if_permanent(error: Exception, doing: str) -> None:
     """Raise `BbstreamError` if retrying can't help. `doing` completes "Kafka refused to ..."."""
-    # The producer wraps an earlier failure in a plain KafkaError, or only names it.
+    # The real cause may be wrapped in another error, or only be named in its text.
     for cause in (error, *error.args):
         for kind, advice in _PERMANENT.items():
             if isinstance(cause, kind) or f"] {kind.__name__}" in str(cause):

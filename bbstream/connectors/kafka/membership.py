@@ -81,7 +81,7 @@ class Membership:
 
     @property
     def is_fresh(self) -> bool:
-        """False in a rebalance or an outage, and in a process that has just been frozen."""
+        """Whether the assignments are recent: false in a rebalance or outage, or after a freeze."""
         return time.monotonic() - self._known_at < _FRESH_SECONDS
 
     def raise_if_refused(self) -> None:
@@ -112,7 +112,7 @@ class Membership:
                     self._closed.wait(0.5)
         except Stopped:
             pass
-        except Exception as error:  # leave the group, rather than hold partitions and run nothing
+        except Exception as error:  # the caller then leaves the group, freeing our partitions
             self._failure = error
 
     def _warn_if_stale(self, error: Exception) -> None:
@@ -151,7 +151,7 @@ class Membership:
 class Roster:
     """Sends this member's `announcement` whenever it changes, and reads everyone's.
 
-    Making one does both once, and reads back `history_seconds`.
+    The constructor sends and reads once, starting `history_seconds` back in the topic.
     """
 
     def __init__(
@@ -164,7 +164,7 @@ class Roster:
         on_change: Callable[[], None],
     ) -> None:
         self.announcement = announcement
-        self.announcements: Mapping[str, bytes] = {}  # the newest of each member
+        self.announcements: Mapping[str, bytes] = {}  # each member's newest announcement
         self._cluster = cluster
         self._name = topic
         self._member = member

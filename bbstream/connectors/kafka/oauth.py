@@ -23,7 +23,7 @@ _RENEW_AT = 0.75  # the share of a token's life after which it is renewed. librd
 _ASSUMED_LIFE_SECONDS = 300
 _ERROR_CODES = r"invalid_(client|grant|request|scope)|unauthorized_client|unsupported_grant_type"
 
-Token = tuple[str, float]  # with the epoch second at which it expires
+Token = tuple[str, float]  # the token, and the epoch second at which it expires
 
 
 class TokenRefused(errors.KafkaError):  # type: ignore[misc]

@@ -16,7 +16,7 @@ _Selector: Any = getattr(selectors, "PollSelector", selectors.SelectSelector)
 class QuickSelector(_Selector):  # type: ignore[misc]
     """kafka-python looks up a socket at each wait, and expects not to find it.
 
-    The standard error for that describes the socket, which takes two system calls.
+    Look it up by number, since describing a socket in the `KeyError` takes two system calls.
     """
 
     def get_key(self, fileobj: Any) -> Any:
@@ -62,12 +62,12 @@ class FetchesOnDemand:
         self._manager = self._fetcher._manager  # noqa: SLF001 (pinned)
 
     def fetch(self, timeout: float) -> None:
-        """Ask each broker once, and wait that long for them all. A late answer is kept."""
+        """Ask each broker once, and wait up to `timeout` for them all. A late answer is kept."""
         self._manager.run(self._fetch, time.monotonic() + timeout)
 
     async def _fetch(self, deadline: float) -> None:
         for answer in await self._fetcher._send_fetches_async():  # noqa: SLF001 (pinned)
-            with suppress(errors.KafkaError):  # the fetcher has its own handler for each
+            with suppress(errors.KafkaError):  # the fetcher handles each failed request itself
                 await self._manager.wait_for(answer, 1000 * max(0, deadline - time.monotonic()))
 
 
@@ -77,9 +77,10 @@ def never_create_topics(consumer: KafkaConsumer) -> None:
 
 
 def finish_rebalances(consumer: KafkaConsumer) -> None:
-    """A leader that rejoins for new metadata forgets why once it has shared out the partitions.
+    """Make `need_rejoin` stay true until a rebalance is over.
 
-    If its poll times out just then, it never finishes: it stops its heartbeats and spins.
+    A group's leader that rejoins for new metadata clears it on sharing out the partitions. If its
+    poll times out just then, the rebalance never finishes: heartbeats stop and the consumer spins.
     """
     coordinator = consumer._coordinator  # noqa: SLF001 (pinned)
     has_reason = coordinator.need_rejoin
@@ -90,7 +91,7 @@ def finish_rebalances(consumer: KafkaConsumer) -> None:
 def rerouting(admin: KafkaAdminClient) -> Iterator[None]:
     """The client goes on asking a coordinator or controller that has moved, or whose broker died.
 
-    After a failure in this block, it looks them up again.
+    So after a failure in this block, make the client look both up again.
     """
     try:
         yield

@@ -17,12 +17,12 @@ class ProduceBatch(NamedTuple):
 
     topic: str
     pairs: list[Pair]
-    partition: int | None = None  # by default, each key's own
+    partition: int | None = None  # by default, the hash of each key picks its partition
 
 
 def as_batch(topic: str, messages: Messages) -> ProduceBatch:
     keys = map(str.encode, messages.keys().to_list())
-    # These are the lines of `write_ndjson`, which takes three times as long to start.
+    # `write_ndjson` would give the same JSON, but takes three times as long to start.
     values = messages.frame.to_struct().struct.json_encode().cast(pl.Binary).to_list()
     return ProduceBatch(topic, list(zip(keys, values, strict=True)))
 
@@ -30,7 +30,7 @@ def as_batch(topic: str, messages: Messages) -> ProduceBatch:
 class Producer(Protocol):
     """Each call may block, and raises kafka-python's errors. Both clients partition keys alike.
 
-    After any failure, `discard` it, or its unfinished messages would join the next send.
+    After any failure, `discard` the producer, or its unfinished messages would join the next send.
     """
 
     def init_transactions(self) -> None:
@@ -40,9 +40,9 @@ class Producer(Protocol):
         """Send outside any transaction, and return once the broker has every message."""
 
     def transact(self, batches: Iterable[ProduceBatch]) -> None:
-        """Commit the messages as one transaction. After a failure, it may have held or not.
+        """Commit the messages as one transaction. After an error, it may still have committed.
 
-        It tries to abort one that fails, which would hold up its readers until it timed out.
+        A failed transaction is aborted if that is safe, or it would block readers until it expired.
         """
 
     def discard(self) -> None:
@@ -52,7 +52,7 @@ class Producer(Protocol):
 def open_producer(
     cluster: Cluster, topics: Sequence[str], transactional_id: str | None = None
 ) -> Producer:
-    """This may block, since it asks for the topics' size limits, which apply to whole batches."""
+    """Make a producer whose batches fit the topics' size limits. Asking for those may block."""
     limits = map(cluster.max_message_bytes, cluster.topics(topics))
     batch_bytes = min([cluster.settings.number("batch.size"), *limits])
     if not cluster.uses_confluent:

@@ -44,8 +44,8 @@ T = TypeVar("T")
 
 _CODECS = ("none", "gzip", "snappy", "lz4", "zstd")  # in the order of their numbers
 _SEQUENCES = 2**31  # sequence numbers wrap round here
-_FIRST_PAUSE_MS = 2  # the last transaction may be about to close
-_SECONDS_FOR_ONE = 10  # so that a send has ended by the time that its caller tries again
+_FIRST_PAUSE_MS = 2  # short, as a retry often only waits for the last transaction to close
+_SECONDS_FOR_ONE = 10  # `send_one` gives up on a request this soon, since its callers retry
 _TOO_LARGE = errors.MessageSizeTooLargeError.errno, errors.RecordListTooLargeError.errno
 _Topic = ProduceRequest.TopicProduceData
 
@@ -55,9 +55,9 @@ class _Queue:
     """The messages for one partition."""
 
     pairs: list[Pair] = field(default_factory=list)
-    sent: int = 0  # how many the broker has
-    batch: bytes = b""  # the next ones, from when they are first sent until the broker has them
-    count: int = 0  # of the messages in `batch`
+    sent: int = 0  # how many of `pairs` the broker has acknowledged
+    batch: bytes = b""  # the next messages, encoded, and kept for retries until acknowledged
+    count: int = 0  # how many messages `batch` holds
 
 
 def send_one(cluster: Cluster, partition: TopicPartition, key: bytes, value: bytes) -> int:
@@ -133,13 +133,13 @@ class PythonProducer:
             self._close_if_discarded()
 
     def _close_if_discarded(self) -> None:
-        """A call that is under way closes the sockets as it ends, since it may be using them."""
+        """Close the sockets after `discard`. If a call is using them, it does this as it ends."""
         if self._discarded.is_set() and self._in_use.acquire(blocking=False):
             self._routes.reset()
             self._in_use.release()
 
     def _persist(self, step: Callable[[], T], seconds: float | None = None) -> T:
-        """Repeat a step through the errors that pass, such as a change of leader."""
+        """Repeat a step while it fails with a temporary error, such as a change of leader."""
         give_up_at = time.monotonic() + (self._seconds if seconds is None else seconds)
         pause = int(self._settings.tuning.get("retry.backoff.ms", _FIRST_PAUSE_MS)) / 1000
         while not self._discarded.is_set():
@@ -223,7 +223,10 @@ class PythonProducer:
         return offsets
 
     def _send_round(self, queues: dict[TopicPartition, _Queue], offsets: Offsets) -> None:
-        """Send the next batch of as many partitions as fit in one request to each leader."""
+        """Send the next batch of as many partitions as fit in one request to each leader.
+
+        A batch may prove too large, because the ACLs can hide a topic's size limit from us.
+        """
         requests = {node: self._request(own) for node, own in self._next_batches(queues).items()}
         failures = []
         for answer in self._routes.ask(requests):
@@ -235,7 +238,7 @@ class PythonProducer:
                         offsets[partition] = result.base_offset
                         self._sequences[partition] += queue.count
                         queue.sent, queue.batch = queue.sent + queue.count, b""
-                    elif code in _TOO_LARGE and queue.count > 1:  # the ACLs may hide the limit
+                    elif code in _TOO_LARGE and queue.count > 1:  # retry with smaller batches
                         self._batch_bytes, queue.batch = len(queue.batch) // 2, b""
                     else:
                         failures.append((code, result.error_message or topic.name))
@@ -280,5 +283,5 @@ class PythonProducer:
             acks=-1,
             timeout_ms=self._settings.number("request.timeout.ms"),
             topic_data=[_Topic(name=topic, partition_data=own) for topic, own in by_topic.items()],
-            max_version=9,  # later versions follow another protocol of transactions
+            max_version=9,  # newer versions bring in KIP-890's protocol, which this doesn't follow
         )

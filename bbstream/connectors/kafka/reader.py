@@ -21,7 +21,7 @@ PartitionRun = tuple[TopicPartition, list[Any]]
 
 
 class Getters(NamedTuple):
-    """Getters for a client's messages. Mapped over a run, they keep the loop in C."""
+    """Getters for a client's messages. With `map`, a loop over messages then runs in C."""
 
     value: Callable[[Any], bytes | None]
     key: Callable[[Any], bytes | None]

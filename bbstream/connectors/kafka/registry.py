@@ -124,7 +124,7 @@ class _Client:
 
 
 def _without_login(url: str) -> tuple[str, str | None]:
-    """The HTTP library logs each URL, so it is never given one with a password."""
+    """Split USER:PASSWORD off a URL, because the HTTP library logs each URL that it is given."""
     if not re.match(r"https?://.", url):
         raise UsageError("the Schema Registry's URL must start with http:// or https://")
     scheme, _, rest = url.partition("://")

@@ -31,10 +31,10 @@ _RECEIVE_BYTES = 2**14
 
 
 class Connection:
-    """After any error it must be closed, or the next answer could be that of an older request."""
+    """A socket to one broker. Close it after any error, or it may give an old request's answer."""
 
     def __init__(self, settings: Settings, broker: Any) -> None:
-        """`broker` is as in a metadata response."""
+        """`broker` is an entry of a metadata response, with `node_id`, `host` and `port`."""
         options = settings.for_kafka_python(KafkaConnectionManager)
         client = KafkaNetClient(**options | {"bootstrap_servers": []})
         with contextlib.closing(client), _as_kafka_errors():
@@ -55,11 +55,11 @@ class Connection:
 
     @property
     def is_stale(self) -> bool:
-        """Whether the broker, or a firewall on the way, may have dropped it."""
+        """Whether the broker, or a firewall on the way, may have dropped the connection."""
         return time.monotonic() > min(self._expires_at, self._used_at + self._idle_seconds)
 
     def send(self, request: Any) -> None:
-        """It takes one request at a time."""
+        """Call `receive` before sending another request."""
         if self._throttled:
             time.sleep(max(0, self._used_at + self._throttled - time.monotonic()))
         request.API_VERSION = self._versions.api_version(request)
@@ -79,7 +79,7 @@ class Connection:
     def interrupt(self) -> None:
         """Make a `send` or `receive` fail at once. Any thread may call this."""
         with contextlib.suppress(OSError):
-            socket.socket.shutdown(self._socket, socket.SHUT_RDWR)  # TLS's own would drop its keys
+            socket.socket.shutdown(self._socket, socket.SHUT_RDWR)  # SSLSocket's would end TLS
 
     def close(self) -> None:
         self._socket.close()
@@ -94,7 +94,7 @@ def _as_kafka_errors() -> Iterator[None]:
 
 
 class Routes:
-    """One producer's. Brokers are named by their ids. After an error, call `reset`."""
+    """One producer's connections to brokers, by broker id. After an error, call `reset`."""
 
     def __init__(self, cluster: Cluster, transactional_id: str | None) -> None:
         self._cluster = cluster
@@ -103,7 +103,8 @@ class Routes:
         self._brokers: dict[int, Any] = {}
         self._is_interrupted = False
         self._coordinator: int | None = None
-        self._leaders: dict[str, tuple[float, dict[int, int]]] = {}  # with when they were asked for
+        # For each topic, when its metadata was fetched, and each partition's leader.
+        self._leaders: dict[str, tuple[float, dict[int, int]]] = {}
 
     def coordinator(self) -> int:
         if self._coordinator is None:

@@ -28,7 +28,7 @@ _DEFAULTS = {
     "batch.size": 256 * 2**10,
     "max.request.size": MAX_MESSAGE_BYTES,
 }
-# `PythonProducer` takes Java's defaults for these. The libraries keep theirs.
+# Only `PythonProducer` uses these added defaults, which are Java's. The libraries keep their own.
 _NUMBERS = _DEFAULTS | {
     "delivery.timeout.ms": 120_000,
     "connections.max.idle.ms": 540_000,

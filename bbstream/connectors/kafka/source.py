@@ -142,7 +142,7 @@ class TopicSource(Generic[T]):
         self._read_at = -math.inf
 
     def _start(self) -> None:
-        """Start the reader. That waits for the first poll, as a source may only be checked."""
+        """Start the reader at the first poll, since some sources are opened only to check them."""
         # Each reader that fails to connect leaves a thread behind, so wait out an outage first.
         if not self._monitor.is_reachable:
             self._cluster.retry(partial(self._cluster.offsets, self._next, LATEST), "connect")
@@ -153,7 +153,7 @@ class TopicSource(Generic[T]):
         logger.info("Reading %s with %s.", ", ".join(self._monitor.topics), self._reader.name)
 
     def _fetch(self, timeout: float, limit: int, turn: ExitStack) -> None:
-        """Fill `_held`. Any turn at the CPU is left in `turn`, to last through the decoding."""
+        """Fill `_held`. A turn taken from `Turns` is kept in `turn`, to last through decoding."""
         if not self._has_started:
             self._start()
         self._add_new_partitions()
@@ -182,7 +182,7 @@ class TopicSource(Generic[T]):
         return any(self._backlog().values()) or self._monitor.grew.wait(timeout)
 
     def _read_in_turn(self, timeout: float, limit: int, turn: ExitStack) -> None:
-        """Waiting for the brokers needs no turn. Unpacking what they have sent does."""
+        """Wait for the brokers, and only then take a turn at the CPU to unpack what they sent."""
         self._read_at = time.monotonic()
         self._reader.fetch(timeout)
         turn.enter_context(self._cluster.turns.take("decode"))

@@ -29,7 +29,7 @@ _CONFIGS = {
     # few keys would take many hours to fill one, so segments also close by age.
     "segment.bytes": str(64 * 2**20),
     "segment.ms": str(600_000),
-    # This keeps compaction away from what a follower is reading beside a running pipeline.
+    # Don't compact the newest messages, which `follow` may be reading beside a running pipeline.
     "min.compaction.lag.ms": str(60_000),
 }
 
@@ -45,7 +45,7 @@ def state_topic(name: str, output_topic: str) -> str:
 
 
 def may_be_state_topic(topic: str, names: Iterable[str]) -> bool:
-    """Whether it is named as that of a pipeline with one of the names, whatever its output."""
+    """Whether `topic` is named like the state topic of one of these pipelines, with any output."""
     return topic.endswith("-state") and topic.rsplit("-", 2)[0] in map(_prefix, names)
 
 
@@ -85,7 +85,7 @@ class StateTopicReader:
         cluster, partition = self._cluster, self._partition
 
         def offset(when: int) -> int:
-            # The owner has no open transaction, and must not miss one whose marker is on its way.
+            # The owner reads to the very end, or it could miss a commit whose marker is on its way.
             return cluster.offsets([partition], when, committed=not is_owner)[partition]
 
         doing = f"let us read {partition.topic}"
@@ -120,7 +120,7 @@ class StateTopicReader:
 
 
 class Claim:
-    """Making one writes the claim.
+    """Says on the state topic that this process owns the pipeline. The constructor writes it.
 
     A `state` command passes how many `entries` it has read, so that a replica knows how long to
     wait before it takes the pipeline back.

@@ -46,7 +46,7 @@ class _TransactionalSink(Sink):
 class _LagGroup:
     """Shows the input position to consumer-lag tools. Nothing is ever read back from the group.
 
-    It commits the newest `offsets` now and then on a thread, so that no transaction waits for it.
+    A thread commits the newest `offsets` now and then, so that no transaction waits for that.
     """
 
     def __init__(self, cluster: Cluster, name: str) -> None:
@@ -82,7 +82,7 @@ class _LagGroup:
 
 
 class TopicStore:
-    """A `Store`. `acquire` takes the pipeline over from any copy that is running."""
+    """A `Store` on a Kafka topic. `acquire` takes the pipeline over from any running copy."""
 
     holds_output = True
 

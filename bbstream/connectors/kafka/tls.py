@@ -30,7 +30,7 @@ class Tls:
 
     @property
     def trusts_no_root(self) -> bool:
-        """Whether it trusts only a broker's or an intermediate's certificate, as Java allows."""
+        """Whether only a broker's or an intermediate's certificate is trusted, as Java allows."""
         authorities = self.context.get_ca_certs()
         if not self._authorities or any(ca["issuer"] == ca["subject"] for ca in authorities):
             return False
@@ -129,7 +129,7 @@ def _inline(pem: str | None) -> str | None:
 
 def _store(take: Take, kind: str) -> str | None:
     path, password = take(f"ssl.{kind}.location"), take(f"ssl.{kind}.password")
-    # The content tells the type. Since Java 9, most files named .jks are PKCS12.
+    # Ignore the stated type, and go by the content: since Java 9, most .jks files are PKCS12.
     take(f"ssl.{kind}.type")
     if not path:
         return None

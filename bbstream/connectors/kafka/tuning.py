@@ -1,4 +1,4 @@
-"""Settings that pass through to the clients, and those that the guarantee doesn't allow."""
+"""Settings that pass through to the clients, and those that would break exactly-once counting."""
 
 import re
 from collections.abc import Mapping
@@ -52,7 +52,7 @@ _SETTINGS = {
     "socket.nagle.disable": _FLAG,
     "socket.timeout.ms": _Setting(is_java=False),
 }
-# The guarantee depends on these settings, so only values that match these patterns are allowed.
+# Exactly-once counting depends on these settings, so their values must match these patterns.
 _FIXED = {
     "acks": "all|-1",
     "request.required.acks": "all|-1",

@@ -4,8 +4,8 @@ Reading a few events costs nearly as much as reading a thousand, and nobody sees
 report is due. So such a pipeline reads just in time for its next report, and every few seconds
 before that.
 
-Their timers all run out on the clock's whole seconds. The pipelines then do each part of their work
-one after another, while its code is in the processor's cache, which saves a third of its cost.
+All the pipelines' report timers run out on whole seconds. They then do each stage of their work one
+after another, while that stage's code is in the processor's cache, which saves a third of its cost.
 """
 
 import math
@@ -17,13 +17,13 @@ from bbstream.spec.model import EveryEvents, EveryInterval
 _LONGEST_PAUSE_SECONDS = 4.0  # events' times may jump, and then a report is this late at most
 _MARGIN_SECONDS = 0.1  # for every partition to have an event past the time that closes a window
 _SLACK_SECONDS = 0.001  # the timer is on the wall clock, and the pause on the monotonic one
-_NEARLY_ALL = 0.9  # of the offsets that wait, as transactions' markers take up some
+_NEARLY_ALL = 0.9  # a read of this share of the lag has caught up, as some offsets are markers
 
 
 def pause_after(engine: Engine, now: int, waiting: int, read: int, took: float) -> float:
     """The seconds from the end of one read, which is `now`, to the start of the next.
 
-    The read found some records `waiting`, and `took` some seconds to get the ones that it `read`.
+    `waiting` is the lag before the read, `read` the records that it got, and `took` its seconds.
     """
     is_behind = read < _NEARLY_ALL * waiting
     if is_behind or isinstance(engine.spec.emit, EveryEvents):

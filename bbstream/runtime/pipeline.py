@@ -59,8 +59,8 @@ class Interrupted(BbstreamError):
 class Pipeline:
     """Call `start`, then `step` until it returns False, then `close`.
 
-    It installs no signal handler and keeps no global state, so a process may hold many and step
-    them in turn. Making one checks the options and opens nothing. `start` and `step` may raise
+    A pipeline has no signal handler and no global state, so a process may hold many and step them
+    in turn. The constructor checks the options and opens nothing. `start` and `step` may raise
     `BbstreamError`, or `Stopped` if `stopping` becomes true during an outage.
 
     Any thread may read `spec` and `status`, ask `blamer`, and call `offer` and `retire`.
@@ -93,7 +93,7 @@ class Pipeline:
         self._deadline = math.inf  # when --for runs out, on the monotonic clock
         self._is_retiring = False
         self._opened = ExitStack()  # the session's input and outputs
-        self._held = ExitStack()  # a pager of its own, which outlasts the sessions
+        self._held = ExitStack()  # closes the pipeline's own pager, which outlasts the sessions
         self._pager = pager or self._own_pager()
         needs_stamps = bool(observers or self.gates.is_gated or options.http or self._pager)
         self._connections = Connections(options, self._is_done_waiting, needs_stamps=needs_stamps)
@@ -121,22 +121,22 @@ class Pipeline:
         return self._store is not None
 
     def offer(self, spec: Spec) -> None:
-        """Ask it to take up a live edit at its next step."""
+        """Ask the pipeline to take up a live edit at its next step."""
         self.watcher.offer(spec)
 
     def retire(self) -> None:
-        """Ask it to end its alerts when it stops, because it will not run again."""
+        """Ask the pipeline to end its alerts when it stops, because it will not run again."""
         self._is_retiring = True
 
     def link_to(self, site: str | None) -> None:
-        """Have its notifications link to the status page at this address."""
+        """Have the pipeline's notifications link to the status page at this address."""
         if self._pager:
             self._pager.outbox.advice.site = site
 
     def start(self) -> None:
         """Take the saved state, and open the input and the outputs."""
         if self.endpoints.keeps_state_on_kafka and self._store and not self.options.is_assigned:
-            # Taking over stops the running copy, so first make sure that we can stand in for it.
+            # Taking over stops the running copy, so first check our input and the saved state.
             self._connections.source(self.endpoints.source, self.reader, None).close()
             self._check_fit(self._store.follow())
         self._load()
@@ -198,7 +198,7 @@ class Pipeline:
         if not is_final:
             self._pager.tend(self._store)
             return
-        # Whoever starts a run that has an end, or makes a mistake in it, sees its exit status.
+        # Page only for an endless run: after a bounded run or a usage error, someone sees the exit.
         is_endless = self._is_live and not (
             self.options.is_bounded or isinstance(error, UsageError)
         )
@@ -390,7 +390,7 @@ class Pipeline:
         except BbstreamError as error:
             if not (self.status.earlier_records and self.status.earlier_records.accepted):
                 return error
-            logger.warning("%s", error)  # earlier runs found events, and this one may have had few
+            logger.warning("%s", error)  # only warn, as earlier runs did find events that fit
         return None
 
     @property
@@ -400,7 +400,7 @@ class Pipeline:
 
     @property
     def _is_hurried(self) -> bool:
-        """A retiring pipeline is never hurried, as it has no next run to send what is left."""
+        """Whether to stop quickly. A retiring pipeline doesn't: no next run would send the rest."""
         return self.stopping() and not self._is_retiring
 
     def _now(self) -> float:

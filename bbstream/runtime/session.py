@@ -3,7 +3,7 @@
 1. Output files are synced, and their lengths noted.
 2. The changed counts, the input position and those lengths go to the store, as one atomic change.
    On Kafka, the same transaction carries the reports, alerts and rejects.
-3. Each sink and observer is told, so that one which can't take a message back may send it now.
+3. Each sink and observer is told, so that what can't be undone, such as a page, may go out now.
 
 After a crash, output past the saved lengths is cut off and input is read again from the saved
 position, so nothing is lost or repeated.
@@ -47,14 +47,14 @@ class Session:
     store: Store | None
     status: Status
     observers: Sequence[Observer]
-    syncs_each_window: bool  # a ranking sink can't tell by itself that a window is complete
+    syncs_each_window: bool  # for --sort and --top, whose sink can't tell that a window is over
     first_read_by: float = -math.inf  # until then, a restart waits for the events that it missed
-    is_thrifty: bool = False  # it reads Kafka in a process that it shares, as under `serve`
-    turns: Turns | None = None  # which it takes with the other pipelines on Kafka
+    is_thrifty: bool = False  # read and commit less often, as for Kafka input under `serve`
+    turns: Turns | None = None  # shares the CPU with the process's other pipelines on Kafka
     has_news: bool = True  # an edit or an observer has something for the next commit
     _has_events: bool = False  # since the last commit
     _committed_at: float = -math.inf
-    _read_after: float = -math.inf  # a thrifty pipeline lets events gather until then
+    _read_after: float = -math.inf  # with `is_thrifty`, no input is read before this time
 
     def read(self, timeout: float) -> bool:
         """Count what has arrived. Return False while a restart still awaits its first events."""
@@ -72,7 +72,7 @@ class Session:
         if is_first and not has_events and not all(caught_up.values()):
             return False
         self.first_read_by = -math.inf
-        # So should the report of a pipeline that has let its events gather.
+        # So count before the timer fires. Do the same with `is_thrifty`, where events wait unread.
         holds_timer = has_events and (is_first or self.is_thrifty)
         engine.tick(now, caught_up, has_events=has_events, holds_timer=holds_timer)
         if events is not None:
@@ -110,7 +110,7 @@ class Session:
             checkpoint.position = self.source.position()
             others = (observer.changes() for observer in self.observers)
             changes: Iterable[Change] = chain([checkpoint.entry()], self.engine.changes(), *others)
-            if self.turns:  # this also lets the others make their reports before we call Kafka
+            if self.turns:  # waiting here also lets other pipelines report before we call Kafka
                 with self.turns.take("save"):
                     changes = list(changes)
             self.store.commit(changes, checkpoint.position)
@@ -168,7 +168,7 @@ class Session:
         if self.has_news or self.outputs.unsynced:
             return waited >= _COMMIT_SECONDS
         if self._has_events:
-            # Counts that no report has shown can be counted again, and a transaction is dear.
+            # Commit seldom: a transaction is costly, and unreported events can be read again.
             is_dear = self.is_thrifty and store.holds_output
             return waited >= (IDLE_COMMIT_SECONDS if is_dear else _COMMIT_SECONDS)
         # With nothing to save, there is no reason to wait out an outage inside a commit.

@@ -59,7 +59,7 @@ class Traffic:
     """The pipeline's thread does the counting. Any thread may call the methods that read."""
 
     def __init__(self, spec: Spec, clock: Clock, *, is_judged: bool, has_end: bool) -> None:
-        """Unless a gate `is_judged` in this process, keep only what a later run will need.
+        """Unless this process judges a gate (`is_judged`), keep only what a later run will need.
 
         A reject may come before any event has given a time. A run that `has_end` counts that reject
         in every window, and an endless run dates it by the clock.
@@ -68,7 +68,7 @@ class Traffic:
         self._is_judged, self._has_end = is_judged, has_end
         self._columns = key_columns(spec)
         self._strata = list(grouping_columns(spec)) if spec.stratify else []
-        # A `where` on the time picks a period, and what lies outside it says nothing of silence.
+        # Whether filtered records extend the input's time range. Not if `where` picks a period.
         self._heeds_filtered = not (
             spec.per or (spec.time and spec.where and spec.time.field in subjects(spec.where))
         )
@@ -170,7 +170,7 @@ class Traffic:
             return list(self._activity)
 
     def keys_with_rejects(self) -> set[Key]:
-        """The keys that have rejects. A null in one may be a value that could not be read."""
+        """The keys that have rejects. A null in a key may be a value that could not be read."""
         with self._lock:
             return set(self._with_rejects)
 
@@ -188,7 +188,7 @@ class Traffic:
         return table is not None and table[-1, START] + table[-1, WIDTH] > self.tick(time)
 
     def tick(self, time: ArrayLike) -> Ints:
-        """A tick is a second. With `window` it is a little less, so that a step is 2**n ticks."""
+        """Convert times to ticks: seconds, or with `window` less, so that a step is 2**n ticks."""
         times, window = np.asarray(time, np.int64), self.spec.window
         if window is None:
             return times // SECOND
@@ -200,7 +200,7 @@ class Traffic:
     # State
 
     def restore(self, entries: Mapping[str, bytes], time: int) -> None:
-        """Undated rejects of earlier runs get this time, so that they leave windows in the end."""
+        """Load saved timelines. Undated rejects are dated `time`, so that they age out at last."""
         with self._lock, reading_state():
             self._timelines, self._with_rejects, self._stored = {}, set(), set()
             self._unsaved, self._stale, self._waiting = set(), set(), []
@@ -279,7 +279,7 @@ class Traffic:
 
     def _count(self, rows: pl.DataFrame) -> None:
         self._note_times(rows["at"])
-        if not self.spec.per:  # a row that counts no trial is no sign of life
+        if not self.spec.per:  # a row with no trials doesn't show that its key is active
             has_trials = rows["successes"].to_numpy() + rows["failures"].to_numpy() > 0
             self._note_activity(rows if has_trials.all() else rows.filter(has_trials))
         if self.spec.compare and rows["at"].null_count() < rows.height:

@@ -39,22 +39,22 @@ _NO_FILE = "This replica has no file for it, so the saved spec runs."
 
 
 class Supervisor:
-    """A `PipelineRegistry`."""
+    """Starts, edits and stops the workers, and lists them for HTTP as a `PipelineRegistry`."""
 
     def __init__(self, paths: Sequence[Path], options: Options) -> None:
         self._folder = SpecFolder(paths, SYSTEM_CLOCK)
         self._options = options
-        self._files: dict[str, SpecFile] = {}  # those that have a pipeline, by its name
+        self._files: dict[str, SpecFile] = {}  # the files that have a pipeline, by pipeline name
         self._owners: dict[str, Member | None] = {}
         self._workers: dict[str, Worker] = {}
-        self._searches: dict[str, Future[Spec | None]] = {}  # for the saved spec, before a start
+        self._searches: dict[str, Future[Spec | None]] = {}  # lookups of saved specs, by name
         self._outputs: dict[str, tuple[float, str]] = {}  # these three are as in `Announcement`
         self._deleted: dict[str, float] = {}
         self._retired: dict[str, float] = {}
         self._retiring: set[str] = set()
         self._successors: dict[str, Spec] = {}  # edits that apply once their worker has stopped
         self._view: GroupView | None = None  # None while this replica is out of the group
-        self._failure: str | None = None  # why it can't connect, or can't join the group
+        self._failure: str | None = None  # why this replica can't connect, or can't join the group
         self._infos: list[PipelineInfo] = []
         self._changed = threading.Event()
         self._has_started = self._can_use_files = False
@@ -79,7 +79,7 @@ class Supervisor:
         return [self._with_worker(info) for info in self._infos]
 
     def run(self, group: str | None, url: str, stopping: Callable[[], bool]) -> None:
-        """No failure ends this, because a process that has exited can tell no receiver."""
+        """Serve until `stopping`, through any failure: a process that has exited can't page."""
         cluster = self._options.kafka.connect(stopping).shared(stopping)
         kafka = replace(self._options.kafka, shared=cluster)
         site = self._options.external_url or url or None
@@ -116,7 +116,7 @@ class Supervisor:
         self._scan()
         self._forget_stopped_workers()
         self._lookouts.keep(dict(self._idle_specs()))  # before anything that waits for Kafka
-        if not self._options.state:  # with it, only the workers whose specs name Kafka connect
+        if not self._options.state:  # with --state, only workers whose specs name Kafka connect
             cluster.connect()
         self._view = self._peers.exchange(self._announcement())
         self._reconcile(self._view)
@@ -126,7 +126,7 @@ class Supervisor:
             self._has_started, self._failure = True, None
 
     def _leave(self, error: Exception) -> None:
-        """Let the others take over. Until one does, the workers run on."""
+        """Leave the group, so that other replicas take over. Until one does, our workers run on."""
         if (text := failure_text(error)) != self._failure:
             is_bug = not isinstance(error, BbstreamError)
             logger.error("%s Trying again.", text, exc_info=error if is_bug else None)
@@ -207,14 +207,14 @@ class Supervisor:
                 worker.stop()
         elif worker and worker.is_stopping:
             if view.has_file(name):
-                worker.stop()  # its successor must not wait for a dead receiver
+                worker.stop()  # a second stop hurries it, so its successor waits on no receiver
         elif not self._peers.is_fresh:
             return
         elif worker is None:
             self._start(name, view)
         elif view.has_file(name):
             self._take_up_edit(name, worker, view)
-        # A file that nobody saw deleted may have been lost with a replica.
+        # A file that nobody saw deleted may be on a lost replica, so keep running if alerts fire.
         elif view.deleted_at(name) or not _may_fire(worker):
             logger.info("%s is no longer in the folder, so it stops and its alerts end.", name)
             self._retiring.add(name)
@@ -243,7 +243,7 @@ class Supervisor:
             self._outputs[name] = time.time(), home_of(spec)
             pager = self._lookouts.take(file.path) if file else None
             worker = Worker(spec, self._homes, partial(self._may_start, name), self._specs, pager)
-            self._workers = self._workers | {name: worker}  # other threads read the old one
+            self._workers = self._workers | {name: worker}  # a copy, as other threads read it
         elif not view.has_file(name):
             self._retiring.add(name)  # nothing was saved, so there is nothing to end
 
@@ -265,7 +265,7 @@ class Supervisor:
             worker.edit(spec)
 
     def _is_unusable(self, file: SpecFile) -> bool:
-        if file.is_skipped:  # unless it turns out to have a pipeline
+        if file.is_skipped:  # a skipped file is fine, unless it turns out to have a pipeline
             return file.search is not None and self._homes.options.is_assigned
         return bool(file.error or (file.spec and self._files.get(file.name) is not file))
 
@@ -305,7 +305,7 @@ class Supervisor:
         return self._owners.get(name) == self._peers.me
 
     def _may_start(self, name: str) -> bool:
-        """Starting fences whoever runs it, so a replica that was frozen must look again first."""
+        """Starting a pipeline fences any other copy, so start only on a recent assignment."""
         peers, view = self._peers, self._view
         return peers.is_fresh and view is not None and peers.owner(name, view) == peers.me
 

@@ -56,13 +56,13 @@ class Worker:
         self.error: str | None = None
         self.is_fenced = False  # the error is only that another copy has taken over
         self.refusal: str | None = None  # why `spec` is not the one that runs
-        self.is_done = threading.Event()  # it has made its last commit, and may still be closing
+        self.is_done = threading.Event()  # set after the last commit, perhaps before closing ends
         self._homes = homes
         self._may_start = may_start
         self._others = others
         self._pager = pager
         self._is_retiring = False
-        self._is_hurried = False  # another request has come since the one to stop
+        self._is_hurried = False  # an edit, a join or a second stop has come since `stop`
         self._stopping, self._nudged = threading.Event(), threading.Event()
         self._thread = threading.Thread(
             target=self._run, name=THREAD_PREFIX + spec.name, daemon=True
@@ -93,7 +93,7 @@ class Worker:
         self.spec = spec
         how = "" if is_on_kafka(spec) else " Stop `serve` first, and pass the same --state."
         self.refusal = f"The last edit is refused, and the spec before it runs on. {why}{how}"
-        is_own_thread = threading.current_thread() is self._thread  # whose lines have the name
+        is_own_thread = threading.current_thread() is self._thread  # its logs name the spec
         logger.error("%s%s", "" if is_own_thread else f"{spec.name}: ", self.refusal)
 
     def stop(self, *, ends_alerts: bool = False) -> None:
@@ -134,7 +134,7 @@ class Worker:
             delay = min(2 * delay, _RETRY_SECONDS[1])
 
     def _wait_to_retry(self, seconds: float) -> None:
-        """Retry early once the pager has raised an alert, because only an attempt can save it."""
+        """Retry early once the pager has raised an alert, since saving that needs an attempt."""
 
         def unsaved() -> list[str]:
             return self._pager.outbox.unsaved_own_alerts() if self._pager else []
@@ -184,7 +184,7 @@ class Worker:
             self._serve(saved, wanted)
 
     def _check_fit(self, spec: Spec) -> None:
-        """Raise `IncompatibleState` if the saved counts refuse the spec.
+        """Raise `IncompatibleState` if the saved counts were made by an incompatible spec.
 
         A pipeline that is failing may never get as far as its own check, and a refused edit must
         not take the pager away from the receivers of the spec in force.
@@ -228,7 +228,7 @@ class Worker:
     def _run_pipeline(self, running: Running, wanted: Spec) -> None:
         pipeline, self.running = running.pipeline, running
         try:
-            if self.spec is not wanted:  # it was edited just now
+            if self.spec is not wanted:  # the spec was edited while we were starting
                 pipeline.offer(self.spec)
             pipeline.start()
             while pipeline.step(_POLL_SECONDS):
@@ -263,8 +263,8 @@ class Worker:
                 pager.tend(store)
 
     def _end_pages(self, pager: Pager) -> None:
-        """End the pages that a removed spec has left open. Nobody will deliver them later, so wait
-        for a dead receiver until the worker is needed for something else."""
+        """End the pages that a removed spec has left open. Nobody will deliver them later, so keep
+        trying a dead receiver, until `_is_hurried` is set and `_SECONDS_TO_RETIRE` have passed."""
         began = time.monotonic()
 
         def is_out_of_time() -> bool:
@@ -287,7 +287,7 @@ class Worker:
             # A `state` command needs time to rewrite what it has read, and commits nothing before.
             if entries := claimed_entries(cluster, state_topic(self.spec.name, output)):
                 self._stopping.wait(_COMMAND_SECONDS + entries / _COMMAND_ENTRIES_PER_SECOND)
-            # With no group to settle it, two copies would otherwise fence each other for ever.
+            # Without --group, wait until the other copy stops, or they'd fence each other for ever.
             before = None
             while not (self._homes.options.is_assigned or self.is_stopping):
                 if before == (now := commits_so_far(cluster, self.spec.name, output)):
@@ -303,5 +303,5 @@ def _has_same_home(saved: Spec, spec: Spec) -> bool:
 
 
 def _is_past_start(status: Status) -> bool:
-    """Most failures come back at the first read, so a retry has to get further than that."""
+    """Whether a retry has worked. Most failures recur at the first read, so it must pass that."""
     return status.has_caught_up or any(status.records.by_name().values())

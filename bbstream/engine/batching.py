@@ -40,7 +40,7 @@ def within_limit(due: Iterator[Item], arms: Limit) -> Iterator[Item]:
 
 
 def most_reports(spec: Spec) -> int:
-    """Few reports fit if they hold long lists, or if a measure reads every step of a span."""
+    """The most reports in a batch: fewer if they hold long lists, or read each step of a span."""
     width = sum(
         value
         for item in spec.report

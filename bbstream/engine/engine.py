@@ -61,7 +61,7 @@ from bbstream.spec.model import Spec
 
 
 class Engine:
-    """Live input closes windows as it comes, and reports on a timer. Finite input does neither."""
+    """Only on live input does the engine close windows as events come, and report on a timer."""
 
     def __init__(
         self,
@@ -110,10 +110,12 @@ class Engine:
         self._parts: list[Stateful] = [self._aggregator, *self._aggregator.parts, self._alerts]
         self._parts += [p for p in (self._preaggregator, self._places) if isinstance(p, Stateful)]
         self._is_header_saved = self._is_mid_tick = False
-        self._dropped: list[Forgotten] = []  # removed outcomes' keys, until `take` tells of them
+        self._dropped: list[Forgotten] = []  # removed outcomes' keys, until `take` reports them
         self._renamed: dict[str, bytes | None] = {}  # a migration's changes, until they are saved
-        self._reader_warnings: dict[str, InputWarning] = {}  # the reader's own, from the first feed
-        # If set, it is shown the trials that `per` or `cumulative` add and take back. Each row has
+        self._reader_warnings: dict[
+            str, InputWarning
+        ] = {}  # the reader's dict, once `feed` has run
+        # A callback for the trials that `per` or `cumulative` add and take back. Each row has
         # a key, `successes`, `failures` and `at`, the time of the trial or else `NO_STAMP`.
         self.on_trials: Callable[[pl.DataFrame], None] | None = None
 
@@ -287,7 +289,7 @@ class Engine:
     # Looking
 
     def __len__(self) -> int:
-        """How many keys it holds. On finite input, a lower bound until a report or a save."""
+        """The number of keys held. On finite input, a lower bound until a report or a save."""
         return len(self._aggregator)
 
     @property
@@ -467,7 +469,7 @@ class Engine:
     def _limit_alerts(self) -> None:
         """Alerts outlive their keys' windows, so a long flood would fill memory with them.
 
-        Once they hold too many keys, the newest of those that have lost their places are forgotten.
+        Once they hold too many keys, forget the newest keys that `_places` no longer holds.
         So a real key that went silent before the flood keeps its page.
         """
         if self.spec.window and (excess := self._alerts.keys_per_alert - self._key_limit.most) > 0:

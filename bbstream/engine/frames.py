@@ -16,7 +16,7 @@ from bbstream.spec.model import Spec, Window
 
 Report = dict[str, Any]
 
-_FEW_MESSAGES = 100  # orjson writes the keys of this many before Polars has planned its query
+_FEW_MESSAGES = 100  # up to this many message keys, orjson is quicker than Polars
 
 
 def as_dicts(frame: pl.DataFrame) -> list[Report]:
@@ -72,7 +72,7 @@ def bounds(window: Window, indices: ArrayLike) -> pl.Series:
 
 
 def _timestamps(times: NDArray[np.int64]) -> NDArray[np.object_]:
-    """Each has no decimals, or three, or six, whichever it needs."""
+    """Format times as ISO 8601 in UTC, each with no decimals, three or six, as it needs."""
     texts = np.datetime_as_string(times.astype("datetime64[us]")).tolist()
     return np.array(
         [f"{text.removesuffix('.000000').removesuffix('000')}Z" for text in texts], object

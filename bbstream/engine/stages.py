@@ -85,8 +85,8 @@ class LimitArms:
 
 @dataclass
 class RejectFuture:
-    """Rejects events that are ahead of the clock. One from years ahead would close every window, or
-    fade every count."""
+    """Rejects events that are ahead of the clock. An event from years ahead would close every
+    window, or fade every count."""
 
     most_ahead: int
     is_endless: bool
@@ -153,7 +153,7 @@ class FollowTime:
     """Moves the watermark, and adds the column `reached`: the watermark as of each event."""
 
     watermark: Watermark
-    moves_watermark: bool  # after each record. If false, nothing closes until the input ends
+    moves_watermark: bool  # if false, no window closes until the input ends
     is_in_order: bool  # whether finite input will be counted in time order
     grace: int
 
@@ -212,7 +212,7 @@ class AssignWindows:
 
 @dataclass
 class FindBaseline:
-    """Notes whether any event has had the baseline's arm, to catch a misspelt one."""
+    """Notes whether any event has had the baseline's arm, to catch a misspelt baseline."""
 
     metadata: EngineMetadata
     column: str
@@ -231,6 +231,6 @@ def rejecting_times(events: Events, is_bad: pl.Series | Bools, complaint: str) -
 
 
 def _with_columns(events: Events, **columns: pl.Series) -> Events:
-    """This plans no query, as `DataFrame.with_columns` would."""
+    """Add columns to the accepted rows, without the query that `with_columns` would plan."""
     named = [column.alias(name) for name, column in columns.items()]
     return replace(events, accepted=events.accepted.hstack(named))

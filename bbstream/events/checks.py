@@ -43,7 +43,7 @@ class CheckedRecords:
         self.harmless = set(records.harmless)
 
     def fork(self, is_pending: Mask) -> "CheckedRecords":
-        """These records for one named outcome, whose rejects leave the others' as they are."""
+        """A copy for one named outcome, so that what it rejects is not rejected for the others."""
         fork = copy(self)
         fork.is_pending, fork.rejected = is_pending.copy(), {}
         return fork
@@ -172,7 +172,7 @@ def read_unit(field: Field, batch: CheckedRecords) -> pl.Series:
 
 
 def read_group(field: Field, batch: CheckedRecords) -> pl.Series:
-    """Read a stratum or a cluster. Every event counts, so a blank one is null, and no reject."""
+    """Read a stratum or a cluster. A blank value becomes null, and its event still counts."""
     text = batch.text[field]
     return _whole_ids(text.set((text.str.strip_chars() == "").fill_null(False), None))
 

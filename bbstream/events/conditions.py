@@ -41,7 +41,7 @@ _EXACT_IN_FLOAT = 2**53
 class CompiledCondition:
     """A condition as a Polars expression.
 
-    It takes fields and alerts' states as text, and every other subject as numbers.
+    The expression takes fields and alerts' states as text, and every other subject as numbers.
     """
 
     def __init__(self, condition: Condition) -> None:

@@ -45,7 +45,7 @@ class RawMessages:
     """A batch of messages, as columns."""
 
     values: list[bytes | None]
-    runs: list[tuple[str, int, int]]  # topic, partition and first row of each run of messages
+    runs: list[tuple[str, int, int]]  # topic, partition and first row of each partition's stretch
     offsets: Sequence[int]
     keys: list[bytes | None] | None = None
     times: Sequence[int] | None = None  # milliseconds; negative where a message has none

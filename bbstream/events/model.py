@@ -46,7 +46,7 @@ class Fates(NamedTuple):
 
     accepted: int  # counted, by at least one outcome
     filtered: int
-    rejected: int  # and counted by no outcome
+    rejected: int  # rejected, and counted by no outcome
     partly_rejected: int  # of the accepted ones, those that some named outcome rejected
 
 
@@ -68,8 +68,8 @@ class Events:
     # columns and time, which are null or absent where they can't be read. A record has a row for
     # each named outcome that rejects it, or one with a null outcome if it is rejected as a whole.
     rejected: pl.DataFrame
-    # Finds the origins of some rows, given in ascending order. It is lazy, because most records are
-    # never asked about.
+    # Finds the origins of some rows, given in ascending order. This is a function because most
+    # records are never asked about.
     origins: Callable[[Sequence[int]], list[Origin]]
     tombstones: int = 0
     # For each run of rows from one partition, the partition's name and the run's first row.

@@ -46,14 +46,14 @@ class RuleReader:
         self.rule = rule
         self.where = EventCondition(rule.where, time_format) if rule.where else None
         self._has_trial, self._watch = spec.trial is not None, watch
-        # Narrow columns matter only when there are many.
+        # Int8 saves memory, which matters only with named outcomes, as each has two columns.
         self._dtype = pl.Int8 if spec.outcomes else pl.Int64
         if not isinstance(rule.test, Field | Counts):
             self._condition = EventCondition(rule.test, time_format)
             self._statuses = blind_statuses(rule.test)
 
     def counts(self, batch: CheckedRecords) -> CountColumns:
-        """Read each record's successes and failures, and reject those that don't tell."""
+        """Read each record's successes and failures, and reject records that give none."""
         test, has_trial = self.rule.test, self._has_trial
         if isinstance(test, Counts):
             successes, failures = read_counts(test, batch)
@@ -73,8 +73,8 @@ class RuleReader:
 
 
 class NamedCounts(NamedTuple):
-    columns: dict[str, pl.Series]  # those of a wide row
-    is_counted: Mask  # by some outcome
+    columns: dict[str, pl.Series]  # `successes NAME` and `failures NAME`, for each outcome
+    is_counted: Mask  # whether any outcome counts each record
     rejected: pl.DataFrame  # row, outcome, reason
     unfiltered: list[CountColumns]  # what each rule reads in every record, counted or not
     needs: list[tuple[str, frozenset[Field]]]  # each outcome, with fields that it read in a record
@@ -135,7 +135,7 @@ class OutcomesReader:
         return counts
 
     def _is_for_others(self, rule: OutcomeRule, own: CheckedRecords) -> pl.Series:
-        """On Prometheus, a row has either the sums of some `counts`, or a rise for `success`."""
+        """The rows that `rule` skips. Each Prometheus row is for a `counts` or for `success`."""
         if isinstance(rule.test, Counts):
             return own.text[rule.test.trials].is_null()
         return reduce(or_, (own.text[trials].is_not_null() for trials in self._summed))
@@ -176,7 +176,7 @@ def by_outcome(spec: Spec, events: Events, *, in_order: bool = False) -> Events:
 
 
 def rejects_by_outcome(spec: Spec, rejected: pl.DataFrame) -> pl.DataFrame:
-    """Repeat for each named outcome the rejects of whole records, which all outcomes have lost."""
+    """Give each named outcome its own row for a record that was rejected as a whole."""
     if not spec.outcomes:
         return rejected
     column, names = outcome_column(spec), [each.name for each in spec.outcomes]
@@ -204,7 +204,7 @@ def sums_by_outcome(spec: Spec, wide: pl.DataFrame, by: list[str]) -> pl.DataFra
 
 
 def _long_rows(spec: Spec, wide: pl.DataFrame) -> pl.DataFrame:
-    """Stack the outcomes. Their rows share the wide rows' columns, so little is copied."""
+    """Make a row for each wide row and outcome. Columns are shared, so little is copied."""
     column, columns = outcome_column(spec), wide.to_dict()
     shared = [each for name, each in columns.items() if " " not in name and name != column]
     kinds = list(dict.fromkeys(name.partition(" ")[0] for name in columns if " " in name))
@@ -220,5 +220,5 @@ def _long_rows(spec: Spec, wide: pl.DataFrame) -> pl.DataFrame:
 
 
 def _in_order(spec: Spec) -> list[NamedOutcome]:
-    """The order of a spec's lines is no part of its revision, so it must not show in reports."""
+    """Sort by name, so that reports, like the revision, ignore the order of a spec's lines."""
     return sorted(spec.outcomes, key=lambda each: each.name)

@@ -148,7 +148,7 @@ class EventReader:
         return self._read_items(data)
 
     def read_table(self, table: pl.DataFrame, source: str = _OBJECTS, first: int = 0) -> Events:
-        """Read the columns that `select_fields` chose. `first` rows of the source came before."""
+        """Read the columns that `select_fields` chose. `first` is how many rows preceded these."""
 
         def origins(rows: Sequence[int]) -> list[Origin]:
             raws = zip(rows, raw_rows(table, self.fields, rows), strict=True)
@@ -242,7 +242,7 @@ class EventReader:
     def _named(
         self, outcomes: OutcomesReader, batch: CheckedRecords, is_wanted: pl.Series | None
     ) -> tuple[NamedCounts, pl.Series | None, pl.Series | None]:
-        """Like `_unnamed`. An event is unwanted if no outcome counts it and none rejects it."""
+        """Read named outcomes' counts, which events are trials, and which no outcome uses."""
         is_trial = self._trial.truth(batch).fill_null(False) if self._trial else None
         named = outcomes.read(batch, is_trial)
         if self.spec.where and is_wanted is not None:
@@ -273,7 +273,7 @@ class EventReader:
         batch: CheckedRecords,
         kept: dict[str, pl.Series],
     ) -> pl.DataFrame:
-        """Add each outcome's own rejects, but for records that were rejected as a whole."""
+        """Add each outcome's own rejects, except in records that were rejected as a whole."""
         if named.rejected.is_empty():
             return rejected
         column = outcome_column(self.spec)
@@ -307,7 +307,7 @@ class EventReader:
         return {"time": batch.require(batch.times[field], self._times.explain, field)}
 
     def _slices(self, records: Records, rows: Rows) -> pl.DataFrame:
-        """The fields of `blame`. It is only advice, so a missing field is null, and no error."""
+        """The rows' `blame` fields. Blame is only advice, so a missing field is just null."""
         frame, put_off = records.frame, records.put_off and records.put_off(rows)
         if len(rows) < frame.height:
             is_whole = frame["row"][-1] == frame.height - 1

@@ -19,7 +19,7 @@ MAX_RECORD_BYTES = 4 * 2**20
 TOO_LONG = f"the record is longer than the limit of {MAX_RECORD_BYTES // 2**20} MiB"
 NOT_TEXT = 'not UTF-8 text; if it is Protobuf, add `parse as protobuf "FILE" "MESSAGE"`'
 NEWLINE = ord("\n")
-_FEW_SPANS = 1000  # Python cuts this many in the time that it takes to hand Polars an Arrow array
+_FEW_SPANS = 1000  # below this many pieces, `cut` is quicker in Python than through Arrow
 _LONG = 2**18
 _SAMPLE_BYTES = 2**12
 
@@ -40,7 +40,7 @@ class Lines:
     def of_texts(cls, texts: pl.Series) -> "Lines":
         """Makes one line of each text, with a tab for each line break in it.
 
-        JSON then means the same: both are white space between values, and invalid in a string.
+        In JSON a tab means the same as a break: white space between values, invalid in a string.
         """
         lines = cls(texts.clone().append(pl.Series([""])).str.join("\n").cast(pl.Binary).item())
         if len(lines) > len(texts):
@@ -145,7 +145,7 @@ class Lines:
         if len(starts) < _FEW_SPANS:
             data, spans = self.data, zip(starts.tolist(), ends.tolist(), strict=True)
             return pl.Series("", [data[a:b] for a, b in spans], pl.Binary).cast(pl.String)
-        # Arrow's strings lie end to end, so what is between two spans is a string as well.
+        # Arrow's strings lie end to end, so the gaps become strings too, and are filtered out.
         offsets = np.column_stack((starts, ends)).ravel()
         is_span = np.ones(len(offsets) - 1, bool)
         is_span[1::2] = False  # a filter takes a fifth of the time of `gather_every`
@@ -196,9 +196,9 @@ def is_utf8(data: bytes) -> bool:
 
 @dataclass(frozen=True)
 class Records:
-    """A decoded batch. A row that is in neither part, such as a blank line, is no record."""
+    """A decoded batch. A row in neither `frame` nor `rejected`, like a blank line, is no record."""
 
-    # The column `row`, ascending, and any of the columns that `Fields` names, with their marks.
+    # The column `row`, ascending, and any of the columns that `Fields` names, with any `mark_of`.
     frame: pl.DataFrame
     # For each row that could not be decoded, the reason.
     rejected: dict[int, str] = field(default_factory=dict)

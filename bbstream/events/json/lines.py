@@ -23,17 +23,17 @@ from bbstream.events.records import Lines, Mask, Records, Rows, in_row_order, ma
 from bbstream.events.values import as_text, outcomes, quoted
 from bbstream.events.warnings import Warnings
 
-# For each of our columns, the names to look for in a line. The first that is there counts.
+# For each of our columns, the names to look for in a line. The first name found is used.
 Lookups = Mapping[str, Sequence[str]]
 
 _SPACE = " \t\r"
 _NAME_SAMPLE, _TELLING_LINES = 50, 3
-_FEWEST_FOR_TEMPLATE = 2000  # with fewer lines, setting it up costs more than it saves
+_FEWEST_FOR_TEMPLATE = 2000  # with fewer lines, making a template costs more than it saves
 _RUN_LINES = 64
 _BYTES_FOR_WORKERS = 6 * 2**20  # workers are slow to start, so small inputs do without
 _STEP = re.compile(r"(?<=.)(?:\.(?=.)|((?:\[[0-9]{1,9}\])+)(?:\.(?=.)|$))")
 _MOST_STEPS = 5  # each dot doubles the paths that a name may mean, so longer names get fewer
-_LINES_CHECKED, _SUSPECTS_PARSED = 200, 20  # the sample of a batch that is checked for doubles
+_LINES_CHECKED, _SUSPECTS_PARSED = 200, 20  # the sample checked for members named twice
 _BATCHES_A_CHECK = 16
 
 
@@ -65,7 +65,7 @@ class JsonDecoder:
         self._put_off = {path for name in put_off for path in self._paths[name]}
         self._put_off -= {p for name in lookups if name not in put_off for p in self._paths[name]}
         self._template: Template | None = None  # kept from batch to batch while most lines fit
-        self._usual_paths = frozenset[JsonPath]()  # those at which `extract` has found values
+        self._usual_paths = frozenset[JsonPath]()  # the paths where `extract` has found values
         self._bytes_extracted, self._large_batches = 0, count()
         self._nothing = pl.DataFrame(schema={"row": pl.Int64} | dict.fromkeys(lookups, pl.String))
 
@@ -178,7 +178,7 @@ class JsonDecoder:
 
 
 def values_as_text(values: Lines, name: str) -> pl.DataFrame:
-    """A column of text, and any marks, from lines that each hold one valid JSON value."""
+    """A column of text, and any `mark_of` column, from lines of one valid JSON value each."""
     return pl.DataFrame(_named(_column(values), name))
 
 
@@ -209,7 +209,7 @@ def _starts_object(lines: Lines) -> Mask:
 def _runs(lines: Lines) -> tuple[list[int], list[int]]:
     """Cuts the lines into the runs that `extract` decodes in one call.
 
-    A line that doesn't end in a brace is a run of its own, or its value could go on into the next.
+    A line that doesn't end in a brace is a run by itself, or its value could span two lines.
     """
     last = lines.last_bytes
     if (is_return := last == ord("\r")).any():
@@ -226,7 +226,7 @@ def _cut(cutters: Mapping[JsonPath, Cutter], rows: Rows | slice) -> dict[JsonPat
 
 
 def _plain(text: pl.Series) -> pl.DataFrame:
-    """The column of a member that every line has, so that each null in it was written out."""
+    """The column of a member that every line has. Its nulls are marked as written, not missing."""
     column = text.to_frame("")
     if not text.has_nulls():
         return column

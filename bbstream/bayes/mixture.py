@@ -30,7 +30,7 @@ class Mixture:
         return Mixture(*(field.take(rows, axis=1) for field in self._fields))
 
     def followed_by(self, other: "Mixture") -> "Mixture":
-        """Its own rows, and then the other's. Both must have the same number of components."""
+        """This mixture's rows, then `other`'s. Both must have the same number of components."""
         return Mixture(*map(np.hstack, zip(self._fields, other._fields, strict=True)))
 
     @property
@@ -86,7 +86,7 @@ def log_bump(alpha: Floats, beta: Floats, t: Floats, less: int = 0) -> Floats:
 
 
 def beta_tails(alpha: Floats, beta: Floats, t: Floats) -> tuple[Floats, Floats]:
-    """A Beta's mass below and above t. Even a tiny one has all its digits."""
+    """A Beta's mass below and above t. Even a tiny tail keeps all its digits."""
     is_low, distance = t <= 0, abs(t)
     near, far = np.where(is_low, alpha, beta), np.where(is_low, beta, alpha)
     outer, inner = rate_tails(near, far, scipy.special.expit(-np.minimum(distance, STRAIGHT)))

@@ -36,7 +36,7 @@ def quantile(posterior: Posterior, p: float) -> Floats:
 
 
 def interval(posterior: Posterior, level: float) -> Floats:
-    """Both ends are found in one search, which for a few reports costs as much as one end."""
+    """Find both ends of the interval in one search, which for a few reports halves the cost."""
     both = posterior.mixture.followed_by(posterior.mixture.mirrored)
     lower, mirrored = log_odds_quantile(both, (1 - level) / 2).reshape(2, -1)
     return scipy.special.expit(np.stack((lower, -mirrored), axis=1))
@@ -67,7 +67,7 @@ def _invert(mixture: Mixture, p: float) -> Floats:
 
 
 def _guesses(mixture: Mixture, p: float) -> Floats:
-    """Nearly each component's quantile, by formula 26.5.22 of Abramowitz and Stegun.
+    """Approximate each component's quantile, by formula 26.5.22 of Abramowitz and Stegun.
 
     For all but small shapes, one step of Newton's method then gives ten digits.
     """

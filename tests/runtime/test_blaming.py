@@ -274,9 +274,10 @@ def test_a_sample_of_counts_keeps_the_large_rows(monkeypatch):
     assert (finding.failures, finding.n) == (5000, pytest.approx(12_000, rel=0.03))
 
 
-@pytest.mark.parametrize("step", [1, 7])
-def test_fields_that_are_read_late_are_those_of_the_right_lines(step):
-    """Most lines fit a template, which puts these fields off. The others are parsed at once."""
+@pytest.mark.parametrize("chosen", [slice(None), slice(None, None, 7), slice(13, None, 50)])
+def test_fields_that_are_read_late_are_those_of_the_right_lines(chosen):
+    """Most lines fit a template, which puts these fields off. The others are parsed at once,
+    and the last choice of rows holds only those."""
     records = [
         {"ts": START, "ok": True, "region": f"r{row}", "version": None if row % 3 else "é"}
         for row in range(3000)
@@ -288,7 +289,7 @@ def test_fields_that_are_read_late_are_those_of_the_right_lines(step):
     decoded = reader.decoder.of_values(lines)
     assert decoded.put_off
     events = reader.read(decoded, list)
-    rows = events.accepted["row"].to_numpy()[::step]
+    rows = events.accepted["row"].to_numpy()[chosen]
     assert events.slices(rows).rows() == [
         (NESTED if isinstance(each["region"], list) else each["region"], each.get("version"))
         for each in map(records.__getitem__, rows)

@@ -117,7 +117,7 @@ class JsonDecoder:
     def _cut_later(
         self, cutters: Mapping[JsonPath, Cutter], fits: Mask, rows: Rows
     ) -> pl.DataFrame:
-        chosen, others = rows[fits[rows]], pl.DataFrame({"row": rows[~fits[rows]]})
+        chosen, others = rows[fits[rows]], self._frame(rows[~fits[rows]], {})
         found = self._frame(chosen, _cut(cutters, chosen))
         return in_row_order([found, others])
 

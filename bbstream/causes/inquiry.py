@@ -62,7 +62,7 @@ def inquire(
     _check(spec, question, has_times)
     spec = replace(spec, window=spec.window or (_ANY_WINDOW if has_times else None))
     named = _named_fields(spec, question.by)
-    reader = EventReader(replace(spec, blame=named or _candidates(spec, glance)))
+    reader = EventReader(replace(spec, blame=named or _candidates(spec, glance)), blames_all=True)
     reader.fields.gathers_names = bool(question.by)
     history = _tally(reader.spec, read(reader), question, is_choosing=not named)
     if (rows := history.rows()) is None:

@@ -20,7 +20,7 @@ from bbstream.events.condition_watch import ConditionWatch
 from bbstream.events.counters import CounterWatch
 from bbstream.events.decoding import RecordDecoder
 from bbstream.events.fields import NO_TIME, RAW, TIME, VALUE, Fields, time_field
-from bbstream.events.json.lines import JsonDecoder
+from bbstream.events.json.lines import DeferringDecoder, JsonDecoder
 from bbstream.events.json.workers import Workers
 from bbstream.events.logs.cri import UNFINISHED, PartialLines
 from bbstream.events.model import (
@@ -60,7 +60,8 @@ _NONE_REJECTED = pl.DataFrame(
 class EventReader:
     """Reads the input of one run. Several threads may read with it at once."""
 
-    def __init__(self, spec: Spec) -> None:
+    def __init__(self, spec: Spec, *, blames_all: bool = False) -> None:
+        """With `blames_all`, the `blame` fields are read at once, as every event's are wanted."""
         self.spec = spec
         self.fields = Fields(spec)
         self.warnings = Warnings()
@@ -69,8 +70,9 @@ class EventReader:
         self.workers = Workers()
         # holds the unfinished CRI lines that `read_objects` was given
         self.partials = PartialLines()
-        lookups, put_off = self.fields.lookups(""), self.fields.only_blamed
-        json = JsonDecoder(lookups, self.fields, self.warnings, self.workers, put_off=put_off)
+        parts = self.fields.lookups(""), self.fields, self.warnings, self.workers
+        put_off = () if blames_all else self.fields.only_blamed
+        json = DeferringDecoder(*parts, put_off) if put_off else JsonDecoder(*parts)
         self.decoder = RecordDecoder(spec.line_format, self.fields, json)
         self._transformer = Transformer(Parsers(spec, self.fields, self.warnings, self.workers))
         self._times = TimeParser(spec.time.format if spec.time else None, self.warnings)
@@ -314,10 +316,12 @@ class EventReader:
             frame = frame[rows if is_whole else frame["row"].to_numpy().searchsorted(rows)]
         columns = {}
         for name, field in blame_columns(self.spec).items():
-            text = _blamed_text(frame, own := self.fields.columns[field])
-            if put_off is not None and own in self.fields.only_blamed:
-                text = put_off[own].zip_with(put_off[own].is_not_null(), text)
-            text = text if records.is_ascii else composed_column(text)
+            own = self.fields.columns[field]
+            if put_off is not None and own in put_off:
+                text = composed_column(_blamed_text(put_off, own))
+            else:
+                text = _blamed_text(frame, own)
+                text = text if records.is_ascii else composed_column(text)
             columns[name] = self.fields.with_default(field, text)
         return pl.DataFrame(columns)
 

@@ -208,8 +208,8 @@ class Records:
     has_decimal_commas: bool = False
     # If each row of the frame is a line that is still to be parsed, those lines, to save a copy.
     lines: Lines | None = None
-    # The values that only `blame` reads may be null in `frame`, since it often wants just a sample.
-    # This gives those columns for some ascending rows, with nulls where `frame` has the values.
+    # If set, the columns that only `blame` reads are null in `frame`, and this reads them for some
+    # ascending rows. That saves time when blame counts only a sample.
     put_off: Callable[[Rows], pl.DataFrame] | None = None
 
 

@@ -276,8 +276,7 @@ def test_a_sample_of_counts_keeps_the_large_rows(monkeypatch):
 
 @pytest.mark.parametrize("chosen", [slice(None), slice(None, None, 7), slice(13, None, 50)])
 def test_fields_that_are_read_late_are_those_of_the_right_lines(chosen):
-    """Most lines fit a template, which puts these fields off. The others are parsed at once,
-    and the last choice of rows holds only those."""
+    """Most lines fit a template. The last choice of rows holds only those that don't."""
     records = [
         {"ts": START, "ok": True, "region": f"r{row}", "version": None if row % 3 else "é"}
         for row in range(3000)

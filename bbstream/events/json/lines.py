@@ -17,7 +17,7 @@ import polars as pl
 from bbstream.events.fields import VALUE, Fields
 from bbstream.events.format_hints import missing_statement
 from bbstream.events.json.extract import JsonPath, extract
-from bbstream.events.json.templates import MOSTLY, Cutter, Template, common_template
+from bbstream.events.json.templates import MOSTLY, Template, common_template
 from bbstream.events.json.workers import Workers
 from bbstream.events.records import Lines, Mask, Records, Rows, in_row_order, mark_of, overlaid
 from bbstream.events.values import as_text, outcomes, quoted
@@ -41,7 +41,7 @@ class JsonDecoder:
     """Takes the fields that the spec reads out of lines of JSON.
 
     `prefix` is what the spec writes before the members' names, such as `log.` after `parse log as
-    json`. The columns in `put_off` may be left to `Records.put_off`.
+    json`.
     """
 
     def __init__(
@@ -51,7 +51,6 @@ class JsonDecoder:
         warnings: Warnings,
         workers: Workers,
         prefix: str = "",
-        put_off: Collection[str] = (),
     ) -> None:
         self._fields = fields
         self._warnings = warnings
@@ -62,8 +61,6 @@ class JsonDecoder:
             for column, names in lookups.items()
         }
         self._all_paths = tuple({path: 0 for paths in self._paths.values() for path in paths})
-        self._put_off = {path for name in put_off for path in self._paths[name]}
-        self._put_off -= {p for name in lookups if name not in put_off for p in self._paths[name]}
         self._template: Template | None = None  # kept from batch to batch while most lines fit
         self._usual_paths = frozenset[JsonPath]()  # the paths where `extract` has found values
         self._bytes_extracted, self._large_batches = 0, count()
@@ -84,14 +81,11 @@ class JsonDecoder:
 
     def _objects(self, lines: Lines, rejected: dict[int, str]) -> tuple[Records, Mask]:
         """Returns the objects' records, and which lines hold no object."""
-        rest, rows, frames, put_off = lines, np.arange(len(lines)), [self._nothing], None
+        rest, rows, frames = lines, np.arange(len(lines)), [self._nothing]
         if template := self._template_for(lines):
-            fits, cutters = template.match(lines)
+            fits, values = template.match(lines)
             self._template = template if fits.mean() > MOSTLY else None
-            if later := {path: cutters.pop(path) for path in self._put_off & cutters.keys()}:
-                put_off = partial(self._cut_later, later, fits)
-            chosen = slice(None) if fits.all() else rows[fits]
-            frames.append(self._frame(rows[chosen], _cut(cutters, chosen)))
+            frames.append(self._frame(rows[fits], {p: _plain(text) for p, text in values.items()}))
             rest, rows = lines.filter(~fits), rows[~fits]
         is_object, others = _starts_object(rest), np.zeros(len(lines), bool)
         others[rows[~is_object]] = True
@@ -112,14 +106,7 @@ class JsonDecoder:
             is_ascii = lines.is_ascii and b"\\" not in lines.data
         else:
             is_ascii = all(text.isascii() and b"\\" not in text for text in texts)
-        return Records(in_row_order(frames), rejected, is_ascii, put_off=put_off), others
-
-    def _cut_later(
-        self, cutters: Mapping[JsonPath, Cutter], fits: Mask, rows: Rows
-    ) -> pl.DataFrame:
-        chosen, others = rows[fits[rows]], self._frame(rows[~fits[rows]], {})
-        found = self._frame(chosen, _cut(cutters, chosen))
-        return in_row_order([found, others])
+        return Records(in_row_order(frames), rejected, is_ascii), others
 
     def _template_for(self, lines: Lines) -> Template | None:
         if len(lines) < _FEWEST_FOR_TEMPLATE:
@@ -177,6 +164,41 @@ class JsonDecoder:
         return self._frame(rows, {(VALUE.name,): text.to_frame("")})
 
 
+class DeferringDecoder(JsonDecoder):
+    """Leaves some columns of a large batch to `Records.put_off`, as `blame` reads only a sample."""
+
+    def __init__(
+        self,
+        lookups: Lookups,
+        fields: Fields,
+        warnings: Warnings,
+        workers: Workers,
+        put_off: Collection[str],
+    ) -> None:
+        super().__init__(lookups, fields, warnings, workers)
+        now = {column: names for column, names in lookups.items() if column not in put_off}
+        later = {column: lookups[column] for column in put_off}
+        self._now = JsonDecoder(now, fields, warnings, workers)
+        self._later = JsonDecoder(later, fields, warnings, workers)
+        self._nulls = dict.fromkeys(put_off, pl.lit(None, pl.String))
+
+    def decode(self, lines: Lines) -> Records:
+        if len(lines) < _FEWEST_FOR_TEMPLATE:
+            return super().decode(lines)
+        records = self._now.decode(lines)
+        frame = records.frame.with_columns(**self._nulls)
+        return replace(records, frame=frame, put_off=partial(self._decode_later, lines))
+
+    def _decode_later(self, lines: Lines, rows: Rows) -> pl.DataFrame:
+        is_chosen = np.zeros(len(lines), bool)
+        is_chosen[rows] = True
+        found = self._later.members(lines.filter(is_chosen)).frame
+        if found.height == len(rows):
+            return found
+        every = pl.DataFrame({"row": np.arange(len(rows))})  # a bare value has no members
+        return every.join(found, on="row", how="left", maintain_order="left")
+
+
 def values_as_text(values: Lines, name: str) -> pl.DataFrame:
     """A column of text, and any `mark_of` column, from lines of one valid JSON value each."""
     return pl.DataFrame(_named(_column(values), name))
@@ -219,10 +241,6 @@ def _runs(lines: Lines) -> tuple[list[int], list[int]]:
     is_end[_RUN_LINES::_RUN_LINES] = is_end[-1] = True
     rows = np.flatnonzero(is_end)
     return (lines.ends[rows] + 1).tolist(), (rows + 1).tolist()
-
-
-def _cut(cutters: Mapping[JsonPath, Cutter], rows: Rows | slice) -> dict[JsonPath, pl.DataFrame]:
-    return {path: _plain(cutter(rows)) for path, cutter in cutters.items()}
 
 
 def _plain(text: pl.Series) -> pl.DataFrame:

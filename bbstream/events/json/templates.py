@@ -7,9 +7,8 @@ the full decoder would give its values just as they are written, so the result i
 
 import re
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 import orjson
@@ -29,8 +28,6 @@ _TOKEN = re.compile(rb'"(?P<name>[^"]*)"\s*:|"(?P<string>[^"]*)"|(?P<scalar>[-+.
 _SHORT_SCALARS = {"t": "true", "f": "false"} | {digit: digit for digit in "0123456789"}
 _BY_FIRST_BYTE = pl.Series([_SHORT_SCALARS.get(chr(byte)) for byte in range(256)])
 
-Cutter = Callable[[Rows | slice], pl.Series]  # gives a path's values in the chosen matching lines
-
 
 @dataclass(frozen=True)
 class _Gap:
@@ -38,8 +35,7 @@ class _Gap:
     is_string: bool
     path: JsonPath | None  # None if the spec doesn't read this value
 
-    def read(self, lines: Lines, starts: Rows, ends: Rows, rows: Rows | slice) -> pl.Series:
-        starts, ends = starts[rows], ends[rows]
+    def read(self, lines: Lines, starts: Rows, ends: Rows) -> pl.Series:
         return lines.cut(starts, ends) if self.is_string else _scalars(lines, starts, ends)
 
 
@@ -48,9 +44,9 @@ class Template:
     gaps: tuple[_Gap, ...]
     end: bytes
 
-    def match(self, lines: Lines) -> tuple[Mask, dict[JsonPath, Cutter]]:
-        """Returns which lines fit, and for each wanted path a function that cuts out its values."""
-        scanner, cutters = Scanner(lines), dict[JsonPath, Cutter]()
+    def match(self, lines: Lines) -> tuple[Mask, dict[JsonPath, pl.Series]]:
+        """Returns which lines fit the template, and their values at each wanted path."""
+        scanner, spans = Scanner(lines), []
         for gap in self.gaps:
             scanner.pass_text(gap.before)
             start = scanner.at
@@ -59,10 +55,12 @@ class Template:
             else:
                 scanner.pass_scalar(is_read=gap.path is not None)
             if gap.path:
-                cutters[gap.path] = partial(gap.read, lines, start, scanner.at)
+                spans.append((gap.path, gap, start, scanner.at))
         scanner.pass_text(self.end)
         scanner.expect_line_end()
-        return scanner.fits, cutters
+        rows = slice(None) if scanner.fits.all() else scanner.fits
+        values = {path: gap.read(lines, start[rows], end[rows]) for path, gap, start, end in spans}
+        return scanner.fits, values
 
 
 def common_template(lines: Lines, wanted: Sequence[JsonPath]) -> Template | None:

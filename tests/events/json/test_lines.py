@@ -175,9 +175,9 @@ def test_a_damaged_line_never_slips_through_a_shortcut(damages):
 def test_uniform_lines_have_a_template():
     lines = Lines.join([GOOD] * 20 + [b"{"])
     template = templates.common_template(lines, [("a", "b")])
-    fits, cutters = template.match(lines)
+    fits, values = template.match(lines)
     assert fits.tolist() == [True] * 20 + [False]
-    assert cutters["a", "b"](fits).to_list() == ["1"] * 20
+    assert values["a", "b"].to_list() == ["1"] * 20
 
 
 def test_a_table_that_several_threads_write_keeps_its_order():

@@ -218,9 +218,9 @@ def _worst_runs(heights: Floats) -> Bools:
 
 def dispersion(counts: Counts, block: Ints) -> Dispersion:
     """Fits how much each cell's rate varies from block to block, by quasi-likelihood."""
-    width = block.max() + 1
-    pairs, pair = np.unique(counts.cell * width + block, return_inverse=True)
-    (n, failures), cell = counts.by(pair), pairs // width
+    pair = _without_gaps(counts.cell * (block.max() + 1) + block)
+    (n, failures), cell = counts.by(pair), np.empty(pair.max() + 1, np.intp)
+    cell[pair] = counts.cell
     whole, failed = (each[cell] for each in counts.by(counts.cell))
     rate = failed / whole
     binomial = n * rate * (1 - rate)

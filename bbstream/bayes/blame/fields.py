@@ -48,8 +48,9 @@ def telling_fields(cells: Cells, past: Counts, present: Counts) -> Fields:
 def _merits(cells: Cells, past: Counts, present: Counts) -> Iterator[tuple[float, Fields]]:
     """For each set of fields, how much clearer its worst slice is than that of any subset."""
     columns = [*past.by(past.cell, len(cells)), *present.by(present.cell, len(cells))]
-    # Most cells have no events in one period, or no failures, so sum only the non-zero counts.
-    sparse = [(places := np.flatnonzero(column), column[places]) for column in columns]
+    # Most cells have no events in one period, or no failures, so sum only the others there.
+    chosen = (np.flatnonzero(each) if (each > 0).mean() < 0.5 else slice(None) for each in columns)
+    sparse = [(places, column[places]) for places, column in zip(chosen, columns, strict=True)]
 
     @cache
     def evidence(fields: Fields) -> float:

@@ -18,6 +18,7 @@ def write(path, lines, end=b"\n"):
     return path
 
 
+@pytest.mark.newest_spark
 @pytest.mark.parametrize("seed", range(6))
 def test_generated_specs_on_dirty_input_match_the_local_engine(seed, tmp_path):
     if seed % 5 in (1, 3):

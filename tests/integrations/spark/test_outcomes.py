@@ -13,7 +13,7 @@ from tests.integrations.spark.support import (
 )
 from tests.services import SERVICES, START, requests
 
-pytestmark = pytest.mark.spark
+pytestmark = [pytest.mark.spark, pytest.mark.newest_spark]
 
 
 @pytest.mark.usefixtures("spark")

@@ -7,7 +7,7 @@ import pytest
 
 from tests.integrations.spark.support import assert_same_as_local, assert_same_reports, read, run
 
-pytestmark = [pytest.mark.spark, pytest.mark.usefixtures("spark")]
+pytestmark = [pytest.mark.spark, pytest.mark.newest_spark, pytest.mark.usefixtures("spark")]
 
 MODEL = 'by shop; compare arm baseline "A"; prior uniform; report mle, effective_n, srm'
 

@@ -97,11 +97,10 @@ class Units:
             return
         units, earlier, self._time = self._table.units, self._time, time
         if time > self._horizon:
-            self._horizon, trials = time + _LOOK_AHEAD, units["trial"]
-            within = self._within(units["key"])
-            self._soon = np.flatnonzero(
-                (trials > earlier - within) & (trials <= self._horizon - within)
-            )
+            self._horizon, within = time + _LOOK_AHEAD, self._within(units["key"])
+            waiting = np.flatnonzero(units["trial"] > earlier - within)
+            within = within if isinstance(within, int) else within[waiting]
+            self._soon = waiting[units["trial"][waiting] <= self._horizon - within]
         is_due = units["trial"][self._soon] <= time - self._within(units["key"][self._soon])
         due, self._soon = self._soon[is_due], self._soon[~is_due]
         for start in range(0, len(due), _ROWS_AT_ONCE):

@@ -27,6 +27,7 @@ _CONFIGURE = f"""
 _UPSERT = """
     INSERT OR FAIL INTO entries VALUES {} ON CONFLICT (name) DO UPDATE SET value = excluded.value
 """
+_PART_BYTES = 16 * 2**20
 _ROWS_AT_ONCE = 400  # an older SQLite takes only 999 values in a statement
 _SMALLEST_BYTES = 512  # the size of the smallest valid SQLite file
 _FREE_PAGES_ALLOWED = 32  # of 4 KiB each
@@ -61,15 +62,14 @@ class FolderStore:
         return self.follow()
 
     def commit(self, changes: Iterable[Change], position: Position | None = None) -> None:
-        # Sort by the primary key, so SQLite writes each page once, however small its cache is.
-        changes = sorted(changes, key=itemgetter(0))
         with _explained(self._folder), self._database as database:
-            for some in _in_chunks([change for change in changes if change[1] is not None]):
-                rows = ", ".join(["(?, ?)"] * len(some))
-                database.execute(_UPSERT.format(rows), [*chain(*some)])
-            for names in _in_chunks([name for name, value in changes if value is None]):
-                marks = ", ".join("?" * len(names))
-                database.execute(f"DELETE FROM entries WHERE name IN ({marks})", names)
+            for part in _in_sorted_parts(changes):
+                for some in _in_chunks([change for change in part if change[1] is not None]):
+                    rows = ", ".join(["(?, ?)"] * len(some))
+                    database.execute(_UPSERT.format(rows), [*chain(*some)])
+                for names in _in_chunks([name for name, value in part if value is None]):
+                    marks = ", ".join("?" * len(names))
+                    database.execute(f"DELETE FROM entries WHERE name IN ({marks})", names)
         self._shrink()
 
     def close(self) -> None:
@@ -100,6 +100,17 @@ def lock(path: Path) -> Iterator[None]:
             file.execute("PRAGMA journal_mode = OFF")
             file.execute("BEGIN EXCLUSIVE")
         yield
+
+
+def _in_sorted_parts(changes: Iterable[Change]) -> Iterator[list[Change]]:
+    """Sorted like the table, a part has SQLite write each page once. Its size bounds the memory."""
+    part, size = [], 0
+    for change in changes:
+        part.append(change)
+        if (size := size + len(change[1] or b"")) > _PART_BYTES:
+            yield sorted(part, key=itemgetter(0))
+            part, size = [], 0
+    yield sorted(part, key=itemgetter(0))
 
 
 def _in_chunks(rows: list[Any]) -> Iterator[list[Any]]:

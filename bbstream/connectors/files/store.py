@@ -103,7 +103,10 @@ def lock(path: Path) -> Iterator[None]:
 
 
 def _in_sorted_parts(changes: Iterable[Change]) -> Iterator[list[Change]]:
-    """Sorted like the table, a part has SQLite write each page once. Its size bounds the memory."""
+    """Cut the changes into parts, so that a large commit takes little memory.
+
+    Each part is sorted by name, as the table is, so that SQLite writes each page once for it.
+    """
     part, size = [], 0
     for change in changes:
         part.append(change)

@@ -11,7 +11,8 @@ from bbstream.bayes.usual import Usual
 Key = tuple[str | None, ...]
 Tally = tuple[int, int, int]  # events, successes, failures
 NOTHING = (0, 0, 0)
-NEVER = 2**62  # later than any window or time
+FAR_FUTURE = 2**62  # later than any window or time, and its negative is earlier than any
+NEVER = FAR_FUTURE
 
 
 class Effective(Protocol):

@@ -15,7 +15,8 @@ from numpy.typing import NDArray
 Places = NDArray[np.int64]
 Hashes = NDArray[np.uint64]  # two numbers in each row
 
-NO_KEY, NEVER = -1, -(2**62)
+NO_KEY = -1
+NO_SUCCESS = -(2**62)  # the success time of a unit that has had none; any real time is later
 BLOCK = 64  # units in one entry of state
 # Saved state holds these rows byte for byte, so the layout must not change.
 UNIT = np.dtype(
@@ -53,7 +54,7 @@ class UnitTable:
         """Add the units that `find` gave no place, and fill in their `places`. None may repeat."""
         is_new = places == ABSENT
         new = np.zeros(is_new.sum(), UNIT)
-        new["hash"], new["key"], new["success"] = hashes[is_new], NO_KEY, NEVER
+        new["hash"], new["key"], new["success"] = hashes[is_new], NO_KEY, NO_SUCCESS
         places[is_new] = self._size + np.arange(len(new))
         self.append(new)
 

@@ -13,12 +13,20 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from bbstream.engine.counts import Key
+from bbstream.engine.counts import FAR_FUTURE, Key
 from bbstream.engine.limits import unit_limit
 from bbstream.engine.protocols import Entry
 from bbstream.engine.unit_groups import BatchRows, UnitGroups
 from bbstream.engine.unit_keys import UnitKeys
-from bbstream.engine.unit_table import ABSENT, BLOCK, NEVER, NO_KEY, Places, UnitTable, hashes_of
+from bbstream.engine.unit_table import (
+    ABSENT,
+    BLOCK,
+    NO_KEY,
+    NO_SUCCESS,
+    Places,
+    UnitTable,
+    hashes_of,
+)
 from bbstream.engine.watermark import BEGINNING
 from bbstream.events.model import Events, key_columns
 from bbstream.events.outcomes import outcome_column
@@ -224,7 +232,7 @@ class Units:
     def _afresh_if_forgotten(self, units: Rows, places: Places) -> Rows:
         """Clear the units whose keys have been forgotten, so that they start again as new."""
         is_gone = (units["key"] != NO_KEY) & ~self.keys.is_known(units["key"])
-        units["key"][is_gone], units["success"][is_gone] = NO_KEY, NEVER
+        units["key"][is_gone], units["success"][is_gone] = NO_KEY, NO_SUCCESS
         units["is_mixed"][is_gone] = False
         for place in places[is_gone].tolist():
             self._others.pop(place, None)
@@ -262,9 +270,9 @@ class Units:
         np.maximum.at(units["success"], own, times)
         if not self._spec.within:  # then only a unit's last success matters
             return
-        has_several = np.bincount(own, minlength=len(units)) + (kept != NEVER) > 1
+        has_several = np.bincount(own, minlength=len(units)) + (kept != NO_SUCCESS) > 1
         has_moved = (units["trial"] != before["trial"]) | (units["key"] != before["key"])
-        has_several |= has_moved & (kept != NEVER)
+        has_several |= has_moved & (kept != NO_SUCCESS)
         shortest = min(each.within or 0 for each in self._spec.outcomes or [self._spec])
         more: dict[int, list[int]] = defaultdict(list)
         for row, time in zip(
@@ -273,8 +281,10 @@ class Units:
             more[row].append(time)
         for row in np.flatnonzero(has_several).tolist():
             place, unit = int(places[row]), units[row]
-            every = sorted({*self._others.pop(place, ()), *more[row], int(kept[row])} - {NEVER})
-            trial = -NEVER if unit["key"] == NO_KEY else unit["trial"]
+            every = sorted(
+                {*self._others.pop(place, ()), *more[row], int(kept[row])} - {NO_SUCCESS}
+            )
+            trial = FAR_FUTURE if unit["key"] == NO_KEY else unit["trial"]
             # A unit's trial time only gets earlier, so later successes matter only to a new group.
             if not self._groups:
                 every = every[: bisect_left(every, trial) + 1]
@@ -290,7 +300,7 @@ class Units:
         """How long a unit of each of these keys has to succeed. Named outcomes may differ in it."""
         spec, names = self._spec, self.keys.outcome_numbers
         if not (spec.within and names):
-            return spec.within or -NEVER
+            return spec.within or FAR_FUTURE
         own = {each.name: each.within for each in spec.outcomes}
         durations = np.array([own.get(name or "") or spec.within for name in names], np.int64)
         return durations[self.keys.outcomes(keys)]
@@ -304,7 +314,7 @@ class Units:
 
     def _is_success(self, units: Rows) -> Mask:
         if not self._success_must_follow:
-            return np.asarray(units["success"] != NEVER)
+            return np.asarray(units["success"] != NO_SUCCESS)
         delay = units["success"] - units["trial"]
         is_success: Mask = (delay >= 0) & (delay <= self._within(units["key"]))
         return is_success

@@ -5,7 +5,7 @@ Only spans over overlapping windows need these counts, since any other window is
 
 from collections.abc import Collection, Iterable, Iterator, Mapping
 
-from bbstream.engine.counts import NEVER, NOTHING, Key, Tally, plus
+from bbstream.engine.counts import FAR_FUTURE, NOTHING, Key, Tally, plus
 from bbstream.engine.protocols import ChangeTracker, Entry
 
 
@@ -18,7 +18,7 @@ class Arrivals(ChangeTracker[tuple[Key, int]]):
         self._width = width
         self._steps: dict[Key, dict[int, dict[int, Tally]]] = {}  # by key, window and step
         self._unsaved = set()
-        self.last_late = -NEVER  # the last window that gains a step older than its own newest
+        self.last_late = -FAR_FUTURE  # the last window that gains a step older than its own newest
 
     def add(self, key: Key, window: int, step: int, tally: Tally) -> None:
         steps = self._steps.setdefault(key, {}).setdefault(window, {})

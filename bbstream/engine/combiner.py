@@ -10,7 +10,7 @@ import polars as pl
 from bbstream.engine.counters import Counters
 from bbstream.engine.protocols import Preaggregator
 from bbstream.engine.segments import Subtotals
-from bbstream.engine.stages import make_stages
+from bbstream.engine.stages import apply_stages
 from bbstream.engine.strays import NewestTimes
 from bbstream.engine.units import UnitCounts, Units
 from bbstream.engine.watermark import BEGINNING, EngineMetadata, Watermark
@@ -61,15 +61,7 @@ class Combiner:
     ) -> None:
         self._spec = spec
         self._metadata = EngineMetadata(Watermark(watermark))
-        self._stages = list(
-            make_stages(
-                spec,
-                self._metadata,
-                is_endless=is_endless,
-                moves_watermark=False,
-                checks_arms=checks_arms,
-            )
-        )
+        self._is_endless, self._checks_arms = is_endless, checks_arms
         self._sums = Subtotals(spec)
         self._warning: InputWarning | None = None
 
@@ -95,8 +87,15 @@ class Combiner:
 
         The result has a row for each named outcome, as `Engine.feed` returns it.
         """
-        for stage in self._stages:
-            events = stage.apply(events, now)
+        events = apply_stages(
+            self._spec,
+            self._metadata,
+            events,
+            now,
+            is_endless=self._is_endless,
+            moves_watermark=False,
+            checks_arms=self._checks_arms,
+        )
         return by_outcome(self._spec, events, in_order=isinstance(self._spec.emit, EveryEvents))
 
     def add(self, events: Events) -> None:

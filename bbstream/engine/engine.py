@@ -42,10 +42,10 @@ from bbstream.engine.combiner import make_preaggregator
 from bbstream.engine.counts import Forgotten, Key
 from bbstream.engine.emit import Due, EmitPolicy
 from bbstream.engine.frames import Report, as_dicts
-from bbstream.engine.limits import MAX_KEYS, HeldPlaces, WindowPlaces, arm_limit, key_limit
-from bbstream.engine.protocols import Aggregator, Preaggregator, Stage, Stateful
+from bbstream.engine.limits import MAX_KEYS, HeldSlots, WindowSlots, arm_limit, key_limit
+from bbstream.engine.protocols import Aggregator, Preaggregator, Stateful
 from bbstream.engine.segments import split_outcomes
-from bbstream.engine.stages import make_stages
+from bbstream.engine.stages import apply_stages
 from bbstream.engine.strata import Strata
 from bbstream.engine.totals import Totals
 from bbstream.engine.units import UnitCounts, Units
@@ -77,7 +77,6 @@ class Engine:
         self._checks_arms = not is_live
         self._is_endless = is_live or will_resume
         self._metadata = metadata or EngineMetadata()
-        self._stages = self._make_stages()
         # For each limit that live input has reached: what to tell the user, and the events refused.
         self.over_limit: Counter[str] = Counter()
         self._preaggregator = make_preaggregator(
@@ -90,10 +89,10 @@ class Engine:
         self._restored_keys = 0  # a saved state may be past the limit, but may not grow
         self._weighing = _weighing_of(spec, is_live=is_live)
         self._aggregator: Aggregator
-        self._places: HeldPlaces | WindowPlaces
+        self._slots: HeldSlots | WindowSlots
         if spec.window:
             self._aggregator = Windows(spec, spec.window, self._batch_size)
-            self._places = WindowPlaces(spec, spec.window, self._aggregator, self._key_limit)
+            self._slots = WindowSlots(spec, spec.window, self._aggregator, self._key_limit)
         else:
             # On live input, reports are due every second, so nothing is gained by deferring sums.
             room = 0 if is_live else max_keys
@@ -102,19 +101,17 @@ class Engine:
             holder = self._preaggregator.keys if isinstance(self._preaggregator, Units) else totals
             # Every key has a series of counters, so the limit on series serves for both.
             limit = key_limit(spec, sys.maxsize if spec.is_cumulative else max_keys)
-            self._places = HeldPlaces(holder, key_columns(spec), limit, arm_limit(spec))
-            self._places.edit(self.spec, self.watermark)
+            self._slots = HeldSlots(holder, key_columns(spec), limit, arm_limit(spec))
+            self._slots.edit(self.spec, self.watermark)
         self._policy = EmitPolicy(spec, self._metadata, is_live=is_live)
         self._clock = ReportClock(spec.window)
         self._alerts = Alerts(spec.alerts, self._clock)
         self._parts: list[Stateful] = [self._aggregator, *self._aggregator.parts, self._alerts]
-        self._parts += [p for p in (self._preaggregator, self._places) if isinstance(p, Stateful)]
+        self._parts += [p for p in (self._preaggregator, self._slots) if isinstance(p, Stateful)]
         self._is_header_saved = self._is_mid_tick = False
         self._dropped: list[Forgotten] = []  # removed outcomes' keys, until `take` reports them
         self._renamed: dict[str, bytes | None] = {}  # a migration's changes, until they are saved
-        self._reader_warnings: dict[
-            str, InputWarning
-        ] = {}  # the reader's dict, once `feed` has run
+        self._reader_warnings: dict[str, InputWarning] = {}  # the reader's own, once `feed` has run
         # A callback for the trials that `per` or `cumulative` add and take back. Each row has
         # a key, `successes`, `failures` and `at`, the time of the trial or else `NO_STAMP`.
         self.on_trials: Callable[[pl.DataFrame], None] | None = None
@@ -161,8 +158,15 @@ class Engine:
         With `are_trials`, count the rows directly, and skip `per` and `cumulative`.
         """
         self._reader_warnings = events.engine_warnings
-        for stage in self._stages:
-            events = stage.apply(events, now)
+        events = apply_stages(
+            self.spec,
+            self._metadata,
+            events,
+            now,
+            is_endless=self._is_endless,
+            moves_watermark=self._is_live,
+            checks_arms=not self._is_live,
+        )
         sums = None
         if is_wide(events):
             events, sums = split_outcomes(self.spec, events, is_live=self._is_live)
@@ -178,7 +182,7 @@ class Engine:
             events = self._preaggregate(self._preaggregator, events)
         elif events.is_retraction:
             self._aggregator.retract(events.accepted)
-            self._places.edit(self.spec, self.watermark)
+            self._slots.edit(self.spec, self.watermark)
         else:
             if self._preaggregator is not None and self.on_trials:
                 self.on_trials(events.accepted.with_columns(at=events.times()))
@@ -224,12 +228,11 @@ class Engine:
         self._most_reports = batching.most_reports(spec)
         if old.has_watermark != spec.has_watermark:
             self._metadata.watermark = Watermark()
-            self._stages = self._make_stages()
         if spec.window:
             self.release(self._policy.on_events())  # tells a restored aggregator the watermark
         if self._preaggregator is not None:
             self._preaggregator.edit(spec)
-        self._places.edit(spec, self.watermark)
+        self._slots.edit(spec, self.watermark)
         self._alerts.edit(spec.alerts)
         self._aggregator.edit(spec, self._alerts.keys())
         self.release(self._policy.on_edit(spec))
@@ -257,7 +260,7 @@ class Engine:
     def release(self, due: Due) -> Due:
         """Queue these reports. A host that keeps time itself calls this in place of `tick`."""
         self._aggregator.release(due)
-        self._places.advance(due.watermark)
+        self._slots.advance(due.watermark)
         return due
 
     # Reports
@@ -422,7 +425,7 @@ class Engine:
 
     def _admit(self, events: Events) -> Events:
         if self.spec.key_fields:
-            events = self._places.admit(events, self.over_limit)
+            events = self._slots.admit(events, self.over_limit)
         return events if self._weighing is None else self._weighing.admit(events, self.over_limit)
 
     def _add(self, rows: pl.DataFrame) -> None:
@@ -448,19 +451,19 @@ class Engine:
     def _on_forget(self, key: Key) -> None:
         if isinstance(self._preaggregator, Units):
             self._preaggregator.drop([key])
-            self._places.drop(key)
+            self._slots.drop(key)
 
     def _drop_outcomes(self, names: Collection[str]) -> None:
         """Drop the keys of these outcomes from every part, and end their alerts."""
-        place = self.spec.outcome_place
+        index = self.spec.outcome_place
         held = (name[1] for part in self._parts for name, _ in part.entries() if name[1:])
-        keys = {tuple(key) for key in held if key and key[place] in names}
+        keys = {tuple(key) for key in held if key and key[index] in names}
         ordered = sorted(keys, key=str)
         self._aggregator.drop(keys)
         if self._preaggregator is not None:
             self._preaggregator.drop(keys)
         for key in keys:
-            self._places.drop(key)
+            self._slots.drop(key)
             if self._weighing is not None:  # a waiting unit has a stratum, but no total
                 self._weighing.drop(key)
         self._alerts.forget(ordered, "outcome removed")
@@ -469,12 +472,12 @@ class Engine:
     def _limit_alerts(self) -> None:
         """Alerts outlive their keys' windows, so a long flood would fill memory with them.
 
-        Once they hold too many keys, forget the newest keys that `_places` no longer holds.
+        Once they hold too many keys, forget the newest keys that `_slots` no longer holds.
         So a real key that went silent before the flood keeps its page.
         """
         if self.spec.window and (excess := self._alerts.keys_per_alert - self._key_limit.most) > 0:
             raised = dict.fromkeys(self._alerts.keys())
-            gone = [key for key in reversed(raised) if key not in self._places]
+            gone = [key for key in reversed(raised) if key not in self._slots]
             newest = gone[: excess * len(self.spec.alerts)]
             self._alerts.forget(sorted(newest, key=str), "key forgotten")
 
@@ -501,18 +504,6 @@ class Engine:
                 [] if rows is None else [rows], self._preaggregator.advance(time, is_end=is_end)
             ):
                 self._add(added)
-
-    def _make_stages(self) -> list[Stage]:
-        is_live = self._is_live
-        return list(
-            make_stages(
-                self.spec,
-                self._metadata,
-                is_endless=self._is_endless,
-                moves_watermark=is_live,
-                checks_arms=not is_live,
-            )
-        )
 
 
 def _weighing_of(spec: Spec, *, is_live: bool) -> Weighing | None:

@@ -3,12 +3,12 @@
 Finite input fails when it passes a limit. Live input must not, since one producer of junk could
 then stop every alert. There the rules are:
 
-1. A key that has a place goes on being counted. A new key gets a place if one is free, and its
-   events are rejected if none is.
-2. Places are given out event by event, in order of arrival, and they expire by the watermark. So
+1. A limit is a number of *slots*. A key that has a slot goes on being counted. A new key gets a
+   slot if one is free, and its events are rejected if none is.
+2. Slots are given out event by event, in order of arrival, and they expire by the watermark. So
    the result is the same however the input is cut into batches, and after a restart.
-3. Without `window`, a key has its place for as long as it has counts. With `window`, it keeps the
-   place for a while longer, so that junk can't take it during a quiet spell.
+3. Without `window`, a key has its slot for as long as it has counts. With `window`, it keeps the
+   slot for a while longer, so that junk can't take it during a quiet spell.
 """
 
 import heapq
@@ -33,7 +33,7 @@ MAX_ARMS = 1_000
 MAX_UNITS = 20_000_000
 _FOREVER = 2**62
 _LONGEST_QUIET = UNITS["d"]
-_SMALL_TABLE = 10_000  # in a table with fewer places, expired ones aren't worth freeing
+_SMALL_TABLE = 10_000  # in a table with fewer slots, expired ones aren't worth freeing
 _RAISE = "raise --max-keys (max_keys in Python)."
 
 
@@ -106,8 +106,8 @@ def strata_limit(spec: Spec) -> Limit:
     return Limit(STRATA, "stratify", "has given one key", "strata", advice)
 
 
-class _Places:
-    """Which keys have a place under the limit, and until when. A subclass sets the expiry."""
+class _Slots:
+    """Which keys have a slot under the limit, and until when. A subclass sets the expiry."""
 
     def __init__(self, columns: list[str], limit: Limit, arms: Limit | None) -> None:
         self._columns = columns
@@ -115,7 +115,7 @@ class _Places:
         self._arm_limit = arms
         self._until: dict[Key, int] = {}
         self._arms: Counter[Key] = Counter()  # by `by` group
-        # A heap with one item for each place that can expire. A renewal leaves the item as it is.
+        # A heap with one item for each slot that can expire. A renewal leaves the item as it is.
         self._expiries: list[tuple[int, int, Key]] = []
         self._tiebreak = count()  # keys may hold None, which doesn't compare with text
 
@@ -123,7 +123,7 @@ class _Places:
         return key in self._until
 
     def advance(self, watermark: int) -> None:
-        """Expire places while no event comes. Only a subclass that saves its places needs to."""
+        """Expire slots while no event comes. Only a subclass that saves its slots needs to."""
 
     def drop(self, key: Key) -> None:
         if self._until.pop(key, None) is not None and self._arm_limit:
@@ -133,7 +133,7 @@ class _Places:
 
     def _admit(self, events: Events, requests: pl.DataFrame, over_limit: Counter[str]) -> Events:
         """`requests` has each event's key, its `time`, and the watermark as `now`. An event whose
-        `time` is null needs no place."""
+        `time` is null needs no slot."""
 
         def listed(frame: pl.DataFrame) -> Iterator[tuple[Key, int, int]]:
             times, nows = frame["time"].to_list(), frame["now"].to_list()
@@ -152,7 +152,7 @@ class _Places:
         return events
 
     def _request(self, key: Key, time: int, now: int) -> Limit | None:
-        """Give or renew the key's place and return None, or return the limit that prevents it."""
+        """Give or renew the key's slot and return None, or return the limit that prevents it."""
         raise NotImplementedError
 
     def _in_the_way(self, key: Key) -> Limit | None:
@@ -192,8 +192,8 @@ class Holder(Protocol):
         """Each key, with the time of its newest event if that is known."""
 
 
-class HeldPlaces(_Places):
-    """Places under a limit, where a key has a place for exactly as long as a `Holder` has it.
+class HeldSlots(_Slots):
+    """Slots under a limit, where a key has a slot for exactly as long as a `Holder` has it.
 
     The table follows from the holder's state, so it is never saved, and is built only near a limit.
     """
@@ -215,7 +215,7 @@ class HeldPlaces(_Places):
         self._until, self._arms, self._expiries, self._is_built = {}, Counter(), [], False
 
     def admit(self, events: Events, over_limit: Counter[str]) -> Events:
-        """Return the batch without the events for which there is no place."""
+        """Return the batch without the events for which there is no slot."""
         accepted = events.accepted
         if accepted.is_empty():
             return events
@@ -252,17 +252,17 @@ class HeldPlaces(_Places):
         until = self._expiry(time)
         if key in self._until:
             self._until[key] = max(self._until[key], until)
-        elif until > now:  # an older event is forgotten with its batch, so it needs no place
+        elif until > now:  # an older event is forgotten with its batch, so it needs no slot
             if limit := self._in_the_way(key):
                 return limit
             self._give(key, until)
         return None
 
 
-class WindowPlaces(_Places, ChangeTracker[Key]):
-    """The places of a windowed spec's keys. It is `Stateful`, and its times are window numbers.
+class WindowSlots(_Slots, ChangeTracker[Key]):
+    """The slots of a windowed spec's keys. It is `Stateful`, and its times are window numbers.
 
-    A key keeps its place while its windows or spans have events. It also keeps it through a
+    A key keeps its slot while its windows or spans have events. It also keeps it through a
     silence as long as it has been known, up to a day or to `forget after`. So a service that has
     run for hours is safe from a flood, whereas junk that came once makes room after two steps.
     """
@@ -285,11 +285,11 @@ class WindowPlaces(_Places, ChangeTracker[Key]):
                 self._renew(key, self._window.first_open(watermark))
 
     def admit(self, events: Events, over_limit: Counter[str]) -> Events:
-        """Return the batch without the events for which there is no place."""
+        """Return the batch without the events for which there is no slot."""
         if events.accepted.is_empty() or not self._columns:
             return events
         now = pl.Series(self._window.first_open(events.accepted["reached"].to_numpy()))
-        if not self._until:  # state from finite input or an older release has keys with no places
+        if not self._until:  # state from finite input or an older release has keys with no slots
             for name, _ in self._windows.entries():
                 if name[1] not in self._until:
                     self._open(name[1], max(now[0], events.accepted["leaves"][0]))
@@ -298,7 +298,7 @@ class WindowPlaces(_Places, ChangeTracker[Key]):
         return self._admit(events, requests, over_limit)
 
     def advance(self, watermark: int) -> None:
-        """Free old places, so that the state empties even if no event comes."""
+        """Free old slots, so that the state empties even if no event comes."""
         self._expire(self._window.first_open(watermark) - self._linger)
 
     def drop(self, key: Key) -> None:
@@ -316,7 +316,7 @@ class WindowPlaces(_Places, ChangeTracker[Key]):
 
     @property
     def _linger(self) -> int:
-        """Steps for which an expired place stays if unneeded, so a rarely seen key gains age."""
+        """Steps for which an expired slot stays if unneeded, so a rarely seen key gains age."""
         return 0 if self._forget else self._longest_quiet
 
     def _entry(self, key: Key) -> Entry:
@@ -351,3 +351,6 @@ class WindowPlaces(_Places, ChangeTracker[Key]):
             # Add a quarter of the key's age, so a busy key doesn't rewrite its entry every step.
             self._until[key] = first_empty + 2 + min(quiet + max(age, 0) // 4, most)
             self._unsaved.add(key)
+
+
+HeldPlaces = HeldSlots

@@ -51,13 +51,6 @@ class ChangeTracker(Generic[Name]):
         raise NotImplementedError
 
 
-class Stage(Protocol):
-    """Sees each batch before it is summed."""
-
-    def apply(self, events: Events, now: int) -> Events:
-        """May reject events or add columns. May raise `BbstreamError`, which ends the run."""
-
-
 class Preaggregator(Stateful, Protocol):
     """Turns events into counts where that depends on earlier events: `per` and `cumulative`.
 

@@ -48,11 +48,8 @@ class NewestTimes:
         if not (scale := min(filter(None, scales), default=0)):
             return None
         for strays in range(len(self.newest) - 1, 0, -1):
-            first, before, others = (
-                self.newest[strays - 1],
-                self.newest[strays],
-                self.count - strays,
-            )
+            first, before = self.newest[strays - 1], self.newest[strays]
+            others = self.count - strays
             usual = (before - self.oldest) / others
             is_apart = first - before > max(_SHORTEST_GAP, scale, _USUAL_GAPS * usual)
             if is_apart and others >= _OTHERS_PER_STRAY * strays:

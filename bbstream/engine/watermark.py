@@ -27,9 +27,7 @@ class Watermark:
     caught_up_since: dict[str, int] = field(default_factory=dict)
     ticked_at: int = BEGINNING  # wall time up to which idleness has been accounted for
     reached: int = BEGINNING  # the newest time as of the last tick, even of a partition now gone
-    behind_since: dict[str, int] = field(
-        default_factory=dict
-    )  # for partitions that aren't caught up
+    behind_since: dict[str, int] = field(default_factory=dict)  # of partitions not caught up
 
     @property
     def furthest(self) -> int:

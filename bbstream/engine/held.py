@@ -7,7 +7,7 @@ from itertools import islice, takewhile
 import numpy as np
 
 from bbstream.bayes.arrays import Ints
-from bbstream.engine.counts import NEVER, Key
+from bbstream.engine.counts import FAR_FUTURE, Key
 from bbstream.engine.numbering import ABSENT, KeyNumbers
 from bbstream.engine.protocols import ChangeTracker, Entry
 
@@ -74,7 +74,7 @@ class HeldKeys:
         numbers = self._numbers.give(keys)
         if len(new := numbers[~self._is_held[numbers]]):
             self._is_held[new], self._ranks[new] = True, _UNRANKED
-            self.last_pane[new] = self.late_entry[new] = -NEVER
+            self.last_pane[new] = self.late_entry[new] = -FAR_FUTURE
             self._leaving.difference_update(added := self.keys(new))
             for key in added if self._has_arms else ():
                 self._arms.setdefault(key[:-1], set()).add(key)

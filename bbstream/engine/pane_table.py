@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bbstream.bayes.arrays import Bools, Ints
-from bbstream.engine.counts import NEVER
+from bbstream.engine.counts import FAR_FUTURE
 from bbstream.engine.rows import Tallies
 
 # A row's *code* is a complex number: its pane is the real part, and its key's number the imaginary
@@ -26,11 +26,11 @@ class PaneTable:
 
     @property
     def first(self) -> int:
-        return int(self._codes[0].real) if len(self) else NEVER
+        return int(self._codes[0].real) if len(self) else FAR_FUTURE
 
     @property
     def last(self) -> int:
-        return int(self._codes[-1].real) if len(self) else -NEVER
+        return int(self._codes[-1].real) if len(self) else -FAR_FUTURE
 
     def numbers(self, first: int, stop: int) -> Ints:
         """The key number of each row whose pane is from `first` up to `stop`."""

@@ -20,7 +20,7 @@ import polars as pl
 from bbstream.bayes.arrays import Ints
 from bbstream.engine.arrivals import Arrivals
 from bbstream.engine.backlog import Backlog, Waiting
-from bbstream.engine.counts import NEVER, Key, Tally
+from bbstream.engine.counts import FAR_FUTURE, Key, Tally
 from bbstream.engine.held import HeldKeys
 from bbstream.engine.numbering import FEW_ROWS, keys_in
 from bbstream.engine.pane_table import PaneTable
@@ -59,7 +59,7 @@ class Panes:
 
     @property
     def first(self) -> int:
-        """The earliest pane, or `NEVER`."""
+        """The earliest pane, or `FAR_FUTURE`."""
         return min(self._backlog.first, self._table.first)
 
     @property
@@ -124,7 +124,7 @@ class Panes:
             self._table.add(rows.leaves, rows.key_numbers, -rows.counts.T)
         return Taken(differences, newest_steps, late)
 
-    def settle(self, stop: int = NEVER) -> None:
+    def settle(self, stop: int = FAR_FUTURE) -> None:
         """Move the rows that enter before this window from the backlog into panes."""
         if self._backlog.first < stop:
             self._settle_rows(self._backlog.pop(stop))
@@ -146,7 +146,7 @@ class Panes:
 
     def drop(self, keys: Collection[Key]) -> None:
         self.settle()
-        self._table.pop(self._held.numbers(keys), NEVER)
+        self._table.pop(self._held.numbers(keys), FAR_FUTURE)
         for key in keys:
             self._arrivals.drop(key)
 
@@ -208,7 +208,7 @@ class Panes:
         the panes that their keys had before this batch."""
         newest = newer.where(newer.leaves == self._held.last_pane[newer.key_numbers])
         numbers, places = np.unique(newest.key_numbers, return_inverse=True)
-        entered = np.full(len(numbers), NEVER)
+        entered = np.full(len(numbers), FAR_FUTURE)
         np.minimum.at(entered, places, newest.enters)
         is_late = entered > self._held.last_pane[numbers] + self.reach
         self._held.late_entry[numbers[is_late]] = entered[is_late]

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from bbstream.bayes.arrays import Bools, Ints
 from bbstream.engine.activity import Activities
-from bbstream.engine.counts import NEVER, NOTHING, Forgotten, Group, Key, KeyCounts, Tally
+from bbstream.engine.counts import FAR_FUTURE, NOTHING, Forgotten, Group, Key, KeyCounts, Tally
 from bbstream.engine.emit import Due
 from bbstream.engine.held import HeldKeys, IdleKeys
 from bbstream.engine.panes import Panes
@@ -43,7 +43,7 @@ class Windows:
         self._held = HeldKeys(has_arms=spec.compare is not None)
         self._panes = Panes(window, key_columns(spec), self._held)
         self._spans = Spans(spec, window)
-        self._panes.keep_arrivals(self._spans.needs_arrivals, -NEVER)
+        self._panes.keep_arrivals(self._spans.needs_arrivals, -FAR_FUTURE)
         self._idle = IdleKeys()
         self._activities = Activities(window, self._spans.history, marks_unseen=spec.counts_rises)
         self._judges_silence = _judges_silence(spec)
@@ -54,11 +54,13 @@ class Windows:
             self._activities,
             self._pasts,
         )
-        self._closed_before = -NEVER
-        self._time = -NEVER
-        self._last_whole = NEVER  # once the input has ended, the windows after this are partial
+        self._closed_before = -FAR_FUTURE
+        self._time = -FAR_FUTURE
+        self._last_whole = (
+            FAR_FUTURE  # once the input has ended, the windows after this are partial
+        )
         # The window being reported. If it has more keys than a batch takes, the rest are queued.
-        self._closing = -NEVER
+        self._closing = -FAR_FUTURE
         self._is_begun = False  # `_closing` has been chosen, and none of its keys reported yet
         self._queued: Ints = np.zeros(0, np.intp)
 
@@ -84,8 +86,8 @@ class Windows:
 
     @property
     def horizon(self) -> int:
-        if (last := self._panes.last) == -NEVER:
-            return -NEVER
+        if (last := self._panes.last) == -FAR_FUTURE:
+            return -FAR_FUTURE
         # With spans, the input ends on its last window that has an event, and not on an empty one.
         return int(self._window.end(last - bool(self.spec.longest_span)) + self._window.grace)
 
@@ -125,7 +127,7 @@ class Windows:
         """Forget these keys outright, with their open windows."""
         self._panes.drop(keys)
         self._queued = self._queued[~np.isin(self._queued, self._held.numbers(keys))]
-        self._forget(keys, NEVER)
+        self._forget(keys, FAR_FUTURE)
 
     def prepare(self) -> None:
         """After a restore, do now what would otherwise hold up the first windows."""
@@ -218,7 +220,7 @@ class Windows:
         """The earliest closed window that has something to do. Empty ones are skipped."""
         if self._closing + 1 >= self._closed_before:
             return None
-        if self._closing != -NEVER and self._held.is_kept.any():
+        if self._closing != -FAR_FUTURE and self._held.is_kept.any():
             return self._closing + 1
         candidates = (self._held.reported[self._held.kept()] + 1).tolist()
         if not candidates and (expiry := self._expiry()):
@@ -371,7 +373,7 @@ class Windows:
             self._spans.age(keys, last)
 
     def _recalled(self, key: Key, window: int, tally: Tally) -> KeyCounts:
-        held, last_pane, entered = self._held, window, -NEVER
+        held, last_pane, entered = self._held, window, -FAR_FUTURE
         for number in held.numbers([key]):
             last_pane, entered = held.last_pane.item(number), held.late_entry.item(number)
         is_tail, missed = tail_of(window, last_pane + self._panes.reach, entered)

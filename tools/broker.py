@@ -162,12 +162,12 @@ class Broker:
         settings |= self._settings
         self._config.write_text("".join(f"{name}={value}\n" for name, value in settings.items()))
         scram = [f"SCRAM-SHA-{bits}" for bits in (256, 512) if self._secure]
-        if HAS_ZOOKEEPER:
-            self._start_zookeeper(scram)
-        else:
+        if not HAS_ZOOKEEPER:
             logins = [f"--add-scram={each}=[name={USER},password={PASSWORD}]" for each in scram]
             place = ["--config", str(self._config), "--cluster-id", self.voters[0].cluster_id]
             self._run_tool("kafka.tools.StorageTool", "format", *place, *logins)
+        elif self is self.voters[0]:  # the nodes share the first one's ZooKeeper
+            self._start_zookeeper(scram)
 
     def _start_zookeeper(self, scram: list[str]) -> None:
         config = self.folder / "zookeeper.properties"
@@ -196,12 +196,14 @@ class Broker:
             "advertised.listeners": listed(public | {"RELAYED": self.relay_port}),
             "listener.security.protocol.map": ",".join(map(":".join, self._protocols.items())),
         }
+        number = str(self.voters.index(self) + 1)
         if HAS_ZOOKEEPER:
-            return network | {"zookeeper.connect": self.listener("CONTROLLER")}
+            zookeeper = self.voters[0].listener("CONTROLLER")
+            return network | {"broker.id": number, "zookeeper.connect": zookeeper}
         voters = (f"{n}@{node.listener('CONTROLLER')}" for n, node in enumerate(self.voters, 1))
         return network | {
             "process.roles": "broker,controller",
-            "node.id": str(self.voters.index(self) + 1),
+            "node.id": number,
             "controller.listener.names": "CONTROLLER",
             "controller.quorum.voters": ",".join(voters),
         }
@@ -252,7 +254,7 @@ class Broker:
 
 
 class Brokers:
-    """Three KRaft nodes, with three replicas of everything. Any one of them may be down."""
+    """Three nodes, with three replicas of everything. Any one of them may be down."""
 
     def __init__(self, port: int | None = None, settings: dict[str, str] | None = None) -> None:
         settings = _REPLICATED | (settings or {})

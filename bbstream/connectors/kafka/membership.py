@@ -200,5 +200,7 @@ class Roster:
         if ends[partition] != self._end:
             self._reader.catch_up(is_owner=True)
             self._end = ends[partition]
+            # A send that was given up may arrive after a newer one, which must then be sent again.
+            self._sent = self._reader.entries.get(self._member, b"")
             self.announcements = {**self.announcements, **self._reader.entries}
             self._on_change()

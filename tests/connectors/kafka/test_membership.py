@@ -6,10 +6,10 @@ import pytest
 from kafka.coordinator.assignors.sticky.sticky_assignor import StickyPartitionAssignor
 
 from bbstream.connectors.kafka.cluster import Cluster
-from bbstream.connectors.kafka.membership import Member, Membership
+from bbstream.connectors.kafka.membership import Member, Membership, Roster, ensure_group_topic
 from bbstream.errors import BbstreamError
 from tests.broker_fixtures import eventually, with_java
-from tools.broker import HAS_ZOOKEEPER, Brokers
+from tools.broker import Brokers
 
 
 def test_a_rebalance_that_outlasts_a_poll_is_finished(kafka, brokers, keep, monkeypatch):
@@ -47,6 +47,14 @@ def test_a_deleted_topic_is_made_again_and_nobody_stops(kafka, brokers, keep, mo
     assert owners == [me]
 
 
+def test_an_old_announcement_that_arrives_late_is_put_right(kafka, brokers, keep):
+    cluster = keep(Cluster(brokers))
+    topic = ensure_group_topic(cluster, kafka.name())
+    keep(Roster(cluster, topic, "me", b"new", 60, list))
+    kafka.produce(topic, [b"old"], key=b"me", partition=0)
+    eventually(lambda: [each.value for each in kafka.consume(topic)] == [b"new", b"old", b"new"])
+
+
 def test_a_refused_session_is_an_error(brokers, kafka, keep, monkeypatch):
     monkeypatch.setattr("bbstream.connectors.kafka.membership._SESSION_MS", 2000)
     membership = keep(Membership(keep(Cluster(brokers)), kafka.name(), Member("me", ""), list))
@@ -55,7 +63,6 @@ def test_a_refused_session_is_an_error(brokers, kafka, keep, monkeypatch):
 
 
 @pytest.mark.kafka
-@pytest.mark.skipif(HAS_ZOOKEEPER, reason="The three nodes need KRaft.")
 def test_a_replica_takes_over_after_the_coordinator_has_died():
     with with_java(Brokers) as brokers, ExitStack() as stack:
         cluster = stack.enter_context(closing(Cluster(brokers.address)))

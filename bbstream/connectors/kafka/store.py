@@ -161,15 +161,32 @@ class TopicStore:
             raise CommitLost("the commit before it failed")
         grace = GRACE_SECONDS + sum(len(batch.pairs) for batch in batches) / _SLOWEST_SEND_RATE
         send = partial(producer.transact, batches)
-        warn = partial(logger.warning, "Waiting for Kafka, to commit.")
         seconds = self._cluster.settings.seconds("transaction.timeout.ms")
+        topics = dict.fromkeys(batch.topic for batch in batches)
+
+        def on_slow() -> None:
+            logger.warning("Waiting for Kafka, to commit.")
+            check = partial(self._interrupt_if_missing, producer, topics)
+            waiting.callback(PeriodicTask(check, "describe our topics").close)
+
         try:
-            call(send, seconds, self._cluster.stopping, grace, on_slow=warn)
+            with contextlib.ExitStack() as waiting:
+                call(send, seconds, self._cluster.stopping, grace, on_slow)
         except Stopped:
             self._discard_producer()
             raise
         except KafkaError as error:
-            self._give_up(error, topics=dict.fromkeys(batch.topic for batch in batches))
+            self._give_up(error, topics)
+
+    def _interrupt_if_missing(self, producer: Producer, topics: Iterable[str]) -> None:
+        """Fail a commit to a deleted topic, for which either client would wait until it timed out.
+
+        The pipeline then goes back to its last commit, and `sink` creates the topic again.
+        """
+        for topic in topics:
+            if not self._cluster.topics([topic]):
+                logger.warning("Kafka no longer has the topic %s.", topic)
+                producer.discard()
 
     def _give_up(self, error: Exception, topics: Iterable[str]) -> NoReturn:
         self._discard_producer()

@@ -154,6 +154,27 @@ def test_deleting_the_state_topic_stops_the_owner(kafka, cluster, output, keep, 
         eventually(lambda: store.commit([]))
 
 
+def test_a_commit_to_a_deleted_topic_fails_before_it_times_out_and_loses_nothing(
+    kafka, cluster, output, keep, monkeypatch
+):
+    monkeypatch.setattr("bbstream.connectors.kafka.cluster._MISSING_SECONDS", 0.5)
+    monkeypatch.setattr("bbstream.connectors.kafka.store.GRACE_SECONDS", 0.5)
+    store = owned(keep, TopicStore(cluster, "p", output))
+    sink = store.sink(output)
+    sink.write(messages(1))
+    store.commit([("a", b"1")])
+    kafka.admin.delete_topics([output])
+    eventually(lambda: output not in kafka.admin.list_topics())
+    sink.write(messages(2))
+    with pytest.raises(CommitLost) as lost:
+        store.commit([("a", b"2")])
+    assert "no answer" not in str(lost.value)
+    assert store.acquire() == {"a": b"1"}
+    store.sink(output).write(messages(2))
+    store.commit([("a", b"2")])
+    assert eventually(lambda: seen(kafka, output)) == [2]
+
+
 def test_entries_survive_compaction(broker, own_kafka, relay, keep):
     output = own_kafka.name()
     eager = {"segment.ms": "1", "min.cleanable.dirty.ratio": "0", "delete.retention.ms": "0"}

@@ -9,7 +9,7 @@ import numpy as np
 
 from bbstream.bayes.arrays import Bools, Ints
 from bbstream.bayes.silence import DAY, SHORTEST, Activity, Pause, Silence, spread
-from bbstream.engine.counts import NEVER, Key
+from bbstream.engine.counts import FAR_FUTURE, Key
 from bbstream.engine.history import History
 from bbstream.engine.protocols import ChangeTracker, Entry
 from bbstream.engine.rows import Tallies
@@ -172,7 +172,7 @@ class Activities(ChangeTracker[tuple[Key, int | None]]):
         """Fill a key's activity from its history, so that a newly added alert works at once."""
         window = self._window
         newest = window.step_of(end) - 1
-        steps = self._history.steps(key, -NEVER, newest).tolist()
+        steps = self._history.steps(key, -FAR_FUTURE, newest).tolist()
         self._start(key, window.start(steps[0][0] if steps else newest) // _MINUTE)
         for step, successes, failures in steps:
             first, last = window.start(step) // _MINUTE, (window.start(step + 1) - 1) // _MINUTE

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bbstream.bayes.arrays import Ints
-from bbstream.engine.counts import NEVER
+from bbstream.engine.counts import FAR_FUTURE
 
 _LOOSE_ROWS = 1_000_000  # extra rows allowed before those with the same key and windows are summed
 
@@ -59,7 +59,8 @@ class Backlog:
         self._clear()
 
     def _clear(self) -> None:
-        self.first, self.last = NEVER, -NEVER  # the earliest `enters`, and the latest `leaves`
+        self.first = FAR_FUTURE  # the earliest `enters`
+        self.last = -FAR_FUTURE  # the latest `leaves`
         self._tables: list[NDArray[np.int64]] = []
         self._rows = self._summed_rows = 0
         self._is_sorted = True

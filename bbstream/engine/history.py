@@ -17,7 +17,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bbstream.bayes.arrays import Ints
-from bbstream.engine.counts import NEVER, Key, Tally
+from bbstream.engine.counts import FAR_FUTURE, Key, Tally
 from bbstream.engine.protocols import ChangeTracker, Entry
 from bbstream.engine.rows import Tallies
 
@@ -172,7 +172,7 @@ class History(ChangeTracker[tuple[Key, int, int]]):
 
     def since(self, keys: Sequence[Key], starts: Ints) -> Tallies:
         """Each key's counts from each of these steps on. They go by `starts`, and then by key."""
-        steps = np.append(np.unique(starts), NEVER)
+        steps = np.append(np.unique(starts), FAR_FUTURE)
         before = np.zeros((len(keys), len(steps), 3), np.int64)
         listed = steps.tolist()
         for key, own in zip(keys, before, strict=True):
@@ -195,7 +195,7 @@ class History(ChangeTracker[tuple[Key, int, int]]):
         """The first step, width, successes and failures of each of a key's cells, oldest first."""
         found = [np.empty((0, 4), np.int64)]
         for tier, width in zip(self._tiers.get(key, ()), _WIDTHS, strict=False):
-            cells = tier.cells(-NEVER, NEVER)
+            cells = tier.cells(-FAR_FUTURE, FAR_FUTURE)
             cells[:, 1] = width
             found.insert(0, cells)
         return np.concatenate(found)
@@ -241,7 +241,7 @@ class History(ChangeTracker[tuple[Key, int, int]]):
 
     def _blocks(self, key: Key) -> Iterator[tuple[Key, int, int]]:
         for level, tier in enumerate(self._tiers.get(key, ())):
-            for block in tier.blocks(_WIDTHS[level] * _BLOCK, -NEVER, NEVER):
+            for block in tier.blocks(_WIDTHS[level] * _BLOCK, -FAR_FUTURE, FAR_FUTURE):
                 yield key, level, block
 
     def _entry(self, name: tuple[Key, int, int]) -> Entry:

@@ -126,7 +126,7 @@ class SavedState:
         start = Checkpoint.start(self._endpoints.source)
         start.records = exported.records
         if self._endpoints.source.kind == "prometheus" and self._options.since is not None:
-            from bbstream.connectors.prometheus.position import ReadPosition
+            from bbstream.connectors.prometheus.source import ReadPosition
 
             start.position = ReadPosition.starting(self._options.since).saved()
         elif not start.topics:

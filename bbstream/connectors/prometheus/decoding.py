@@ -27,8 +27,8 @@ PARTITION = "prometheus"
 T_co = TypeVar("T_co", covariant=True)
 
 
-class PageDecoder(Protocol[T_co]):
-    """Turns a page of counter increases into what `poll` returns. It runs on the reading thread."""
+class RiseDecoder(Protocol[T_co]):
+    """Turns the rises of one range into what `poll` returns. It runs on the reading thread."""
 
     options: ReadOptions
 

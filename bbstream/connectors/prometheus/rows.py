@@ -1,4 +1,4 @@
-"""Sums a page's rises into rows, over the labels that the spec doesn't read.
+"""Sums a range's rises into rows, over the labels that the spec doesn't read.
 
 A metric that `counts` names becomes a field. Such metrics are summed side by side for each time
 step, so their rises wait in the series table until the step has ended.
@@ -75,8 +75,8 @@ class Rows:
         """
         if labels is self._known:
             return
-        self._known, places = labels, {field.name: at for at, field in enumerate(self.metrics)}
-        self._metric = np.array([places.get(each.get(NAME, ""), -1) for each in labels], np.int64)
+        self._known, indexes = labels, {field.name: at for at, field in enumerate(self.metrics)}
+        self._metric = np.array([indexes.get(each.get(NAME, ""), -1) for each in labels], np.int64)
         values = {c: [each.get(name) for each in labels] for c, name in self._labels.items()}
         table = pl.DataFrame(
             values | {"key": [""] * len(labels)}, [(c, pl.String) for c in (*values, "key")]
@@ -114,8 +114,8 @@ class Rows:
         series, metric = rises.series, self._metric[rises.series]
         sizes = {self._columns[f]: rises.size * (metric == at) for at, f in enumerate(self.metrics)}
         time = self._step.start(self._step_of(rises.time)) // 1000
-        places = {"key": self._key[series], "group": self._group[series], "time": time}
-        rows = pl.DataFrame(places | sizes).group_by(*places).sum()
+        by = {"key": self._key[series], "group": self._group[series], "time": time}
+        rows = pl.DataFrame(by | sizes).group_by(*by).sum()
         rows = rows.with_columns(is_unseen=pl.sum_horizontal(*sizes) == 0)
         for counts in self.counts:
             rows = self._evened(rows, counts, None if end is None else held)

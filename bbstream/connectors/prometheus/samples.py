@@ -1,4 +1,4 @@
-"""Raw samples: asking for a stretch of them, and decoding the reply into arrays."""
+"""Raw samples: asking for a range of them, and decoding the reply into arrays."""
 
 import threading
 from collections.abc import Sequence

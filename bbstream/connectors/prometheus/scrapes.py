@@ -142,7 +142,7 @@ def unseen(table: SeriesTable, pools: Pools, seen: Samples, failed: Samples, end
 
     unseen_pools = np.flatnonzero(is_unseen.any(axis=1))
     own = np.flatnonzero(np.isin(pool, unseen_pools) & ~table.traits["is_up"])
-    # A new series' age runs from its first sample in this page, so it is under `FORGET_AFTER`.
+    # A new series' age runs from its first sample in this range, so it is under `FORGET_AFTER`.
     starts = last["time"].copy()
     is_new = run_starts(seen.series) & (starts[seen.series] == 0)
     starts[seen.series[is_new]] = seen.time[is_new]

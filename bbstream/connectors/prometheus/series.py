@@ -1,4 +1,4 @@
-"""The series that have been seen: what their labels mean, and the last sample of each."""
+"""The series that have been seen: what their labels mean, their replicas and last samples."""
 
 import math
 import zlib
@@ -11,8 +11,10 @@ import numpy as np
 import orjson
 from numpy.typing import NDArray
 
-from bbstream.connectors.prometheus.samples import Ints, Result
+from bbstream.connectors.prometheus.samples import Ints, Result, Samples, keyed, run_starts
+from bbstream.errors import BbstreamError
 from bbstream.spec.durations import UNITS
+from bbstream.text import printable
 
 Labels = dict[str, str]
 
@@ -21,6 +23,7 @@ UP = "up"  # Prometheus's own series for each target, which is 1 after a scrape 
 MAX_SERIES = 100_000
 FORGET_AFTER = UNITS["d"] // 1000  # milliseconds after its last sample, a series is forgotten
 REPLICA_LABELS = ("prometheus_replica", "__replica__", "replica", "ha_replica", "receive_replica")
+_FEWEST_TO_JUDGE = 8  # a series needs this many disagreements before its replicas are refused
 
 # What is saved of each series. Times are milliseconds, and 0 stands for never.
 _LAST = np.dtype(
@@ -139,6 +142,45 @@ class SeriesTable:
             math.nan if bound is None else bound,
             name == UP,
             "instance" in labels,
+        )
+
+
+def merge_replicas(table: SeriesTable, samples: Samples, replicas: Ints) -> Samples:
+    """Make one series, in the order of time, of the samples that several replicas of Prometheus
+    took from one counter. Remember which replica took the last.
+
+    A sample has the time at which its scrape began, so two replicas may see a counter in the wrong
+    order. So a sample is dropped if it is lower than the previous one from another replica. If the
+    counter really restarted, the next sample shows that.
+    """
+    run = np.cumsum(run_starts(samples.series), dtype=np.int64)
+    order = np.argsort(moments := keyed(run, samples.time), kind="stable")
+    samples, replicas = samples.take(order), replicas[order]
+    series, _, value = samples
+    is_first = run_starts(series)
+    last = table.last[series[is_first]]
+    earlier_value, earlier_replica = np.roll(value, 1), np.roll(replicas, 1)
+    earlier_value[is_first], earlier_replica[is_first] = last["value"], last["replica"]
+    is_other, is_repeat = replicas != earlier_replica, ~run_starts(moments[order])
+    is_odd = is_other & ((value < earlier_value) | (is_repeat & (value != earlier_value)))
+    _check_agreement(table, series, is_odd)
+    is_kept = ~(is_odd | is_repeat)
+    series, replicas = series[is_kept], replicas[is_kept]
+    is_last = np.roll(run_starts(series), -1)
+    table.last["replica"][series[is_last]] = replicas[is_last]
+    return samples.take(is_kept)
+
+
+def _check_agreement(table: SeriesTable, series: Ints, is_odd: np.ndarray) -> None:
+    """Fail if a series' replicas disagree so often that they must be different counters."""
+    odd = np.bincount(series[is_odd], minlength=len(table))
+    is_apart = (odd >= _FEWEST_TO_JUDGE) & (3 * odd > np.bincount(series, minlength=len(table)))
+    for number in np.flatnonzero(is_apart)[:1]:
+        raise BbstreamError(
+            f"Some series of {printable(table.labels[number].get(NAME, ''))} differ only in a "
+            f"label that names a replica of Prometheus ({', '.join(REPLICA_LABELS)}), yet their "
+            "values disagree. If they are different counters, name the label in the spec, as in "
+            "`where replica is not null`. Otherwise choose one replica in the selector."
         )
 
 

@@ -1,21 +1,24 @@
-"""Prometheus as a `Source`. A thread reads and decodes pages ahead, and `poll` hands them over."""
+"""Prometheus as a `Source`. A thread reads and decodes ranges ahead, and `poll` hands them over."""
 
 import logging
 import queue
 import threading
 import time
+import zlib
+from collections.abc import Sequence
 from contextlib import closing, suppress
-from typing import Generic, NamedTuple, TypeVar
+from typing import Generic, NamedTuple, Self, TypeVar
+
+import orjson
 
 from bbstream.clock import wall_clock
 from bbstream.connectors.prometheus import scrapes
 from bbstream.connectors.prometheus.client import Client, Refused, Unavailable, minute_of
-from bbstream.connectors.prometheus.decoding import PARTITION, PageDecoder
-from bbstream.connectors.prometheus.pages import WARM_UP, Page, Pages
-from bbstream.connectors.prometheus.position import ReadPosition
-from bbstream.connectors.prometheus.series import REPLICA_LABELS, SeriesTable
+from bbstream.connectors.prometheus.decoding import PARTITION, RiseDecoder
+from bbstream.connectors.prometheus.ranges import WARM_UP, Range, RangeReader
+from bbstream.connectors.prometheus.series import REPLICA_LABELS, SeriesSnapshot, SeriesTable
 from bbstream.connectors.protocols import Position, Progress
-from bbstream.errors import UsageError
+from bbstream.errors import BbstreamError, UsageError
 from bbstream.spec.addresses import Address
 from bbstream.spec.durations import SECOND, UNITS
 
@@ -23,12 +26,55 @@ logger = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
+_KIND, _VERSION = "prometheus", 1  # of a saved position
 _HISTORY = 30 * UNITS["d"] // 1000  # milliseconds of history that `until_end` reads by default
 # Seconds between polls once caught up: with no window, with a long window, and on a slow server.
 _PLAIN_REST, _USUAL_REST, _LONGEST_REST = 1, 5, 15
 _PATIENCE = 30  # seconds of an outage that `until_end` waits out before it fails
 _FRESH_SECONDS = 30  # "caught up" expires, as after a minute the engine takes it to mean idle
 _LEAST_SILENCE = 30_000  # milliseconds past the grace, before a lack of samples is an outage
+
+
+class ReadPosition(NamedTuple):
+    """Where to resume reading Prometheus. Times are in milliseconds."""
+
+    since: int  # a counter's increases before this time are not counted
+    time: int  # how far samples have been read
+    snapshot: SeriesSnapshot
+    checksum: int = 0  # of the selectors, and all else that decides which series are read
+
+    @classmethod
+    def starting(cls, microseconds: int) -> Self:
+        since = microseconds // 1000
+        return cls(since, max(0, since - WARM_UP), SeriesSnapshot.read(None))
+
+    @classmethod
+    def read(cls, position: Position) -> Self:
+        try:
+            if (position["kind"], position["version"]) == (_KIND, _VERSION):
+                snapshot = SeriesSnapshot.read(position.get("series"))
+                return cls(position["since"], position["time"], snapshot, position["checksum"])
+        except (KeyError, TypeError, ValueError, zlib.error):
+            pass
+        raise BbstreamError(
+            "The saved position is from another kind of input, or from a newer bbstream. "
+            "Use another --state folder, or `bbstream state reset` to count afresh."
+        )
+
+    def for_selection(self, selection: Sequence[str]) -> Self:
+        """If the choice of series has changed, step back to read each series' starting value.
+
+        Otherwise each series that a wider selector adds would seem new, and count its whole past.
+        """
+        if (checksum := zlib.crc32(orjson.dumps(selection))) == self.checksum:
+            return self
+        start = self.starting(1000 * max(self.since, self.time))
+        return start._replace(snapshot=self.snapshot, checksum=checksum)
+
+    def saved(self) -> Position:
+        series = {"series": self.snapshot.saved} if self.snapshot.labels else {}
+        times = {"since": self.since, "time": self.time, "checksum": self.checksum}
+        return {"kind": _KIND, "version": _VERSION} | times | series
 
 
 class _Batch(NamedTuple, Generic[T]):
@@ -51,7 +97,7 @@ class CounterSource(Generic[T]):
     def __init__(
         self,
         address: Address,
-        decoder: PageDecoder[T],
+        decoder: RiseDecoder[T],
         *,
         position: Position | None = None,
         since: int | None = None,
@@ -139,14 +185,14 @@ class CounterSource(Generic[T]):
     def _read_ahead(self) -> None:
         try:
             with closing(self._client):
-                self._read_pages()
+                self._read_ranges()
         except BaseException as error:
             self._batches.put(error)
 
-    def _read_pages(self) -> None:
+    def _read_ranges(self) -> None:
         position = self._position
         table = SeriesTable(position.snapshot, self._options.labels)
-        pages = Pages(
+        reader = RangeReader(
             self._client, self._selectors, self._options, table, position.since, position.time
         )
         is_checked, worked_at = False, None
@@ -155,9 +201,9 @@ class CounterSource(Generic[T]):
             try:
                 if not is_checked:
                     now = wall_clock() // 1000
-                    self._decoder.check(self._client, pages.check(now), now)
+                    self._decoder.check(self._client, reader.check(now), now)
                     is_checked, worked_at = True, began
-                batch = self._next_batch(pages)
+                batch = self._next_batch(reader)
             except Unavailable as error:
                 self._wait_out(error, worked_at)
                 continue
@@ -169,23 +215,23 @@ class CounterSource(Generic[T]):
             if batch.is_newest:  # a server that is slow to answer is asked less often
                 self._is_closed.wait(max(self._rest, min(10 * (worked_at - began), _LONGEST_REST)))
 
-    def _next_batch(self, pages: Pages) -> _Batch[T]:
-        start, table = pages.time, pages.table
-        page = pages.read(end := max(start, self._end or self._present()))
-        is_last = page.is_newest and self._end is not None
+    def _next_batch(self, reader: RangeReader) -> _Batch[T]:
+        start, table = reader.time, reader.table
+        part = reader.read(end := max(start, self._end or self._present()))
+        is_last = part.is_newest and self._end is not None
         decoded = self._decoder.decode(
-            table, page.rises, max(start, pages.since), pages.time, is_last
+            table, part.rises, max(start, reader.since), reader.time, is_last
         )
-        table.forget(pages.time)
-        position = self._position._replace(time=pages.time, snapshot=table.snapshot)
-        ended = scrapes.ended(table, pages.since, end) if page.is_newest else None
-        why = self._unseen(page, position)
-        return _Batch(decoded, position, page.is_newest, why, ended, time.monotonic())
+        table.forget(reader.time)
+        position = self._position._replace(time=reader.time, snapshot=table.snapshot)
+        ended = scrapes.ended(table, reader.since, end) if part.is_newest else None
+        why = self._unseen(part, position)
+        return _Batch(decoded, position, part.is_newest, why, ended, time.monotonic())
 
-    def _unseen(self, page: Page, position: ReadPosition) -> str | None:
+    def _unseen(self, part: Range, position: ReadPosition) -> str | None:
         """Why some counters have no new samples though Prometheus answers, or else None."""
-        if page.failing or not page.is_newest or self._end is not None:
-            return page.failing
+        if part.failing or not part.is_newest or self._end is not None:
+            return part.failing
         last, end = position.snapshot.last, self._present()
         gap = last["gap"][last["time"].argmax()] if len(last) else 0
         if end - position.time <= max(_LEAST_SILENCE, min(2 * gap, WARM_UP)):

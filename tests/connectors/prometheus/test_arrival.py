@@ -5,7 +5,7 @@ import pytest
 
 from bbstream.connectors.prometheus.client import Client
 from bbstream.connectors.prometheus.options import ReadOptions
-from bbstream.connectors.prometheus.pages import Pages
+from bbstream.connectors.prometheus.ranges import RangeReader
 from bbstream.connectors.prometheus.series import SeriesSnapshot, SeriesTable
 from bbstream.spec.addresses import Address
 from bbstream.spec.model import Window
@@ -39,13 +39,13 @@ def follow(proxy, keep):
                 spoil,
                 SeriesTable(SeriesSnapshot.read(snapshot.saved), ()),
             )  # a restart
-            pages = Pages(client, [selector], options, table, START * 1000, at)
-            page = pages.read((now - 30) * 1000)
-            assert (page.rises.time >= at).all()
+            reader = RangeReader(client, [selector], options, table, START * 1000, at)
+            part = reader.read((now - 30) * 1000)
+            assert (part.rises.time >= at).all()
             rises += [
-                (table.labels[series], size) for series, _, size in zip(*page.rises, strict=True)
+                (table.labels[series], size) for series, _, size in zip(*part.rises, strict=True)
             ]
-            at, snapshot = pages.time, table.snapshot
+            at, snapshot = reader.time, table.snapshot
         return rises, [warning.text for warning in options.warnings]
 
     return run

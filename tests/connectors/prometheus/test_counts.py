@@ -5,7 +5,7 @@ from datetime import datetime
 
 import pytest
 
-from bbstream.connectors.prometheus import pages
+from bbstream.connectors.prometheus import ranges
 from tests.connectors.prometheus.history import BUCKETS, SINCE, START, TRUE
 
 BY_MINUTE = "by service; window 1m"
@@ -26,13 +26,13 @@ def test_each_window_is_exact_through_restarts_and_late_series(read, each_server
 
 
 def test_pages_neither_overlap_nor_leave_a_gap(read, each_server, monkeypatch):
-    monkeypatch.setattr(pages, "_LONGEST_PAGE", 600_000)
+    monkeypatch.setattr(ranges, "_LONGEST_RANGE", 600_000)
     assert by_minute(read("shop_total", f"success code < 500; {BY_MINUTE}")) == TRUE
 
 
-@pytest.mark.parametrize("page", [pages._LONGEST_PAGE, 1_010_000])
-def test_counts_sums_two_metrics_by_key_and_step(read, monkeypatch, page):
-    monkeypatch.setattr(pages, "_LONGEST_PAGE", page)
+@pytest.mark.parametrize("length", [ranges._LONGEST_RANGE, 1_010_000])
+def test_counts_sums_two_metrics_by_key_and_step(read, monkeypatch, length):
+    monkeypatch.setattr(ranges, "_LONGEST_RANGE", length)
     spec = f"counts failed_total failures of asked_total; {BY_MINUTE}; blame reason, instance"
     assert by_minute(read("failed_total asked_total", spec)) == TRUE
 
@@ -108,9 +108,9 @@ def test_a_missing_series_of_errors_is_zero(read):
     assert "taken as zero" in outcome.log
 
 
-@pytest.mark.parametrize("page", [pages._LONGEST_PAGE, 50_000])
-def test_a_metric_that_runs_a_little_ahead_makes_no_false_failure(read, monkeypatch, page):
-    monkeypatch.setattr(pages, "_LONGEST_PAGE", page)
+@pytest.mark.parametrize("length", [ranges._LONGEST_RANGE, 50_000])
+def test_a_metric_that_runs_a_little_ahead_makes_no_false_failure(read, monkeypatch, length):
+    monkeypatch.setattr(ranges, "_LONGEST_RANGE", length)
     outcome = read("raced_total raced_ok_total", "counts raced_ok_total of raced_total; window 1m")
     assert [(r["successes"], r["n"]) for r in outcome.reports] == [(10, 10), (10, 10), (19, 20)]
 

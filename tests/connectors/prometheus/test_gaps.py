@@ -4,7 +4,7 @@ import pytest
 
 from bbstream import parse
 from bbstream.backtest.inputs import backtest_inputs
-from bbstream.connectors.prometheus import pages
+from bbstream.connectors.prometheus import ranges
 from bbstream.runtime.options import Options
 from tests.connectors.prometheus.history import END, MINUTES, SINCE
 
@@ -18,7 +18,7 @@ def fired(outcome):
 
 
 def test_an_outage_of_prometheus_is_no_silence_and_loses_nothing(read, monkeypatch):
-    monkeypatch.setattr(pages, "_LONGEST_PAGE", 400_000)
+    monkeypatch.setattr(ranges, "_LONGEST_RANGE", 400_000)
     outcome = read("gaps_total{job='outage'}", QUIET)
     assert fired(outcome) == set()
     assert sum(report["n"] for report in outcome.reports) == 10 * (4 * MINUTES - 1)
@@ -27,7 +27,7 @@ def test_an_outage_of_prometheus_is_no_silence_and_loses_nothing(read, monkeypat
 def test_only_a_job_that_is_scraped_and_has_no_traffic_is_silent(read, monkeypatch):
     whole = read(OTHERS, QUIET)
     assert fired(whole) == {"idle"}
-    monkeypatch.setattr(pages, "_LONGEST_PAGE", 590_000)
+    monkeypatch.setattr(ranges, "_LONGEST_RANGE", 590_000)
     assert read(OTHERS, QUIET).reports == whole.reports
 
 

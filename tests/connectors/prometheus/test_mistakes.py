@@ -3,7 +3,7 @@
 import pytest
 
 from bbstream import SpecError, parse
-from bbstream.connectors.prometheus import pages
+from bbstream.connectors.prometheus import ranges
 from tests.connectors.prometheus.history import SINCE
 
 
@@ -35,7 +35,7 @@ def test_a_selector_that_matches_nothing_fails_a_live_run_too(read, each_server)
 
 
 def test_too_many_series(read, monkeypatch):
-    monkeypatch.setattr(pages, "MAX_SERIES", 5)
+    monkeypatch.setattr(ranges, "MAX_SERIES", 5)
     assert "match 6 series, and the limit is 5" in read("shop_total").log
 
 

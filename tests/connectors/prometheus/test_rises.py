@@ -1,4 +1,4 @@
-"""Rises don't depend on where pages end, nor on being saved and restored between them."""
+"""Rises don't depend on where ranges end, nor on being saved and restored between them."""
 
 import msgspec
 import numpy as np
@@ -14,7 +14,7 @@ LABELS = [{"code": "200"}, {"code": "500"}, {"le": "1"}, {"le": "+Inf"}, {"insta
 VALUES = st.lists(st.none() | st.integers(0, 9), min_size=SCRAPES, max_size=SCRAPES)
 
 
-def page(table, series, scrapes):
+def rises_in(table, series, scrapes):
     results = []
     for labels, values in zip(LABELS, series, strict=True):
         own = [
@@ -34,15 +34,15 @@ def empty_table():
 def test_any_pages_give_the_same_rises(series, cuts):
     table, found = empty_table(), []
     for scrapes in np.split(np.arange(SCRAPES), sorted(cuts)):
-        found += page(table, series, scrapes.tolist())
+        found += rises_in(table, series, scrapes.tolist())
         table = SeriesTable(SeriesSnapshot.read(table.snapshot.saved), ())
-    assert sorted(found) == sorted(page(empty_table(), series, range(SCRAPES)))
+    assert sorted(found) == sorted(rises_in(empty_table(), series, range(SCRAPES)))
     assert all(size > 0 for *_, size in found)
 
 
 def test_series_that_have_ended_are_forgotten():
     table = empty_table()
-    page(table, [[1, 2], *[[1, None]] * 4], range(2))
+    rises_in(table, [[1, 2], *[[1, None]] * 4], range(2))
     table.forget(START + FORGET_AFTER + 1)
     assert table.labels == LABELS[:1]
-    assert [size for *_, size in page(table, [[1, 2, 5], *[[None] * 3] * 4], [2])] == [3]
+    assert [size for *_, size in rises_in(table, [[1, 2, 5], *[[None] * 3] * 4], [2])] == [3]

@@ -4,7 +4,7 @@ import orjson
 import pytest
 
 from bbstream import parse
-from bbstream.connectors.prometheus import pages
+from bbstream.connectors.prometheus import ranges
 from bbstream.runtime.io.endpoints import address_of
 from bbstream.runtime.options import Options
 from bbstream.runtime.state import SavedState, export_lines, parse_export, show_lines
@@ -33,7 +33,7 @@ def saved_state(runner, spec, folder=".state", **options):
 
 
 def read_one_page(runner, spec):
-    """Commit after one page, and then stop as a crash would."""
+    """Commit after one range, and then stop as a crash would."""
     pipeline = runner.pipeline(spec, saved=True, since=SINCE, until_end=True)
     pipeline.start()
     began = pipeline.session.source.position()
@@ -57,7 +57,7 @@ def test_a_restart_after_any_page_changes_no_report(
     spec = spec_on(prometheus, *selectors, rest=f"{outcome}; by service; window 10m")
     whole = runner.run(spec, since=SINCE, until_end=True).reports
     (runner.folder / ".reports").unlink()
-    monkeypatch.setattr(pages, "_LONGEST_PAGE", 1_370_000)
+    monkeypatch.setattr(ranges, "_LONGEST_RANGE", 1_370_000)
     for _ in range(4):
         read_one_page(runner, spec)
     reports = runner.run(spec, saved=True, until_end=True).reports
@@ -66,7 +66,7 @@ def test_a_restart_after_any_page_changes_no_report(
 
 
 def test_a_wider_selector_counts_its_new_series_only_from_then_on(runner, prometheus, monkeypatch):
-    monkeypatch.setattr(pages, "_LONGEST_PAGE", 4_200_000)
+    monkeypatch.setattr(ranges, "_LONGEST_RANGE", 4_200_000)
     narrow, wide = (spec_on(prometheus, f"shop_total{each}") for each in ("{code='500'}", ""))
     assert SINCE + HOUR - 15 * 10**6 < read_one_page(runner, narrow) <= SINCE + HOUR
     assert runner.run(wide, saved=True, until_end=True).status == 2
@@ -77,7 +77,7 @@ def test_a_wider_selector_counts_its_new_series_only_from_then_on(runner, promet
 
 
 def test_an_import_goes_on_where_its_export_stood(runner, prometheus, monkeypatch):
-    monkeypatch.setattr(pages, "_LONGEST_PAGE", 4_200_000)
+    monkeypatch.setattr(ranges, "_LONGEST_RANGE", 4_200_000)
     read_one_page(runner, spec := spec_on(prometheus, "shop_total"))
     state = saved_state(runner, spec)
     about = orjson.loads(next(show_lines(entries := state.read())))

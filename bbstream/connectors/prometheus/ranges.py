@@ -1,4 +1,4 @@
-"""Reads Prometheus from a given time on, one page of samples after another.
+"""Reads Prometheus from a given time on, one range of samples after another.
 
 All times here are in milliseconds.
 """
@@ -15,7 +15,6 @@ from bbstream.connectors.prometheus import scrapes
 from bbstream.connectors.prometheus.client import Client, TooLarge, Unavailable, minute_of, over
 from bbstream.connectors.prometheus.counter_checks import CounterChecks
 from bbstream.connectors.prometheus.options import ReadOptions
-from bbstream.connectors.prometheus.replicas import merged
 from bbstream.connectors.prometheus.rises import NO_RISES, STALE, Rises, take_rises, whole_until
 from bbstream.connectors.prometheus.samples import (
     Ints,
@@ -25,27 +24,32 @@ from bbstream.connectors.prometheus.samples import (
     fetch_soon,
     run_starts,
 )
-from bbstream.connectors.prometheus.series import FORGET_AFTER, MAX_SERIES, SeriesTable
+from bbstream.connectors.prometheus.series import (
+    FORGET_AFTER,
+    MAX_SERIES,
+    SeriesTable,
+    merge_replicas,
+)
 from bbstream.errors import BbstreamError
 from bbstream.spec.durations import format_duration
 
 logger = logging.getLogger(__name__)
 
 WARM_UP = 2 * STALE  # reading begins this early, so that counters have a value to rise from
-_PAGE_SAMPLES, _BYTES_PER_SAMPLE = 300_000, 25
-_SHORTEST_PAGE, _LONGEST_PAGE = 1000, FORGET_AFTER // 2
+_RANGE_SAMPLES, _BYTES_PER_SAMPLE = 300_000, 25
+_SHORTEST_RANGE, _LONGEST_RANGE = 1000, FORGET_AFTER // 2
 _USUAL_INTERVAL = 15_000
 _LARGEST_VALUE = 2.0**53  # past this, a float can't count by ones
 
 
-class Page(NamedTuple):
+class Range(NamedTuple):
     rises: Rises
     is_newest: bool  # Prometheus has nothing later that is ready to be read
-    failing: str | None  # says which jobs' scrapes were failing at the page's end
+    failing: str | None  # says which jobs' scrapes were failing at the range's end
 
 
 class _Reply(NamedTuple):
-    """A request for the page from `start` to `stop`. It fetches the wider `first` to `last`."""
+    """A request for the range from `start` to `stop`. It fetches the wider `first` to `last`."""
 
     start: int
     stop: int
@@ -55,8 +59,8 @@ class _Reply(NamedTuple):
     results: Future[list[Result]]
 
 
-class Pages:
-    """Reads samples a page at a time, and has reached `time`. Increases before `since` are skipped.
+class RangeReader:
+    """Reads samples a range at a time, and has reached `time`. Rises before `since` are skipped.
 
     If `read` raises `Unavailable`, nothing has been lost, and it may be called again.
     """
@@ -72,12 +76,12 @@ class Pages:
     ) -> None:
         self.table, self.since, self.time = table, since, time
         self._client, self._selectors, self._options = client, selectors, options
-        self._length = self._longest = _LONGEST_PAGE
+        self._length = self._longest = _LONGEST_RANGE
         self._counters = CounterChecks(client, table, options)
         chosen = re.findall(r"(\w+)\s*=\s*['\"`]", " ".join(selectors))
         self._pool_labels = {*options.keys, *chosen}
         self._next: _Reply | None = None
-        self._is_in_gap = False  # whether later samples are known to exist, so empty pages can pass
+        self._is_in_gap = False  # later samples are known to exist, so empty ranges can pass
         self._newest = int(table.last["time"].max(initial=0))  # the time of the newest sample
 
     def check(self, now: int) -> set[str]:
@@ -91,18 +95,18 @@ class Pages:
         self._resize(series * self._length / _USUAL_INTERVAL, self._length)
         return names
 
-    def read(self, end: int) -> Page:
-        """Read the next page, which stops at `end` or sooner."""
+    def read(self, end: int) -> Range:
+        """Read the next range, which stops at `end` or sooner."""
         while True:
             try:
                 return self._read(end)
             except Unavailable as error:
                 self._next = None
-                if not isinstance(error, TooLarge) or self._length <= _SHORTEST_PAGE:
+                if not isinstance(error, TooLarge) or self._length <= _SHORTEST_RANGE:
                     raise
-                self._length = self._longest = max(_SHORTEST_PAGE, self._length // 2)
+                self._length = self._longest = max(_SHORTEST_RANGE, self._length // 2)
 
-    def _read(self, end: int) -> Page:
+    def _read(self, end: int) -> Range:
         table, start = self.table, self.time
         reply, self._next = self._next, None
         if reply is None or reply.start < start:
@@ -110,7 +114,7 @@ class Pages:
         results, stop, is_newest = reply.results.result(), reply.stop, reply.is_newest
         if size := sum(len(result.values) for result in results) / _BYTES_PER_SAMPLE:
             self._resize(size, reply.last - reply.first)
-            if stop + self._length < end:  # Prometheus makes the next page while we count this one
+            if stop + self._length < end:  # Prometheus makes the next range while we count this one
                 self._next = self._ask(stop, end)
         samples, replicas = self._decoded(results)
         up = scrapes.read_up(self._client, table, self._options, start - STALE, reply.last)
@@ -121,7 +125,7 @@ class Pages:
         elif is_newest or not self._passes_gap(stop, end):
             stop, is_newest, self._next = start, True, None
 
-        # No request that could fail follows, so the table takes in all of the page or none of it.
+        # No request that could fail follows, so the table takes in all of the range or none of it.
         seen = samples.plus(worked)
         pools = scrapes.pools(table, self._pool_labels)
         zeros = self._unseen(pools, seen, up.take(up.value == 0), start, stop)
@@ -131,17 +135,18 @@ class Pages:
             is_new &= seen.time <= whole_until(table, seen)[seen.series]
         seen = seen.take(is_new)
         if replicas is not None:
-            seen = merged(table, seen, np.r_[replicas, np.zeros_like(worked.series)][is_new])
+            replicas = np.r_[replicas, np.zeros_like(worked.series)]
+            seen = merge_replicas(table, seen, replicas[is_new])
         rises = self._dated(take_rises(table, seen, self.since - WARM_UP), start).plus(zeros)
         self._warn_of_gap(seen)
         self.time = max(stop, self.time)
         failing = scrapes.failing(table, pools, up) if is_newest else None
-        return Page(rises, is_newest, failing)
+        return Range(rises, is_newest, failing)
 
     def _ask(self, start: int, end: int) -> _Reply:
         stop = min(start + self._length, end)
         is_newest = stop == end
-        # The newest page also looks back for late samples, and ahead to see that scraping goes on.
+        # The newest range also looks back for late samples, and ahead to see that scraping goes on.
         first = start - min(STALE, self._length) * is_newest
         last = stop + min(self._options.grace, self._length) * is_newest
         results = fetch_soon(self._client, self._selectors, first, last)
@@ -169,7 +174,7 @@ class Pages:
         return samples, replicas[numbered.series[is_count]]
 
     def _passes_gap(self, start: int, end: int) -> bool:
-        """Whether samples exist after an empty page. If none were read yet, skip ahead to them."""
+        """Whether samples exist after an empty range. If none were read yet, skip ahead to them."""
         length, up = self._length, scrapes.up_selector(self.table, self.time)
         while start < end and not self._is_in_gap:
             stop = min(start + length, end)
@@ -204,7 +209,7 @@ class Pages:
         return rises
 
     def _warn_of_gap(self, seen: Samples) -> None:
-        """Warn of a long stretch with no samples, as Prometheus silently drops old history."""
+        """Warn of a long time with no samples, as Prometheus silently drops old history."""
         if not len(seen.time):
             return
         start, end = max(self._newest, self.since), int(seen.time.min())
@@ -219,11 +224,11 @@ class Pages:
         self._newest = max(self._newest, int(seen.time.max()))
 
     def _resize(self, samples: float, length: int) -> None:
-        """Choose the next page's length, given that `length` milliseconds held this many `samples`.
+        """Choose the next range's length, given that `length` milliseconds held so many `samples`.
         A cap set by a too-large query slowly lifts, as the server may only have been busy."""
-        self._longest = min(self._longest * 9 // 8, _LONGEST_PAGE)
-        fitting = length * _PAGE_SAMPLES / max(samples, 1)
-        self._length = int(max(_SHORTEST_PAGE, min(fitting, 4 * self._length, self._longest)))
+        self._longest = min(self._longest * 9 // 8, _LONGEST_RANGE)
+        fitting = length * _RANGE_SAMPLES / max(samples, 1)
+        self._length = int(max(_SHORTEST_RANGE, min(fitting, 4 * self._length, self._longest)))
 
 
 def _series_count(selector: str, length: int) -> str:

@@ -1,9 +1,9 @@
 """Runs specs on Apache Spark, with the same reader and engine as a local run.
 
-A step has two stages on the executors, with a shuffle of sums between them:
+A step has two stages on the `executors`, with a shuffle of sums between them:
 
-1. `counting`: each task reads its `inputs`, and sums the events by key.
-2. `evaluation`: an engine adds the sums to their keys' saved entries (`state`), and reports.
+1. `Counting`: each task reads its `inputs`, and sums the events by key.
+2. `Evaluation`: an engine adds the sums to their keys' saved entries (`state`), and reports.
 
 The `driver` keeps only the state that belongs to no key.
 """

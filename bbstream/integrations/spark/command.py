@@ -1,15 +1,23 @@
-"""`bbstream run --engine spark`."""
+"""`bbstream run --engine spark`: its options, its Spark session, and its exit status."""
 
 import logging
 import math
+import os
 import re
+import sys
 import time
-from contextlib import ExitStack, closing
+import warnings
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
 from functools import partial
+from typing import Any
 
+import pyspark
+from py4j.protocol import Py4JError, Py4JJavaError
+from pyspark.errors import PySparkException
 from pyspark.sql import DataFrame, SparkSession
 
-from bbstream.errors import UsageError
+from bbstream.errors import BbstreamError, UsageError
 from bbstream.events.reader import EventReader
 from bbstream.integrations.hosts import check_source
 from bbstream.integrations.spark import files, kafka
@@ -17,7 +25,6 @@ from bbstream.integrations.spark.checkpoint import START_AFRESH, CheckpointFolde
 from bbstream.integrations.spark.driver import Driver, check_spec
 from bbstream.integrations.spark.inputs import from_frame
 from bbstream.integrations.spark.outputs import SparkOutputs
-from bbstream.integrations.spark.session import session
 from bbstream.integrations.spark.stream import Stream
 from bbstream.runtime.gates import Gates
 from bbstream.runtime.gates.rejects import RejectShares
@@ -31,6 +38,15 @@ from bbstream.spec.durations import SECOND
 from bbstream.spec.model import Spec
 
 logger = logging.getLogger(__name__)
+KAFKA_CONNECTOR = f"org.apache.spark:spark-sql-kafka-0-10_2.13:{pyspark.__version__}"
+# If any of these is set, spark-submit or the user has configured Spark, so our defaults stay out.
+_OWN_SETTINGS = ("PYSPARK_GATEWAY_PORT", "PYSPARK_SUBMIT_ARGS", "SPARK_CONF_DIR", "SPARK_REMOTE")
+_ON_ONE_MACHINE = {
+    "spark.driver.host": "127.0.0.1",
+    "spark.driver.bindAddress": "127.0.0.1",
+    "spark.ui.enabled": "false",
+}
+_LONGEST_CAUSE = 500
 _POLL_SECONDS = 0.2
 
 
@@ -61,7 +77,7 @@ class Command:
         addresses = (self._endpoints.source, *self._endpoints.outputs.values())
         needs_kafka = any(address.topics for address in addresses)
         with (
-            session(self._spec.name, master, needs_kafka=needs_kafka) as spark,
+            _session(self._spec.name, master, needs_kafka=needs_kafka) as spark,
             ExitStack() as stack,
         ):
             driver = self._open(spark, stack)
@@ -132,10 +148,11 @@ class Command:
         if is_cut_short:
             self._gates.stop_early()
         driver.check_baseline()
-        shares = driver.summary.reject_shares or RejectShares(self._spec)
-        self._gates.check_input(driver.summary.records.accepted, shares, driver.gate_warnings)
-        if driver.summary.verdict:
-            raise driver.summary.verdict
+        summary = driver.summary
+        shares = summary.reject_shares or RejectShares(self._spec)
+        self._gates.check_input(summary.records.accepted, shares, summary.input_warnings())
+        if summary.verdict:
+            raise summary.verdict
 
 
 def _check_options(options: Options, endpoints: Endpoints) -> None:
@@ -173,3 +190,48 @@ def _check_options(options: Options, endpoints: Endpoints) -> None:
     for reason, is_asked in refusals.items():
         if is_asked:
             raise UsageError(f"--engine spark can't take {reason}")
+
+
+@contextmanager
+def _session(name: str, master: str | None, *, needs_kafka: bool) -> Iterator[SparkSession]:
+    """Start a session or join the running one, and put Spark's failures in plain words."""
+    os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
+    warnings.filterwarnings("ignore", "PySpark does not yet fully support pandas")
+    is_running = SparkSession.getActiveSession() is not None
+    try:
+        spark = SparkSession.builder.config(map=_settings(name, master, needs_kafka)).getOrCreate()
+        try:
+            yield spark
+        finally:
+            if not is_running:
+                spark.stop()
+    except (PySparkException, Py4JError) as error:
+        raise BbstreamError(f"Spark failed: {_cause(error)}") from error
+
+
+def _settings(name: str, master: str | None, needs_kafka: bool) -> dict[str, Any]:
+    settings = {
+        "spark.app.name": f"bbstream {name}",
+        "spark.ui.showConsoleProgress": "false",
+        "spark.python.sql.dataFrameDebugging.enabled": "false",  # if on, it slows every expression
+        "spark.sql.session.timeZone": "UTC",
+    }
+    if not any(variable in os.environ for variable in _OWN_SETTINGS):
+        master = master or "local[*]"
+        settings["spark.log.level"] = "FATAL"  # we report the error that fails a run ourselves
+        if needs_kafka:
+            settings["spark.jars.packages"] = KAFKA_CONNECTOR
+    if master:
+        settings["spark.master"] = master
+    return settings | (_ON_ONE_MACHINE if master and master.startswith("local") else {})
+
+
+def _cause(error: Exception) -> str:
+    text = str(error.java_exception if isinstance(error, Py4JJavaError) else error)
+    if "JAVA_GATEWAY_EXITED" in text:
+        return "Java did not start: see why above. Spark needs Java 17 or later."
+    if re.search(r"(?i)find (?:the )?data source: kafka", text):
+        return f"it has no Kafka connector. Give spark-submit --packages {KAFKA_CONNECTOR}"
+    if missing := re.search(r"No module named \S+", text):
+        return f"{missing[0]} on an executor. Install bbstream[spark] there; see PYSPARK_PYTHON."
+    return text.strip().partition("\n")[0][:_LONGEST_CAUSE]

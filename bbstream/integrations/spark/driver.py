@@ -19,8 +19,7 @@ from bbstream.events.warnings import Warnings
 from bbstream.integrations.hosts import check_source, warn_of_blame
 from bbstream.integrations.spark import rows
 from bbstream.integrations.spark.checkpoint import START_AFRESH, CheckpointFolder, Commit
-from bbstream.integrations.spark.counting import Counting, Numbering
-from bbstream.integrations.spark.evaluation import Evaluation
+from bbstream.integrations.spark.executors import Counting, Evaluation, Numbering
 from bbstream.integrations.spark.inputs import Input
 from bbstream.integrations.spark.outputs import SparkOutputs
 from bbstream.integrations.spark.rows import Summary
@@ -131,11 +130,6 @@ class Driver:
             self.checkpoint.save(self.commit)
         self.outputs.on_driver.after_commit()
 
-    @property
-    def gate_warnings(self) -> list[str]:
-        """The warnings about the input that are serious enough to fail a gate."""
-        return [warning.text for warning in self.summary.input_warnings() if warning.closes_gate]
-
     def check_baseline(self) -> None:
         if self.commit.records.events:
             self.engine.check_baseline()
@@ -198,18 +192,8 @@ class Driver:
             skipped = rows.of_kind(counted, rows.SKIPPED).select("value")
             made = rows.mapped(self.spec, skipped, lambda given, _: encoding.rows(messages(given)))
             self.outputs.send(REJECTS, rows.of_kind(made, REJECTS))
-        self.summary.add(
-            Summary(
-                records=summary.records,
-                seen_fields=summary.seen_fields,
-                missing_fields=summary.missing_fields,
-                needs=summary.needs,
-                field_warnings=summary.field_warnings,
-                condition_watch=summary.condition_watch,
-                warnings=summary.warnings,
-                reject_shares=summary.reject_shares,
-            )
-        )
+        # Leave out the parts that concern only this step, which would grow for ever in a stream.
+        self.summary.add(replace(summary, shards=set(), lengths={}, first_rejects=[]))
         if self._is_live:
             self._log_input_warnings()
         self.commit.records += summary.records

@@ -66,11 +66,11 @@ def from_files(
         with Path(file.path).open("rb") as opened:
             form, is_large = format_of(opened), file.size > size and file.name not in whole
             splits = form.split(opened, file.name, reader, size) if is_large else []
-        for place, split in enumerate(splits or [Split(file.size, form.read_blocks)]):
+        for index, split in enumerate(splits or [Split(file.size, form.read_blocks)]):
             if room <= 0:
                 tasks.append([])
                 room = size
-            tasks[-1].append((file, place, split))
+            tasks[-1].append((file, index, split))
             room -= split.size + _COST_OF_OPENING
     return Input(spark.range(0, len(tasks), 1, len(tasks)), partial(_read, tasks))
 
@@ -81,8 +81,8 @@ def _read(
     reader: EventReader,
     summary: Summary,
 ) -> Iterator[tuple[Part, Events]]:
-    for file, place, split in (each for batch in numbers for each in tasks[batch.item()]):
-        part = Part(file.name, place)
+    for file, index, split in (each for batch in numbers for each in tasks[batch.item()]):
+        part = Part(file.name, index)
         with naming_failures(file.name), Path(file.path).open("rb") as opened:
             try:
                 for block in filter(None, split.read(opened, file.name, reader)):

@@ -46,8 +46,8 @@ def from_frame(frame: DataFrame, spec: Spec) -> Input:
     columns = [
         member for each, column in quoted for member in _members(each.name, column, each, fields)
     ]
-    places = fields.locate([name for name, _ in columns], "the DataFrame")
-    chosen = [columns[at][1].alias(name) for name, at in places.items()]
+    indexes = fields.locate([name for name, _ in columns], "the DataFrame")
+    chosen = [columns[at][1].alias(name) for name, at in indexes.items()]
     return Input(frame.select(chosen or [sql.lit(0).alias("unused")]), _read_rows)
 
 
@@ -63,8 +63,8 @@ def _members(
         yield from ((f"{name}.{key}", column[key]) for key in fields.inside(name))
     elif isinstance(field.dataType, types.ArrayType):
         element = types.StructField(name, field.dataType.elementType)
-        for place in fields.places_in(name):
-            yield from _members(f"{name}[{place}]", sql.get(column, place), element, fields)
+        for index in fields.places_in(name):
+            yield from _members(f"{name}[{index}]", sql.get(column, index), element, fields)
 
 
 def _read_rows(

@@ -46,7 +46,7 @@ class Part(NamedTuple):
     """What one task reads of one source, such as a split of a file."""
 
     source: str
-    place: int  # the part's index among those of its source
+    number: int  # the part's order among those of its source
 
 
 @dataclass

@@ -73,8 +73,8 @@ class KeyedState:
     def _latest(self, segments: list[Segment], shards: Collection[int] | None) -> DataFrame:
         reader = self._spark.read.schema(_COLUMNS)
         frames = (
-            reader.parquet(f"{self._folder}/{each.name}").withColumn("age", sql.lit(-place))
-            for place, each in enumerate(segments)
+            reader.parquet(f"{self._folder}/{each.name}").withColumn("age", sql.lit(-index))
+            for index, each in enumerate(segments)
         )
         found = reduce(lambda older, newer: older.union(newer), frames)
         if shards is not None and len(shards) <= _MOST_SHARDS_LISTED:

@@ -171,7 +171,7 @@ class Gates(Observer):
 
     def conclude(self, accepted: int, warnings: Sequence[InputWarning]) -> None:
         """Raise unless every gate passes, and log the verdict on each key."""
-        self.check_input(accepted, self._shares, [w.text for w in warnings if w.closes_gate])
+        self.check_input(accepted, self._shares, warnings)
         if self.aborted:
             raise self.aborted
         objection = self._objection() if self.requirements else None
@@ -181,7 +181,9 @@ class Gates(Observer):
             gate = f"--require '{self._options.require}'" if is_option else "The spec's gate"
             raise GateClosed(f"{gate} is not met: {objection}.")
 
-    def check_input(self, accepted: int, shares: RejectShares, warnings: Sequence[str]) -> None:
+    def check_input(
+        self, accepted: int, shares: RejectShares, warnings: Sequence[InputWarning]
+    ) -> None:
         """Raise if the input was empty, too much of it was rejected, or it may be misread."""
         options, limit = self._options, self._max_rejected
         if not accepted and self._passes_by_default:
@@ -189,8 +191,8 @@ class Gates(Observer):
             raise BbstreamError(f"{option}: no event was accepted, so nothing is known.")
         if limit is not None and (excess := shares.excess(limit)):
             raise (GateClosed if self.is_gated else BbstreamError)(excess)
-        if warnings and self.is_gated:
-            raise GateClosed(f"The gate stays closed, as the counts are in doubt: {warnings[0]}.")
+        if self.is_gated and (doubts := [each.text for each in warnings if each.closes_gate]):
+            raise GateClosed(f"The gate stays closed, as the counts are in doubt: {doubts[0]}.")
 
     def check_alerts(self) -> None:
         if self._options.fail_on_alert and self._fired:

@@ -1,4 +1,4 @@
-"""The first stage, which runs on the executors and turns records into sums."""
+"""The two stages of a step, which run on Spark's executors."""
 
 import pickle
 from collections import Counter, defaultdict
@@ -12,14 +12,19 @@ import polars as pl
 from pyspark import TaskContext
 from pyspark.sql import DataFrame
 
-from bbstream.engine import Combiner
+from bbstream.engine import MAX_KEYS, Combiner, DistributedEngine, Due
+from bbstream.errors import GateClosed
 from bbstream.events.model import Events, RejectedRecord, key_columns, keys_of
 from bbstream.events.reader import EventReader
 from bbstream.integrations.spark import rows
 from bbstream.integrations.spark.inputs import Input, gathered
+from bbstream.integrations.spark.outputs import Encoding
 from bbstream.integrations.spark.rows import Part, Summary, TaggedRows
+from bbstream.integrations.spark.state import entry_rows
+from bbstream.runtime.gates import Gates
 from bbstream.runtime.gates.rejects import RejectShares
-from bbstream.runtime.io.outputs import Routed, reject_messages
+from bbstream.runtime.io.outputs import Routed, reject_messages, report_messages
+from bbstream.runtime.options import Options
 from bbstream.runtime.records import SHOWN_AT_ONCE, RecordCounts
 from bbstream.spec.model import Spec
 
@@ -28,6 +33,8 @@ _MOST_SUMS_HELD = 500_000
 
 @dataclass(frozen=True)
 class Counting:
+    """The first stage, which turns records into sums."""
+
     spec: Spec
     combiner: Combiner  # an empty combiner, which is copied for each partition
     now: int
@@ -137,3 +144,44 @@ class Numbering:
 
 def _without_bytes(reject: RejectedRecord) -> RejectedRecord:
     return reject._replace(origin=reject.origin._replace(raw=b""))
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """The second stage. Each task restores an engine for its keys, merges their sums, takes their
+    reports and saves their entries."""
+
+    spec: Spec
+    options: Options
+    encoding: Encoding
+    shared: Mapping[str, bytes]  # the saved entries that belong to no key, as of the last step
+    due: Due
+    is_saved: bool
+    has_all_keys: bool  # if so, all entries are saved, and not just the changed ones
+    judges_unreported: bool  # whether --fail-on-alert must see the windows that are still open
+
+    def __call__(self, batches: Iterator[pl.DataFrame], summary: Summary) -> TaggedRows:
+        if not (given := list(batches)):
+            return
+        frame, spec = pl.concat(given), self.spec
+        saved = dict(frame.filter(kind=rows.ENTRY).select("name", "value").iter_rows())
+        limit = self.options.max_keys or MAX_KEYS
+        engine = DistributedEngine.restore(spec, {**self.shared, **saved}, max_keys=limit)
+        gates, keys = Gates(spec, self.options), len(engine)
+        gates.load(engine, saved)
+        engine.merge(frame.filter(kind=rows.SUM))
+        engine.release(self.due)
+        for batch in engine.drain():
+            gates.observe(batch)
+            yield from self.encoding.rows(report_messages(batch))
+        if self.is_saved:
+            entries = engine.snapshot().items() if self.has_all_keys else engine.changes()
+            summary.entries = len(made := entry_rows(spec, entries))
+            yield rows.ENTRY, made
+        summary.new_keys = len(engine) - keys
+        if self.judges_unreported:
+            gates.pause(engine)
+        try:
+            gates.check_alerts()
+        except GateClosed as verdict:
+            summary.verdict = verdict

@@ -1,4 +1,4 @@
-"""What the runtime asks of an input, an output and a place to keep state.
+"""What the runtime asks of an input, an output and a store of state.
 
 Any method may raise `BbstreamError`. No method blocks for long once a stop is requested.
 """
@@ -12,7 +12,7 @@ import polars as pl
 from bbstream.errors import BbstreamError
 from bbstream.events.model import Events
 
-# A place in the input, as JSON. Only the kind of source that made it can read it.
+# How far the input has been read, as JSON. Only the kind of source that made it can read it.
 Position = dict[str, Any]
 # An entry of saved state: a name, and a value or None to delete it.
 Change = tuple[str, bytes | None]

@@ -56,19 +56,19 @@ def _alone(text: str) -> pl.Series:
 
 def keys(spec: Spec, keys: Sequence[Key]) -> pl.Series:
     members = [
-        pl.Series(field.name, [key[place] for key in keys], pl.String)
-        for place, field in enumerate(spec.key_fields)
+        pl.Series(field.name, [key[index] for key in keys], pl.String)
+        for index, field in enumerate(spec.key_fields)
     ]
     return struct(members, len(keys))
 
 
 def bounds(window: Window, indices: ArrayLike) -> pl.Series:
-    distinct, places = np.unique(np.asarray(indices, np.int64), return_inverse=True)
+    distinct, indexes = np.unique(np.asarray(indices, np.int64), return_inverse=True)
     members = [
-        pl.Series(name, _timestamps(times)[places].tolist(), pl.String)
+        pl.Series(name, _timestamps(times)[indexes].tolist(), pl.String)
         for name, times in (("start", window.start(distinct)), ("end", window.end(distinct)))
     ]
-    return struct(members, len(places))
+    return struct(members, len(indexes))
 
 
 def _timestamps(times: NDArray[np.int64]) -> NDArray[np.object_]:

@@ -62,7 +62,7 @@ class KeyPriors:
         return Posterior(prior, successes, failures, objective=objective)
 
     def take(self, rows: Ints) -> Self:
-        """The priors of the keys at these places, which may repeat."""
+        """The priors of the keys at these indexes, which may repeat."""
         taken = copy(self)
         taken._choice = self._choice[rows]  # noqa: SLF001 (a copy of this class)
         return taken
@@ -83,14 +83,14 @@ class KeyPriors:
         objectives = [*(each.value for each in spec.objectives_for), spec.objective]
         pairs = first_match(spec.priors_for) * len(objectives) + first_match(spec.objectives_for)
         used, self._choice = np.unique(pairs, return_inverse=True)
-        places = (divmod(pair, len(objectives)) for pair in used.tolist())
-        self._priors = [(priors[prior], objectives[objective]) for prior, objective in places]
+        choices = (divmod(pair, len(objectives)) for pair in used.tolist())
+        self._priors = [(priors[prior], objectives[objective]) for prior, objective in choices]
 
 
 def _columns(spec: Spec, keys: Sequence[Key]) -> dict[Subject, pl.Series]:
     return {
-        field: pl.Series([key[place] for key in keys], dtype=pl.String)
-        for place, field in enumerate(spec.key_fields)
+        field: pl.Series([key[index] for key in keys], dtype=pl.String)
+        for index, field in enumerate(spec.key_fields)
     }
 
 

@@ -65,11 +65,11 @@ class SavedState:
         for name in wanted.keys() - names:
             known = f"The key's fields are {', '.join(names)}." if names else "It has no keys."
             raise UsageError(f"`{name}` is not a key field of this pipeline. {known}")
-        places = [(names.index(name), value) for name, value in wanted.items()]
+        values = [(names.index(name), value) for name, value in wanted.items()]
 
         def matching(entries: Mapping[str, bytes]) -> set[Key]:
             keys = filter(None, map(key_of, entries))
-            return {key for key in keys if all(key[place] == value for place, value in places)}
+            return {key for key in keys if all(key[index] == value for index, value in values)}
 
         # Look before acquiring, because that stops a running copy, which a typo shouldn't do.
         if not matching(self.read()):
@@ -100,10 +100,10 @@ class SavedState:
                 "so that no event is counted twice."
             )
         position = saved.position or {}
-        places = position.get("topics") or {
+        starts = position.get("topics") or {
             t: {"since": position.get("since")} for t in saved.topics
         }
-        kept = {name: places.get(name, {"since": self._options.since}) for name in topics}
+        kept = {name: starts.get(name, {"since": self._options.since}) for name in topics}
         moved = {"kind": "kafka", "topics": kept} if topics else None
         return engine, replace(saved, topics=topics, position=moved)
 

@@ -99,12 +99,12 @@ class ReportCache(Observer):
     def keys(self, only: Mapping[int, str]) -> list[Key]:
         """The cached keys with the values in `only`, which maps a field's index to its value."""
         if only and len(only) == len(self._spec.key_fields):
-            key = tuple(only[place] for place in sorted(only))
+            key = tuple(only[index] for index in sorted(only))
             return [key] if key in self._reports else []
         with self._lock:
             keys = list(dict.keys(self._reports))
-        for place, value in only.items():
-            keys = [key for key in keys if key[place] == value]
+        for index, value in only.items():
+            keys = [key for key in keys if key[index] == value]
         return keys
 
     def top_keys(self, most: int) -> list[Key]:
@@ -174,9 +174,9 @@ class ReportCache(Observer):
     def _end_alert(self, key: Key, name: str) -> None:
         """Show a removed alert as `ok`, since a key that has gone quiet gets no newer report."""
         if (report := self._reports.get(key)) and key in self._raised:
-            places = {at for at, alert in enumerate(report.spec.alerts) if alert.name == name}
+            indexes = {at for at, alert in enumerate(report.spec.alerts) if alert.name == name}
             states = tuple(
-                tuple("ok" if at in places else state for at, state in enumerate(own))
+                tuple("ok" if at in indexes else state for at, state in enumerate(own))
                 for own in report.states
             )
             self._reports[key] = report = report._replace(states=states)
@@ -227,8 +227,8 @@ def as_batches(reports: Mapping[Key, CachedReport]) -> Iterator[tuple[ReportBatc
         batch = ReportBatch(own[0].spec, (report.group for report in own))
         states = [each for report in own for each in report.states]
         batch.alert_states = {
-            alert.name: [each[place] for each in states]
-            for place, alert in enumerate(batch.spec.alerts)
+            alert.name: [each[index] for each in states]
+            for index, alert in enumerate(batch.spec.alerts)
         }
         arms = ((counts.key, report) for report in own for counts in report.group)
         yield (

@@ -69,14 +69,14 @@ class Registry:
     def to_json(self, framed: bytes, subject: str) -> bytes:
         """Decodes one message. `subject` tells the registry in which schema context to look."""
         size = _ID_BYTES[framed[:1]]
-        if (place := (framed[:size], subject)) not in self._decoders:
+        if (name := (framed[:size], subject)) not in self._decoders:
             if len(self._decoders) == _MOST_SCHEMAS:
                 self._decoders.clear()
             try:
-                self._decoders[place] = self._decoder(framed[1:size], subject)
+                self._decoders[name] = self._decoder(framed[1:size], subject)
             except Undecodable as error:
-                self._decoders[place] = partial(_refuse, str(error))
-        return self._decoders[place](framed[size:])
+                self._decoders[name] = partial(_refuse, str(error))
+        return self._decoders[name](framed[size:])
 
     def _decoder(self, raw_id: bytes, subject: str) -> PayloadDecoder:
         if len(raw_id) == 16:

@@ -53,7 +53,7 @@ _DROP_SECONDS = 300  # after a notification is dropped, warn the receivers for t
 # A state topic's owner commits or retries more often than this, so a longer gap may be a takeover.
 _OWNERSHIP_SECONDS = 45
 
-_Place = tuple[str, Key]  # an alert's name, and a key
+_PageKey = tuple[str, Key]  # what a page is about: an alert's name, and a key
 _Changes = dict[str, Any]  # entries by name. None deletes one
 
 
@@ -83,8 +83,8 @@ class Outbox(Observer):
         self._in_commit: _Changes = {}  # the final changes that are in the commit now under way
         self._announced: dict[str, Notification] = {}  # the open pages that receivers are told of
         # The spec's open pages, staged changes included. `_held` has those not sent in a catch-up.
-        self._open: dict[_Place, Notification] = {}
-        self._held: set[_Place] = set()
+        self._open: dict[_PageKey, Notification] = {}
+        self._held: set[_PageKey] = set()
         self._holds_until: float | None = None
         self._ignores_ends = False
         self._passed_over = 0  # how many held pages have ended unsent since the last log line
@@ -104,8 +104,8 @@ class Outbox(Observer):
         for name in entries:
             if name.startswith(PENDING) and name.split()[1] not in self.senders:
                 self._staged[name] = None  # the spec no longer names that receiver
-        for place, start in self._open.items():
-            if place not in self._held:
+        for page, start in self._open.items():
+            if page not in self._held:
                 self._staged |= self._pending(start, self.senders.keys() - told)
         self._reconcile(engine)
 
@@ -113,28 +113,28 @@ class Outbox(Observer):
         self.spec = engine.spec
 
     def observe(self, batch: ReportBatch) -> None:
-        is_open: dict[_Place, bool] = {}
+        is_open: dict[_PageKey, bool] = {}
         changes = []
         for change in batch.changes:
-            place = change.alert, change.key
-            was_open = is_open.get(place, place in self._open)
+            page = change.alert, change.key
+            was_open = is_open.get(page, page in self._open)
             is_ignored = was_open and self._ignores_ends and change.reason is None
             if change.state == ("ok" if was_open else "firing") and not is_ignored:
-                is_open[place] = not was_open
+                is_open[page] = not was_open
                 changes.append(change)
         self._apply(batch, changes)
-        for place, start in list(refreshed(self._open, batch, self._clock.now())):
-            self._open[place] = start
-            self._staged[_page_name(place)] = start, place in self._held
-            if place not in self._held:
+        for page, start in list(refreshed(self._open, batch, self._clock.now())):
+            self._open[page] = start
+            self._staged[_page_name(page)] = start, page in self._held
+            if page not in self._held:
                 self.advice.ask(self.spec, start, is_new=False)
 
     def tick(self, engine: Engine, is_caught_up: bool) -> bool:
         if is_caught_up:
             self._holds_until = None
         if self._held and not self._is_catching_up:
-            for place in sorted(self._held, key=str):
-                self._open_page(place, self._open[place], is_held=False)
+            for page in sorted(self._held, key=str):
+                self._open_page(page, self._open[page], is_held=False)
         if self._passed_over and not self._is_catching_up:
             pages = "1 page was" if self._passed_over == 1 else f"{self._passed_over:,} pages were"
             logger.info("%s not sent, for being over 15 minutes old and already ended.", pages)
@@ -209,9 +209,9 @@ class Outbox(Observer):
                     self._number = max(self._number, number_of(name))
                 elif name != RECEIVERS and value and not is_own(value[0]):
                     start, is_held = value
-                    place = start["message"]["alert"], tuple(start["message"]["key"].values())
-                    self._open[place] = start
-                    self._held.update([place] * is_held)
+                    page = start["message"]["alert"], tuple(start["message"]["key"].values())
+                    self._open[page] = start
+                    self._held.update([page] * is_held)
             self.advice.keep_only(start["id"] for start in self._open.values())
             self._confirmed_at = self._clock.monotonic()
             self._take_effect(dict(sorted(known.items())))
@@ -230,7 +230,7 @@ class Outbox(Observer):
             self._staged, self._open = {}, {}
             for name in list(self._announced):
                 self._end_now(name, reason)
-            self._finalise({_page_name(place): None for place in self._held})
+            self._finalise({_page_name(page): None for page in self._held})
             self._held = set()
 
     def flush(self, seconds: float, *, is_patient: bool = False, renews: bool = False) -> None:
@@ -324,11 +324,11 @@ class Outbox(Observer):
     def _reconcile(self, engine: Engine) -> None:
         """Open and end pages to match the alerts, as after a reset or a run with no receivers."""
         raised = engine.raised_alerts()
-        for place, start in list(self._open.items()):
-            if place not in raised or tuple(start["message"]["key"]) != engine.spec.key_names:
+        for page, start in list(self._open.items()):
+            if page not in raised or tuple(start["message"]["key"]) != engine.spec.key_names:
                 reason = "the alert is no longer raised in the saved state"
-                self._end_page(place, end_of(start, self._clock.now(), reason))
-        missing = {place for place, state in raised.items() if state == "firing"} - {*self._open}
+                self._end_page(page, end_of(start, self._clock.now(), reason))
+        missing = {page for page, state in raised.items() if state == "firing"} - {*self._open}
         for batch in engine.recall() if missing else ():
             changes = [
                 Transition(row, a.name, state, "ok", key, None, a.labels, a.annotations, time=0)
@@ -341,36 +341,36 @@ class Outbox(Observer):
     def _apply(self, batch: ReportBatch, changes: Sequence[Transition]) -> None:
         now = self._clock.now()
         for change, message, why in with_messages(batch, changes) if changes else ():
-            place = change.alert, change.key
+            page = change.alert, change.key
             if why is None:
-                end = end_of(self._open[place], now, change.reason, message, change.time)
-                self._end_page(place, end)
+                end = end_of(self._open[page], now, change.reason, message, change.time)
+                self._end_page(page, end)
             else:
                 is_held = self._is_catching_up and change.time < now - _OLD
-                self._open_page(place, start_of(message, why, now, change.time), is_held=is_held)
+                self._open_page(page, start_of(message, why, now, change.time), is_held=is_held)
 
     def _remind_soon(self) -> None:
         for sender in self.senders.values():
             sender.remind_soon()
 
-    def _open_page(self, place: _Place, start: Notification, *, is_held: bool) -> None:
-        self._open[place] = start
-        self._staged[_page_name(place)] = start, is_held
+    def _open_page(self, page: _PageKey, start: Notification, *, is_held: bool) -> None:
+        self._open[page] = start
+        self._staged[_page_name(page)] = start, is_held
         if is_held:
-            self._held.add(place)
+            self._held.add(page)
         else:
-            self._held.discard(place)
+            self._held.discard(page)
             self._staged |= self._pending(start, self.senders)
             self.advice.ask(self.spec, start, is_new=True)
 
-    def _end_page(self, place: _Place, end: Notification) -> None:
-        self.advice.forget(self._open.pop(place)["id"])
-        self._staged[_page_name(place)] = None
-        if place in self._held:
+    def _end_page(self, page: _PageKey, end: Notification) -> None:
+        self.advice.forget(self._open.pop(page)["id"])
+        self._staged[_page_name(page)] = None
+        if page in self._held:
             self._passed_over += 1
         else:
             self._staged |= self._pending(end, self.senders)
-        self._held.discard(place)
+        self._held.discard(page)
 
     def _end_now(self, name: str, reason: str | None) -> None:
         end = end_of(self._announced[name], self._clock.now(), reason)
@@ -402,8 +402,8 @@ class Outbox(Observer):
             sender.wake()
 
 
-def _page_name(place: _Place) -> str:
-    return f'{OPEN_PAGE}{_digest(place)}"]'
+def _page_name(page: _PageKey) -> str:
+    return f'{OPEN_PAGE}{_digest(page)}"]'
 
 
 def _own_name(alert: str) -> str:

@@ -300,4 +300,4 @@ def _pace(traffic: Traffic, key: Key, activity: Activity) -> float:
 def _share(recounter: Recounter, case: Case, assumption: Assumption, span: int | None) -> float:
     """The share of its group's trials that the case's arm has."""
     trials = [sum(recounter.tally(arm, span)[1:]) for arm in recounter.group(case, assumption)]
-    return trials[case.report.place] / sum(trials)
+    return trials[case.report.row] / sum(trials)

@@ -82,7 +82,7 @@ class Evaluation:
                 if id(group) not in first_rows:
                     first_rows[id(group)], size = size, size + len(group)
                     groups.append(group)
-                rows.append(first_rows[id(group)] + case.report.place)
+                rows.append(first_rows[id(group)] + case.report.row)
             spec = recounter.weak_prior_spec if assumption.has_weak_prior else recounter.spec
             batch = ReportBatch(spec, groups, is_fractional=True)
             states: dict[str, list[str | None]] = {a.name: [None] * size for a in spec.alerts}

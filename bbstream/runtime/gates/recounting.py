@@ -84,7 +84,7 @@ class Recounter:
         # A reject's key has a null for each field that could not be read. `_readable` lists each
         # combination of fields that were read in such a key, as their indexes in the key.
         self._partial_keys = {key for key in self._with_rejects if None in key}
-        self._readable = sorted({_places(key) for key in self._partial_keys})
+        self._readable = sorted({_readable_fields(key) for key in self._partial_keys})
         self._events_like: dict[tuple[int, ...], Counter[Key]] = {}
         self._groups: dict[tuple[object, ...], tuple[Group, Group]] = {}
 
@@ -137,16 +137,16 @@ class Recounter:
 
     def is_shared_out(self, key: Key) -> bool:
         """Whether a reported key matches this key's readable fields, and so shares its rejects."""
-        places = _places(key)
-        return tuple(key[place] for place in places) in self._events_by(places)
+        indexes = _readable_fields(key)
+        return tuple(key[index] for index in indexes) in self._events_by(indexes)
 
     def group(self, case: Case, assumption: Assumption) -> Group:
         """The counts of the case's key and of the arms beside it, under the assumption."""
         report = case.report
         if not assumption.changes_counts:
             return report.group
-        place = report.place if self._is_contest and assumption.rejects else None
-        name = id(report.group), place, case.is_newest, *assumption[1:]
+        row = report.row if self._is_contest and assumption.rejects else None
+        name = id(report.group), row, case.is_newest, *assumption[1:]
         if name not in self._groups:  # the entry keeps the original, so its `id` isn't reused
             self._groups[name] = report.group, self._recounted(case, assumption)
         return self._groups[name][1]
@@ -215,20 +215,20 @@ class Recounter:
         """The keys whose rejects may be this arm's, each with the share charged to this arm."""
         if arm.key in self._with_rejects:
             yield arm.key, 1
-        for places in self._readable:
-            key = tuple(value if place in places else None for place, value in enumerate(arm.key))
-            if key != arm.key and key in self._partial_keys and _places(key) == places:
+        for indexes in self._readable:
+            key = tuple(value if index in indexes else None for index, value in enumerate(arm.key))
+            if key != arm.key and key in self._partial_keys and _readable_fields(key) == indexes:
                 own = self._recent_events(arm.key) or arm.events
-                alike = self._events_by(places)[tuple(key[place] for place in places)]
+                alike = self._events_by(indexes)[tuple(key[index] for index in indexes)]
                 yield key, own / max(own, alike, 1)
 
-    def _events_by(self, places: tuple[int, ...]) -> Counter[Key]:
+    def _events_by(self, indexes: tuple[int, ...]) -> Counter[Key]:
         """The recent events of all keys, added up by the values of some key fields."""
-        if places not in self._events_like:
-            events = self._events_like[places] = Counter()
+        if indexes not in self._events_like:
+            events = self._events_like[indexes] = Counter()
             for key in self._reports:
-                events[tuple(key[place] for place in places)] += self._recent_events(key)
-        return self._events_like[places]
+                events[tuple(key[index] for index in indexes)] += self._recent_events(key)
+        return self._events_like[indexes]
 
     def _recent_events(self, key: Key) -> int:
         own = self._reports.get(key)
@@ -322,6 +322,6 @@ class Recounter:
         return arm._replace(spans=tuple(spans))
 
 
-def _places(key: Key) -> tuple[int, ...]:
-    """The places of the key's fields that are not null."""
-    return tuple(place for place, value in enumerate(key) if value is not None)
+def _readable_fields(key: Key) -> tuple[int, ...]:
+    """The indexes of the key's fields that are not null."""
+    return tuple(index for index, value in enumerate(key) if value is not None)

@@ -46,11 +46,11 @@ class RejectShares:
 
     def _overall(self) -> list[tuple[str, float, float]]:
         """A label and the rejected and accepted totals: one row, or one for each named outcome."""
-        if (place := self.spec.outcome_place) is None:
+        if (index := self.spec.outcome_place) is None:
             return [("", self.rejected.total(), self.accepted.total())]
 
         def total(tally: Counter[Key], name: str) -> float:
-            return sum(count for key, count in tally.items() if key[place] == name)
+            return sum(count for key, count in tally.items() if key[index] == name)
 
         names = (outcome.name for outcome in self.spec.outcomes)
         return [(f" for {n}", total(self.rejected, n), total(self.accepted, n)) for n in names]

@@ -23,12 +23,12 @@ class Report(NamedTuple):
 
     spec: Spec
     group: Group  # the key's counts, with those of the arms that it is compared with
-    place: int  # the key's index in the group
+    row: int  # which of the group's counts are the key's
     states: tuple[str | None, ...]  # the state of each of the spec's alerts
 
     @property
     def counts(self) -> KeyCounts:
-        return self.group[self.place]
+        return self.group[self.row]
 
     @property
     def window(self) -> int:
@@ -83,8 +83,8 @@ class JudgedReports:
             reached = window.first_holding(window.start(window.step_of(newest) + 1) - 1)
         with self._lock:
             for group in batch.groups:
-                for place, counts in enumerate(group):
-                    report = Report(spec, group, place, next(states, ()))
+                for row, counts in enumerate(group):
+                    report = Report(spec, group, row, next(states, ()))
                     if counts.is_partial and counts.key in self._by_key:
                         continue
                     is_reached = not counts.is_tail or (counts.window or 0) <= reached
@@ -180,4 +180,4 @@ class JudgedReports:
 def _emptied(report: Report, window: int) -> Report:
     """The key's report for a window in which it had no event."""
     counts = report.counts._replace(events=0, successes=0, failures=0, window=window)
-    return report._replace(group=[counts], place=0)
+    return report._replace(group=[counts], row=0)

@@ -90,6 +90,6 @@ def _merged(table: Floats) -> Floats:
     starts = np.floor(table[:, START] / widths) * widths
     # Aligned buckets never share a midpoint, so twice the midpoint is a whole-number id for each.
     names = 2 * starts.astype(np.int64) + widths.astype(np.int64)
-    _, firsts, place = np.unique(names, return_index=True, return_inverse=True)
-    sums = (np.bincount(place, column, len(firsts)) for column in table[:, SUCCESSES:].T)
+    _, firsts, index = np.unique(names, return_index=True, return_inverse=True)
+    sums = (np.bincount(index, column, len(firsts)) for column in table[:, SUCCESSES:].T)
     return np.column_stack([starts[firsts], widths[firsts], *sums])

@@ -365,11 +365,11 @@ class Traffic:
             table = rows.group_by(self._columns).agg(**asked)
             values = (table[name].to_list() for name in sums)
             return zip(keys_of(table, self._columns), *values, strict=True)
-        (keys, places), times = keys_in(rows, self._columns), rows["at"].to_numpy()
+        (keys, indexes), times = keys_in(rows, self._columns), rows["at"].to_numpy()
         first, last = np.full(len(keys), NO_STAMP), np.full(len(keys), -NO_STAMP)
-        np.minimum.at(first, places, times)
-        np.maximum.at(last, places, times)
-        found = {"min": first, "max": last, "len": np.bincount(places)}
+        np.minimum.at(first, indexes, times)
+        np.maximum.at(last, indexes, times)
+        found = {"min": first, "max": last, "len": np.bincount(indexes)}
         return zip(keys, *(found[name].tolist() for name in sums), strict=True)
 
     def _tables(self, rows: pl.DataFrame, columns: list[str]) -> Iterator[tuple[Key, Floats]]:

@@ -41,7 +41,7 @@ class Question:
     is_live: bool = False  # if so, records may be late by the window's `grace`
 
     def chooses(self, key: Key) -> bool:
-        return all(key[place] == value for place, value in self.only.items())
+        return all(key[index] == value for index, value in self.only.items())
 
 
 class KeyVerdict(NamedTuple):
@@ -94,7 +94,7 @@ class Verdict:
             listed[spec.outcome_place] = [outcome.name for outcome in spec.outcomes]
         if spec.arm_place is not None and spec.compare and spec.compare.arms:
             listed[spec.arm_place] = [a for a in spec.compare.arms if a != spec.compare.baseline]
-        seen = {tuple(each.key[place] for place in listed) for each in self.keys}
+        seen = {tuple(each.key[index] for index in listed) for each in self.keys}
         lacking = [
             dict(zip(listed, values, strict=True))
             for values in product(*listed.values())
@@ -105,13 +105,13 @@ class Verdict:
             {each.key[: len(spec.by)]: each.key for each in self.keys}.values() if lacking else ()
         )
         wanted = [
-            tuple(values.get(place, value) for place, value in enumerate(key))
+            tuple(values.get(index, value) for index, value in enumerate(key))
             for key in groups
             for values in lacking
-            if all(only.get(place, value) == value for place, value in values.items())
+            if all(only.get(index, value) == value for index, value in values.items())
         ]
         return {
-            " of ".join(str(key[place]) for place in reversed(listed))
+            " of ".join(str(key[index]) for index in reversed(listed))
             for requirement in self.question.requirements
             for key in _matching(spec, requirement, wanted)
         }
@@ -225,7 +225,7 @@ def _unreported(
         return [
             key
             for key in (*whole, *in_part)
-            if all(key[place] in (None, value) for place, value in question.only.items())
+            if all(key[index] in (None, value) for index, value in question.only.items())
         ]
 
     if question.max_rejected is None or since is not None:

@@ -115,10 +115,10 @@ class RankedSink(Sink):
 
 def _sortable(spec: Spec) -> dict[str, tuple[str, int | None]]:
     """Map each name that `--sort` takes to its column and, for a part of one, the part's index."""
-    places: dict[str, tuple[str, int | None]] = {}
+    sortable: dict[str, tuple[str, int | None]] = {}
     for column in sorted(report_columns(spec), key=lambda column: column.source is None):
         if json_type(column.schema) in ("integer", "number"):
-            places[column.name] = column.name, None
-        for place, part in enumerate(column.parts):
-            places.setdefault(f"{column.name}.{part}", (column.name, place))
-    return places
+            sortable[column.name] = column.name, None
+        for index, part in enumerate(column.parts):
+            sortable.setdefault(f"{column.name}.{part}", (column.name, index))
+    return sortable

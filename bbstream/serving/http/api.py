@@ -9,14 +9,14 @@ from typing import Any
 from bbstream.errors import UsageError
 from bbstream.serving.http.check import check, verdict
 from bbstream.serving.http.page.views import key_view, pipeline_view
-from bbstream.serving.http.queries import page_of_reports, summary
+from bbstream.serving.http.queries import list_reports, summary
 from bbstream.serving.http.replicas import Replicas, Unanswered
 from bbstream.serving.registry import PipelineInfo, PipelineRegistry, Running
 
 Answer = tuple[int, Any]
 
 ROUTES: dict[str, Callable[[Running, Mapping[str, str]], dict[str, Any]]] = {
-    "reports": page_of_reports,
+    "reports": list_reports,
     "check": check,
     "verdict": check,
     # The status page draws these two views. They are for replicas, and may change in any release.

@@ -48,10 +48,10 @@ def key_filter(spec: Spec, query: Mapping[str, str], others: Sequence[str]) -> d
 
     A misspelt parameter is an error, since without it a gate would judge something else.
     """
-    places = {f"key.{name}": place for place, name in enumerate(spec.key_names)}
-    for name in query.keys() - places.keys() - set(others):
-        raise UsageError(f"There is no parameter {name!r}. Use {', '.join([*places, *others])}.")
-    return {place: composed(query[name]) for name, place in places.items() if name in query}
+    indexes = {f"key.{name}": index for index, name in enumerate(spec.key_names)}
+    for name in query.keys() - indexes.keys() - set(others):
+        raise UsageError(f"There is no parameter {name!r}. Use {', '.join([*indexes, *others])}.")
+    return {index: composed(query[name]) for name, index in indexes.items() if name in query}
 
 
 def last_reports(cache: ReportCache, keys: Sequence[Key]) -> dict[Key, Report]:
@@ -62,8 +62,8 @@ def last_reports(cache: ReportCache, keys: Sequence[Key]) -> dict[Key, Report]:
     return {key: found[key] for key in keys if key in found}
 
 
-def page_of_reports(running: Running, query: Mapping[str, str]) -> dict[str, Any]:
-    """One page of reports, in the order of keys, so `next` stays valid as keys come and go."""
+def list_reports(running: Running, query: Mapping[str, str]) -> dict[str, Any]:
+    """Up to `limit` reports, in the order of keys, so `next` stays valid as keys come and go."""
     only = key_filter(running.pipeline.spec, query, ("limit", "next"))
     try:
         limit = int(query.get("limit", _USUAL_REPORTS))
@@ -74,9 +74,9 @@ def page_of_reports(running: Running, query: Mapping[str, str]) -> dict[str, Any
         raise UsageError(f"`limit` is from 1 to {MOST_REPORTS}, and `next` is as a page gave it.")
     keys = running.cache.keys(only)
     later = (pair for pair in zip(map(str, keys), keys, strict=True) if pair[0] > after)
-    page = heapq.nsmallest(limit + 1, later)
-    reports = last_reports(running.cache, [key for _, key in page[:limit]])
-    cursor = base64.urlsafe_b64encode(page[-2][0].encode()).decode() if page[limit:] else None
+    first = heapq.nsmallest(limit + 1, later)
+    reports = last_reports(running.cache, [key for _, key in first[:limit]])
+    cursor = base64.urlsafe_b64encode(first[-2][0].encode()).decode() if first[limit:] else None
     return {"reports": list(reports.values()), "next": cursor}
 
 

@@ -30,21 +30,21 @@ def scale(rates: Floats, objective: float | None) -> tuple[float, float]:
 
 def sparkline(trail: Floats, window: Window, objective: float | None) -> dict[str, Any] | None:
     """The rate in the last 60 windows. The line breaks where a window had no events."""
-    places = _CELLS - (trail[-1:, TIME] - trail[:, TIME]) / window.step
+    cells = _CELLS - (trail[-1:, TIME] - trail[:, TIME]) / window.step
     trials = trail[:, SUCCESSES] + trail[:, FAILURES]
-    if not (shown := (places >= 0) & (trials > 0)).any():
+    if not (shown := (cells >= 0) & (trials > 0)).any():
         return None
-    places, rates = places[shown], trail[shown, SUCCESSES] / trials[shown]
+    cells, rates = cells[shown], trail[shown, SUCCESSES] / trials[shown]
     # The axis has room for several failures in a window, so that one doesn't look like an outage.
     floor = max(0, np.median(rates) - _FAILURES_SHOWN / np.median(trials[shown]))
     low, high = scale(np.append(rates, floor), objective)
     heights = 100 * (high - rates) / (high - low)
-    is_joined = np.diff(places, prepend=-2) == 1
+    is_joined = np.diff(cells, prepend=-2) == 1
     return {
         # `h0` draws a lone point as a dot.
         "path": "".join(
-            f"{'L' if joined else 'M'}{100 * place / _CELLS:.1f} {height:.1f}h0"
-            for joined, place, height in zip(is_joined, places, heights, strict=True)
+            f"{'L' if joined else 'M'}{100 * cell / _CELLS:.1f} {height:.1f}h0"
+            for joined, cell, height in zip(is_joined, cells, heights, strict=True)
         ),
         "objective": objective and round(100 * (high - objective) / (high - low), 1),
         "scope": f"last {format_duration(_CELLS * window.step)}",

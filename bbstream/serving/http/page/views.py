@@ -114,7 +114,7 @@ def _in_order(keys: list[Key]) -> list[Key]:
 
 def _urgency(states: tuple[str, ...]) -> tuple[int, int]:
     """A sort key for a key's alerts: by state, firing first, and then by order in the spec."""
-    return min((_URGENCY.index(state), place) for place, state in enumerate(states))
+    return min((_URGENCY.index(state), index) for index, state in enumerate(states))
 
 
 def key_view(running: Running, query: Mapping[str, str]) -> dict[str, Any]:

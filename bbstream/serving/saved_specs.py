@@ -34,6 +34,7 @@ _NAME = re.compile(r'(?im)(?:^|;)\s*name[ \t]+(?:"([^"\n]+)"|([^\s;#"]+))[ \t\r]
 _FROM = re.compile(r'(?im)(?:^|;)\s*from[ \t]+kafka[ \t]+"')
 _TO = re.compile(r'(?im)(?:^|;)\s*to[ \t]+kafka[ \t]+"([^"\n;]+)"')
 _MIN_SIMILARITY = 0.7
+_POLL_SECONDS = 0.05
 _QUIET_SECONDS = 1.2 * IDLE_COMMIT_SECONDS
 
 
@@ -89,9 +90,7 @@ class SavedSpecs:
             if self._homes.options.state:
                 with suppress(BbstreamError):
                     cluster.connect()
-            time.sleep(0.05)
-            if cluster.stopping():
-                raise Stopped
+            _sleep(cluster, _POLL_SECONDS)
         return cluster
 
     def _closest_in_folder(self, text: str, stem: str) -> Spec | None:
@@ -114,7 +113,7 @@ class SavedSpecs:
                 return None
         if not (self._homes.options.is_assigned or (to and _FROM.search(text))):
             # Wait, as the file may be a trial copy of a running spec, and must not take that over.
-            _wait_until_nobody_runs(cluster, spec)
+            wait_until_nobody_runs(cluster, spec, _QUIET_SECONDS)
         return spec
 
 
@@ -163,10 +162,17 @@ def _most_like(text: str, specs: Iterable[Spec | None]) -> Spec | None:
     return spec if score >= _MIN_SIMILARITY else None
 
 
-def _wait_until_nobody_runs(cluster: Cluster, spec: Spec) -> None:
+def wait_until_nobody_runs(cluster: Cluster, spec: Spec, seconds: float) -> None:
+    """Wait until no copy of the pipeline has committed for this long. May raise `Stopped`."""
     before = None
     while before != (now := commits_so_far(cluster, spec.name, home_of(spec))):
         before = now
-        time.sleep(_QUIET_SECONDS)
+        _sleep(cluster, seconds)
+
+
+def _sleep(cluster: Cluster, seconds: float) -> None:
+    until = time.monotonic() + seconds
+    while time.monotonic() < until:
+        time.sleep(_POLL_SECONDS)
         if cluster.stopping():
             raise Stopped

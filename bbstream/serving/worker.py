@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable
 from contextlib import closing, suppress
 from dataclasses import replace
 
-from bbstream.connectors.kafka.state_topic import claimed_entries, commits_so_far, state_topic
+from bbstream.connectors.kafka.state_topic import claimed_entries, state_topic
 from bbstream.connectors.protocols import Fenced, Stopped, Store
 from bbstream.engine import saved_spec
 from bbstream.errors import BbstreamError, UsageError
@@ -23,6 +23,7 @@ from bbstream.serving.homes import Homes, home_of, is_on_kafka
 from bbstream.serving.lookouts import pages_for, start_pager
 from bbstream.serving.registry import Running, failure_text
 from bbstream.serving.report_cache import ReportCache
+from bbstream.serving.saved_specs import wait_until_nobody_runs
 from bbstream.spec.model import Spec
 from bbstream.spec.variables import bind
 from bbstream.text import THREAD_PREFIX
@@ -288,12 +289,8 @@ class Worker:
             if entries := claimed_entries(cluster, state_topic(self.spec.name, output)):
                 self._stopping.wait(_COMMAND_SECONDS + entries / _COMMAND_ENTRIES_PER_SECOND)
             # Without --group, wait until the other copy stops, or they'd fence each other for ever.
-            before = None
-            while not (self._homes.options.is_assigned or self.is_stopping):
-                if before == (now := commits_so_far(cluster, self.spec.name, output)):
-                    return
-                before = now
-                self._stopping.wait(_QUIET_SECONDS)
+            if not (self._homes.options.is_assigned or self.is_stopping):
+                wait_until_nobody_runs(cluster, self.spec, _QUIET_SECONDS)
 
 
 def _has_same_home(saved: Spec, spec: Spec) -> bool:

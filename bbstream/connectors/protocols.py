@@ -99,12 +99,6 @@ class Sink:
         """Make the output durable before a commit. A file returns its path and its length."""
         return {}
 
-    def after_commit(self) -> None:
-        """Called once what was written is final. If a commit is lost, `close` is called instead.
-
-        A pipeline with no state has nothing to wait for, and calls this after every step.
-        """
-
     def close(self) -> None:
         pass
 

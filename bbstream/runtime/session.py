@@ -3,7 +3,7 @@
 1. Output files are synced, and their lengths noted.
 2. The changed counts, the input position and those lengths go to the store, as one atomic change.
    On Kafka, the same transaction carries the reports, alerts and rejects.
-3. Each sink and observer is told, so that what can't be undone, such as a page, may go out now.
+3. Each observer is told, so that what can't be undone, such as a page, may go out now.
 
 After a crash, output past the saved lengths is cut off and input is read again from the saved
 position, so nothing is lost or repeated.
@@ -157,7 +157,6 @@ class Session:
             self.store.commit(())  # so that an idle copy finds out that it has been replaced
 
     def _after_commit(self) -> None:
-        self.outputs.after_commit()
         for observer in self.observers:
             observer.after_commit()
 

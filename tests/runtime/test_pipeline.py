@@ -1,5 +1,6 @@
 """Pipelines as values in this process, on a scripted clock."""
 
+import os
 from contextlib import ExitStack, closing
 from dataclasses import replace
 
@@ -8,25 +9,28 @@ import pytest
 from bbstream import parse
 from bbstream.clock import Clock
 from bbstream.connectors.files.store import FolderStore
-from bbstream.connectors.protocols import CommitLost, Sink
-from bbstream.runtime.io.destinations import DESTINATIONS
+from bbstream.connectors.protocols import CommitLost
+from bbstream.runtime.observers import Observer
 from bbstream.runtime.options import Options
 from bbstream.runtime.pipeline import Pipeline
 from bbstream.runtime.watcher import SpecWatcher
-from bbstream.spec.addresses import ADDRESS_KINDS, Address, AddressKind
+from bbstream.spec.addresses import Address
 from tests.broker_fixtures import eventually
 
 MODEL = "prior uniform; report mean"
 
 
-class Pager(Sink):
-    """A destination that can't take a message back."""
+class Sender(Observer):
+    """Stands for anything that can't take a report back, and so waits for its commit."""
 
     def __init__(self, sent):
         self._held, self._sent = [], sent
 
-    def write(self, messages):
-        self._held += messages.frame["n"].to_list()
+    def load(self, engine, entries):
+        self._held = []
+
+    def observe(self, batch):
+        self._held += batch.frame["n"].to_list()
 
     def after_commit(self):
         self._sent += self._held
@@ -42,9 +46,11 @@ class World:
     def start(self, name, text, events="1\n0\n", **options):
         (self.folder / name).write_text(events)
         source = Address("file", (str(self.folder / name),))
-        options = Options(inputs=source, to=Address("pager", (name,)), follow=True, **options)
+        options = Options(inputs=source, to=Address("file", (os.devnull,)), follow=True, **options)
         watcher = SpecWatcher(replace(parse(text), name=name), clock=self.clock)
-        pipeline = self._stack.enter_context(closing(Pipeline(watcher, options, self.clock)))
+        sender = Sender(self.sent.setdefault(name, []))
+        pipeline = Pipeline(watcher, options, self.clock, observers=[sender])
+        self._stack.enter_context(closing(pipeline))
         pipeline.start()
         eventually(lambda: pipeline.step(0.01) and pipeline.status.records.accepted == 2)
         return pipeline
@@ -55,14 +61,9 @@ class World:
 
 
 @pytest.fixture
-def world(tmp_path, monkeypatch):
-    def pager(_, address, __):
-        return Pager(world.sent.setdefault(address.names[0], []))
-
-    monkeypatch.setitem(ADDRESS_KINDS, "pager", AddressKind("pager"))
-    monkeypatch.setitem(DESTINATIONS, "pager", pager)
+def world(tmp_path):
     with ExitStack() as stack:
-        yield (world := World(tmp_path, stack))
+        yield World(tmp_path, stack)
 
 
 def test_one_process_steps_many_pipelines_by_the_clock_that_it_passes_in(world):
@@ -76,7 +77,7 @@ def test_one_process_steps_many_pipelines_by_the_clock_that_it_passes_in(world):
     assert world.sent == {"hourly": [2], "daily": [2]}
 
 
-def test_a_destination_hears_of_a_commit_only_once_it_holds(world, monkeypatch):
+def test_an_observer_hears_of_a_commit_only_once_it_holds(world, monkeypatch):
     def fail_once(*_):
         monkeypatch.setattr(FolderStore, "commit", commit)
         raise CommitLost("the broker went away")

@@ -128,7 +128,6 @@ class Driver:
             entries = self.engine.snapshot().items()
             self.commit.shared = {name: value for name, value in entries if key_of(name) is None}
             self.checkpoint.save(self.commit)
-        self.outputs.on_driver.after_commit()
 
     def check_baseline(self) -> None:
         if self.commit.records.events:

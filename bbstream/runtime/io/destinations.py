@@ -10,7 +10,7 @@ from bbstream.connectors.files.sink import Cells, FileSink
 from bbstream.connectors.protocols import Sink
 from bbstream.runtime.io.connections import Connections
 from bbstream.runtime.io.ranking import Order, RankedSink
-from bbstream.runtime.io.spreadsheet import as_cells
+from bbstream.runtime.io.spreadsheet import as_flat_table, as_text
 from bbstream.runtime.status import Status
 from bbstream.spec.addresses import Address
 from bbstream.spec.model import Spec
@@ -51,7 +51,8 @@ class Destinations:
         if form == "table" and screen:
             return self.stack.enter_context(closing(screen.table(order, is_live)))
         is_csv = form == "csv" if form else address.names[0].lower().endswith(".csv")
-        sink = self.open(address, (lambda frame: as_cells(spec(), frame)) if is_csv else None)
+        cells = (lambda frame: as_flat_table(spec(), frame, as_text)) if is_csv else None
+        sink = self.open(address, cells)
         return RankedSink(sink, order) if order else sink
 
 

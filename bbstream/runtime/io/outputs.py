@@ -38,10 +38,6 @@ class Outputs:
         self.unsynced = 0
         return {path: size for sink in self.sinks.values() for path, size in sink.sync().items()}
 
-    def after_commit(self) -> None:
-        for sink in self.sinks.values():
-            sink.after_commit()
-
 
 def keyed(frame: pl.DataFrame) -> Messages:
     """Give reports or alert changes their Kafka message keys."""

@@ -78,7 +78,7 @@ class LatestReports:
 
 
 class RankedSink(Sink):
-    """Holds reports back until their window is complete, or until the end."""
+    """Holds reports back until their window or the run ends. Its owner closes `sink`."""
 
     def __init__(self, sink: Sink, order: Order) -> None:
         self._sink = sink
@@ -100,12 +100,6 @@ class RankedSink(Sink):
         """Write the held reports. Ranking forbids saved state, so a window or the run has ended."""
         self._release()
         return self._sink.sync()
-
-    def after_commit(self) -> None:
-        self._sink.after_commit()
-
-    def close(self) -> None:
-        self._sink.close()
 
     def _release(self) -> None:
         if (latest := self._latest.latest()) is not None:

@@ -16,10 +16,6 @@ _NEEDS_ESCAPE = (
 )
 
 
-def as_cells(spec: Spec, reports: pl.DataFrame) -> pl.DataFrame:
-    return as_flat_table(spec, reports, as_text)
-
-
 def as_flat_table(
     spec: Spec, reports: pl.DataFrame, escape: Callable[[pl.Series], pl.Series] = lambda text: text
 ) -> pl.DataFrame:

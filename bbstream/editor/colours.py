@@ -25,9 +25,9 @@ def colours(document: Document) -> types.SemanticTokens:
     last = types.Position(0, 0)
     for token in (token for each in document.review.statements for token in each.tokens):
         if kind := "keyword" if is_keyword(token) else _KINDS.get(token.type):
-            place = document.range(*offsets(token))
-            lines = place.start.line - last.line
-            gap = place.start.character - (0 if lines else last.character)
-            data += [lines, gap, place.end.character - place.start.character, _TYPES.index(kind), 0]
-            last = place.start
+            start, end = map(document.position, offsets(token))
+            lines = start.line - last.line
+            gap = start.character - (0 if lines else last.character)
+            data += [lines, gap, end.character - start.character, _TYPES.index(kind), 0]
+            last = start
     return types.SemanticTokens(data)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from lsprotocol import types
 
 from bbstream.editor import terms
-from bbstream.editor.context import Place, names_after, place_at
+from bbstream.editor.context import Context, context_at, names_after
 from bbstream.editor.document import Document
 from bbstream.editor.terms import Term
 from bbstream.lang.reader import review
@@ -19,13 +19,13 @@ _IN_TESTS = ("given", "expect")
 def completions(document: Document, offset: int) -> Iterator[types.CompletionItem]:
     # Insert a letter at the cursor, so that there is always a word there, inside a statement.
     typed = review(f"{document.source[:offset]}x{document.source[offset:]}")
-    place = place_at(typed, offset)
-    if place is None or not _is_name(place):
+    context = context_at(typed, offset)
+    if context is None or not _is_name(context):
         return
-    start, end = place.token.start_pos or 0, (place.token.end_pos or 0) - 1
+    start, end = context.token.start_pos or 0, (context.token.end_pos or 0) - 1
     rest, word = document.source[end:].lstrip(" \t"), document.range(start, end)
-    seen = {str(place.token)}
-    for term in _terms(place, typed.spec):
+    seen = {str(context.token)}
+    for term in _terms(context, typed.spec):
         if term.name not in seen:
             seen.add(term.name)
             suffix = "" if rest.startswith(term.suffix.strip()) else term.suffix
@@ -35,27 +35,27 @@ def completions(document: Document, offset: int) -> Iterator[types.CompletionIte
                 detail=term.usage or None,
                 documentation=term.meaning or None,
                 sort_text=f"{len(seen):05}",
-                filter_text=term.name if place.token[0] == "`" else term.name.strip("`"),
+                filter_text=term.name if context.token[0] == "`" else term.name.strip("`"),
                 text_edit=types.TextEdit(word, term.name + suffix),
             )
 
 
-def _is_name(place: Place) -> bool:
+def _is_name(context: Context) -> bool:
     """Whether a name is being typed. A letter straight after a number is a duration's unit."""
-    last = place.before[-1] if place.before else None
-    if last and last.type == "NUMBER" and last.end_pos == place.token.start_pos:
+    last = context.before[-1] if context.before else None
+    if last and last.type == "NUMBER" and last.end_pos == context.token.start_pos:
         return False
-    return place.token.type in ("WORD", "BACKTICKED", "METADATA") or place.token.isalpha()
+    return context.token.type in ("WORD", "BACKTICKED", "METADATA") or context.token.isalpha()
 
 
-def _terms(place: Place, spec: Spec) -> Iterator[Term]:
-    if place.before:
-        yield from names_after(place.before, spec)
-        yield from _keywords(accepted_after(place.before))
+def _terms(context: Context, spec: Spec) -> Iterator[Term]:
+    if context.before:
+        yield from names_after(context.before, spec)
+        yield from _keywords(accepted_after(context.before))
         return
-    if place.earlier:
-        yield from _keywords(accepted_after(place.earlier[-1]) & {*ALERT_CLAUSES})
-    marks = [words[0].type for words in place.earlier if words[0].type in ("TEST", "RBRACE")]
+    if context.earlier:
+        yield from _keywords(accepted_after(context.earlier[-1]) & {*ALERT_CLAUSES})
+    marks = [words[0].type for words in context.earlier if words[0].type in ("TEST", "RBRACE")]
     is_in_test = marks[-1:] == ["TEST"]
     for word, info in BY_FIRST_WORD.items():
         if (word in _IN_TESTS) == is_in_test:

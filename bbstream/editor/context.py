@@ -1,6 +1,6 @@
-"""Finds the statement at a place in the text, and the names that can stand there.
+"""Finds the statement at an offset in the text, and the names that can stand there.
 
-To tell what kind of name fits, this module asks the parser which tokens it accepts at that place,
+To tell what kind of name fits, this module asks the parser which tokens it accepts there,
 and which it would accept after a name.
 """
 
@@ -14,30 +14,27 @@ from bbstream.editor import terms
 from bbstream.editor.terms import Term
 from bbstream.lang.diagnostics import offsets
 from bbstream.lang.reader import Review
-from bbstream.lang.syntax import accepted_after, nesting_change
+from bbstream.lang.syntax import Statement, accepted_after, nesting_change
 from bbstream.lang.syntax_errors import OPERATOR_TYPES
 from bbstream.spec.model import Spec
 
 
-class Place(NamedTuple):
+class Context(NamedTuple):
     token: Token
+    statement: Statement
     before: Sequence[Token]  # the words of the token's statement that come before it
     after: Sequence[Token]
     earlier: Sequence[Sequence[Token]]  # the words of each earlier statement
 
-    @property
-    def keyword(self) -> Token:
-        return self.before[0] if self.before else self.token
 
-
-def place_at(review: Review, offset: int) -> Place | None:
+def context_at(review: Review, offset: int) -> Context | None:
     """Find the token at an offset, or return None if the offset is in a space or a comment."""
     earlier: list[Sequence[Token]] = []
-    for words in filter(None, (statement.words for statement in review.statements)):
-        for index, token in enumerate(words):
+    for statement in review.statements:
+        for index, token in enumerate(words := statement.words):
             if offset in range(*offsets(token)):
-                return Place(token, words[:index], words[index + 1 :], earlier)
-        earlier.append(words)
+                return Context(token, statement, words[:index], words[index + 1 :], earlier)
+        earlier += [words] if words else []
     return None
 
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 from lsprotocol import types
 
 from bbstream.editor import terms
-from bbstream.editor.context import Place, names_after, place_at
+from bbstream.editor.context import Context, context_at, names_after
 from bbstream.editor.document import Document
 from bbstream.editor.terms import Term
 from bbstream.errors import BbstreamError
@@ -15,10 +15,9 @@ from bbstream.lang.alerts import read_alert
 from bbstream.lang.diagnostics import Mistake, offsets
 from bbstream.lang.priors import read_prior
 from bbstream.lang.reader import Review
-from bbstream.lang.syntax import Parsed, is_keyword
+from bbstream.lang.syntax import Statement, is_keyword
 from bbstream.lang.syntax_errors import BY_FIRST_WORD
 from bbstream.spec.model import Spec
-from bbstream.spec.statements import StatementInfo
 from bbstream.text import printable, printable_lines, wrapped
 
 _WIDTH = 72
@@ -27,13 +26,14 @@ _WIDTH = 72
 def hover(document: Document, offset: int, kind: types.MarkupKind) -> types.Hover | None:
     review = document.review
     # The cursor may be just after a word's last letter.
-    place = place_at(review, offset) or place_at(review, offset - 1)
-    if place is None:
+    context = context_at(review, offset) or context_at(review, offset - 1)
+    if context is None:
         return None
-    name, statement = _name(place, review.spec), _statement(place)
+    name, keyword = _name(context, review.spec), context.statement.words[0]
+    statement = BY_FIRST_WORD.get(keyword.lower()) if is_keyword(context.token) else None
     # On a measure in an alert, describe the measure rather than the whole alert.
-    is_measure = name and place.keyword.type == "ALERT" and place.token.type != "BUILTIN"
-    facts = [] if is_measure else _facts(place, review)
+    is_measure = name and keyword.type == "ALERT" and context.token.type != "BUILTIN"
+    facts = [] if is_measure else _facts(context.statement, review)
     block = _fenced if kind is types.MarkupKind.Markdown else _plain
     parts = [block(name.usage or name.name, "bbstream"), name.meaning] if name else []
     if statement:
@@ -44,16 +44,12 @@ def hover(document: Document, offset: int, kind: types.MarkupKind) -> types.Hove
         parts += ["For example:", block(statement.example, "bbstream")]
     if not parts:
         return None
-    word = document.range(*offsets(place.token))
+    word = document.range(*offsets(context.token))
     return types.Hover(types.MarkupContent(kind, "\n\n".join(parts)), word)
 
 
-def _statement(place: Place) -> StatementInfo | None:
-    return BY_FIRST_WORD.get(place.keyword.lower()) if is_keyword(place.token) else None
-
-
-def _name(place: Place, spec: Spec) -> Term | None:
-    token, before, after = place.token, place.before, place.after
+def _name(context: Context, spec: Spec) -> Term | None:
+    token, before, after = context.token, context.before, context.after
     if token.type == "BUILTIN":
         words = (before[-1], token) if before[-1].type == "BUILTIN" else (token, *after[:1])
         return _find(" ".join(words), terms.builtins())
@@ -76,9 +72,8 @@ def _find(word: str, among: Iterable[Term]) -> Term | None:
     return min(found, key=lambda term: term.name.strip("`") != word, default=None)
 
 
-def _facts(place: Place, review: Review) -> list[str]:
-    statement = next((each for each in review.parsed if each.words[0] is place.keyword), None)
-    if statement is None or place.keyword.type not in ("PRIOR", "OBJECTIVE", "ALERT"):
+def _facts(statement: Statement, review: Review) -> list[str]:
+    if statement.words[0].type not in ("PRIOR", "OBJECTIVE", "ALERT"):
         return []
     try:
         sentences = list(_explained(statement, review.spec))
@@ -91,7 +86,7 @@ def _facts(place: Place, review: Review) -> list[str]:
     return [line for each in sentences for line in wrapped(printable(each), _WIDTH, "", "  ")]
 
 
-def _explained(statement: Parsed, spec: Spec) -> Iterable[str]:
+def _explained(statement: Statement, spec: Spec) -> Iterable[str]:
     # These modules load SciPy, so they are imported only when they are needed.
     from bbstream.explanation.alerts import describe_alert
     from bbstream.explanation.sections import describe_objectives, describe_priors

@@ -9,7 +9,7 @@ from bbstream.lang.diagnostics import Diagnostic, Fix, Replacement
 from bbstream.lang.syntax_errors import BY_FIRST_WORD
 from bbstream.text import printable
 
-_ORDER = {word: place for place, word in enumerate(BY_FIRST_WORD)}
+_ORDER = {word: rank for rank, word in enumerate(BY_FIRST_WORD)}
 
 
 def diagnostics(document: Document) -> list[types.Diagnostic]:
@@ -46,9 +46,9 @@ def _replacements(document: Document, fix: Fix) -> tuple[Replacement, ...]:
 
 def _addition(document: Document, line: str) -> Replacement:
     """Insert a statement after those that usually come before it, and so never inside a test."""
-    place = _ORDER[line.split()[0]]
+    rank = _ORDER[line.split()[0]]
     statements = [each for each in document.review.statements if each.words]
-    earlier = [s for s in statements if _ORDER.get(s.words[0].lower(), len(_ORDER)) <= place]
+    earlier = [s for s in statements if _ORDER.get(s.words[0].lower(), len(_ORDER)) <= rank]
     if earlier:
         end = earlier[-1].tokens[-1].end_pos or 0
         return Replacement(end, end, f"\n{line}")

@@ -44,63 +44,63 @@ _NOT_ON_PROMETHEUS = {
 }
 
 
-def bad_combinations(spec: Spec, places: dict[str, Token]) -> Iterator[Mistake]:
-    """Yield a mistake for each bad combination. `places` has each statement's keyword, by kind."""
-    yield from _conflicts(places)
-    yield from _odd_shares(spec, places)
-    yield from _misused_fields(spec, places)
+def bad_combinations(spec: Spec, keywords: dict[str, Token]) -> Iterator[Mistake]:
+    """Yield a mistake for each bad combination. `keywords` has a token for each statement."""
+    yield from _conflicts(keywords)
+    yield from _odd_shares(spec, keywords)
+    yield from _misused_fields(spec, keywords)
     if spec.source:
-        yield from _against_source(spec, spec.source, places)
+        yield from _against_source(spec, spec.source, keywords)
         if spec.source.kind == "prometheus":
-            yield from _against_prometheus(spec, places)
+            yield from _against_prometheus(spec, keywords)
 
 
-def _conflicts(places: dict[str, Token]) -> Iterator[Mistake]:
+def _conflicts(keywords: dict[str, Token]) -> Iterator[Mistake]:
     for (one, other), hint in _CONFLICTS.items():
-        if one in places and other in places:
-            message = f"`{places[other].lower()}` can't be used with `{one}`"
-            yield Mistake(places[other], message, hint)
+        if one in keywords and other in keywords:
+            message = f"`{keywords[other].lower()}` can't be used with `{one}`"
+            yield Mistake(keywords[other], message, hint)
     for one, other in sorted(_NEEDS):
-        if one in places and other not in places:
-            yield missing_line(places[one], f"`{one}` needs `{other}`", EXAMPLES[other])
+        if one in keywords and other not in keywords:
+            yield missing_line(keywords[one], f"`{one}` needs `{other}`", EXAMPLES[other])
 
 
-def _odd_shares(spec: Spec, places: dict[str, Token]) -> Iterator[Mistake]:
+def _odd_shares(spec: Spec, keywords: dict[str, Token]) -> Iterator[Mistake]:
     if not (spec.split and spec.compare):
         return
     named, arms = [arm for arm, _ in spec.split], spec.compare.arms
     if arms is None:
         listed = ", ".join(map(format_value, named))
         hint = f"write: compare {format_field(spec.compare.field)} in ({listed})"
-        yield Mistake(places["split"], "`split` needs the arms to be listed", hint)
+        yield Mistake(keywords["split"], "`split` needs the arms to be listed", hint)
     elif odd := sorted({*named} ^ {*arms}):
         fault = "has no share" if odd[0] in arms else "is not one of the arms"
         hint = f"give a share to each of {', '.join(map(format_value, arms))}"
-        yield Mistake(places["split"], f"{format_value(odd[0])} {fault}", hint)
+        yield Mistake(keywords["split"], f"{format_value(odd[0])} {fault}", hint)
 
 
-def _misused_fields(spec: Spec, places: dict[str, Token]) -> Iterator[Mistake]:
+def _misused_fields(spec: Spec, keywords: dict[str, Token]) -> Iterator[Mistake]:
     if spec.compare and spec.compare.field.name in (field.name for field in spec.by):
         message = f"{quoted(spec.compare.field.name)} is in both `by` and `compare`"
-        yield Mistake(places["compare"], message, "remove it from `by`: arms are keys already")
+        yield Mistake(keywords["compare"], message, "remove it from `by`: arms are keys already")
     keys = {field.name for field in spec.event_key_fields}
     strata = spec.stratify.fields if spec.stratify else ()
     if spec.per and strata:
         hint = "a unit's events may differ in a field; `stratify every 1d` goes by its first trial"
-        yield Mistake(places["stratify"], "`stratify by` can't be used with `per`", hint)
+        yield Mistake(keywords["stratify"], "`stratify by` can't be used with `per`", hint)
     if spec.per and spec.blame:
         hint = "a unit's events may differ in a field, so the unit is in no one slice"
-        yield Mistake(places["blame"], "`blame` can't be used with `per`", hint)
+        yield Mistake(keywords["blame"], "`blame` can't be used with `per`", hint)
     for word, fields in (("stratify", strata), ("cluster", [spec.cluster]), ("blame", spec.blame)):
         for name in [field.name for field in fields if field and field.name in keys][:1]:
             message = f"{quoted(name)} is a key field, so it has one value in each key"
-            yield Mistake(places[word], message, f"name another field after `{word}`")
+            yield Mistake(keywords[word], message, f"name another field after `{word}`")
 
 
-def _against_source(spec: Spec, source: Address, places: dict[str, Token]) -> Iterator[Mistake]:
+def _against_source(spec: Spec, source: Address, keywords: dict[str, Token]) -> Iterator[Mistake]:
     if spec.is_timed and spec.time is None and source.traits.is_path:
         timed = ("window", "halflife", "forget", "within", "stratify")
-        keyword = next(places[each] for each in timed if each in places)
+        keyword = next(keywords[each] for each in timed if each in keywords)
         word = "within" if keyword.type == "DURATION" else keyword.lower()
         message = f"`{word}` needs each event's time, and a file has none of its own"
         hint = add_line("time ts", "name the field that holds it")
@@ -110,16 +110,16 @@ def _against_source(spec: Spec, source: Address, places: dict[str, Token]) -> It
         if address and address.kind == source.kind:
             for name in {*address.names} & {*source.names} - {"-"}:
                 message = f"{quoted(name)} is both an input and an output"
-                yield Mistake(places[output], message, "write somewhere else")
+                yield Mistake(keywords[output], message, "write somewhere else")
 
 
-def _against_prometheus(spec: Spec, places: dict[str, Token]) -> Iterator[Mistake]:
+def _against_prometheus(spec: Spec, keywords: dict[str, Token]) -> Iterator[Mistake]:
     unfit = [
-        (places[word], word, why) for word, why in _NOT_ON_PROMETHEUS.items() if word in places
+        (keywords[word], word, why) for word, why in _NOT_ON_PROMETHEUS.items() if word in keywords
     ]
     if spec.is_cumulative:
-        unfit.append((places["source"], "cumulative", "counters are always read by their rises"))
+        unfit.append((keywords["source"], "cumulative", "counters are always read by their rises"))
     if spec.line_format:
-        unfit.append((places["source"], "parse as", "there are no lines; name a label to parse"))
+        unfit.append((keywords["source"], "parse as", "there are no lines; name a label to parse"))
     for token, word, why in unfit:
         yield Mistake(token, f"`{word}` can't be used with `from prometheus`", why)

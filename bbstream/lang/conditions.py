@@ -42,6 +42,7 @@ from bbstream.spec.variables import VARIABLE
 from bbstream.text import either
 
 CONNECTIVES = ("condition", "conjunction", "negation")
+Resolver = Callable[[Spec, Node], Subject]  # says what a name means, or refuses it
 
 
 def read_condition(node: Node, resolve: Callable[[Node], Subject], depth: int = 0) -> Condition:
@@ -59,17 +60,15 @@ def read_condition(node: Node, resolve: Callable[[Node], Subject], depth: int = 
     return And(operands) if node.data == "conjunction" else Or(operands)
 
 
-def read_report_condition(
-    node: Node, spec: Spec, resolve: Callable[[Spec, Node], Subject]
-) -> Condition:
+def read_report_condition(node: Node, spec: Spec, resolve: Resolver) -> Condition:
     """Read a condition on keys or reports. An outcome that it names must be one of the spec's."""
     condition = read_condition(node, partial(resolve, spec))
-    for place, test in zip(predicate_nodes(node), predicates(condition), strict=True):
+    for own, test in zip(predicate_nodes(node), predicates(condition), strict=True):
         if test.subject == OUTCOME and isinstance(test, In):
-            for token in place.children[-1].children:
+            for token in own.children[-1].children:
                 check_outcome_name(token, spec)
         elif test.subject == OUTCOME and isinstance(test, Comparison):
-            check_outcome_name(place.children[-1], spec)
+            check_outcome_name(own.children[-1], spec)
     return condition
 
 

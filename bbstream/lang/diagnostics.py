@@ -85,7 +85,7 @@ _CONTEXT = 80  # characters shown on each side of the caret
 
 @dataclass(frozen=True)
 class Diagnostic:
-    """One message about a spec, with its place and a hint."""
+    """One message about a spec, with its position and a hint."""
 
     origin: str
     line: int
@@ -159,15 +159,12 @@ class Mistakes:
     def add(self, mistake: Mistake) -> None:
         if any(word.lower() in self._maybe_defined for word in mistake.missing):
             return
-        self._found.append(self._placed(mistake))
+        self._found.append(self._diagnostic(mistake))
         if len(self._found) == _MOST_MISTAKES:
             self.raise_any()
 
-    def warnings(self, found: Iterable[Mistake]) -> tuple[str, ...]:
-        return tuple(map(str, self.as_warnings(found)))
-
-    def as_warnings(self, found: Iterable[Mistake]) -> list[Diagnostic]:
-        return [self._placed(each, is_warning=True) for each in islice(found, _MOST_MISTAKES)]
+    def warnings(self, found: Iterable[Mistake]) -> list[Diagnostic]:
+        return [self._diagnostic(each, is_warning=True) for each in islice(found, _MOST_MISTAKES)]
 
     @contextmanager
     def caught(self, defines: Iterable[str] = ()) -> Iterator[None]:
@@ -189,9 +186,9 @@ class Mistakes:
     def error(self) -> SpecError:
         return SpecError(sorted(self._found, key=lambda found: (found.line, found.column)))
 
-    def _placed(self, mistake: Mistake, is_warning: bool = False) -> Diagnostic:
+    def _diagnostic(self, mistake: Mistake, is_warning: bool = False) -> Diagnostic:
         line, column = mistake.token.line or 1, mistake.token.column or 1
-        place = (self._origin, line, column, len(mistake.token))
+        position = (self._origin, line, column, len(mistake.token))
         message, hint = mistake.message, mistake.hint
         fixes = tuple(hint.fixes(mistake.token)) if isinstance(hint, Hint) else ()
         if (shown := self._lines[line - 1]) != self._unmasked[line - 1]:
@@ -200,7 +197,7 @@ class Mistakes:
                     message = message.replace(quoted(string), "a string").replace(string, '"…"')
                     hint = hint.replace(string[1:-1], "…") if string[4:] else hint
             message = _URL.sub("…", message)
-        return Diagnostic(*place, message, str(hint), self._lines[line - 1], is_warning, fixes)
+        return Diagnostic(*position, message, str(hint), shown, is_warning, fixes)
 
 
 def closest(word: str, choices: Iterable[str]) -> str | None:

@@ -10,16 +10,8 @@ from typing import NamedTuple
 from lark import Token
 
 from bbstream.lang import literals
-from bbstream.lang.reader import parse
-from bbstream.lang.syntax import (
-    Node,
-    Statement,
-    is_keyword,
-    nesting_change,
-    normalise,
-    parse_words,
-    split_statements,
-)
+from bbstream.lang.reader import review
+from bbstream.lang.syntax import Node, Statement, is_keyword, nesting_change, normalise
 from bbstream.lang.syntax_errors import ALERT_CLAUSES, CONTINUES
 
 _WIDTH = 100
@@ -35,10 +27,9 @@ class _Piece(NamedTuple):
 
 def format_spec(text: str, *, origin: str = "<spec>") -> str:
     """Return the text in the standard layout, or raise `SpecError` if the spec has errors."""
-    parse(text, origin=origin)
     lines: list[str] = []
     indent, last_line = "", 0
-    for statement in split_statements(normalise(text)):
+    for statement in review(normalise(text), origin).checked().statements:
         first = statement.tokens[0]
         if first == "}":
             indent = ""
@@ -72,7 +63,7 @@ def _starts_clause(piece: _Piece) -> bool:
 
 def _clauses(pieces: Sequence[_Piece]) -> Iterator[Sequence[_Piece]]:
     """Split an alert before `until`, `labels` and `annotations`, which each start a line."""
-    starts = [place for place, piece in enumerate(pieces) if not place or _starts_clause(piece)]
+    starts = [index for index, piece in enumerate(pieces) if not index or _starts_clause(piece)]
     return (pieces[start:end] for start, end in pairwise([*starts, len(pieces)]))
 
 
@@ -101,8 +92,7 @@ def _phrases(pieces: Sequence[_Piece], room: int, depth: int = 0) -> Iterator[st
 
 
 def _pieces(statement: Statement) -> list[_Piece]:
-    words = statement.words
-    spellings = dict(_spellings(parse_words(words))) if words else {}
+    spellings = dict(_spellings(statement.tree))
     pieces, depth, previous = [], 0, Token("BREAK", "")
     for token in statement.tokens:
         depth += nesting_change(token)

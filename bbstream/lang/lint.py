@@ -13,7 +13,7 @@ from bbstream.lang.measures import read_quantity
 from bbstream.lang.outcomes import read_outcome_line
 from bbstream.lang.printer import format_condition
 from bbstream.lang.priors import read_prior
-from bbstream.lang.syntax import Node, Parsed, first_token
+from bbstream.lang.syntax import Node, Statement, first_token
 from bbstream.spec.conditions import (
     And,
     Comparison,
@@ -45,12 +45,12 @@ _SMALLEST_SHAPE = 0.1
 _ALWAYS = {True: "always true", False: "never true"}
 
 
-def lint(parsed: Sequence[Parsed], spec: Spec) -> Iterator[Mistake]:
+def lint(statements: Sequence[Statement], spec: Spec) -> Iterator[Mistake]:
     """Yield the warnings about a spec that has no errors."""
     alerts, requirements = iter(spec.alerts), iter(spec.requirements)
     overrides: dict[str, list[Condition]] = {"priors_for": [], "objectives_for": []}
     rules_for: dict[str, list[Condition]] = defaultdict(list)  # by outcome
-    for statement in parsed:
+    for statement in statements:
         children = statement.tree.children
         if statement.kind in ("prior", "priors_for"):
             yield from _overconfident(children[0], spec)
@@ -75,7 +75,7 @@ def lint(parsed: Sequence[Parsed], spec: Spec) -> Iterator[Mistake]:
                 yield from _setting_warnings(statement, spec)
 
 
-def _setting_warnings(statement: Parsed, spec: Spec) -> Iterator[Mistake]:
+def _setting_warnings(statement: Statement, spec: Spec) -> Iterator[Mistake]:
     children = statement.tree.children
     match statement.kind:
         case "forget":
@@ -90,7 +90,7 @@ def _setting_warnings(statement: Parsed, spec: Spec) -> Iterator[Mistake]:
 
 
 def _outcome_warnings(
-    statement: Parsed, spec: Spec, rules_for: dict[str, list[Condition]]
+    statement: Statement, spec: Spec, rules_for: dict[str, list[Condition]]
 ) -> Iterator[Mistake]:
     line, children = read_outcome_line(statement, spec), statement.tree.children
     rule, earlier = line.rule, rules_for[line.name.strip("`")]
@@ -108,15 +108,15 @@ def _outcome_warnings(
 def condition_warnings(node: Node, condition: Condition, spec: Spec) -> Iterator[Mistake]:
     is_explained = False
     burns: set[float] = set()
-    for place, (test, keys) in zip(predicate_nodes(node), _with_keys(condition), strict=True):
-        yield from _string_warnings(place, test)
+    for own, (test, keys) in zip(predicate_nodes(node), _with_keys(condition), strict=True):
+        yield from _string_warnings(own, test)
         burn = _burn_threshold(test.subject, test.value if isinstance(test, Comparison) else 0)
-        if burn not in burns and (found := _unreachable_burn(first_token(place), burn, keys, spec)):
+        if burn not in burns and (found := _unreachable_burn(first_token(own), burn, keys, spec)):
             burns.add(burn)
             yield found
         if len(possible := truth_values(test)) == 1:
             is_explained = True
-            yield _out_of_range(place, test, *possible)
+            yield _out_of_range(own, test, *possible)
     if not is_explained and len(possible := truth_values(condition)) == 1:
         (outcome,) = possible
         wrong, right = ("or", "and") if outcome else ("and", "or")

@@ -10,12 +10,10 @@ from bbstream.lang import literals
 from bbstream.lang.conditions import event_field, key_field, read_condition
 from bbstream.lang.diagnostics import Mistake, Mistakes, check_room, quoted
 from bbstream.lang.settings import read_counts, read_success
-from bbstream.lang.syntax import Node, Parsed, first_token
+from bbstream.lang.syntax import Node, Statement, first_token
 from bbstream.spec import limits
 from bbstream.spec.conditions import Condition
 from bbstream.spec.model import OUTCOME, Counts, NamedOutcome, OutcomeRule, Spec
-
-NAMED = ("named_success", "named_counts")
 
 
 class OutcomeLine(NamedTuple):
@@ -37,14 +35,11 @@ class OutcomeLine(NamedTuple):
 
 
 def with_outcomes(
-    parsed: Sequence[Parsed], spec: Spec, places: dict[str, Token], mistakes: Mistakes
+    statements: Sequence[Statement], spec: Spec, keywords: dict[str, Token], mistakes: Mistakes
 ) -> Spec:
-    """Add the named outcomes to a spec that has its other settings. Keywords go into `places`."""
-    statements = [statement for statement in parsed if statement.kind in NAMED]
-    if not statements:
-        return spec
+    """Add the named outcomes to a spec that has its other settings, and note their `keywords`."""
     with mistakes.caught():
-        _check_rest_of_spec(statements[0].words[0], spec, places)
+        _check_rest_of_spec(statements[0].words[0], spec, keywords)
     lines: list[OutcomeLine] = []
     for statement in statements:
         with mistakes.caught(defines=[*statement.words, OUTCOME.name]):
@@ -56,10 +51,10 @@ def with_outcomes(
         with mistakes.caught(defines=[name, OUTCOME.name]):
             outcomes.append(_outcome([line for line in lines if literals.name(line.name) == name]))
     counts = [line for line in lines if isinstance(line.rule.test, Counts)]
-    if lines and not places.keys() & {"success", "counts"}:
-        places["counts" if counts else "success"] = (counts or lines)[0].keyword
+    if lines and not keywords.keys() & {"success", "counts"}:
+        keywords["counts" if counts else "success"] = (counts or lines)[0].keyword
     if lines and lines[0].within:
-        places.setdefault("within", lines[0].within)
+        keywords.setdefault("within", lines[0].within)
     tests = (rule.test for outcome in outcomes for rule in outcome.rules)
     return replace(
         spec,
@@ -69,7 +64,7 @@ def with_outcomes(
     )
 
 
-def read_outcome_line(statement: Parsed, spec: Spec) -> OutcomeLine:
+def read_outcome_line(statement: Statement, spec: Spec) -> OutcomeLine:
     *parts, before_name, naming = statement.tree.children
     name, after_name, where, keys = naming.children
     is_counts = statement.kind == "named_counts"
@@ -98,14 +93,14 @@ def _keys(node: Node, spec: Spec) -> Condition:
     return read_condition(node, lambda subject: key_field(unnamed, subject))
 
 
-def _check_rest_of_spec(keyword: Token, spec: Spec, places: dict[str, Token]) -> None:
+def _check_rest_of_spec(keyword: Token, spec: Spec, keywords: dict[str, Token]) -> None:
     for kind in ("success", "counts"):
-        if kind in places:
+        if kind in keywords:
             hint = f"line {keyword.line} names its outcome, so end this one with `as NAME` too"
-            raise Mistake(places[kind], "named and unnamed outcomes don't mix", hint)
+            raise Mistake(keywords[kind], "named and unnamed outcomes don't mix", hint)
     if OUTCOME in spec.event_key_fields:
         hint = "named outcomes make a key field of that name; rename the event's field"
-        token = places["by" if OUTCOME in spec.by else "compare"]
+        token = keywords["by" if OUTCOME in spec.by else "compare"]
         raise Mistake(token, "the key would have two fields named `outcome`", hint)
 
 

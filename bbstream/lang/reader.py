@@ -6,25 +6,18 @@ from contextlib import suppress
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 from lark import Token
 
 from bbstream.errors import UsageError
 from bbstream.lang import literals
-from bbstream.lang.builder import build
+from bbstream.lang.builder import Builder
 from bbstream.lang.conditions import read_report_condition, requirement_subject
 from bbstream.lang.diagnostics import Diagnostic, Mistake, Mistakes, SpecError, quoted
 from bbstream.lang.lint import condition_warnings, lint
 from bbstream.lang.priors import read_prior
-from bbstream.lang.syntax import (
-    Parsed,
-    Statement,
-    normalise,
-    parse_words,
-    split_statements,
-    tokenize,
-)
+from bbstream.lang.syntax import Statement, normalise, parse_words, split_statements, tokenize
 from bbstream.spec import limits
 from bbstream.spec.conditions import Condition
 from bbstream.spec.model import Spec
@@ -32,6 +25,34 @@ from bbstream.spec.priors import Prior
 from bbstream.spec.revision import revision_of
 
 _HERE = Path()
+
+
+class Review(NamedTuple):
+    statements: Sequence[Statement]
+    spec: Spec  # without the parts that have errors
+    diagnostics: Sequence[Diagnostic]  # as in `check`: the errors, or else the warnings
+
+    @property
+    def has_errors(self) -> bool:
+        return any(not each.is_warning for each in self.diagnostics)
+
+    def checked(self) -> Self:
+        if self.has_errors:
+            raise SpecError(self.diagnostics)
+        return self
+
+
+def review(source: str, origin: str = "<spec>", optional: Collection[str] = ()) -> Review:
+    """Parse as much as possible of normalised text, however unfinished."""
+    statements, spec = list[Statement](), Spec()
+    try:
+        mistakes = _check_text(source, origin)
+        statements += split_statements(source)
+        spec = Builder(statements, mistakes).build(optional)
+        mistakes.raise_any()
+    except SpecError as error:
+        return Review(statements, spec, error.diagnostics)
+    return Review(statements, spec, mistakes.warnings(lint(statements, spec)))
 
 
 def parse(
@@ -47,11 +68,8 @@ def parse(
     `name` is used if the spec states none, and `origin` is what messages call the text. `optional`
     lists which of the statements `prior` and `report` the spec may leave out.
     """
-    source = normalise(text)
-    mistakes = _check_text(source, origin)
-    parsed, spec = build(split_statements(source), mistakes, optional)
-    mistakes.raise_any()
-    spec = replace(spec, revision=revision_of(spec), warnings=mistakes.warnings(lint(parsed, spec)))
+    _, spec, warnings = review(normalise(text), origin, optional).checked()
+    spec = replace(spec, revision=revision_of(spec), warnings=tuple(map(str, warnings)))
     return replace(spec, name=spec.name or name, text=text, folder=folder)
 
 
@@ -98,7 +116,7 @@ def parse_requirement(
         node = parse_words(words, "condition")
         condition = read_report_condition(node, spec, requirement_subject)
         for warning in mistakes.warnings(condition_warnings(node, condition, spec)):
-            warn(warning)
+            warn(str(warning))
         return condition
     raise mistakes.error()
 
@@ -154,29 +172,3 @@ def _check_text(text: str, origin: str) -> Mistakes:
         mistakes.add(Mistake(token, "this is not UTF-8 text", "save the file as UTF-8"))
     mistakes.raise_any()
     return mistakes
-
-
-class Review(NamedTuple):
-    statements: Sequence[Statement]
-    parsed: Sequence[Parsed]
-    spec: Spec  # without the parts that have errors
-    diagnostics: Sequence[Diagnostic]  # as in `check`: the errors, or else the warnings
-
-    @property
-    def has_errors(self) -> bool:
-        return any(not each.is_warning for each in self.diagnostics)
-
-
-def review(source: str) -> Review:
-    """Parse as much as possible of normalised text, however unfinished, for an editor."""
-    statements: list[Statement] = []
-    parsed: list[Parsed] = []
-    spec = Spec()
-    try:
-        mistakes = _check_text(source, "<spec>")
-        statements = list(split_statements(source))
-        parsed, spec = build(statements, mistakes)
-        mistakes.raise_any()
-    except SpecError as error:
-        return Review(statements, parsed, spec, error.diagnostics)
-    return Review(statements, parsed, spec, mistakes.as_warnings(lint(parsed, spec)))

@@ -12,7 +12,7 @@ from bbstream.lang.conditions import check_outcome_name
 from bbstream.lang.diagnostics import Mistake, Mistakes, not_a_key_field, quoted
 from bbstream.lang.expectations import read_check
 from bbstream.lang.printer import format_value
-from bbstream.lang.syntax import Node, Parsed, first_token
+from bbstream.lang.syntax import Node, Statement, first_token
 from bbstream.spec.model import OUTCOME, Spec
 from bbstream.spec.spec_tests import (
     GATE,
@@ -36,9 +36,11 @@ _SUCCESS = re.compile(r"1(\.0)?|true|yes|y|t", re.I)
 _FAILURE = re.compile(r"0(\.0)?|false|no|n|f", re.I)
 
 
-def read_tests(parsed: Sequence[Parsed], spec: Spec, mistakes: Mistakes) -> tuple[SpecTest, ...]:
+def read_tests(
+    statements: Sequence[Statement], spec: Spec, mistakes: Mistakes
+) -> tuple[SpecTest, ...]:
     tests: dict[str, SpecTest] = {}
-    for header, body in _blocks(parsed, mistakes):
+    for header, body in _blocks(statements, mistakes):
         steps = []
         for statement in (statement for statement in body if statement.kind in _STEPS):
             with mistakes.caught():
@@ -50,10 +52,12 @@ def read_tests(parsed: Sequence[Parsed], spec: Spec, mistakes: Mistakes) -> tupl
     return tuple(tests.values())
 
 
-def _blocks(parsed: Sequence[Parsed], mistakes: Mistakes) -> Iterator[tuple[Parsed, list[Parsed]]]:
-    header: Parsed | None = None
-    body: list[Parsed] = []
-    for statement in parsed:
+def _blocks(
+    statements: Sequence[Statement], mistakes: Mistakes
+) -> Iterator[tuple[Statement, list[Statement]]]:
+    header: Statement | None = None
+    body: list[Statement] = []
+    for statement in statements:
         keyword = statement.words[0]
         if header and statement.kind in (*_STEPS, "broken") and keyword.type != "TEST":
             body.append(statement)
@@ -73,12 +77,12 @@ def _blocks(parsed: Sequence[Parsed], mistakes: Mistakes) -> Iterator[tuple[Pars
         mistakes.add(_unclosed(header, "end it with `}`"))
 
 
-def _unclosed(header: Parsed, hint: str) -> Mistake:
+def _unclosed(header: Statement, hint: str) -> Mistake:
     hint = f"a test holds only `given` and `expect`; {hint}"
     return Mistake(header.words[0], "this test is not closed", hint, missing=["test"])
 
 
-def _title(token: Token, body: Sequence[Parsed], earlier: dict[str, SpecTest]) -> str:
+def _title(token: Token, body: Sequence[Statement], earlier: dict[str, SpecTest]) -> str:
     title = literals.string(token)
     if title in earlier:
         raise Mistake(token, f"line {earlier[title].line} has a test of this title", "rename one")
@@ -87,7 +91,7 @@ def _title(token: Token, body: Sequence[Parsed], earlier: dict[str, SpecTest]) -
     return title
 
 
-def _step(statement: Parsed, spec: Spec, mistakes: Mistakes) -> SpecTestStep:
+def _step(statement: Statement, spec: Spec, mistakes: Mistakes) -> SpecTestStep:
     if statement.kind == "replay":
         path, within = statement.tree.children
         tolerance = literals.proportion(within, "a tolerance", ends=True) if within else _TOLERANCE

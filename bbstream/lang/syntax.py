@@ -6,13 +6,12 @@ Statements are parsed one at a time, so that a mistake in one hides none in the 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from copy import copy
-from dataclasses import dataclass
 from functools import cache
 from importlib.resources import files
 from pathlib import Path
 from typing import Any, Protocol
 
-from lark import Lark, Token, UnexpectedToken
+from lark import Lark, Token, Tree, UnexpectedToken
 from lark.common import LexerConf
 from lark.lexer import BasicLexer
 
@@ -66,24 +65,17 @@ class Node(Protocol):
     children: list[Any]
 
 
-@dataclass(frozen=True)
 class Statement:
     """The tokens of one statement, comments among them. A lone comment has no `words`."""
 
-    tokens: list[Token]
-
-    @property
-    def words(self) -> list[Token]:
-        return [token for token in self.tokens if token.type != "COMMENT"]
-
-
-@dataclass(frozen=True)
-class Parsed:
-    words: Sequence[Token]
-    tree: Node
+    def __init__(self, tokens: list[Token]) -> None:
+        self.tokens = tokens
+        self.words = [token for token in tokens if token.type != "COMMENT"]
+        self.tree: Node = Tree("broken", [])  # `Builder` replaces this if the words parse
 
     @property
     def kind(self) -> str:
+        """The name of the statement's rule in the grammar."""
         return str(self.tree.data)
 
     @property
@@ -153,7 +145,7 @@ def _match_brackets(tokens: Sequence[Token]) -> dict[int, int]:
 
 
 def parse_words(words: Sequence[Token], start: str = "statement") -> Node:
-    """Parse one statement. A keyword in a place where the grammar takes none is read as a name."""
+    """Parse one statement. A keyword is read as a name wherever the grammar takes no keyword."""
     _check_nesting(words)
     parser = start_parsing(start)
     for index, token in enumerate(words):

@@ -7,7 +7,7 @@ from lark import Token
 
 from bbstream.lang import literals
 from bbstream.lang.diagnostics import Mistake, Mistakes, did_you_mean, quoted, suggest
-from bbstream.lang.syntax import Parsed
+from bbstream.lang.syntax import Statement
 from bbstream.spec import limits
 from bbstream.spec.conditions import Field
 from bbstream.spec.formats import FORMATS
@@ -23,7 +23,7 @@ _SYNONYMS = {
 }
 
 
-def read_parses(statements: Sequence[Parsed], mistakes: Mistakes) -> tuple[Parse, ...]:
+def read_parses(statements: Sequence[Statement], mistakes: Mistakes) -> tuple[Parse, ...]:
     parses: list[Parse] = []
     for statement in statements:
         with mistakes.caught(defines=statement.words):
@@ -47,7 +47,7 @@ def read_each(token: Token) -> Field:
     return literals.field(token)
 
 
-def read_defaults(statements: Sequence[Parsed], mistakes: Mistakes) -> tuple[Default, ...]:
+def read_defaults(statements: Sequence[Statement], mistakes: Mistakes) -> tuple[Default, ...]:
     texts: dict[Field, str | None] = {}
     for name, _, value in (node.children for each in statements for node in each.tree.children):
         with mistakes.caught():

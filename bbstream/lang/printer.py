@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from bbstream.lang.measures import format_measure
 from bbstream.lang.syntax_errors import RESERVED
@@ -67,6 +67,10 @@ def format_value(value: object) -> str:
     return json.dumps(value, ensure_ascii=False)
 
 
+def format_values(values: Iterable[object]) -> str:
+    return ", ".join(map(format_value, values))
+
+
 def _predicate(predicate: Predicate, report: Sequence[Reported], negation: str) -> str:
     subject = format_subject(predicate.subject, report)
     match predicate:
@@ -79,7 +83,7 @@ def _predicate(predicate: Predicate, report: Sequence[Reported], negation: str) 
         case Matches(_, pattern):
             return f"{subject} {negation}matches {format_value(pattern)}"
         case In(_, values):
-            return f"{subject} {negation}in ({', '.join(map(format_value, values))})"
+            return f"{subject} {negation}in ({format_values(values)})"
         case Like(_, pattern):
             return f"{subject} {negation}like {format_value(pattern)}"
     return f"{subject} is {negation}null"

@@ -19,7 +19,7 @@ from bbstream.spec_tests import run_test
 from bbstream.starter import writing
 from bbstream.starter.filters import kept_by, metrics_in
 from bbstream.starter.keys import keys_in, series_in
-from bbstream.starter.outcomes import Outcome, Rank, outcomes_in, span_outcome
+from bbstream.starter.outcomes import Outcome, Rank, outcomes_in
 from bbstream.starter.samples import Sample
 from bbstream.starter.tables import Table, tables_of
 from bbstream.starter.times import times_in
@@ -61,9 +61,9 @@ def _guesses(tables: list[Table]) -> Iterator[Guesses]:
     """Completes each guess at the outcome with the rest of a spec, the likeliest first."""
     candidates = [each for table in tables for each in _candidates(table)]
     candidates.sort(key=lambda each: each[1].likelihood, reverse=True)
-    for place, (table, outcome) in enumerate(candidates):
+    for index, (table, outcome) in enumerate(candidates):
         frame = table.frame
-        rivals = [rival for other, rival in candidates[place + 1 :] if other.each == table.each]
+        rivals = [rival for other, rival in candidates[index + 1 :] if other.each == table.each]
         times, (weight, is_weighted) = times_in(frame), weight_in(frame, outcome)
         # Keep fields that look like outcomes out of the keys, or each rate would be 0 or 1.
         verdicts = (rival.fields[0] for rival in rivals if rival.rank >= Rank.NAMED)
@@ -84,7 +84,8 @@ def _guesses(tables: list[Table]) -> Iterator[Guesses]:
 
 def _candidates(table: Table) -> Iterator[Candidate]:
     if table.line_format == "otlp" and "status.code" in table.frame:
-        yield table, span_outcome()
+        why = "A span succeeds unless its status is 2, which is ERROR."
+        yield table, Outcome(Rank.EXPLICIT, True, ("status.code",), "success status.code != 2", why)
     metrics, has_repeats = metrics_in(table.frame)
     for metric in metrics:
         lines = table._replace(frame=kept_by(metric.filters, table.frame))

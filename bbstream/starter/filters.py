@@ -6,7 +6,7 @@ from typing import NamedTuple
 import polars as pl
 
 from bbstream.events.values import numbers, outcomes
-from bbstream.lang.printer import format_value
+from bbstream.lang.printer import format_value, format_values
 from bbstream.starter.words import (
     BAD,
     GOOD,
@@ -14,7 +14,6 @@ from bbstream.starter.words import (
     common_values,
     ends_in,
     field,
-    listed,
     mentions,
     words_in,
 )
@@ -80,7 +79,7 @@ def endings(column: pl.Series, words: list[str]) -> Iterator[Filter]:
     """In a log with a line per stage (run, output, pass), keeps lines that hold one of `words`."""
     if ends_in(column.name, _RECORD_KINDS):
         why = f"A record with another {field(column.name)} tells of no outcome."
-        condition = f"{field(column.name)} in {listed(words)}"
+        condition = f"{field(column.name)} in ({format_values(words)})"
         yield Filter(column.name, condition, why, column.is_in(words).fill_null(False))
 
 
@@ -151,6 +150,6 @@ def _is_present(column: pl.Series) -> Filter:
 def _is_none_of(column: pl.Series, values: list[str], why: str) -> Filter:
     # `not in` alone would also leave out a record that lacks the field, which may be a failure.
     name = field(column.name)
-    condition = f"({name} is null or {name} not in {listed(values)})"
+    condition = f"({name} is null or {name} not in ({format_values(values)}))"
     kept = ~column.is_in(values).fill_null(False)
     return Filter(column.name, condition, why, kept, {column.name: "a"})

@@ -49,8 +49,8 @@ def keys_in(frame: pl.DataFrame, outcome: Outcome, taken: set[str]) -> Keys:
     arms = (c for c in full if mentions(c.name, _ARMS) and 1 < c.n_unique() <= _MOST_ARMS)
     arm = next(arms, None)
     ranked = sorted(
-        (rank, column.n_unique(), place, column.name)
-        for place, column in enumerate(full)
+        (rank, column.n_unique(), index, column.name)
+        for index, column in enumerate(full)
         if column is not arm and (rank := _rank(column, outcome.is_totals)) is not None
     )
     names = [name for *_, name in ranked]

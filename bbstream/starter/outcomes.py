@@ -4,7 +4,7 @@ A guess is made only if the field's values fit it, and the field's name then dec
 guess that gives every event of the sample the same outcome is ranked lower.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from enum import IntEnum, auto
 from http import HTTPStatus
 from typing import NamedTuple
@@ -12,7 +12,7 @@ from typing import NamedTuple
 import polars as pl
 
 from bbstream.events.values import numbers, outcomes
-from bbstream.lang.printer import format_value
+from bbstream.lang.printer import format_value, format_values
 from bbstream.starter.filters import Filter, endings, filters_for, kept_by
 from bbstream.starter.words import (
     BAD,
@@ -25,7 +25,6 @@ from bbstream.starter.words import (
     common_values,
     ends_in,
     field,
-    listed,
     mentions,
     words_in,
 )
@@ -108,13 +107,18 @@ def outcomes_in(frame: pl.DataFrame, column: pl.Series, name: str) -> Iterator[O
         yield from other(column)
 
 
-def span_outcome() -> Outcome:
-    why = "A span succeeds unless its status is 2, which is ERROR."
-    return Outcome(Rank.EXPLICIT, True, ("status.code",), "success status.code != 2", why)
-
-
-def _examples(column: pl.Series, *values: object) -> tuple[Event, ...]:
-    return tuple({column.name: value} for value in values)
+def _guess(
+    column: pl.Series,
+    rank: Rank,
+    test: str,
+    why: str,
+    examples: Sequence[object],
+    default: str = "",
+) -> Outcome:
+    """A guess that reads one column. `examples` and `default` are values of that column."""
+    events = tuple({column.name: value} for value in examples)
+    default = default and f"{field(column.name)} = {default}"
+    return Outcome(rank, True, (column.name,), f"success {test}", why, events, default)
 
 
 def _http_status(column: pl.Series, name: str) -> Iterator[Outcome]:
@@ -128,16 +132,15 @@ def _http_status(column: pl.Series, name: str) -> Iterator[Outcome]:
     if not (is_http and (is_named or is_telling)):
         return
     words, own = common_values(column.filter(codes.is_null()))[:_FEW_VALUES], field(column.name)
-    yield Outcome(
-        Rank.CODE if is_named else Rank.HINTED,
-        not codes.is_between(100, 399).fill_null(False).all(),
-        (column.name,),
-        f"success {f'{own} not in {listed(words)} and ' * bool(words)}{own} >= 100 and {own} < 500",
+    test = f"{own} not in ({format_values(words)}) and " * bool(words)
+    test += f"{own} >= 100 and {own} < 500"
+    why = (
         f"{own} looks like an HTTP status. A request fails on a server error, or if it got no "
-        "response. A client's error, such as 404, is a success.",
-        _examples(column, 200, 503, 0, None),
-        f"{own} = 0",
+        "response. A client's error, such as 404, is a success."
     )
+    rank = Rank.CODE if is_named else Rank.HINTED
+    guess = _guess(column, rank, test, why, [200, 503, 0, None], default="0")
+    yield guess._replace(varies=not codes.is_between(100, 399).fill_null(False).all())
 
 
 def _exit_code(column: pl.Series, name: str) -> Iterator[Outcome]:
@@ -154,29 +157,26 @@ def _exit_code(column: pl.Series, name: str) -> Iterator[Outcome]:
     has_more = not codes.is_between(0, 1).all() and codes.mode().min() == 0
     if is_exit or has_more or (is_code and (codes == 0).any()):
         is_named = is_exit or words_in(name) == ("code",) or mentions(name, _CODE_KINDS)
+        rank = Rank.CODE if is_named else Rank.UNNAMED
+        test, why = f"{own} == 0", f"{own} looks like a code in which 0 is success."
         # A missing error code means success, but a missing exit code means the process never ended.
-        is_error = mentions(name, FAILURE)
-        yield Outcome(
-            Rank.CODE if is_named else Rank.UNNAMED,
-            True,
-            (column.name,),
-            f"success {own} == 0",
-            f"{own} looks like a code in which 0 is success."
-            + " None at all is a failure." * (not is_error),
-            _examples(column, 0, 1, *[None] * (not is_error)),
-            f"{own} = {0 if is_error else -1}",
-        )
+        if mentions(name, FAILURE):
+            yield _guess(column, rank, test, why, [0, 1], default="0")
+        else:
+            why += " None at all is a failure."
+            yield _guess(column, rank, test, why, [0, 1, None], default="-1")
 
 
 def _flag(column: pl.Series, name: str) -> Iterator[Outcome]:
     truths, own, is_sparse = outcomes(column), field(column.name), column.has_nulls()
     last_part = name.rpartition(".")[2]
     is_verdict = ends_in(name, VERDICTS) and len(words_in(last_part)) == 1
+    is_textbook = name.lower() in ("y", "head", "heads")
     if mentions(last_part, _DETAILS):
         rank = Rank.UNNAMED
     elif is_verdict or ends_in(name, f"{SUCCESS} {FAILURE}"):
         rank = Rank.EXPLICIT
-    elif mentions(last_part, f"{GOOD} {BAD} {VERDICTS} value label target") or _is_symbol(name):
+    elif mentions(last_part, f"{GOOD} {BAD} {VERDICTS} value label target") or is_textbook:
         rank = Rank.NAMED
     else:
         rank = Rank.UNNAMED
@@ -186,19 +186,12 @@ def _flag(column: pl.Series, name: str) -> Iterator[Outcome]:
     if rank == Rank.UNNAMED and not varies:
         return
     if mentions(last_part, BAD) != mentions(last_part, "no not non"):
-        statement, values = f"success {own} == false", [0, 1]
+        test, values = f"{own} == false", [0, 1]
         why = f"{own} is yes or no, and yes seems to be a failure."
     else:
-        statement, values = f"success {own}", [1, 0]
-        why = f"{own} is yes or no."
+        test, values, why = own, [1, 0], f"{own} is yes or no."
     why += " No answer is taken as no." * is_sparse
-    examples = _examples(column, *values)
-    yield Outcome(rank, varies, (column.name,), statement, why, examples, f"{own} = 0" * is_sparse)
-
-
-def _is_symbol(name: str) -> bool:
-    """Whether the name is one that textbooks give an outcome."""
-    return name.lower() in ("y", "head", "heads")
+    yield _guess(column, rank, test, why, values, default="0" * is_sparse)._replace(varies=varies)
 
 
 def _words(column: pl.Series, name: str) -> Iterator[Outcome]:
@@ -222,27 +215,18 @@ def _words(column: pl.Series, name: str) -> Iterator[Outcome]:
             rank = Rank.NAMED if bad else Rank.HINTED
         else:
             rank = Rank.PAIR if bad else Rank.DURATION
-        yield Outcome(
-            rank,
-            not column.is_in(good).fill_null(False).all(),
-            (column.name,),
-            f"success {own} in {listed(good)}",
-            f"{own} holds words for an outcome. "
-            + "Any other word, or none, is a failure." * (not filters),
-            _examples(column, good[0], next(iter(bad), "other"), *[None] * is_sparse),
-            f'{own} = "none"' * is_sparse,
-            filters,
-        )
+        test, why = f"{own} in ({format_values(good)})", f"{own} holds words for an outcome."
+        why += " Any other word, or none, is a failure." * (not filters)
+        examples = [good[0], next(iter(bad), "other"), *[None] * is_sparse]
+        guess = _guess(column, rank, test, why, examples, default='"none"' * is_sparse)
+        yield guess._replace(varies=not column.is_in(good).fill_null(False).all(), filters=filters)
     elif bad and is_verdict:
-        yield Outcome(
-            Rank.NAMED,
-            True,
-            (column.name,),
-            f"success {own} not in {listed(bad[:_FEW_VALUES])}",
+        test = f"{own} not in ({format_values(bad[:_FEW_VALUES])})"
+        why = (
             f"{own} holds words for a failure. Any other word is a success, so add any that the "
-            "sample lacks.",
-            _examples(column, "other", bad[0]),
+            "sample lacks."
         )
+        yield _guess(column, Rank.NAMED, test, why, ["other", bad[0]])
 
 
 def _duration(column: pl.Series, name: str) -> Iterator[Outcome]:
@@ -251,16 +235,12 @@ def _duration(column: pl.Series, name: str) -> Iterator[Outcome]:
         own, limit = field(column.name), rounded(slow, 2)
         limit = int(limit) if limit.is_integer() else limit
         if 0 < limit < 1e15:
-            yield Outcome(
-                Rank.DURATION,
-                True,
-                (column.name,),
-                f"success {own} <= {limit}",
+            why = (
                 f"No field looks like an outcome, so a success is a {own} as low as most. None at "
-                "all is a failure.",
-                _examples(column, limit, 2 * limit, None),
-                f"{own} = {2 * limit}",
+                "all is a failure."
             )
+            test, examples = f"{own} <= {limit}", [limit, 2 * limit, None]
+            yield _guess(column, Rank.DURATION, test, why, examples, default=str(2 * limit))
 
 
 def _log_level(column: pl.Series) -> Iterator[Outcome]:
@@ -269,15 +249,10 @@ def _log_level(column: pl.Series) -> Iterator[Outcome]:
         spell = str.upper if usual.isupper() else str.title if usual.istitle() else str.lower
         seen, own = [value for value in values if mentions(value, BAD)], field(column.name)
         bad = sorted({spell("error"), spell("fatal"), *seen})
-        yield Outcome(
-            Rank.HINTED,
-            bool(seen),
-            (column.name,),
-            f"success {own} not in {listed(bad)}",
-            f"{own} looks like a log level, so a line fails if it tells of an error.",
-            _examples(column, usual, bad[0]),
-            f'{own} = "none"' * column.has_nulls(),
-        )
+        test, default = f"{own} not in ({format_values(bad)})", '"none"' * column.has_nulls()
+        why = f"{own} looks like a log level, so a line fails if it tells of an error."
+        guess = _guess(column, Rank.HINTED, test, why, [usual, bad[0]], default)
+        yield guess._replace(varies=bool(seen))
 
 
 def _sparse_error(column: pl.Series) -> Iterator[Outcome]:
@@ -285,26 +260,14 @@ def _sparse_error(column: pl.Series) -> Iterator[Outcome]:
     # Take the field's presence as a failure only if it is never 0 or false.
     if is_error and column.has_nulls() and outcomes(column).all():
         own = field(column.name)
-        yield Outcome(
-            Rank.HINTED,
-            True,
-            (column.name,),
-            f"success {own} is null",
-            f"Only some events have {own}, so those are taken as the failures.",
-            _examples(column, None, "any"),
-            f"{own} = null",
-        )
+        why = f"Only some events have {own}, so those are taken as the failures."
+        yield _guess(column, Rank.HINTED, f"{own} is null", why, [None, "any"], default="null")
 
 
 def _commonest(column: pl.Series) -> Iterator[Outcome]:
     if 1 < column.n_unique() <= _FEW_VALUES and (values := common_values(column)):
         own, other = field(column.name), f"not {values[0]}"
-        yield Outcome(
-            Rank.COMMONEST,
-            True,
-            (column.name,),
-            f"success {own} == {format_value(values[0])}",
-            f"No field looks like an outcome. This is only the commonest {own}: replace it.",
-            _examples(column, values[0], other),
-            f"{own} = {format_value(other)}" * column.has_nulls(),
-        )
+        test = f"{own} == {format_value(values[0])}"
+        default = format_value(other) * column.has_nulls()
+        why = f"No field looks like an outcome. This is only the commonest {own}: replace it."
+        yield _guess(column, Rank.COMMONEST, test, why, [values[0], other], default)

@@ -9,7 +9,7 @@ from bbstream.connectors.prometheus import Client, Unavailable
 from bbstream.connectors.prometheus.series import bound_text
 from bbstream.errors import BbstreamError
 from bbstream.lang.formatter import format_spec
-from bbstream.lang.printer import format_value
+from bbstream.lang.printer import format_value, format_values
 from bbstream.spec.addresses import Address
 from bbstream.spec.durations import UNITS
 from bbstream.starter.prometheus_guesses import (
@@ -20,7 +20,7 @@ from bbstream.starter.prometheus_guesses import (
     key_label,
     latency_limit,
 )
-from bbstream.starter.words import comment, field, listed
+from bbstream.starter.words import comment, field
 from bbstream.text import printable
 
 _LOOKS_BACK = (UNITS["h"], UNITS["d"], 30 * UNITS["d"])
@@ -77,7 +77,7 @@ def _text(source: Address, search: Search, guess: Guess) -> str:
     limit = latency_limit(guess.histogram) if guess.histogram else None
     has_secrets = url != source.names[0] or not re.fullmatch(r"[^\s{}$]+", url)
     variable = "${PROMETHEUS_URL}" if has_secrets else f"${{PROMETHEUS_URL:-{url}}}"
-    selectors = ", ".join(format_value(search.selector(each.name)) for each in guess.metrics)
+    selectors = format_values(search.selector(each.name) for each in guess.metrics)
     paragraphs = [
         [
             *comment(f"Every line here is a guess from the Prometheus at {url}, so check it."),
@@ -108,7 +108,7 @@ def _available(guess: Guess) -> Iterator[str]:
         return
     label = field(guess.status_label)
     if guess.status_label == GRPC_LABEL:
-        test = f"{label} not in {listed(_GRPC_FAULTS)}"
+        test = f"{label} not in ({format_values(_GRPC_FAULTS)})"
     elif all(
         re.fullmatch(r"[0-9]+", each or "0") for each in guess.statuses.values(guess.status_label)
     ):

@@ -70,8 +70,8 @@ def tables_of(sample: Sample) -> Iterator[Table]:
 
 def _thinned(rows: list[T]) -> list[T]:
     """Picks rows from all over the sample, because a file may be sorted by its key."""
-    places = random.Random(0).sample(range(len(rows)), min(len(rows), _MOST_ROWS))
-    return [rows[place] for place in sorted(places)]
+    indexes = random.Random(0).sample(range(len(rows)), min(len(rows), _MOST_ROWS))
+    return [rows[index] for index in sorted(indexes)]
 
 
 def _common_format(texts: Iterable[str]) -> str | None:
@@ -110,11 +110,11 @@ def _only_column(lines: list[str]) -> Iterator[Row]:
 
 def _rows(lines: list[str], layout: Layout) -> Iterator[Row]:
     header = [" ".join(cell.split()) for cell in layout.header]
-    named = [(place, cell) for place, cell in enumerate(header) if header.count(cell) == 1]
+    named = [(index, cell) for index, cell in enumerate(header) if header.count(cell) == 1]
     rows = csv.reader(lines[layout.start :], delimiter=layout.separator, skipinitialspace=True)
     with suppress(csv.Error):
         for cells in (cells for cells in rows if len(cells) == len(header)):
-            yield {cell: cells[place].strip() or None for place, cell in named}
+            yield {cell: cells[index].strip() or None for index, cell in named}
 
 
 def _parts(texts: pl.Series, format: str, *, is_aligned: bool = True) -> pl.DataFrame:

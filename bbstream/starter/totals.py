@@ -77,7 +77,7 @@ def weight_in(frame: pl.DataFrame, outcome: Outcome) -> tuple[str | None, bool]:
 
 def _trials_order(name: str) -> int:
     words = _TRIALS.split()
-    return next((place for place, word in enumerate(words) if mentions(name, word)), len(words))
+    return next((index for index, word in enumerate(words) if mentions(name, word)), len(words))
 
 
 def _whole_numbers(frame: pl.DataFrame) -> dict[str, pl.Series]:

@@ -1,13 +1,12 @@
 """What a user's field names and values suggest, and how a spec can spell them."""
 
 import re
-from collections.abc import Iterable
 from functools import lru_cache
 
 import polars as pl
 
 from bbstream.events.fields import KEY
-from bbstream.lang.printer import format_field, format_value
+from bbstream.lang.printer import format_field
 from bbstream.spec.conditions import Field
 from bbstream.text import printable, wrapped
 
@@ -74,10 +73,6 @@ def field(name: str) -> str:
 def comment(text: str) -> list[str]:
     """The text as lines of comment in a spec."""
     return wrapped(printable(text), _WIDTH, "# ", "# ")
-
-
-def listed(values: Iterable[str]) -> str:
-    return f"({', '.join(map(format_value, values))})"
 
 
 def common_values(column: pl.Series) -> list[str]:

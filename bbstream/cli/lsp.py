@@ -23,6 +23,6 @@ def command() -> None:
     """
     if find_spec("pygls") is None:
         raise UsageError("The language server needs an extra: pip install 'bbstream[lsp]'")
-    from bbstream.editor.server import serve
+    from bbstream.editor.server import server
 
-    serve()
+    server.start_io()

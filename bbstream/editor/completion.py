@@ -4,7 +4,6 @@ from collections.abc import Iterator
 
 from lsprotocol import types
 
-from bbstream.editor import terms
 from bbstream.editor.context import Context, context_at, names_after
 from bbstream.editor.document import Document
 from bbstream.editor.terms import Term
@@ -59,7 +58,7 @@ def _terms(context: Context, spec: Spec) -> Iterator[Term]:
     is_in_test = marks[-1:] == ["TEST"]
     for word, info in BY_FIRST_WORD.items():
         if (word in _IN_TESTS) == is_in_test:
-            yield terms.statement(info)
+            yield Term(info.keyword, types.CompletionItemKind.Keyword, info.summary, info.example)
 
 
 def _keywords(accepted: set[str]) -> Iterator[Term]:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from lsprotocol import types
 
 from bbstream.editor.document import Document
-from bbstream.lang.diagnostics import Diagnostic, Fix, Replacement
+from bbstream.lang.diagnostics import Diagnostic, Replacement
 from bbstream.lang.syntax_errors import BY_FIRST_WORD
 from bbstream.text import printable
 
@@ -21,7 +21,8 @@ def quick_fixes(document: Document, uri: str, lines: types.Range) -> Iterator[ty
     for found in document.review.diagnostics:
         if lines.start.line <= found.line - 1 <= lines.end.line:
             for fix in found.fixes:
-                edits = [document.edit(each) for each in _replacements(document, fix)]
+                added = [_addition(document, fix.statement)] if fix.statement else []
+                edits = [document.edit(each) for each in (*fix.replacements, *added)]
                 yield types.CodeAction(
                     printable(fix.title),
                     types.CodeActionKind.QuickFix,
@@ -38,10 +39,6 @@ def _diagnostic(document: Document, found: Diagnostic) -> types.Diagnostic:
         severity.Warning if found.is_warning else severity.Error,
         source="bbstream",
     )
-
-
-def _replacements(document: Document, fix: Fix) -> tuple[Replacement, ...]:
-    return (_addition(document, fix.statement),) if fix.statement else fix.replacements
 
 
 def _addition(document: Document, line: str) -> Replacement:

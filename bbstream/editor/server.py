@@ -15,6 +15,8 @@ from bbstream.lang.diagnostics import Replacement
 from bbstream.lang.formatter import format_spec
 
 _PAUSE = 0.1  # seconds with no keystroke before a check, so that slow checks don't pile up
+_TRIGGERS = types.CompletionOptions(trigger_characters=[".", "(", "$"])
+_ACTIONS = types.CodeActionOptions([types.CodeActionKind.QuickFix])
 
 
 class _Server(LanguageServer):
@@ -43,35 +45,27 @@ class _Server(LanguageServer):
         )
 
 
-def serve() -> None:
-    server = _Server()
-    server.feature(types.TEXT_DOCUMENT_DID_OPEN)(_opened)
-    server.feature(types.TEXT_DOCUMENT_DID_CHANGE)(_changed)
-    server.feature(types.TEXT_DOCUMENT_DID_CLOSE)(_closed)
-    server.feature(types.TEXT_DOCUMENT_HOVER)(_hover)
-    server.feature(types.TEXT_DOCUMENT_FORMATTING)(_format)
-    server.feature(types.TEXT_DOCUMENT_SEMANTIC_TOKENS_FULL, LEGEND)(_colour)
-    triggers = types.CompletionOptions(trigger_characters=[".", "(", "$"])
-    server.feature(types.TEXT_DOCUMENT_COMPLETION, triggers)(_complete)
-    kinds = types.CodeActionOptions([types.CodeActionKind.QuickFix])
-    server.feature(types.TEXT_DOCUMENT_CODE_ACTION, kinds)(_fix)
-    server.start_io()
+server = _Server()
 
 
+@server.feature(types.TEXT_DOCUMENT_DID_OPEN)
 def _opened(ls: _Server, params: types.DidOpenTextDocumentParams) -> None:
     ls.update(params.text_document.uri, 0)
 
 
+@server.feature(types.TEXT_DOCUMENT_DID_CHANGE)
 def _changed(ls: _Server, params: types.DidChangeTextDocumentParams) -> None:
     ls.update(params.text_document.uri, _PAUSE)
 
 
+@server.feature(types.TEXT_DOCUMENT_DID_CLOSE)
 def _closed(ls: _Server, params: types.DidCloseTextDocumentParams) -> None:
     uri = params.text_document.uri
     ls.forget(uri)
     ls.text_document_publish_diagnostics(types.PublishDiagnosticsParams(uri, []))
 
 
+@server.feature(types.TEXT_DOCUMENT_HOVER)
 async def _hover(ls: _Server, params: types.HoverParams) -> types.Hover | None:
     if not (document := ls.documents.get(params.text_document.uri)):
         return None
@@ -82,11 +76,13 @@ async def _hover(ls: _Server, params: types.HoverParams) -> types.Hover | None:
     return await asyncio.to_thread(hover, document, document.offset(params.position), kind)
 
 
+@server.feature(types.TEXT_DOCUMENT_COMPLETION, _TRIGGERS)
 def _complete(ls: _Server, params: types.CompletionParams) -> list[types.CompletionItem]:
     document = ls.documents.get(params.text_document.uri)
     return list(completions(document, document.offset(params.position))) if document else []
 
 
+@server.feature(types.TEXT_DOCUMENT_CODE_ACTION, _ACTIONS)
 def _fix(ls: _Server, params: types.CodeActionParams) -> list[types.CodeAction]:
     uri, only = params.text_document.uri, params.context.only
     document = ls.documents.get(uri)
@@ -95,6 +91,7 @@ def _fix(ls: _Server, params: types.CodeActionParams) -> list[types.CodeAction]:
     return list(quick_fixes(document, uri, params.range))
 
 
+@server.feature(types.TEXT_DOCUMENT_FORMATTING)
 def _format(ls: _Server, params: types.DocumentFormattingParams) -> list[types.TextEdit]:
     document = ls.documents.get(params.text_document.uri)
     if not document or document.review.has_errors:
@@ -103,6 +100,7 @@ def _format(ls: _Server, params: types.DocumentFormattingParams) -> list[types.T
     return [] if tidy == source else [document.edit(Replacement(0, len(source), tidy))]
 
 
+@server.feature(types.TEXT_DOCUMENT_SEMANTIC_TOKENS_FULL, LEGEND)
 def _colour(ls: _Server, params: types.SemanticTokensParams) -> types.SemanticTokens | None:
     document = ls.documents.get(params.text_document.uri)
     return colours(document) if document else None

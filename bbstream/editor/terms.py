@@ -20,7 +20,6 @@ from bbstream.spec.formats import FORMATS
 from bbstream.spec.measures import MEASURES, PARTS, TAILS, Measure, Parameter, ParameterKind
 from bbstream.spec.model import STATEMENTS, Reported, Spec
 from bbstream.spec.priors import Prior
-from bbstream.spec.statements import StatementInfo
 from bbstream.text import sentence
 
 
@@ -30,10 +29,6 @@ class Term(NamedTuple):
     meaning: str = ""  # in Markdown, and never with a user's text
     usage: str = ""  # an example, in the spec language
     suffix: str = ""  # text that must follow the name, such as "="
-
-
-def statement(info: StatementInfo) -> Term:
-    return Term(info.keyword, Kind.Keyword, info.summary, info.example)
 
 
 def builtins() -> Iterator[Term]:

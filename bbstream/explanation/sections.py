@@ -8,7 +8,7 @@ from bbstream.bayes import Posterior, evaluate
 from bbstream.explanation.alerts import describe_alert
 from bbstream.explanation.usual import describe_learning
 from bbstream.lang.measures import format_measure
-from bbstream.lang.printer import format_condition, format_field, format_value
+from bbstream.lang.printer import format_condition, format_field, format_value, format_values
 from bbstream.lang.priors import format_prior
 from bbstream.spec.addresses import Address
 from bbstream.spec.conditions import Condition, Field
@@ -124,7 +124,7 @@ def _keys(spec: Spec) -> Iterator[str]:
     if fields := spec.group_fields:
         yield f"There is one estimate for each {' and '.join(map(format_field, fields))}."
     if compare := spec.compare:
-        arms = f"{', '.join(map(format_value, compare.arms))} " if compare.arms else ""
+        arms = f"{format_values(compare.arms)} " if compare.arms else ""
         yield f"The values {arms}of {format_field(compare.field)} are compared as arms."
         if spec.split:
             shares = (f"{format_value(arm)} {percent(share)}" for arm, share in spec.split)
@@ -269,7 +269,7 @@ def _address(address: Address | None, default: str) -> str:
     if address.kind == "prometheus":
         url, *selectors = map(format_value, address.shown)
         return f"the Prometheus at {url}, as one for each rise of {' or '.join(selectors)}"
-    names = ", ".join(map(format_value, address.names))
+    names = format_values(address.names)
     return f"the {address.traits.noun}{'s' if len(address.names) > 1 else ''} {names}"
 
 

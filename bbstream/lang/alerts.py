@@ -14,10 +14,10 @@ from bbstream.lang.conditions import (
 )
 from bbstream.lang.diagnostics import Mistake, add_line, missing_line, one_of, quoted, suggest
 from bbstream.lang.measures import read_steps, split_span
-from bbstream.lang.printer import format_field, format_value
+from bbstream.lang.printer import format_field, format_value, format_values
 from bbstream.lang.syntax import Node, first_token
 from bbstream.lang.syntax_errors import streak_refused
-from bbstream.spec.builtins import BUILTINS, in_steps
+from bbstream.spec.builtins import BUILTINS
 from bbstream.spec.conditions import And, Comparison, Condition, Field, In, all_of, subjects
 from bbstream.spec.model import OUTCOME, Alert, EveryEvents, EveryInterval, Requirement, Spec
 from bbstream.spec.possibility import truth_values
@@ -81,7 +81,7 @@ def _usual_over(when: Node, builtin: str, spec: Spec) -> int | None:
     (node,) = (each for each in _conjuncts(when) if each.data == "builtin")
     token, default = split_span(node)[1], BUILTINS[builtin].usual_over
     if token is None:
-        return default and in_steps(default, spec.window)
+        return default and spec.window.in_steps(default)
     if default is None:
         raise Mistake(token, f"`{builtin}` takes no `over`", "it chooses its own spans")
     return read_steps(token, spec, "`over`") * spec.window.step
@@ -145,11 +145,10 @@ def _known_of_keys(spec: Spec) -> Iterator[tuple[list[Condition], str]]:
     yield [], "is an `and` meant to be `or`?"
     if spec.outcomes:
         names = tuple(each.name for each in spec.outcomes)
-        yield [In(OUTCOME, names)], f"the outcomes are {', '.join(map(format_value, names))}"
+        yield [In(OUTCOME, names)], f"the outcomes are {format_values(names)}"
     if compare := spec.compare:
         if compare.arms:
-            arms = ", ".join(map(format_value, compare.arms))
-            yield [In(compare.field, compare.arms)], f"the arms are {arms}"
+            yield [In(compare.field, compare.arms)], f"the arms are {format_values(compare.arms)}"
         if compare.baseline is not None:
             baseline = f"{format_field(compare.field)} {format_value(compare.baseline)}"
             hint = f"{baseline} is the baseline, which a gate doesn't judge; name another arm"

@@ -5,11 +5,12 @@ from collections.abc import Iterator
 from lark import Token
 
 from bbstream.lang.diagnostics import Mistake, add_line, missing_line, quoted
-from bbstream.lang.printer import format_field, format_value
+from bbstream.lang.printer import format_field, format_value, format_values
 from bbstream.lang.syntax_errors import EXAMPLES
 from bbstream.spec.addresses import Address
 from bbstream.spec.model import Spec
 
+# In each pair, the second can't be used with the first, for this reason.
 _CONFLICTS = {
     ("success", "counts"): "`counts` already says how many events succeeded",
     ("window", "emit"): "a window reports when it closes; to report more often, give it `every`",
@@ -25,44 +26,53 @@ _CONFLICTS = {
     ("halflife", "cluster"): "clusters weigh all of a key's events; remove one",
     ("stratify", "cluster"): "count each cluster once with `per`, and use `stratify every`",
     ("per", "cluster"): "`per` already makes one trial of each unit's events; remove one",
+    ("per", "stratify by"): (
+        "a unit's events may differ in a field; `stratify every 1d` goes by its first trial"
+    ),
+    ("per", "blame"): "a unit's events may differ in a field, so the unit is in no one slice",
+    ("from prometheus", "weight"): "a counter's rise already says how many events it stands for",
+    ("from prometheus", "per"): "a counter doesn't say whose events it counts",
+    ("from prometheus", "time"): "each sample has a time of its own",
+    ("from prometheus", "each"): "a label holds no list",
+    ("from prometheus", "cumulative"): "counters are always read by their rises",
+    ("from prometheus", "parse as"): "there are no lines; name a label to parse",
 }
 # In each pair, the first statement can't be used without the second.
-_NEEDS = {
+_NEEDS = (
+    ("split", "compare"),
+    ("stratify", "compare"),
     ("trial", "per"),
     ("trial", "success"),
     ("within", "trial"),
-    ("split", "compare"),
-    ("stratify", "compare"),
-}
-
-
-_NOT_ON_PROMETHEUS = {
-    "weight": "a counter's rise already says how many events it stands for",
-    "per": "a counter doesn't say whose events it counts",
-    "time": "each sample has a time of its own",
-    "each": "a label holds no list",
-}
+)
 
 
 def bad_combinations(spec: Spec, keywords: dict[str, Token]) -> Iterator[Mistake]:
     """Yield a mistake for each bad combination. `keywords` has a token for each statement."""
-    yield from _conflicts(keywords)
+    used = keywords | dict(_forms(spec, keywords))
+    for (one, other), hint in _CONFLICTS.items():
+        if one in used and other in used:
+            word = "decay" if other == "halflife" else other
+            yield Mistake(used[other], f"`{word}` can't be used with `{one}`", hint)
+    for one, other in _NEEDS:
+        if one in used and other not in used:
+            yield missing_line(used[one], f"`{one}` needs `{other}`", EXAMPLES[other])
     yield from _odd_shares(spec, keywords)
     yield from _misused_fields(spec, keywords)
     if spec.source:
         yield from _against_source(spec, spec.source, keywords)
-        if spec.source.kind == "prometheus":
-            yield from _against_prometheus(spec, keywords)
 
 
-def _conflicts(keywords: dict[str, Token]) -> Iterator[Mistake]:
-    for (one, other), hint in _CONFLICTS.items():
-        if one in keywords and other in keywords:
-            message = f"`{keywords[other].lower()}` can't be used with `{one}`"
-            yield Mistake(keywords[other], message, hint)
-    for one, other in sorted(_NEEDS):
-        if one in keywords and other not in keywords:
-            yield missing_line(keywords[one], f"`{one}` needs `{other}`", EXAMPLES[other])
+def _forms(spec: Spec, keywords: dict[str, Token]) -> Iterator[tuple[str, Token]]:
+    """The forms of statements that the spec uses and `_CONFLICTS` names, each with a token."""
+    if spec.stratify and spec.stratify.fields:
+        yield "stratify by", keywords["stratify"]
+    if spec.source and spec.source.kind == "prometheus":
+        yield "from prometheus", keywords["source"]
+        if spec.is_cumulative:
+            yield "cumulative", keywords["source"]
+        if spec.line_format:
+            yield "parse as", keywords["source"]
 
 
 def _odd_shares(spec: Spec, keywords: dict[str, Token]) -> Iterator[Mistake]:
@@ -70,12 +80,11 @@ def _odd_shares(spec: Spec, keywords: dict[str, Token]) -> Iterator[Mistake]:
         return
     named, arms = [arm for arm, _ in spec.split], spec.compare.arms
     if arms is None:
-        listed = ", ".join(map(format_value, named))
-        hint = f"write: compare {format_field(spec.compare.field)} in ({listed})"
+        hint = f"write: compare {format_field(spec.compare.field)} in ({format_values(named)})"
         yield Mistake(keywords["split"], "`split` needs the arms to be listed", hint)
     elif odd := sorted({*named} ^ {*arms}):
         fault = "has no share" if odd[0] in arms else "is not one of the arms"
-        hint = f"give a share to each of {', '.join(map(format_value, arms))}"
+        hint = f"give a share to each of {format_values(arms)}"
         yield Mistake(keywords["split"], f"{format_value(odd[0])} {fault}", hint)
 
 
@@ -85,12 +94,6 @@ def _misused_fields(spec: Spec, keywords: dict[str, Token]) -> Iterator[Mistake]
         yield Mistake(keywords["compare"], message, "remove it from `by`: arms are keys already")
     keys = {field.name for field in spec.event_key_fields}
     strata = spec.stratify.fields if spec.stratify else ()
-    if spec.per and strata:
-        hint = "a unit's events may differ in a field; `stratify every 1d` goes by its first trial"
-        yield Mistake(keywords["stratify"], "`stratify by` can't be used with `per`", hint)
-    if spec.per and spec.blame:
-        hint = "a unit's events may differ in a field, so the unit is in no one slice"
-        yield Mistake(keywords["blame"], "`blame` can't be used with `per`", hint)
     for word, fields in (("stratify", strata), ("cluster", [spec.cluster]), ("blame", spec.blame)):
         for name in [field.name for field in fields if field and field.name in keys][:1]:
             message = f"{quoted(name)} is a key field, so it has one value in each key"
@@ -111,15 +114,3 @@ def _against_source(spec: Spec, source: Address, keywords: dict[str, Token]) -> 
             for name in {*address.names} & {*source.names} - {"-"}:
                 message = f"{quoted(name)} is both an input and an output"
                 yield Mistake(keywords[output], message, "write somewhere else")
-
-
-def _against_prometheus(spec: Spec, keywords: dict[str, Token]) -> Iterator[Mistake]:
-    unfit = [
-        (keywords[word], word, why) for word, why in _NOT_ON_PROMETHEUS.items() if word in keywords
-    ]
-    if spec.is_cumulative:
-        unfit.append((keywords["source"], "cumulative", "counters are always read by their rises"))
-    if spec.line_format:
-        unfit.append((keywords["source"], "parse as", "there are no lines; name a label to parse"))
-    for token, word, why in unfit:
-        yield Mistake(token, f"`{word}` can't be used with `from prometheus`", why)

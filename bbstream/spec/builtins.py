@@ -1,16 +1,14 @@
 """The table of built-in alert conditions. `engine/builtins.py` has the rule behind each row."""
 
 from dataclasses import dataclass
-from typing import Protocol
+from typing import TYPE_CHECKING
 
 from bbstream.spec.durations import UNITS
 
+if TYPE_CHECKING:
+    from bbstream.spec.model import Window
+
 _MINUTE, _HOUR, _DAY = UNITS["m"], UNITS["h"], UNITS["d"]
-
-
-class _Stepped(Protocol):
-    @property
-    def step(self) -> int: ...
 
 
 @dataclass(frozen=True)
@@ -25,13 +23,9 @@ class Builtin:
     durations: tuple[int, ...]  # the spans that the condition reads, shortest first
     usual_over: int | None = None  # for `below usual` and `above usual`, the default `over`
 
-    def spans(self, window: _Stepped) -> tuple[int, ...]:
+    def spans(self, window: "Window") -> tuple[int, ...]:
         """`durations`, each rounded to whole steps of the window. Long steps make some equal."""
-        return tuple(in_steps(each, window) for each in self.durations)
-
-
-def in_steps(duration: int, window: _Stepped) -> int:
-    return max(1, round(duration / window.step)) * window.step
+        return tuple(window.in_steps(each) for each in self.durations)
 
 
 BURNING_FAST, BURNING_SLOWLY, GONE_QUIET = "burning fast", "burning slowly", "gone quiet"

@@ -70,7 +70,7 @@ class Compare:
 
 @dataclass(frozen=True)
 class Stratify:
-    """The strata within which arms are compared: the values of fields, or stretches of time."""
+    """The strata within which arms are compared: the values of fields, or periods of time."""
 
     fields: tuple[Field, ...] = ()
     every: int | None = None
@@ -86,7 +86,7 @@ class Time:
 class Window:
     """Window w starts w steps after `offset`, and closes once `grace` has passed since its end.
 
-    Each method takes one number, or a column of them.
+    A method takes a window or a time as one number, or as a column of them.
     """
 
     size: int
@@ -103,6 +103,10 @@ class Window:
     def step_of(self, time: Any) -> Any:
         """The number of the last window that holds `time`."""
         return (time - self.offset) // self.step
+
+    def in_steps(self, duration: int) -> int:
+        """One duration, rounded to a whole number of steps, and to at least one."""
+        return max(1, round(duration / self.step)) * self.step
 
     def first_holding(self, time: Any) -> Any:
         return self.step_of(time - self.size) + 1
@@ -335,7 +339,7 @@ class Spec:
     # The counts and measures that a gate reads. The engine keeps history for their spans, but those
     # spans don't make it report a quiet key for longer.
     gated: tuple[Count | Measure, ...] = field(default=(), compare=False, repr=False)
-    # The warnings of `check`, each with its place and a hint.
+    # The warnings of `check`, each with its position and a hint.
     warnings: tuple[str, ...] = field(default=(), compare=False, repr=False)
     tests: tuple[SpecTest, ...] = field(default=(), compare=False, repr=False)
     # The name and value of each environment variable that `bind` expanded into the spec's strings.

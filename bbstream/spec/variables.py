@@ -72,10 +72,10 @@ def fill_key(text: str, spec: Spec, keys: Sequence[Sequence[str | None]]) -> lis
 
     Variables inside a field's value are not expanded. `${key.X}` stays if X is not a key field.
     """
-    places = {name: place for place, name in enumerate(spec.key_names)}
+    indexes = {name: index for index, name in enumerate(spec.key_names)}
 
     def value(key: Sequence[str | None], match: re.Match[str]) -> str:
-        found = key[places[match[1]]] if match[1] in places else match[0]
+        found = key[indexes[match[1]]] if match[1] in indexes else match[0]
         return "null" if found is None else found
 
     if not KEY_VARIABLE.search(text):

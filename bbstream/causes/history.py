@@ -1,11 +1,8 @@
 """A finite input's counts by key, slice and time, exact to the second until they grow too large."""
 
-from collections.abc import Iterator
-
 import polars as pl
 
 from bbstream.causes.tally import MOST_VALUES, WIDTHS, Layout
-from bbstream.engine import Key
 
 _MOST_ROWS = 2_000_000
 _FEWEST_TIMES = 100  # Rows stop being merged into longer periods at about this many distinct times.
@@ -55,7 +52,3 @@ class History:
         kept = layout.sampled(rows, _MOST_ROWS, least=MOST_VALUES, by_time=True)
         self.is_sampled |= kept.height < rows.height
         return kept
-
-
-def by_key(layout: Layout, rows: pl.DataFrame) -> Iterator[tuple[Key, pl.DataFrame]]:
-    return iter(rows.group_by(layout.keys)) if layout.keys else iter([((), rows)])

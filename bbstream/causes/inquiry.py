@@ -9,7 +9,7 @@ import polars as pl
 
 from bbstream.causes import choosing, wording
 from bbstream.causes.finding import Finding, Verdict
-from bbstream.causes.history import History, by_key
+from bbstream.causes.history import History
 from bbstream.causes.search import blame_at, blame_worst
 from bbstream.causes.tally import Layout
 from bbstream.causes.traffic import Traffic
@@ -38,7 +38,7 @@ class Question:
 
 
 class Answer(NamedTuple):
-    key_fields: list[str]
+    key_fields: Sequence[str]
     fields: list[str]  # the fields that were searched for slices
     findings: dict[Key, Finding]  # keys with slices to blame first, then by most extra failures
     notes: list[str]  # about how the input was read
@@ -75,19 +75,21 @@ def inquire(
     layout, notes = history.layout, [_SAMPLED] * history.is_sampled
     if question.by:
         _check_found(reader, rows)
-    layout = _checked(layout, rows) if named else _chosen(layout, rows)
+    if not named:
+        layout = _chosen(layout, rows)
+    elif nested := layout.nested(rows):
+        raise BbstreamError(wording.nested(layout.fields[nested[0]]))
     if not has_times:
         notes.append("The spec has no `time`, so there is no past to compare with.")
     elif question.at is not None and rows["time"].to_numpy().min() >= question.at:
         notes.append("No event is from before the onset. Times with no zone are in UTC.")
     findings: dict[Key, Finding] = {}
     done = 0
-    for key, own in by_key(layout, rows):
+    for key, own in rows.group_by(layout.keys) if layout.keys else [((), rows)]:
         judge = partial(_judge, own, question)
         findings[key] = judge(layout) if named else _without_symptoms(judge, layout, own)
         on_progress((done := done + own.height) / rows.height)
-    key_fields = [field.name for field in spec.key_fields]
-    return Answer(key_fields, list(layout.fields.values()), _in_order(findings), notes)
+    return Answer(spec.key_names, list(layout.fields.values()), _in_order(findings), notes)
 
 
 def _check(spec: Spec, question: Question, has_times: bool) -> None:
@@ -147,12 +149,6 @@ def _check_found(reader: EventReader, rows: pl.DataFrame) -> None:
             raise BbstreamError(messages[0])
 
 
-def _checked(layout: Layout, rows: pl.DataFrame) -> Layout:
-    for column in layout.nested(rows):
-        raise BbstreamError(wording.nested(layout.fields[column]))
-    return layout
-
-
 def _chosen(layout: Layout, rows: pl.DataFrame) -> Layout:
     layout = layout.without([*layout.nested(rows), *choosing.useless(layout, rows)])
     if not layout.fields:
@@ -182,17 +178,18 @@ def _without_symptoms(
     if not left_out or finding.slices or finding.verdict == Verdict.UNCHANGED:
         return finding
     if finding.onset is None:  # With no past, nothing tells a symptom from a cause.
-        doubts = (wording.left_out(layout.fields[each]) for each in left_out)
+        why = "as it may only follow from the outcome"
+        doubts = (f" The field {layout.fields[each]} was left out, {why}." for each in left_out)
         return replace(finding, text=finding.text + "".join(doubts))
     sure = set(choosing.symptoms(layout, rows, finding.onset)).intersection(left_out)
     return finding if sure == set(left_out) else judge(layout.without(sure))
 
 
 def _in_order(findings: Mapping[Key, Finding]) -> dict[Key, Finding]:
-    def place(key: Key) -> tuple[bool, bool, float, str]:
+    def rank(key: Key) -> tuple[bool, bool, float, str]:
         each = findings[key]
         extra = each.failures - each.n * (1 - (1 if each.before is None else each.before))
         is_calm = each.verdict == Verdict.UNCHANGED
         return not each.slices, is_calm, 0 if is_calm else -extra, str(key)
 
-    return {key: findings[key] for key in sorted(findings, key=place)}
+    return {key: findings[key] for key in sorted(findings, key=rank)}

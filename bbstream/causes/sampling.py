@@ -15,7 +15,8 @@ from bbstream.causes.tally import Layout
 # The work allowed for a batch, in reads of a field. An event costs 3, plus 1 for each blame field.
 _READS_A_BATCH, _READS_AN_EVENT = 24_000, 3
 _MOST_SPARE = 40_000  # the most events of unused allowance that are saved up for a large batch
-_MOST_RESERVE, _RESERVE_A_BATCH = 60_000, 1 / 5  # extra events, for keys that are getting worse
+# The *reserve* is a second allowance, for keys that are getting worse. A batch may use this share.
+_MOST_RESERVE, _RESERVE_A_BATCH = 60_000, 1 / 5
 _WORSE = 3  # a key is getting worse if its failures are this many standard deviations over usual
 _FADING = 0.98  # each sampled batch multiplies a key's usual counts by this, so old ones fade
 _SLOTS = 2**15  # Keys are told apart by a hash. Two that share a slot pass for one key.
@@ -51,8 +52,8 @@ class Sampler:
             shares += extra
             self._reserve -= int(extra.sum())
         chances = np.minimum(shares / np.maximum(sizes, 1), 1)[slots]
-        places = np.flatnonzero(self._random.random(events.height) < chances)
-        return places, 1 / chances[places]
+        sampled = np.flatnonzero(self._random.random(events.height) < chances)
+        return sampled, 1 / chances[sampled]
 
     def thinned(self, rows: pl.DataFrame) -> pl.DataFrame:
         """Samples rows of counts, favouring large ones. This is for records that each stand for
@@ -62,6 +63,7 @@ class Sampler:
         return self._layout.sampled(self._layout.summed([rows]), room, _FEWEST_SUMS, by_time=False)
 
     def _take_room(self, wanted: int) -> int:
+        """Adds a batch's allowance, up to a quarter of it to the reserve, and takes what it can."""
         saved = min(self._earned // 4, _MOST_RESERVE - self._reserve)
         self._reserve += saved
         self._spare = min(self._spare + self._earned - saved, _MOST_SPARE)

@@ -7,15 +7,23 @@ from itertools import tee
 
 import numpy as np
 
-from bbstream.bayes.blame.onset import repeated_dips, stretches
+from bbstream.bayes.blame.onset import episodes, repeated_dips
 from bbstream.causes import wording
 from bbstream.causes.finding import Finding, Verdict
 from bbstream.causes.traffic import Traffic
 from bbstream.spec.durations import UNITS
+from bbstream.text import percent
 
 _SHORTEST_PAST = UNITS["h"]
 _PAST_PER_PRESENT = 10
 _YOUNG = 10  # With fewer windows of history than this, the trouble may have begun before it.
+
+_NO_ONSET = "Nothing changed beyond chance: no fall stands out, as a whole or in any slice."
+_ONLY_ROSE = (
+    "The rate did not fall, but it began low and then rose, as a whole or in a slice. To find that "
+    "trouble's cause, give events from before it."
+)
+_NOT_NOW = "The rate has not fallen lately, as a whole or in any slice."
 
 
 def blame_at(traffic: Traffic, at: int, length: int | None) -> Finding:
@@ -33,10 +41,10 @@ def blame_worst(traffic: Traffic, length: int | None) -> Finding:
     """
     if np.ptp(traffic.counts.time) == 0:
         return _among_slices(traffic)
-    changes, calm = _changes(traffic, length), _calm(traffic, wording.NO_ONSET)
+    changes, calm = _changes(traffic, length), _calm(traffic, _NO_ONSET)
     for change in changes:
         if change.onset is None:
-            calm = calm if calm.onset else _calm(traffic, wording.ONLY_ROSE)
+            calm = calm if calm.onset else _calm(traffic, _ONLY_ROSE)
         elif not change.suspects:
             return _with_later(change, changes)
         elif calm.onset is None:
@@ -52,7 +60,11 @@ def _flapping(traffic: Traffic, latest_since: float = -math.inf) -> Finding | No
     found = traffic.compare(~is_dip, is_dip)
     if not (worst := found.slices or found.suspects):
         return None
-    return replace(_calm(traffic, wording.flapping(worst[0])), verdict=Verdict.UNCLEAR)
+    text = (
+        "No one fall stands out, but the rate dips again and again. At those times the slice "
+        f"{worst[0]} does worst, at {percent(worst[0].rate)}."
+    )
+    return replace(_calm(traffic, text), verdict=Verdict.UNCLEAR)
 
 
 def _with_later(fall: Finding, others: Iterator[Finding]) -> Finding:
@@ -83,16 +95,20 @@ def blame_now(traffic: Traffic, since: int | None, window: int) -> Finding:
             ended.append(fall)
     is_young = moment - times.min() < _YOUNG * window
     if since is None:
-        return _among_slices(traffic) if is_young else _calm(traffic, wording.NOT_NOW)
+        return _among_slices(traffic) if is_young else _calm(traffic, _NOT_NOW)
     # A slow alert may fire a while after the trouble that spent the budget has ended.
     if lately := [each for each in ended if (each.end or 0) >= moment - _YOUNG * window]:
         return _going_on(again, after=moment) or lately[0]
     found = _among_slices(traffic)
     if is_young:
         return found
-    return _flapping(traffic, moment - _YOUNG * window) or replace(
-        found, verdict=Verdict.UNCLEAR, text=wording.no_fall(found.slices), slices=()
-    )
+    if flapping := _flapping(traffic, moment - _YOUNG * window):
+        return flapping
+    # An alert may fire with no fall, as when a key has long missed its objective.
+    text = "No fall stands out from the usual ups and downs, so no slice is to blame."
+    for worst in found.slices[:1]:
+        text += f" The slice {worst} has been bad all along, at {percent(worst.rate)}."
+    return replace(found, verdict=Verdict.UNCLEAR, text=text, slices=())
 
 
 def _changes(
@@ -105,21 +121,21 @@ def _changes(
     """
     times = traffic.counts.time
     is_calm = np.ones(len(times), bool)
-    for whole in stretches(traffic.codes, traffic.counts):
-        stretch = whole.cut(length)
-        is_inside, is_present = whole.holds(times), is_calm & stretch.holds(times)
+    for whole in episodes(traffic.codes, traffic.counts):
+        episode = whole.cut(length)
+        is_inside, is_present = whole.holds(times), is_calm & episode.holds(times)
         is_compared = is_calm & ~is_inside
         if not (is_compared.any() and is_present.any()):
             continue
-        earlier = times[is_compared & (times < stretch.start)]
+        earlier = times[is_compared & (times < episode.start)]
         if is_live and len(earlier):
             span = max(_SHORTEST_PAST, _PAST_PER_PRESENT * np.ptp(times[is_present]))
             is_compared &= times >= earlier.max() - span
-        finding = traffic.compare(is_compared, is_present, stretch.log_choices)
+        finding = traffic.compare(is_compared, is_present, episode.log_choices)
         if finding.verdict != Verdict.UNCHANGED:
             if not finding.suspects:  # Keep mere noise in the baseline, to show how large it gets.
                 is_calm &= ~is_inside
-            yield replace(finding, onset=stretch.start if len(earlier) else None, end=stretch.end)
+            yield replace(finding, onset=episode.start if len(earlier) else None, end=episode.end)
 
 
 def _among_slices(traffic: Traffic) -> Finding:

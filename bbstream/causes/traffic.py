@@ -1,5 +1,6 @@
-"""One key's counts by slice and time as arrays, and what is to blame in a stretch of that time."""
+"""One key's counts by slice and time as arrays, and what is to blame in a period of that time."""
 
+from collections.abc import Iterator
 from functools import partial
 from typing import NamedTuple
 
@@ -14,6 +15,7 @@ from bbstream.causes import wording
 from bbstream.causes.finding import Finding, Slice, Verdict
 from bbstream.causes.tally import MOST_VALUES, RARE, Layout
 from bbstream.events.model import NESTED
+from bbstream.text import percent
 
 _NAMELESS = frozenset([RARE, NESTED])  # These stand for many values, so are never blamed.
 
@@ -36,7 +38,7 @@ class Traffic:
         self._names = list(layout.fields.values())
         self._values: list[list[str | None]] = []  # for each field, its values, indexed by code
         self.codes = np.empty((len(self._names), rows.height), np.int16)  # by field and row
-        self._crowds = np.ones(len(self._names))
+        self._crowds = np.ones(len(self._names))  # see `diagnose`
         for field, column in enumerate(rows.select(list(layout.fields))):
             values = column.unique().sort(nulls_last=True)
             codes = column.cast(pl.Enum(values.drop_nulls())).to_physical().cast(pl.Int16)
@@ -73,32 +75,43 @@ class Traffic:
         diagnosis = diagnose(self._cells, *periods, self._crowds, log_choices)
         rate = 1 - failures / n
         if slices := self._slices(diagnosis.causes, diagnosis.expected, past, present):
-            return found(
-                Verdict.SLICES, wording.slices(slices, has_past=before is not None), slices
-            )
+            return found(Verdict.SLICES, " ".join(_blamed(slices, before is not None)), slices)
         if before is None:
-            return found(Verdict.UNCLEAR, wording.no_worse_slice(rate) + self._absences)
+            text = f"The rate is {percent(rate)}, and no slice stands out. {wording.NO_PAST}"
+            return found(Verdict.UNCLEAR, text + self._absences)
+        moved = f"The rate {wording.moved(before, rate)}"
         if diagnosis.has_risen and diagnosis.is_even and not (diagnosis.causes or self._nested):
-            return found(Verdict.ALIKE, wording.alike(before, rate) + self._absences)
+            text = f"{moved}, and all slices changed alike, so none is to blame."
+            return found(Verdict.ALIKE, f"{text} Look at what they share.{self._absences}")
         if grown := grown_slice(self._cells, past, present, diagnosis.expected):
             is_own, named = grown.cells[self.counts.cell], self._slice(grown, past, present, 0)
             if has_arrived(self.counts.where(is_past), is_own[is_past]):
                 return self.compare(is_calm & ~is_own, is_present, log_choices)
             if _NAMELESS.isdisjoint(named.values.values()):
-                parts = (each.n[grown.cells].sum() / each.n.sum() for each in (past, present))
-                return found(Verdict.MIX, wording.mix(before, rate, named, *parts))
+                old, new = (percent(e.n[grown.cells].sum() / e.n.sum()) for e in (past, present))
+                always = "" if named.before is None else f", at {percent(named.before)}"
+                text = (
+                    f"{moved}, but no slice got worse. The slice {named} was always bad{always}, "
+                    f"and its share of the traffic grew from {old} to {new}."
+                )
+                return found(Verdict.MIX, text)
         if suspects := self._slices(diagnosis.suspects, diagnosis.expected, past, present):
-            text = wording.wandering(before, rate, suspects[0])
+            text = (
+                f"{moved}, but no slice is surely to blame. The slice {suspects[0]} did worst, at "
+                f"{percent(suspects[0].rate)}, but slices like it may dip that far by themselves."
+            )
             return found(Verdict.UNCLEAR, text, suspects=suspects)
         if (diagnosis.has_risen or diagnosis.causes or grown) and rate < before:
-            return found(Verdict.UNCLEAR, wording.unclear(before, rate) + self._absences)
-        return found(Verdict.UNCHANGED, wording.unchanged(before, rate))
+            why = "There may be too few events to tell, or the cause may be in another field."
+            text = f"{moved}, but no slice stands out. {why}"
+            return found(Verdict.UNCLEAR, text + self._absences)
+        return found(Verdict.UNCHANGED, _unchanged(before, rate))
 
     @property
     def _absences(self) -> str:
         """A sentence for each field that can't be read, which may be why no slice is named."""
         fields = zip(self._names, self._values, strict=True)
-        absent = (wording.absent(name) for name, values in fields if values == [None])
+        absent = (f" No event has the field {name}." for name, values in fields if values == [None])
         return "".join([*absent, *(f" {wording.nested(name)}" for name in self._nested)])
 
     def _sums(self, is_kept: Bools) -> _Sums:
@@ -115,12 +128,8 @@ class Traffic:
         expected = rates if past.n.any() else 1 - (present.rate(~is_named) or 0)
         extra = present.failures - present.n * expected
         whole = max(extra.sum(), extra[is_named].sum(), 1e-9)
-        slices = (
-            self._slice(
-                cause, past, present, float(np.clip(extra[cause.cells].sum() / whole, 0, 1))
-            )
-            for cause in causes
-        )
+        shares = np.clip([extra[each.cells].sum() / whole for each in causes], 0, 1).tolist()
+        slices = (self._slice(c, past, present, s) for c, s in zip(causes, shares, strict=True))
         named = (each for each in slices if _NAMELESS.isdisjoint(each.values.values()))
         return tuple(sorted(named, key=lambda each: -each.share))
 
@@ -129,3 +138,24 @@ class Traffic:
         values = {self._names[field]: self._values[field][codes[field]] for field in cause.fields}
         n, failures = (round(each[cause.cells].sum()) for each in present)
         return Slice(values, n, failures, past.rate(cause.cells), share)
+
+
+def _blamed(slices: tuple[Slice, ...], has_past: bool) -> Iterator[str]:
+    """A sentence for each slice that is to blame."""
+    for index, each in enumerate(slices):
+        rate = f"{'it is new, ' * has_past}its rate is {percent(each.rate)}"
+        if each.before is not None:
+            rate = f"its rate fell from {percent(each.before)} to {percent(each.rate)}"
+        share = f"it has {each.share:.0%} of the extra failures"
+        yield f"{'Another' if index else 'The'} slice to blame is {each}: {rate}, and {share}."
+    if not has_past:
+        yield wording.NO_PAST
+
+
+def _unchanged(before: float, rate: float) -> str:
+    if percent(before) == percent(rate):
+        return f"Nothing changed: the rate is still {percent(rate)}, and no slice stands out."
+    if rate > before:
+        return f"Nothing changed for the worse: the rate {wording.moved(before, rate)}."
+    went = f"went from {percent(before)} to {percent(rate)}"
+    return f"Nothing changed beyond chance: the rate {went}, and no slice stands out."

@@ -37,8 +37,8 @@ class Trials:
         if sampler and (spec.counts or spec.weight):
             return [sampler.thinned(rows) for rows in self._whole(events, now)]
         if sampler and (sample := sampler.choose(events.accepted)):
-            places, weights = sample
-            events = replace(events, accepted=events.accepted[places])
+            indexes, weights = sample
+            events = replace(events, accepted=events.accepted[indexes])
             return [self._rows(_with_slices(events), events.times(), now, weights)]
         return self._whole(events, now)
 
@@ -86,5 +86,5 @@ def _with_slices(events: Events) -> pl.DataFrame:
     rows = events.accepted["row"].cast(pl.Int64).to_numpy()
     if (rows[1:] > rows[:-1]).all():
         return events.accepted.hstack(events.slices(rows))
-    distinct, places = np.unique(rows, return_inverse=True)  # Named outcomes repeat a row.
-    return events.accepted.hstack(events.slices(distinct)[places])
+    distinct, indexes = np.unique(rows, return_inverse=True)  # Named outcomes repeat a row.
+    return events.accepted.hstack(events.slices(distinct)[indexes])

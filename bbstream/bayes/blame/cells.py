@@ -158,9 +158,9 @@ def blocks(past: Counts, length: int, most: int = 10**6) -> Ints:
 
     Callers pass the length of the period being judged, so that blocks are as noisy as that period.
     """
-    times, place = np.unique(past.time, return_inverse=True)
+    times, index = np.unique(past.time, return_inverse=True)
     count = np.clip((times[-1] - times[0]) // max(length, 1) + 1, _FEWEST_BLOCKS, most)
-    numbers: Ints = place * min(count, len(times)) // len(times)
+    numbers: Ints = index * min(count, len(times)) // len(times)
     return numbers
 
 

@@ -51,12 +51,12 @@ class Changes:
         self._failing = failing = np.maximum(usual * (factor - 1) / (1 + usual * factor), 0)
 
         # Cells with the same counts and nearly the same past are computed once.
-        self._places = np.flatnonzero(n > 0)
+        self._indexes = np.flatnonzero(n > 0)
         rounded = np.round(scipy.special.logit(rate) / 0.02), np.round(np.log(spread) / 0.1)
-        first, self._group = _distinct([each[self._places] for each in (n, failures, *rounded)])
+        first, self._group = _distinct([each[self._indexes] for each in (n, failures, *rounded)])
         self._logs = np.empty((len(first), len(_UNEVENNESS), _KINDS, len(factor)))
         for rows in chunks(len(first), self._logs[0].size):
-            at = self._places[first[rows], None, None, None]
+            at = self._indexes[first[rows], None, None, None]
             multiplied = with_odds(rate[at], factor)
             added = np.where(self._steps > 0, rate[at] + failing * (1 - rate[at]), multiplied)
             mean = np.concatenate([multiplied, np.minimum(added, 1 - 1e-12)], axis=2)
@@ -75,7 +75,7 @@ class Changes:
         return with_odds(rate, np.exp(self.sizes[change.step]))
 
     def of(self, cells: Bools) -> Floats:
-        counts = np.bincount(self._group[cells[self._places]], minlength=len(self._logs))
+        counts = np.bincount(self._group[cells[self._indexes]], minlength=len(self._logs))
         logs: Floats = np.einsum("c,cuks->uks", counts.astype(float), self._logs)
         return logs
 

@@ -50,13 +50,13 @@ def _merits(cells: Cells, past: Counts, present: Counts) -> Iterator[tuple[float
     columns = [*past.by(past.cell, len(cells)), *present.by(present.cell, len(cells))]
     # Most cells have no events in one period, or no failures, so sum only the others there.
     chosen = (np.flatnonzero(each) if (each > 0).mean() < 0.5 else slice(None) for each in columns)
-    sparse = [(places, column[places]) for places, column in zip(chosen, columns, strict=True)]
+    sparse = [(indexes, column[indexes]) for indexes, column in zip(chosen, columns, strict=True)]
 
     @cache
     def evidence(fields: Fields) -> float:
         group = cells.slices(fields, keeps=len(fields) < MOST_FIELDS)
         size = int(group.max()) + 1
-        counts = (sums(group[places], values, size) for places, values in sparse)
+        counts = (sums(group[indexes], values, size) for indexes, values in sparse)
         return _evidence(*counts) - math.log(size)
 
     combined = set(sorted(cells.combinations(most=1), key=evidence)[-_MOST_COMBINED:])

@@ -177,12 +177,12 @@ class _Model:
 
     def _candidates(self, rest: Bools) -> Iterator[_Candidate]:
         """The slices that score highest in a quick Poisson test, among the cells of `rest`."""
-        cells, places = self._cells, np.flatnonzero(rest)
+        cells, indexes = self._cells, np.flatnonzero(rest)
         weight = 1 / (1 + self._spread * self._expected * (1 - self.baseline.rate))
-        seen, expected = (weight * self._failures)[places], (weight * self._expected)[places]
+        seen, expected = (weight * self._failures)[indexes], (weight * self._expected)[indexes]
         combinations, ranked = list(cells.combinations()), []
         for fields in combinations:
-            group = cells.slices(fields)[places]
+            group = cells.slices(fields)[indexes]
             inside, wanted = sums(group, seen), sums(group, expected)
             if (count := np.count_nonzero(wanted)) < 2:
                 continue

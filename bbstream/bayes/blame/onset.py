@@ -1,4 +1,4 @@
-"""Finds the stretches of time in which a key's failure rate, or that of one value, was raised."""
+"""Finds *episodes*: periods in which a key's failure rate, or that of one value, was raised."""
 
 import math
 from collections.abc import Iterator
@@ -17,23 +17,23 @@ from bbstream.bayes.blame.cells import (
     with_odds,
 )
 
-_MOST_STRETCHES = 4
+_MOST_EPISODES = 4
 _MOST_BINS = 400  # All series are searched in this many bins of time, and then the best in full.
 _BLOCKS = 24  # A series' noise is measured by how its rate varies among this many blocks of time.
 _FACTORS = np.array([1.1, 1.5, 3, 20])  # the rises in the odds of failure from which searches start
 _ROUNDS = 3
-_LENGTHS = 4  # For `log_choices`, each start time counts as this many independent stretches.
-_FAINTEST = 12  # A stretch with a smaller deviance could never be told from chance.
-_SURELY_OVER = 5  # A stretch has ended once later events favour that by this log likelihood ratio.
+_LENGTHS = 4  # For `log_choices`, each start time counts as this many independent episodes.
+_FAINTEST = 12  # An episode with a smaller deviance could never be told from chance.
+_SURELY_OVER = 5  # An episode has ended once later events favour that by this log likelihood ratio.
 _DIP, _MANY_DIPS = 4, 3  # A dip is 4 standard deviations deep, and 3 dips count as repeated.
 
 
-class Stretch(NamedTuple):
+class Episode(NamedTuple):
     """The times from `start` up to `end`, which is None if the trouble goes on to the last."""
 
     start: int
     end: int | None
-    log_choices: float  # log of the number of stretches searched: the more, the weaker the evidence
+    log_choices: float  # log of the number of episodes searched: the more, the weaker the evidence
 
     def cut(self, length: int | None) -> Self:
         if length is None or (self.end is not None and self.end < self.start + length):
@@ -44,30 +44,30 @@ class Stretch(NamedTuple):
         return (times >= self.start) & (times < (math.inf if self.end is None else self.end))
 
 
-def stretches(codes: Codes, counts: Counts) -> Iterator[Stretch]:
-    """Yields the stretch of time with the clearest rise in failures, then the next, and so on.
+def episodes(codes: Codes, counts: Counts) -> Iterator[Episode]:
+    """Yields the episode with the clearest rise in failures, then the next, and so on.
 
     `codes` has a column for each row of `counts`.
     """
-    times, place = np.unique(counts.time, return_inverse=True)
+    times, index = np.unique(counts.time, return_inverse=True)
     size = len(times)
     coarse = np.arange(size) * min(size, _MOST_BINS) // size
-    groups = [np.zeros(len(place), np.intp), *codes]
+    groups = [np.zeros(len(index), np.intp), *codes]
     series = [(group, value) for group in groups for value in range(int(group.max()) + 1)]
-    tables = [counts.table(group, coarse[place]) for group in groups]
+    tables = [counts.table(group, coarse[index]) for group in groups]
     n, failures = (np.concatenate(each) for each in zip(*tables, strict=True))
     is_left = np.ones(size, bool)
-    for _ in range(_MOST_STRETCHES):
+    for _ in range(_MOST_EPISODES):
         is_kept = sums(coarse, ~is_left * 1.0) == 0
         clearness = _search(n * is_kept, failures * is_kept)[0]
         if clearness.max() < _FAINTEST:
             return
         group, value = series[clearness.argmax()]
-        own = counts.where(is_own := group == value).by(place[is_own], size)
+        own = counts.where(is_own := group == value).by(index[is_own], size)
         _, [start], [end] = _search(*((each * is_left)[None] for each in own))
         is_left[start:end] = False
         if start < end:
-            yield Stretch(
+            yield Episode(
                 int(times[start]),
                 int(times[end]) if end < size else None,
                 math.log(_LENGTHS * size),
@@ -78,8 +78,8 @@ def repeated_dips(codes: Codes, counts: Counts) -> Bools | None:
     """Marks the rows at times when some field's value did badly. None unless that recurred."""
     if not len(codes):
         return None
-    times, place = np.unique(counts.time, return_inverse=True)
-    block = place * min(len(times), _MOST_BINS) // len(times)
+    times, index = np.unique(counts.time, return_inverse=True)
+    block = index * min(len(times), _MOST_BINS) // len(times)
     heights = [spike_heights(*counts.table(field, block)) for field in codes]
     is_dip: Bools = np.concatenate(heights).max(axis=0) > _DIP
     starts = np.diff(is_dip, prepend=False) & is_dip
@@ -87,7 +87,7 @@ def repeated_dips(codes: Codes, counts: Counts) -> Bools | None:
 
 
 def _search(n: Floats, failures: Floats) -> tuple[Floats, Ints, Ints]:
-    """For each series (row): the score, start column and end column of its clearest bad stretch."""
+    """For each series (row): the score, start column and end column of its clearest episode."""
     found = [_climb(n, failures, factor) for factor in _FACTORS]
     gains, starts, ends = (np.stack(each) for each in zip(*found, strict=True))
     best = gains.argmax(axis=0), np.arange(len(n))
@@ -97,7 +97,7 @@ def _search(n: Floats, failures: Floats) -> tuple[Floats, Ints, Ints]:
 
 
 def _climb(n: Floats, failures: Floats, factor: float) -> tuple[Floats, Ints, Ints]:
-    """Alternates between fitting the bad stretch and fitting the rates inside and outside it."""
+    """Alternates between fitting the episode and fitting the rates inside and outside it."""
     whole, failed = n.sum(axis=1), failures.sum(axis=1)
     low = pooled = pooled_rate(whole, failed)
     high = with_odds(pooled, np.array(factor))

@@ -14,8 +14,7 @@ short run, and the mode, the moments, the predictive and the evidence don't need
 
 from bbstream.bayes.compare import Arms
 from bbstream.bayes.measures import density, distribution, evaluate, evaluate_change
-from bbstream.bayes.posterior import Posterior
-from bbstream.bayes.posterior_set import PosteriorSet, posteriors
+from bbstream.bayes.posterior import Posterior, PosteriorSet, posteriors
 
 __all__ = [
     "Arms",

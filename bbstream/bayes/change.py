@@ -1,6 +1,6 @@
 """Whether a rate changed once within a run of steps, and where.
 
-The Bayes factor for one change at an unknown place is from Smith, "A Bayesian approach to inference
+The Bayes factor for one change at an unknown step is from Smith, "A Bayesian approach to inference
 about a change-point in a sequence of random variables" (Biometrika 62, 1975).
 """
 
@@ -14,7 +14,7 @@ from bbstream.bayes.arrays import Floats
 from bbstream.bayes.closed_forms import mean
 from bbstream.bayes.evidence import regret
 from bbstream.bayes.posterior import Posterior
-from bbstream.bayes.saddle import cross_difference, deviance
+from bbstream.bayes.saddle import binomial_deviance, cross_difference
 
 _TIE = 1e-11  # change points whose log Bayes factors differ by less are tied: the earliest wins
 
@@ -58,8 +58,5 @@ def _contrast(left: Posterior, right: Posterior) -> Floats:
     rate = (left.successes + right.successes) / trials
     rest = (left.failures + right.failures) / trials
     excess = cross_difference(left.successes, right.failures, left.failures, right.successes)
-    counts = np.array([*left.counts, *right.counts])
-    expected = np.array([side.trials * share for side in (left, right) for share in (rate, rest)])
-    terms = deviance(counts, expected, np.array([excess, -excess, -excess, excess]) / trials)
-    added: Floats = np.where(expected > 0, terms, 0).sum(axis=0)
-    return added
+    own = binomial_deviance(*left.counts, rate, rest, excess / trials)
+    return own + binomial_deviance(*right.counts, rate, rest, -excess / trials)

@@ -23,8 +23,7 @@ from bbstream.bayes import (
 )
 from bbstream.bayes.arrays import Floats, chunks, log_total, total
 from bbstream.bayes.mixture import FAR, Mixture, rate_tails
-from bbstream.bayes.posterior import Posterior
-from bbstream.bayes.posterior_set import PosteriorSet
+from bbstream.bayes.posterior import Posterior, PosteriorSet
 from bbstream.spec.measures import Measure, Needs
 
 
@@ -42,8 +41,8 @@ def evaluate(measure: Measure, posterior: Posterior | PosteriorSet) -> Floats:
             return function(posterior, *arguments)
         if isinstance(posterior, PosteriorSet):
             return posterior.each(lambda part: evaluate(measure, part))
-        distinct, places = posterior.distinct
-        return function(distinct, *arguments).take(places, axis=0)
+        distinct, indexes = posterior.distinct
+        return function(distinct, *arguments).take(indexes, axis=0)
 
 
 def evaluate_change(

@@ -62,8 +62,8 @@ class Mixture:
     def log_rate_densities(self, t: Floats) -> Floats:
         """Each component's weighted log density of the rate."""
         alpha, beta = self.alpha, self.beta
-        stretch = np.log((alpha + beta) ** 2 / (alpha * beta))
-        return self.log_weight + self.log_peak + stretch + log_bump(alpha, beta, t, less=1)
+        jacobian = np.log((alpha + beta) ** 2 / (alpha * beta))  # from t to the rate, at the mean
+        return self.log_weight + self.log_peak + jacobian + log_bump(alpha, beta, t, less=1)
 
     def tails(self, t: Floats) -> tuple[Floats, Floats]:
         """The mass below and above t."""

@@ -59,8 +59,8 @@ class Landscape:
         else:
             size = components**2 * len(_WIDTHS_FROM_MODE)
             found = [_turns(self[rows], rows) for rows in chunks(count, size)]
-            owners, places = zip(*found, strict=True)
-            t = ragged(np.concatenate(owners), np.concatenate(places), count, FAR)
+            owners, turns = zip(*found, strict=True)
+            t = ragged(np.concatenate(owners), np.concatenate(turns), count, FAR)
         points = np.array([np.full(count, -FAR), *t.T, np.full(count, FAR)])
         return points.T, np.array([self.height(column) for column in points]).T
 
@@ -104,8 +104,8 @@ def _only_peak(landscape: Landscape) -> Floats:
     bend = (rise + fall).min(axis=0) * (rate * rest).min(axis=0)
     rows = np.flatnonzero((np.minimum(rise, fall).min(axis=0) > 0) & (spread**2 < 3.9 * bend))
 
-    def residual(t: Floats, places: Ints) -> tuple[Floats, Floats]:
-        slope, curvature = landscape[rows[places]].derivatives(t)
+    def residual(t: Floats, indexes: Ints) -> tuple[Floats, Floats]:
+        slope, curvature = landscape[rows[indexes]].derivatives(t)
         return -slope, -curvature
 
     start = total(landscape.mixture.weight * modes)[rows]

@@ -1,10 +1,10 @@
-"""The posteriors of many keys under one prior, and the work that their measures share.
+"""The posteriors of many keys, and the work that their measures share.
 
 The conjugate update of a mixture is in Murphy, "Probabilistic Machine Learning: An Introduction"
 (2022), section 4.6.2.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 
@@ -25,7 +25,7 @@ _COARSE_LOG = 1e5
 
 @dataclass(frozen=True, eq=False)
 class Posterior:
-    """A posterior for each row. Counts may be fractional. Each property is computed on demand."""
+    """A posterior for each row, under one prior. Counts may be fractional. Properties are lazy."""
 
     prior: Prior
     successes: Floats
@@ -58,8 +58,8 @@ class Posterior:
 
         Small keys often have the same counts, so this saves most of the work on them.
         """
-        pairs, places = np.unique(self.successes + 1j * self.failures, return_inverse=True)
-        return self.given(pairs.real.copy(), pairs.imag.copy()), places
+        pairs, indexes = np.unique(self.successes + 1j * self.failures, return_inverse=True)
+        return self.given(pairs.real.copy(), pairs.imag.copy()), indexes
 
     @cached_property
     def components(self) -> tuple[Component, ...]:
@@ -123,6 +123,66 @@ class Posterior:
     def contest(self) -> Floats:
         """Each arm's chance of being the best, and its expected loss."""
         return compare.contest(self.mixture, self.arms)
+
+
+class PosteriorSet:
+    """A `Posterior` for the rows of each prior. Arms with different priors are still compared."""
+
+    def __init__(self, parts: Sequence[tuple[Ints, Posterior]], arms: Arms | None) -> None:
+        self.parts = parts
+        self.arms = arms
+
+    def __len__(self) -> int:
+        return sum(len(rows) for rows, _ in self.parts)
+
+    def gathered(self, values: Sequence[Floats]) -> Floats:
+        """Put each part's values in that part's rows. Shorter lists are padded with NaN."""
+        shape = np.max([each.shape[1:] for each in values], axis=0).astype(int)
+        table = np.full((len(self), *shape), np.nan)
+        for (rows, _), each in zip(self.parts, values, strict=True):
+            table[tuple(map(slice, (None, *each.shape[1:])))][rows] = each
+        return table
+
+    def each(self, function: Callable[[Posterior], Floats]) -> Floats:
+        return self.gathered([function(part) for _, part in self.parts])
+
+    @property
+    def counts(self) -> tuple[Floats, Floats]:
+        return self.each(lambda part: part.successes), self.each(lambda part: part.failures)
+
+    @cached_property
+    def mixture(self) -> Mixture:
+        """All rows as one `Mixture`. A row with fewer components is padded with weightless ones."""
+        size = max(len(part.components) for _, part in self.parts)
+        fields = np.empty((4, size, len(self)))
+        for rows, part in self.parts:
+            own, count = part.mixture, len(part.components)
+            stacked = np.array([own.log_weight, own.alpha, own.beta, own.log_peak])
+            fields[:, :, rows] = stacked[:, np.arange(size).clip(max=count - 1)]
+            fields[0][count:, rows] = -np.inf
+        return Mixture(*fields)
+
+    @cached_property
+    def contest(self) -> Floats:
+        return compare.contest(self.mixture, self.arms)
+
+
+def posteriors(
+    priors: Sequence[tuple[Prior, float | None]],
+    choice: Ints,
+    successes: Floats,
+    failures: Floats,
+    arms: Arms | None = None,
+) -> Posterior | PosteriorSet:
+    """`priors` has pairs of a prior and an objective, and `choice` each row's index among them."""
+    if len(priors) == 1:
+        return Posterior(priors[0][0], successes, failures, arms, priors[0][1])
+    indexes = (np.flatnonzero(choice == index) for index in range(len(priors)))
+    parts = [
+        (rows, Posterior(prior, successes[rows], failures[rows], objective=objective))
+        for (prior, objective), rows in zip(priors, indexes, strict=True)
+    ]
+    return PosteriorSet(parts, arms)
 
 
 def log_evidences(alpha: Floats, beta: Floats, successes: Floats, failures: Floats) -> Floats:

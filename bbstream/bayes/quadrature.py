@@ -74,8 +74,8 @@ def integrate(integrand: Integrand, edges: Floats, cost: int) -> Floats:
     The integrand must never be negative. `cost` is how many numbers it works with for each node.
     """
     edges = np.sort(edges, axis=1)
-    owners, places = np.nonzero(edges[:, 1:] > edges[:, :-1])
-    low, high = edges[owners, places], edges[owners, places + 1]
+    owners, indexes = np.nonzero(edges[:, 1:] > edges[:, :-1])
+    low, high = edges[owners, indexes], edges[owners, indexes + 1]
     areas, errors = _estimate(integrand, owners, low, high, cost)
     for _ in range(_MAX_ROUNDS):
         totals = np.zeros((len(edges), areas.shape[1]))

@@ -62,7 +62,7 @@ def hdi(posterior: Posterior, level: float) -> Floats:
 class _LevelSets:
     """Finds where densities cross a threshold.
 
-    Each density is cut at its peaks and valleys. A stretch between two cuts only rises or only
+    Each density is cut at its peaks and valleys. A segment between two cuts only rises or only
     falls, so it crosses once at most.
     """
 
@@ -95,34 +95,36 @@ class _LevelSets:
 
     def _mass_below(self, threshold: Floats, rows: Ints) -> tuple[Floats, Floats]:
         """The mass where the log density is under the threshold, and its derivative."""
-        places, t, sign = self._crossings(threshold, rows)
-        mixture = self._mixture[rows[places]]
+        indexes, t, sign = self._crossings(threshold, rows)
+        mixture = self._mixture[rows[indexes]]
         below, above = mixture.tails(t)
         # Each crossing adds or subtracts the mass below it. A mass near 1 is written as 1 minus the
         # upper tail, and the 1s are summed apart, so that small tails aren't rounded away.
-        whole = np.bincount(places, sign * (below > above), len(rows))
+        whole = np.bincount(indexes, sign * (below > above), len(rows))
         whole = whole + (self._heights[rows, -1] <= threshold)
-        mass = whole + np.bincount(places, sign * np.where(below > above, -above, below), len(rows))
-        slope, _ = self._relief[rows[places]].derivatives(t)
-        growth = np.bincount(places, total(mixture.densities(t)) / abs(slope), len(rows))
+        mass = whole + np.bincount(
+            indexes, sign * np.where(below > above, -above, below), len(rows)
+        )
+        slope, _ = self._relief[rows[indexes]].derivatives(t)
+        growth = np.bincount(indexes, total(mixture.densities(t)) / abs(slope), len(rows))
         return np.maximum(mass, 0), growth.astype(float)
 
     def _crossings(self, threshold: Floats, rows: Ints) -> tuple[Ints, Floats, Floats]:
         """For each crossing: its index in `rows`, its log odds, and 1 if it rises or else -1."""
         is_above = self._heights[rows] > threshold[:, None]
-        places, stretches = np.nonzero(is_above[:, :-1] != is_above[:, 1:])
-        owners, sign = rows[places], np.where(is_above[places, stretches], -1.0, 1.0)
+        indexes, segments = np.nonzero(is_above[:, :-1] != is_above[:, 1:])
+        owners, sign = rows[indexes], np.where(is_above[indexes, segments], -1.0, 1.0)
 
         def residual(t: Floats, crossings: Ints) -> tuple[Floats, Floats]:
             relief = self._relief[owners[crossings]]
-            depth = relief.height(t) - threshold[places[crossings]]
+            depth = relief.height(t) - threshold[indexes[crossings]]
             return sign[crossings] * depth, sign[crossings] * relief.derivatives(t)[0]
 
-        bracket = self._points[owners, stretches], self._points[owners, stretches + 1]
-        start = self._last_crossings[owners, stretches]
+        bracket = self._points[owners, segments], self._points[owners, segments + 1]
+        start = self._last_crossings[owners, segments]
         t = solve(residual, bracket, start, 1e-7 * self._width[owners])
-        self._last_crossings[owners, stretches] = t
-        return places, t, sign
+        self._last_crossings[owners, segments] = t
+        return indexes, t, sign
 
 
 def _without_constants(landscape: Landscape) -> Landscape:

@@ -52,10 +52,8 @@ def solve(
         if done.all():
             break
         if done.any():
-            rows, state = (
-                rows[~done],
-                np.array([point, low, high, tolerance, last_move, move_before]),
-            )
+            rows = rows[~done]
+            state = np.array([point, low, high, tolerance, last_move, move_before])
             point, low, high, tolerance, last_move, move_before = state[:, ~done]
     return roots
 

@@ -9,8 +9,7 @@ import numpy as np
 
 from bbstream.bayes.arrays import Floats, Ints, group_totals, total
 from bbstream.bayes.evidence import regret
-from bbstream.bayes.posterior import Posterior
-from bbstream.bayes.posterior_set import PosteriorSet
+from bbstream.bayes.posterior import Posterior, PosteriorSet
 from bbstream.bayes.roots import solve
 from bbstream.bayes.saddle import binomial_deviance, cross_difference, deviance, log_gamma_rest
 

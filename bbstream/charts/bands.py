@@ -14,7 +14,7 @@ from bbstream.spec.model import Reported, Spec
 
 # Colour can tell this many lines apart. With more keys than this, no key's history is kept.
 MAX_LINES = 8
-MAX_POINTS = 600  # a longer line is thinned to about this many stretches of time
+MAX_POINTS = 600  # a longer line is thinned to about this many periods of time
 _MOST_WINDOWS = 2_000_000  # the most windows kept, over all keys, before some keys are dropped
 
 

@@ -55,10 +55,10 @@ def prior_and_posterior(data: PlotData, axes: Axes) -> None:
         _overview(axes.inset_axes((left, 0.52, 0.23, 0.24)), prior, whole, close.mean())
 
 
-def _overview(axes: Axes, prior: Posterior, span: Floats, place: float) -> None:
+def _overview(axes: Axes, prior: Posterior, span: Floats, rate: float) -> None:
     curve = _curve(prior, span)
     axes.plot(*curve, color=GREY, linestyle=":")
-    axes.axvline(place, color=COLOURS[0], clip_on=False)
+    axes.axvline(rate, color=COLOURS[0], clip_on=False)
     axes.set(xlim=span, ylim=(0, 1.1 * _peak(curve)), yticks=[])
     axes.set_title("zoomed out", fontsize=7, color=GREY)
     axes.tick_params(labelsize=7)

@@ -37,12 +37,12 @@ def next_events(data: PlotData, axes: Axes) -> None:
     tallest = np.max([*series.values()], axis=0)
     likely = np.flatnonzero(tallest > (1e-4 * tallest.max() if trials > _MAX_BARS else -1))
     shown = np.arange(likely[0], likely[-1] + 1)
-    for place, (name, chances) in enumerate(series.items()):
+    for index, (name, chances) in enumerate(series.items()):
         if len(shown) > _MAX_BARS + 1:
-            axes.step(shown, chances[shown], where="mid", color=COLOURS[place], label=name)
+            axes.step(shown, chances[shown], where="mid", color=COLOURS[index], label=name)
         else:
-            offset = 0.4 * (place - (len(series) - 1) / 2)
-            axes.bar(shown + offset, chances[shown], 0.4, color=COLOURS[place], label=name)
+            offset = 0.4 * (index - (len(series) - 1) / 2)
+            axes.bar(shown + offset, chances[shown], 0.4, color=COLOURS[index], label=name)
     axes.set(xlabel="successes", ylabel="probability", ylim=(0, 1.18 * tallest.max()))
     axes.set_title(f"The next {trials:,} events" if trials > 1 else "The next event")
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))

@@ -96,8 +96,8 @@ def _rows(data: PlotData) -> Iterator[_Row]:
 def _posterior_rows(data: PlotData) -> Iterator[_Row]:
     def beside(height: float, *panels: Callable[[PlotData, Axes], None]) -> _Row:
         def draw(strip: SubFigure) -> None:
-            for place, panel in enumerate(panels, 1):
-                panel(data, strip.add_subplot(1, len(panels), place))
+            for index, panel in enumerate(panels, 1):
+                panel(data, strip.add_subplot(1, len(panels), index))
 
         return _Row(height, draw)
 

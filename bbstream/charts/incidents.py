@@ -78,10 +78,10 @@ def _lanes(result: Backtest, key: KeySummary) -> list[_Lane]:
     ]
     alerts = (*result.spec.alerts, *(result.old.alerts if result.old else ()))
     lanes = []
-    for place, name in enumerate(dict.fromkeys(alert.name for alert in alerts)):
+    for index, name in enumerate(dict.fromkeys(alert.name for alert in alerts)):
         now, old = ([e for e in each if e.alert == name] for each in (key.incidents, before))
         if now or old:
-            lanes.append(_Lane(shortened(name), _ALERT_COLOURS[place % len(_ALERT_COLOURS)], now))
+            lanes.append(_Lane(shortened(name), _ALERT_COLOURS[index % len(_ALERT_COLOURS)], now))
             lanes += [_Lane(f"old {shortened(name)}", GREY, old)] if result.old else []
     return lanes
 

@@ -9,7 +9,7 @@ import click
 
 from bbstream.cli import options as shared
 from bbstream.cli.options import FILE, WHEN
-from bbstream.cli.plot import check_picture_path
+from bbstream.cli.plot import check_can_draw
 from bbstream.cli.specs import echo_warnings
 from bbstream.errors import UsageError
 from bbstream.lang import load
@@ -74,15 +74,12 @@ def command(
     if summary and old:
         raise UsageError("--against compares incidents, which --summary leaves out. Give only one.")
     if plot:
-        check_picture_path(plot)
+        check_can_draw(plot)
     from bbstream.backtest import backtest_inputs, rows
-    from bbstream.charts import check_installed
     from bbstream.charts.bands import MAX_LINES
     from bbstream.cli.terminal.progress import ProgressBar
     from bbstream.cli.terminal.rows import echo_csv, echo_json
 
-    if plot:
-        check_installed()
     with closing(ProgressBar()) as bar:
         result = backtest_inputs(
             spec,

@@ -43,18 +43,19 @@ def command(spec: Spec, output: Path, priors: tuple[str, ...], **rest: Any) -> N
     Arms and a few keys are overlaid. Many keys are ranked.
     """
     others = {text: parse_prior(text, spec) for text in priors}
-    check_picture_path(output)
-    from bbstream.charts import PlotData, check_installed
-
-    check_installed()
+    check_can_draw(output)
+    from bbstream.charts import PlotData
     from bbstream.charts.figure import save
 
     save(PlotData(spec, shared.read_inputs(spec, **rest), others), output)
     logger.info("Wrote %s.", output)
 
 
-def check_picture_path(output: Path) -> None:
+def check_can_draw(output: Path) -> None:
     if output.suffix.lower() not in (".png", ".svg"):
         raise UsageError(f"{output}: the picture's name must end in .png or .svg")
     if not output.parent.is_dir():
         raise BbstreamError(f"{output.parent}: there is no such folder")
+    from bbstream.charts import check_installed
+
+    check_installed()

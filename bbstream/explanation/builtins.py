@@ -92,15 +92,15 @@ def delay(
     """The time until the alert fires once a healthy key fails at this rate, on expected counts."""
     times = np.unique(np.geomspace(1, spans[-1] // step, 400).round()) * step
 
-    def counts(place: int) -> Counts:
-        bad = np.minimum(times, spans[place])
-        failures = (failure_rate * bad + _HEALTHY * budget * (spans[place] - bad)) * traffic
-        return (spans[place] * traffic - failures) / _MINUTE, failures / _MINUTE
+    def counts(index: int) -> Counts:
+        bad = np.minimum(times, spans[index])
+        failures = (failure_rate * bad + _HEALTHY * budget * (spans[index] - bad)) * traffic
+        return (spans[index] * traffic - failures) / _MINUTE, failures / _MINUTE
 
-    def seen(place: int) -> Counts:
+    def seen(index: int) -> Counts:
         """The span's expected counts, scaled up to one event if fewer: no empty span is judged."""
-        successes, failures = counts(place)
-        scale = max(1, _MINUTE / (spans[place] * traffic))
+        successes, failures = counts(index)
+        scale = max(1, _MINUTE / (spans[index] * traffic))
         return successes * scale, failures * scale
 
     fires = np.any([burn.holds(seen, np.full(len(times), budget)) for burn in burns], axis=0)

@@ -70,8 +70,8 @@ def _typed_keys(
     The engine knows keys only as text. Parsing that text could lose a time zone or the order of
     categories, so each value is copied from an input row that had the key.
     """
-    for place, (field, column) in enumerate(zip(spec.key_fields, key_columns(spec), strict=True)):
-        is_column = _keys_are_columns(spec) and place != spec.outcome_place
+    for index, (field, column) in enumerate(zip(spec.key_fields, key_columns(spec), strict=True)):
+        is_column = _keys_are_columns(spec) and index != spec.outcome_place
         source = _column(given, field.name) if is_column else None
         if source is None:
             continue
@@ -85,11 +85,11 @@ def _typed_keys(
             rows, name, "left", nulls_equal=True, maintain_order="left"
         )
         if not found["row"].has_nulls():
-            places = found["row"].to_numpy()
+            indexes = found["row"].to_numpy()
             if _is_pandas(given):
-                yield name, source.iloc[places].reset_index(drop=True)
+                yield name, source.iloc[indexes].reset_index(drop=True)
             else:
-                yield name, source[places]
+                yield name, source[indexes]
 
 
 def _column(given: Any, field: str) -> Any:

@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from itertools import chain, product
+from itertools import product
 from typing import NamedTuple
 
 from bbstream.errors import UsageError
@@ -16,6 +16,7 @@ from bbstream.spec.model import OUTCOME, Spec
 
 _OTHER_KEY = "simulated"  # for a key field that was given no value
 _MOST_STEPS = 10**7
+_Values = dict[str | None, float]  # an option's values by name, with its default under None
 
 
 class Phase(NamedTuple):
@@ -75,12 +76,10 @@ def read_scenario(
         raise UsageError(
             f"--key names no outcome of the spec, which has {', '.join(all_outcomes)}."
         )
-    names = (
-        name for name in chain(first, later, flows, last_rates, last_flows) if name is not None
-    )
+    names = [name for name in first | later | flows | last_rates | last_flows if name is not None]
     arms = _arms(spec, [arm for name in names if (arm := _arm_in(name, all_outcomes)) is not None])
     endings = _endings(outcomes, arms)
-    phases = [Phase(0, _for_each("--rate", first, endings))]
+    phases = [Phase(0, tuple(_value("--rate", first, each) for each in endings))]
     if bool(then) != (at is not None):
         raise UsageError("--then and --at go together, as in: --then 90% --at 6h")
     if at is not None:
@@ -101,7 +100,7 @@ def read_scenario(
         duration=duration,
         step=step,
         phases=tuple(phases),
-        traffic=_for_each("--traffic", flows, endings),
+        traffic=tuple(_value("--traffic", flows, each) for each in endings),
         arms=arms,
         key=tuple(chosen.get(field.name, _OTHER_KEY) for field in spec.by),
         outcomes=outcomes,
@@ -153,11 +152,9 @@ def _parse_traffic(text: str) -> float:
     raise UsageError(f"`{text}` is not a number of trials in a time. Write 30/m or 1000/1d.")
 
 
-def _by_name(
-    option: str, texts: Sequence[str], parse: Callable[[str], float]
-) -> dict[str | None, float]:
-    """Reads each [NAME=]VALUE. A value with no name is the default, and is stored under None."""
-    values: dict[str | None, float] = {}
+def _by_name(option: str, texts: Sequence[str], parse: Callable[[str], float]) -> _Values:
+    """Reads each [NAME=]VALUE."""
+    values: _Values = {}
     for name, sign, text in (composed(text).rpartition("=") for text in texts):
         arm = name if sign else None
         if arm in values:
@@ -200,36 +197,21 @@ def _endings(outcomes: Sequence[str], arms: Sequence[str]) -> list[tuple[str, ..
     return list(product(*filter(None, (outcomes, arms))))
 
 
-def _for_each(
-    option: str, values: dict[str | None, float], endings: Sequence[tuple[str, ...]]
-) -> tuple[float, ...]:
-    """Each key takes the value with the most particular name: OUTCOME.ARM, ARM, OUTCOME or none."""
-
-    def value(ending: tuple[str, ...]) -> float:
-        for name in (".".join(ending), *reversed(ending), None):
-            if name in values:
-                return values[name]
-        raise UsageError(
-            f"{option} has no value for {'.'.join(ending)}. Add {option} {ending[-1]}=…"
-        )
-
-    return tuple(map(value, endings))
+def _value(option: str, values: _Values, ending: tuple[str, ...]) -> float:
+    """A key takes the value with the most particular name: OUTCOME.ARM, ARM, OUTCOME or none."""
+    for name in (".".join(ending), *reversed(ending), None):
+        if name in values:
+            return values[name]
+    raise UsageError(f"{option} has no value for {'.'.join(ending)}. Add {option} {ending[-1]}=…")
 
 
 def _changed(
-    option: str,
-    before: dict[str | None, float],
-    after: dict[str | None, float],
-    endings: Sequence[tuple[str, ...]],
+    option: str, before: _Values, after: _Values, endings: Sequence[tuple[str, ...]]
 ) -> tuple[float, ...]:
     """Each key's value after a change, if there is one. A key that isn't named keeps its own."""
     if not after:
         return ()
-    old = _for_each(option, before, endings)
-    return tuple(
-        _for_each(option, {None: value} | after, [ending])[0]
-        for value, ending in zip(old, endings, strict=True)
-    )
+    return tuple(_value(option, {None: _value(option, before, e)} | after, e) for e in endings)
 
 
 def _key(spec: Spec, texts: Sequence[str]) -> dict[str, str]:

@@ -12,7 +12,7 @@ from bbstream.spec.model import Spec
 
 _NO_ROWS = pl.DataFrame(schema={"row": pl.Int64})
 _LEAST_BURSTINESS = 1e-15  # less is ignored, as every Beta draw would equal the mean
-_STAIRS = 50  # a ramp or a drift is drawn as at least this many constant stretches
+_STAIRS = 50  # a ramp or a drift is drawn as at least this many constant periods
 
 
 class Traffic:
@@ -42,8 +42,8 @@ class Traffic:
         shape = (len(phases), *self.trials.shape, clusters)
         trials = self._random.poisson(expected[:, None, :, None], shape)
         self.trials += trials.sum(axis=(0, 3))
-        batches, runs, arms, users = places = np.nonzero(trials)
-        counts, rates = trials[places], levels[batches, arms]
+        batches, runs, arms, users = indexes = np.nonzero(trials)
+        counts, rates = trials[indexes], levels[batches, arms]
         keys = runs * len(scenario.traffic) + arms
         if scenario.burstiness > _LEAST_BURSTINESS:
             bursts = (edges[:-1] - start) // scenario.step + phases
@@ -55,7 +55,7 @@ class Traffic:
         key = [self._runs.gather(runs), *(pl.Series(values).gather(arms) for values in fields)]
         columns = {
             "row": np.arange(len(runs)),
-            **{f"key_{place}": column for place, column in enumerate(key)},
+            **{f"key_{index}": column for index, column in enumerate(key)},
             **({"cluster": pl.Series(users).cast(pl.String)} if self._spec.cluster else {}),
             "successes": successes,
             "failures": counts - successes,

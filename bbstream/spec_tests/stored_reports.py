@@ -57,19 +57,19 @@ def _by_key(reports: Sequence[Report]) -> dict[str, list[Report]]:
     return grouped
 
 
-def _compare(place: str, old: Any, new: Any, tolerance: float) -> Iterator[str]:
+def _compare(path: str, old: Any, new: Any, tolerance: float) -> Iterator[str]:
     if isinstance(old, dict) and isinstance(new, dict):
         for name in old | new:
-            inner = f"{place}.{name}" if place else name
+            inner = f"{path}.{name}" if path else name
             if name in old and name in new:
                 yield from _compare(inner, old[name], new[name], tolerance)
             else:
                 yield f"{inner}: {'no longer reported' if name in old else 'not in the file'}"
     elif isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
         for index, (one, other) in enumerate(zip(old, new, strict=True)):
-            yield from _compare(f"{place}[{index}]", one, other, tolerance)
+            yield from _compare(f"{path}[{index}]", one, other, tolerance)
     elif old != new and not _is_close(old, new, tolerance):
-        yield f"{place}: expected {format_value(old)}, actual {format_value(new)}"
+        yield f"{path}: expected {format_value(old)}, actual {format_value(new)}"
 
 
 def _is_close(old: Any, new: Any, tolerance: float) -> bool:

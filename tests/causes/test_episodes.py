@@ -1,4 +1,4 @@
-"""Inputs with more than one stretch of trouble, when blame has to find the onset."""
+"""Inputs with more than one episode of trouble, when blame has to find the onset."""
 
 import numpy as np
 import polars as pl

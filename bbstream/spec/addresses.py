@@ -9,12 +9,13 @@ class AddressKind(NamedTuple):
     noun: str
     is_path: bool = False  # its names are paths, relative to the spec's folder
     is_receiver: bool = False  # it gets alerts after each commit, and its names are secret URLs
+    is_stream: bool = False  # it has no end, gives each record a time, and can start at --since
 
 
 ADDRESS_KINDS = {
     "file": AddressKind("file", is_path=True),
-    "kafka": AddressKind("Kafka topic"),
-    "prometheus": AddressKind("Prometheus"),
+    "kafka": AddressKind("Kafka topic", is_stream=True),
+    "prometheus": AddressKind("Prometheus", is_stream=True),
     "alertmanager": AddressKind("Alertmanager", is_receiver=True),
     "webhook": AddressKind("webhook", is_receiver=True),
 }

@@ -5,21 +5,19 @@ usual`. A `count` is of that outcome, and so is a `mean`.
 
 One window may be proof enough. A quiet key's windows never are, so windows that lean the same way
 are also summed into a *stretch*. It is judged as one window, in which the windows' variance has
-averaged out as far as the key's past shows that it does.
+averaged out as far as the key's past shows that it does. All of it is on arrays across keys.
 """
 
 import math
-import operator
-from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
 import numpy as np
+import scipy
 
-from bbstream.bayes.arrays import Bools, Floats
+from bbstream.bayes.arrays import Bools, Floats, Ints
 from bbstream.bayes.beta_binomial import at_least
 from bbstream.bayes.incident import ODDS, SHORTEST_RECOVERY
-from bbstream.bayes.scalars import log_likelihood_ratio
 from bbstream.bayes.usual import Usual, shapes
 from bbstream.spec.durations import UNITS
 
@@ -34,73 +32,54 @@ _SEVERE_RATIO = 5  # odds this many times the old usual are more than any hour's
 _LONGEST_RECOVERY = UNITS["h"]
 _FADING = 6 * UNITS["h"]  # over this long, half of the lasting variance averages out, unless daily
 _WITHIN_RANGE = 2.0  # the `_surprise` of two standard deviations
+_SUMS = 8  # in a `Stretch`
+
+# A key's *watch* is what the rule remembers of it: the fields of `_Watch`, as a column of numbers.
+WATCH_SIZE, IS_FIRING = 2 * _SUMS + 4, _SUMS
 
 
-class Stretch(NamedTuple):
-    """Sums over consecutive windows."""
+class Stretch:
+    """Sums over consecutive windows, with a column for each key."""
 
-    windows: float = 0
-    duration: float = 0
-    trials: float = 0.0
-    outcomes: float = 0.0
-    expected: float = 0.0
-    # The three parts of each window's variance, summed. `passing` is weighted by the square of the
-    # window's expected count, and `fading` and `daily` by that count.
-    passing: float = 0.0
-    fading: float = 0.0
-    daily: float = 0.0
-
-    def plus(self, other: "Stretch") -> "Stretch":
-        return Stretch._make(map(operator.add, self, other))
+    def __init__(self, sums: Floats) -> None:
+        self.sums = sums
+        self.windows, self.duration, self.trials, self.outcomes, self.expected = sums[:5]
+        # The three parts of each window's variance, summed. The first is weighted by the square of
+        # the window's expected count, and the others by that count.
+        self._passing, self._fading, self._daily = sums[5:]
 
     @property
-    def mean(self) -> float:
-        return self.expected / self.trials
+    def mean(self) -> Floats:
+        return np.asarray(self.expected / self.trials)
 
     @property
-    def variance(self) -> float:
+    def variance(self) -> Floats:
         """The variance of the log odds of a healthy stretch."""
-        fading = self.fading / (1 + self.duration * (1 - 1 / self.windows) / _FADING)
-        return (self.passing / self.expected + fading + self.daily) / self.expected
+        fading = self._fading / (1 + self.duration * (1 - 1 / self.windows) / _FADING)
+        return np.asarray((self._passing / self.expected + fading + self._daily) / self.expected)
 
-    def exceeds(self, ratio: float) -> bool:
-        return bool(_exceeds(self.outcomes, self.trials, self.expected, ratio))
+    def exceeds(self, ratio: float) -> Bools:
+        return _exceeds(self.outcomes, self.trials, self.expected, ratio)
+
+    def leans(self) -> Bools:
+        """Whether the odds are far enough above the usual for the stretch to be remembered."""
+        return self.exceeds(_LEANING_RATIO)
 
 
-_EMPTY = Stretch()
-
-
-class Watch(NamedTuple):
-    """What the rule remembers of a key. The tuple is saved directly, as nested JSON lists."""
-
-    trouble: Stretch = _EMPTY
-    recovery: Stretch | None = None  # while firing: the latest windows that look usual
-    # Also while firing: the usual mean when the trouble began, its start, and its last bad time.
-    old_mean: float = 0.0
-    began: float = 0
-    last_bad: float = 0
-
-    @classmethod
-    def firing(cls, trouble: Stretch, now: int) -> Self:
-        return cls(trouble, _EMPTY, trouble.mean, now - trouble.duration, now)
+class _Watch(NamedTuple):
+    trouble: Floats  # the sums of a `Stretch`
+    is_firing: Floats
+    # The rest is zero unless the key is firing: the usual mean when the trouble began, its start,
+    # its last bad time, and the sums of the latest windows that look usual.
+    old_mean: Floats
+    began: Floats
+    last_bad: Floats
+    recovery: Floats
 
     @classmethod
-    def restored(cls, saved: Any) -> Self:
-        if isinstance(saved, cls):
-            return saved
-        trouble, recovery, *rest = saved
-        return cls(Stretch._make(trouble), recovery and Stretch._make(recovery), *rest)
-
-    def still_bad(self, latest: Stretch, now: int) -> "Watch":
-        return Watch(self.trouble.plus(latest), _EMPTY, self.old_mean, self.began, now)
-
-
-AT_REST = Watch()
-
-
-def leans(count: Floats, trials: Floats, mean: Floats) -> Bools:
-    """Whether each window's odds are far enough above the usual to start a `Stretch`."""
-    return np.asarray(_exceeds(count, trials, trials * mean, _LEANING_RATIO))
+    def of(cls, watches: Floats) -> Self:
+        """Views of the table, through which it can also be changed."""
+        return cls._make((watches[:_SUMS], *watches[_SUMS:-_SUMS], watches[-_SUMS:]))
 
 
 def is_sure(
@@ -108,7 +87,7 @@ def is_sure(
 ) -> Bools:
     """Whether each count is well above the usual, and less likely than `chance` at that rate."""
     expected, (other_shape, shape) = trials * mean, shapes(mean, variance)
-    rows = np.asarray(_exceeds(count, trials, expected, LEAST_RATIO))
+    rows = _exceeds(count, trials, expected, LEAST_RATIO)
     rows &= count - expected >= LEAST_EXTRA
     # Most windows are near enough to the mean to be spared the exact tail.
     scatter = expected * (1 - mean) * (1 + (trials - 1) / (shape + other_shape + 1))
@@ -133,123 +112,115 @@ class Judge:
         chance = min(_LARGEST_CHANCE, FALSE_ALERTS * math.sqrt(size * step) / (30 * UNITS["d"]))
         return cls(chance, step, step / size, span)
 
-    def window(self, trials: Any, outcomes: Any, usual: Usual) -> Stretch:
-        """One window as a `Stretch`. Overlapping windows are scaled, so each event counts once.
-
-        It takes numbers, or arrays of them.
-        """
+    def window(self, trials: Floats, outcomes: Floats, usual: Usual) -> Stretch:
+        """Each window as a `Stretch`. Overlapping windows are scaled, so each event counts once."""
         mean, variance, lasting, daily = usual
-        expected = self.share * trials * mean
+        expected, ones = self.share * trials * mean, np.ones(len(trials))
         parts = trials * mean * (variance - lasting), lasting - daily, daily
-        counts = self.share * trials, self.share * outcomes, expected
-        return Stretch(1, self.step_length, *counts, *(expected * part for part in parts))
+        sums = ones, ones * self.step_length, self.share * trials, self.share * outcomes, expected
+        return Stretch(np.array([*sums, *(expected * part for part in parts)]))
 
-    def step(
-        self,
-        watch: Watch,
-        window: Stretch,
-        now: int,
-        *,
-        is_firing: bool,
-        is_sure: bool,
-        is_proof: Callable[[Stretch], bool],
-    ) -> Watch | None:
-        """What to remember after a window that has trials, and ends `now`.
+    def step(self, watches: Floats, window: Stretch, now: Ints, is_sure: Bools) -> Floats:
+        """Each key's watch after a window that ends `now`, and that `is_sure` if it fires alone."""
+        # Silence changes nothing. With no usual rate, nothing can be said to depart from it.
+        after = np.where(window.trials > 0, 0, watches)
+        is_judged, is_firing = window.expected > 0, watches[IS_FIRING] > 0
+        for is_chosen, step in ((~is_firing, self._look_out), (is_firing, self._go_on)):
+            if len(keys := np.flatnonzero(is_judged & is_chosen)):
+                own, windows = watches.take(keys, axis=1), window.sums.take(keys, axis=1)
+                step(own, Stretch(windows), now[keys], is_sure[keys])
+                after[:, keys] = own
+        return after
 
-        `is_proof` gives what `proofs` finds for a stretch, and is seldom asked.
-        """
-        if is_firing:
-            if watch.recovery is None:  # the alert fired under another condition, before an edit
-                start = now - window.duration
-                watch = Watch(_EMPTY, _EMPTY, window.mean, start, start)
-            return self._go_on(watch, window, now, is_sure)
-        if is_sure:
-            return Watch.firing(window, now)
-        trouble = watch.trouble.plus(window)
-        if not trouble.exceeds(_LEANING_RATIO):
-            return None
-        if trouble.windows == 1 or window.outcomes <= window.expected:  # nothing new to weigh
-            return Watch(trouble)
-        # Restart from this window if it is more surprising alone, or old windows would dilute it.
-        if (surprise := _surprise(trouble)) < _surprise(window):
-            return Watch(window)
-        is_near = surprise > -math.log(self.stretch_chance(trouble.windows)) - _ROUGHNESS
-        return Watch.firing(trouble, now) if is_near and is_proof(trouble) else Watch(trouble)
+    def _look_out(self, watches: Floats, window: Stretch, now: Ints, fires: Bools) -> None:
+        """Update the watches of keys that are not firing."""
+        watch = _Watch.of(watches)
+        trouble = Stretch(watch.trouble + window.sums)
+        leans, restarts = trouble.leans(), fires
+        is_news = leans & ~fires & (trouble.windows > 1) & (window.outcomes > window.expected)
+        if is_news.any():
+            # Restart from this window if it is more surprising alone, as old ones would dilute it.
+            surprise, chance = _surprise(trouble), self._stretch_chance(trouble.windows)
+            restarts = fires | (is_news & (surprise < _surprise(window)))
+            is_near = is_news & ~restarts & (surprise > -np.log(chance) - _ROUGHNESS)
+            counts = np.floor(trouble.outcomes + 1e-9) * is_near, np.rint(trouble.trials).clip(1)
+            fires = fires | is_sure(*counts, trouble.mean, trouble.variance, chance)
+        watch.trouble[:] = np.where(restarts, window.sums, np.where(leans, trouble.sums, 0))
+        if fires.any():
+            trouble, end = Stretch(watch.trouble[:, fires]), now[fires]
+            watch.is_firing[fires], watch.old_mean[fires] = 1, trouble.mean
+            watch.began[fires], watch.last_bad[fires] = end - trouble.duration, end
 
-    def stretch_chance(self, windows: float) -> float:
+    def _stretch_chance(self, windows: Floats) -> Floats:
         """A stretch fires if it is less likely than this. Stretches of every length are tried, so
         each needs a smaller chance than a window, but a month has room for fewer long ones."""
-        return min(self.chance * max(windows * self.share, 1), _LARGEST_CHANCE) / _STRETCH_CAUTION
+        chance = np.minimum(self.chance * np.maximum(windows * self.share, 1), _LARGEST_CHANCE)
+        return chance / _STRETCH_CAUTION
 
-    def proofs(self, stretches: Sequence[Stretch]) -> dict[Stretch, bool]:
-        """Whether each stretch fires. Judging a hundred at once costs little more than one."""
-        leaning = [each for each in stretches if each.exceeds(_LEANING_RATIO)]
-        rows = [
-            (
-                math.floor(each.outcomes + 1e-9),
-                round(each.trials),
-                each.mean,
-                each.variance,
-                self.stretch_chance(each.windows),
-            )
-            for each in leaning
-        ]
-        found = is_sure(*np.array(rows, float).reshape(-1, 5).T).tolist()
-        return dict.fromkeys(stretches, False) | dict(zip(leaning, found, strict=True))
+    def _go_on(self, watches: Floats, window: Stretch, now: Ints, is_sure: Bools) -> None:
+        """Update the watches of keys that are firing."""
+        watch = _Watch.of(watches)
+        if (
+            is_new := watch.old_mean == 0
+        ).any():  # it fired under another condition, before an edit
+            watch.old_mean[is_new] = window.mean[is_new]
+            watch.began[is_new] = watch.last_bad[is_new] = (now - window.duration)[is_new]
+        recovery = Stretch(watch.recovery + window.sums)
+        is_bad, is_over = is_sure, np.zeros(len(now), bool)
+        if not is_sure.all():
+            evidence, is_over = self._weigh(watch, recovery, window.mean, now)
+            is_outside = recovery.exceeds(LEAST_RATIO) & (_surprise(recovery) > _WITHIN_RANGE)
+            is_bad = is_sure | is_outside | (evidence < 0)
+        watch.trouble[:] += np.where(is_bad, recovery.sums, 0)
+        watch.recovery[:] = np.where(is_bad, 0, recovery.sums)
+        watch.last_bad[is_bad] = now[is_bad]
+        watches[:, is_over & ~is_bad] = 0
 
-    def _go_on(self, watch: Watch, window: Stretch, now: int, is_sure: bool) -> Watch | None:
-        assert watch.recovery
-        trouble, recovery = watch.trouble, watch.recovery.plus(window)
-        if is_sure or _is_outside(recovery):
-            return watch.still_bad(recovery, now)
-        usual, old, lasted = window.mean, watch.old_mean, watch.last_bad - watch.began
+    def _weigh(
+        self, watch: _Watch, recovery: Stretch, usual: Floats, now: Ints
+    ) -> tuple[Floats, Bools]:
+        """The log of how much likelier the recovery is at the usual rate than at the incident's,
+        and whether that ends the incident."""
+        trouble, old, lasted = Stretch(watch.trouble), watch.old_mean, watch.last_bad - watch.began
+        counts = recovery.outcomes, recovery.trials
+        rate = np.divide(trouble.outcomes, trouble.trials, usual.copy(), where=trouble.trials > 0)
         # Cap the incident's rate halfway from usual to 1, or one good event would end an outage.
-        rate = min(trouble.outcomes / trouble.trials, (1 + usual) / 2) if trouble.trials else usual
-        is_back = _exceeds(rate, 1, old, _SEVERE_RATIO) and not _exceeds(
-            recovery.outcomes, recovery.trials, recovery.trials * old, _LEANING_RATIO
-        )
-        has_lasted = lasted >= self.span / 3 and not is_back
+        rate = np.minimum(rate, (1 + usual) / 2)
+        is_back = _exceeds(rate, 1, old, _SEVERE_RATIO)
+        is_back &= ~_exceeds(*counts, recovery.trials * old, _LEANING_RATIO)
+        has_lasted = (lasted >= self.span / 3) & ~is_back
         # An outage soon skews a short history, so cap the usual rate until the change has lasted.
-        ceiling = 1 if has_lasted else _SEVERE_RATIO * old / (1 + (_SEVERE_RATIO - 1) * old)
-        usual, healthy = min(usual, ceiling), min(recovery.mean, ceiling)
-        is_usual_now = not _exceeds(rate, 1, usual, LEAST_RATIO) or usual > 1 - 1 / ODDS
-        evidence = math.inf
-        if not is_usual_now and healthy < rate:
-            counts = recovery.outcomes, recovery.trials
-            evidence = _misfit(*counts, rate) - _misfit(*counts, healthy)  # a log likelihood ratio
-        if evidence < 0:
-            return watch.still_bad(recovery, now)
+        ceiling = np.where(has_lasted, 1, _SEVERE_RATIO * old / (1 + (_SEVERE_RATIO - 1) * old))
+        usual, healthy = np.minimum(usual, ceiling), np.minimum(recovery.mean, ceiling)
+        differs = _exceeds(rate, 1, usual, LEAST_RATIO) & (usual <= 1 - 1 / ODDS) & (healthy < rate)
+        evidence = np.where(differs, _misfit(*counts, rate) - _misfit(*counts, healthy), np.inf)
         # The longer the incident, the more chances it has had to look well for a moment.
-        wait, is_proved = max(lasted / 8, SHORTEST_RECOVERY), evidence >= math.log(ODDS)
+        wait = np.maximum(lasted / 8, SHORTEST_RECOVERY)
         # A lasting change becomes usual one hour of the day at a time, so it gets the whole wait.
-        if not has_lasted:
-            wait = min(wait, _LONGEST_RECOVERY)
-        has_settled = has_lasted and recovery.windows >= trouble.windows / 8  # not by silence alone
-        if (is_proved or has_settled) and now - watch.last_bad >= wait:
-            return None
-        return Watch(trouble, recovery, *watch[2:])
+        wait = np.where(has_lasted, wait, np.minimum(wait, _LONGEST_RECOVERY))
+        has_settled = has_lasted & (recovery.windows >= trouble.windows / 8)  # not by silence alone
+        is_shown = (evidence >= math.log(ODDS)) | has_settled
+        return evidence, is_shown & (now - watch.last_bad >= wait)
 
 
-def _exceeds(count: Any, trials: Any, expected: Any, ratio: float) -> Any:
+def _exceeds(count: Any, trials: Any, expected: Any, ratio: float) -> Bools:
     """Whether the odds of the outcome are over `ratio` times those expected."""
-    return count * (trials - expected) > ratio * expected * (trials - count)
+    return np.asarray(count * (trials - expected) > ratio * expected * (trials - count))
 
 
-def _is_outside(stretch: Stretch) -> bool:
-    return stretch.exceeds(LEAST_RATIO) and _surprise(stretch) > _WITHIN_RANGE
-
-
-def _surprise(stretch: Stretch) -> float:
-    """Roughly minus the log of the stretch's tail: the deviance between it and the usual Beta."""
-    trials, count = stretch.trials, stretch.outcomes
-    if count <= stretch.expected:
-        return 0.0
-    shape = 1 / (stretch.variance * (1 - stretch.mean))
-    strength = shape / stretch.mean
+def _surprise(stretch: Stretch) -> Floats:
+    """Roughly minus the log of the stretch's upper tail: its deviance from the usual Beta."""
+    trials, count, mean = stretch.trials, stretch.outcomes, stretch.mean
+    shape = 1 / (stretch.variance * (1 - mean))
+    strength = shape / mean
     pooled = (count + shape) / (trials + strength)
     return _misfit(count, trials, pooled) + _misfit(shape, strength, pooled)
 
 
-def _misfit(count: float, trials: float, rate: float) -> float:
-    """The log likelihood ratio, with `rate` kept off 0 and 1, where it could be infinite."""
-    return log_likelihood_ratio(count, trials, min(max(rate, 1e-15), 1 - 1e-15))
+def _misfit(count: Floats, trials: Floats, rate: Floats) -> Floats:
+    """The log of how much likelier the count is at the rate count / trials than at `rate`."""
+    rate = np.minimum(np.maximum(rate, 1e-15), 1 - 1e-15)  # at 0 or 1 it could be infinite
+    own = scipy.special.rel_entr(count, trials * rate)
+    return np.asarray(
+        own + scipy.special.rel_entr(np.maximum(trials - count, 0), trials * (1 - rate))
+    )

@@ -1,22 +1,24 @@
 """Each alert's state for each key. Only keys that are not `ok`, or lately weren't, take memory."""
 
-from collections import Counter, defaultdict, deque
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
-from functools import cache
-from itertools import islice, repeat
+from itertools import compress, islice, repeat
+from operator import attrgetter, is_, is_not, ne
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from bbstream.bayes.arrays import Bools
+from bbstream.bayes.arrays import Bools, Ints
 from bbstream.engine.batch import ReportBatch
 from bbstream.engine.clock import ReportClock
-from bbstream.engine.counts import Forgotten, Key
+from bbstream.engine.counts import Key
 from bbstream.engine.protocols import Entry
+from bbstream.engine.rows import Rows
+from bbstream.engine.rule import Rule
+from bbstream.engine.timelines import Timelines
 from bbstream.engine.transitions import Transition, in_order
-from bbstream.engine.visits import Visits
-from bbstream.events.model import NO_STAMP
 from bbstream.spec.model import Alert
 from bbstream.spec.revision import canonical
 
@@ -32,26 +34,17 @@ class AlertStatus(NamedTuple):
 
 _OK = AlertStatus("ok", 0, 0)
 _NO_DATA = AlertStatus("no_data", 0, 0)
-_STATES = ("ok", "pending", "firing", "no_data")
+_STATES = np.array(["ok", "pending", "firing", "no_data"], object)
+_CODES = {state: code for code, state in enumerate(_STATES)}
+_FIRING = _CODES["firing"]
 
 
-class _When(NamedTuple):
-    """The report in which an alert changes."""
+class _Course(NamedTuple):
+    """Where one alert stands before or after each of a batch's `Timelines`."""
 
-    row: int
-    window: int | None
-    time: int
-
-
-_NO_REPORT = _When(0, None, NO_STAMP)
-
-
-class _Judge(NamedTuple):
-    """One alert, applied to one batch."""
-
-    wakes: Bools  # the rows in which the alert may leave `ok`, or start to remember a key
-    next_status: Callable[[int, Key, AlertStatus], AlertStatus]
-    signs: Callable[[], list[Bools] | None]  # the columns that `next_status` reads, if known
+    codes: NDArray[np.int8]  # the state before each timeline, or else after each position
+    statuses: list[AlertStatus]
+    memories: list[Any]
 
 
 class Alerts:
@@ -73,7 +66,7 @@ class Alerts:
         # What each built-in condition remembers of a key, by the alert's name.
         self._memories: defaultdict[str, dict[Key, Any]] = defaultdict(dict)
         self._unsaved: set[_Place] = set()
-        self._unsaved_memories: set[_Place] = set()
+        self._unsaved_memories: defaultdict[str, set[Key]] = defaultdict(set)
         self._unsaved_ends: set[_Place] = set()
 
     @property
@@ -107,8 +100,8 @@ class Alerts:
         builtins = {alert.name: (alert.builtin, alert.usual_over) for alert in alerts}
         for alert in self._alerts:
             if builtins.get(alert.name) != (alert.builtin, alert.usual_over):
-                for key in list(self._memories[alert.name]):
-                    self._remember(alert, key, None)
+                keys = list(self._memories[alert.name])
+                self._remember(alert.name, keys, [None] * len(keys))
         self._alerts = alerts
 
     def forget(self, keys: Collection[Key], reason: str = "key forgotten by hand") -> None:
@@ -139,21 +132,23 @@ class Alerts:
             places = ((alert.name, key) for alert in self._alerts for key in keys)
             yield from (self._entry(place) for place in places if place in self._statuses)
         for name, memories in self._memories.items():
-            chosen = memories if keys is None else (key for key in keys if key in memories)
-            yield from (self._memory_entry((name, key)) for key in chosen)
+            chosen = memories if keys is None else [key for key in keys if key in memories]
+            yield from self._memory_entries(name, chosen)
 
     def changes(self) -> Iterator[Entry]:
         yield from map(self._entry, self._unsaved)
         yield from map(self._end_entry, self._unsaved_ends)
-        yield from map(self._memory_entry, self._unsaved_memories)
+        for name, keys in self._unsaved_memories.items():
+            yield from self._memory_entries(name, keys)
 
     def mark_saved(self) -> None:
-        self._unsaved, self._unsaved_ends, self._unsaved_memories = set(), set(), set()
+        self._unsaved, self._unsaved_ends = set(), set()
+        self._unsaved_memories.clear()
 
     def restore(self, entries: Iterable[Entry]) -> None:
         for (kind, fields, name), value in entries:
             if kind == "alert":
-                self._set((name, tuple(fields)), AlertStatus(*value))
+                self._set(name, [tuple(fields)], [AlertStatus(*value)])
             elif kind == "incident":
                 self._memories[name][tuple(fields)] = value
             else:
@@ -165,112 +160,134 @@ class Alerts:
                 )
         self.mark_saved()
 
-    def _review(self, alert: Alert, batch: ReportBatch) -> Iterator[Transition]:
-        rows, memories = batch.counts, self._memories[alert.name]
-        judge = (self._by_rule if alert.builtin else self._by_condition)(alert, batch)
-        if not (self._raised[alert.name] or memories or judge.wakes.any()):  # the usual case
-            batch.alert_states[alert.name] = ["ok"] * len(rows)
-            return
-        is_known = np.fromiter(map(memories.__contains__, rows.keys), bool)
-        if self._raised[alert.name]:
-            places = zip(repeat(alert.name), rows.keys)
-            is_known |= np.fromiter(map(self._statuses.__contains__, places), bool)
-        forgotten = deque(batch.forgotten)
-        visits = Visits(rows, batch.forgotten, judge.wakes, is_known, judge.signs)
-        for row in visits:
-            if forgotten:
-                yield from self._ends_before(row, alert, forgotten)
-            key = rows.keys[rows.key_places.item(row)]
-            old = self._statuses.get((alert.name, key), _OK)
-            if rows.is_partial[row]:
-                visits.again_at_next_row(_STATES.index(old.state))
-                continue
-            new = judge.next_status(row, key, old)
-            is_moved = new != old or old.is_unsent
-            if is_moved and (change := self._move(alert, key, old, new, self._when(batch, row))):
-                yield change
-            if key in memories or (is_moved and new is not _OK):
-                visits.again_at_next_row(_STATES.index(new.state))
-            elif new is _OK:
-                visits.again_when_woken(_STATES.index(new.state))
-            else:
-                visits.again_when_signs_change(_STATES.index(new.state))
-        yield from self._ends_before(len(rows), alert, forgotten)
-        batch.alert_states[alert.name] = np.array(_STATES, object)[visits.states()].tolist()
+    def _review(self, alert: Alert, batch: ReportBatch) -> list[Transition]:
+        rows, name, memories = batch.counts, alert.name, self._memories[alert.name]
+        rule = batch.rule(alert.builtin).of(alert) if alert.builtin and rows else None
+        wakes = np.zeros(0, bool)
+        if rule:
+            wakes = rule.wakes & (applies := rule.applies(alert))
+        elif alert.condition:
+            wakes = batch.where(alert.condition)
+        if not (self._raised[name] or memories or wakes.any()):  # the usual case
+            batch.alert_states[name] = ["ok"] * len(rows)
+            return []
 
-    def _ends_before(
-        self, row: int, alert: Alert, forgotten: deque[tuple[int, Forgotten]]
-    ) -> Iterator[Transition]:
-        while forgotten and forgotten[0][0] <= row:
-            own_row, each = forgotten.popleft()
+        statuses = list(map(self._statuses.get, zip(repeat(name), rows.keys), repeat(_OK)))
+        is_known = _flags(map(is_not, statuses, repeat(_OK)))
+        if memories:
+            is_known |= _flags(map(memories.__contains__, rows.keys))
+        lines = Timelines(rows, batch.forgotten, wakes, is_known)
+        olds = lines.firsts(statuses, _OK)
+        before = _Course(_codes(olds), olds, lines.firsts(list(map(memories.get, rows.keys)), None))
+        changes, after = [], before
+        if lines.keys:
+            after = (
+                self._by_rule(alert, rule, lines, before, applies[lines.rows[lines.starts]])
+                if rule
+                else self._by_condition(alert, batch, lines, before, wakes)
+            )
+            changes = self._announce(alert, batch, lines, before, after)
+        ends = self._keep(alert, batch, lines, before, after)
+        batch.alert_states[name] = self._states(name, rows, lines.rows, after.codes, ends)
+        return changes + ends
+
+    def _by_condition(
+        self, alert: Alert, batch: ReportBatch, lines: Timelines, before: _Course, holds: Bools
+    ) -> _Course:
+        """Python sees few rows: a status that has settled stays until what decides it changes."""
+        signs = np.column_stack([batch.counts.is_fresh, *_evidence(alert, batch, holds)])[
+            lines.rows
+        ]
+        wakes, every = lines.wakes.tobytes(), b"\1" * len(signs)
+        changes = (signs != np.roll(signs, 1, axis=0)).any(axis=1).tobytes()
+
+        def step(position: int, old: AlertStatus) -> tuple[AlertStatus, int, bytes]:
+            new = self._next(alert, old, *signs[position].tolist())
+            return new, _CODES[new.state], wakes if new is _OK else changes if new == old else every
+
+        return _Course(*lines.walk(before.statuses, step), before.memories)
+
+    def _by_rule(
+        self, alert: Alert, rule: Rule, lines: Timelines, before: _Course, applies: Bools
+    ) -> _Course:
+        # `no_data` is a page that opened before an edit made this alert a built-in one.
+        was_firing, memories = applies & (before.codes >= _FIRING), list(before.memories)
+        for line in np.flatnonzero(~applies).tolist():
+            memories[line] = None
+        is_firing, memories = rule.follow(lines, was_firing, memories)
+        either = _OK, AlertStatus("firing", 1, self.editions[alert.name])
+        statuses = list(map(either.__getitem__, is_firing[lines.lasts].tolist()))
+        return _Course(is_firing * np.int8(_FIRING), statuses, memories)
+
+    def _announce(
+        self, alert: Alert, batch: ReportBatch, lines: Timelines, before: _Course, after: _Course
+    ) -> list[Transition]:
+        """The changes to tell of. It also sets `is_unsent` in the statuses of `after`."""
+        codes, previous = after.codes, lines.before(after.codes, before.codes)
+        is_firing, is_muted = codes == _FIRING, np.zeros(len(codes), bool)
+        if self.muted_before is not None:
+            is_muted = self._clock.times_of(batch.counts, lines.rows) < self.muted_before
+        has_turned = is_firing != (previous == _FIRING)
+        was_unsent = _flags(map(attrgetter("is_unsent"), before.statuses))
+        is_unsent = lines.latch(is_firing & is_muted & has_turned, is_firing & is_muted, was_unsent)
+        for line in np.flatnonzero(was_unsent | is_unsent[lines.lasts]).tolist():
+            if (status := after.statuses[line]) is not _OK:
+                after.statuses[line] = status._replace(is_unsent=is_unsent.item(lines.lasts[line]))
+
+        is_late = is_firing & lines.before(is_unsent, was_unsent)  # told as if it began now
+        has_ended = (codes == 0) & (previous != 0)
+        told = np.flatnonzero(has_ended | ((has_turned | is_late) & ~is_muted))
+        if not len(told):
+            return []
+        rows = lines.rows[told]
+        columns = (
+            rows.tolist(),
+            repeat(alert.name),
+            _STATES[codes[told]].tolist(),
+            _STATES[np.where(is_late, 0, previous)[told]].tolist(),
+            lines.keys_at(told),
+            batch.counts.windows[rows].tolist() if batch.spec.window else repeat(None),
+            *map(repeat, (alert.labels, alert.annotations, None)),
+            self._clock.times_of(batch.counts, rows).tolist(),
+            is_muted[told].tolist(),
+        )
+        return list(map(Transition._make, zip(*columns, strict=False)))
+
+    def _keep(
+        self, alert: Alert, batch: ReportBatch, lines: Timelines, before: _Course, after: _Course
+    ) -> list[Transition]:
+        """Store where each key stands, and return the ends of the keys that were forgotten."""
+        ends, is_open = [], np.ones(len(lines.keys), bool)
+        for (row, each), line in zip(batch.forgotten, lines.cut_short, strict=True):
+            if line is not None and is_open[line]:
+                is_open[line] = False
+                self._set(alert.name, [each.key], [after.statuses[line]])
             if end := self._end(alert, each.key, "key forgotten"):
                 time = self._clock.time_of(each)
-                yield end._replace(
-                    row=own_row, window=each.window, time=time, is_muted=self._is_old(time)
-                )
+                is_muted = self.muted_before is not None and time < self.muted_before
+                ends.append(end._replace(row=row, window=each.window, time=time, is_muted=is_muted))
+        for store, olds, news in (
+            (self._set, before.statuses, after.statuses),
+            (self._remember, before.memories, after.memories),
+        ):
+            if any(is_new := (is_open & _flags(map(ne, olds, news))).tolist()):
+                store(alert.name, list(compress(lines.keys, is_new)), list(compress(news, is_new)))
+        return ends
 
-    def _by_condition(self, alert: Alert, batch: ReportBatch) -> _Judge:
-        assert alert.condition
-        holds = batch.where(alert.condition)
-
-        @cache
-        def signs() -> list[Bools]:
-            return [batch.counts.is_fresh, *_evidence(alert, batch, holds)]
-
-        def next_status(row: int, key: Key, old: AlertStatus) -> AlertStatus:
-            return self._next(alert, old, *[sign.item(row) for sign in signs()])
-
-        return _Judge(holds, next_status, signs)
-
-    def _by_rule(self, alert: Alert, batch: ReportBatch) -> _Judge:
-        assert alert.builtin
-        rule, memories = batch.rule(alert.builtin).of(alert), self._memories[alert.name]
-        rule.memories, applies = memories, rule.applies(alert)
-        firing = AlertStatus("firing", 1, self.editions[alert.name])
-
-        def next_status(row: int, key: Key, old: AlertStatus) -> AlertStatus:
-            is_firing, memory = False, None
-            if applies[row]:
-                # `no_data` is a page that opened before an edit made this alert a built-in one.
-                was_firing = old.state in ("firing", "no_data")
-                is_firing, memory = rule.step(row, was_firing, memories.get(key))
-            self._remember(alert, key, memory)
-            return firing if is_firing else _OK
-
-        wakes = rule.needs_step & applies if batch.counts else applies
-        return _Judge(wakes, next_status, rule.signs)
-
-    def _remember(self, alert: Alert, key: Key, memory: Any) -> None:
-        memories = self._memories[alert.name]
-        if memory != memories.get(key):
-            self._unsaved_memories.add((alert.name, key))
-            if memory is None:
-                del memories[key]
-            else:
-                memories[key] = memory
-
-    def _when(self, batch: ReportBatch, row: int) -> _When:
-        if window := batch.spec.window:  # reading one column is far quicker than building a row
-            number = batch.counts.windows.item(row)
-            return _When(row, number, window.end(number))
-        return _When(row, (counts := batch.counts[row]).window, self._clock.time_of(counts))
-
-    def _move(
-        self, alert: Alert, key: Key, old: AlertStatus, new: AlertStatus, when: _When
-    ) -> Transition | None:
-        is_firing, is_old = new.state == "firing", self._is_old(when.time)
-        has_turned = is_firing != (old.state == "firing")
-        is_owed = is_firing and (has_turned or old.is_unsent)
-        if new is not _OK and new.is_unsent != (is_owed and is_old):
-            new = new._replace(is_unsent=is_owed and is_old)
-        if new != old:
-            self._set((alert.name, key), new)
-        if new is _OK or (has_turned and not is_old):
-            return _transition(alert, key, new, old, when, is_muted=is_old)
-        return _transition(alert, key, new, _OK, when) if is_owed and not is_old else None
-
-    def _is_old(self, time: int) -> bool:
-        return self.muted_before is not None and time < self.muted_before
+    def _states(
+        self, name: str, rows: Rows, judged: Ints, codes: NDArray[np.int8], ends: list[Transition]
+    ) -> list[str]:
+        """The alert's state in each report. In a partial window, it is as it last stood."""
+        by_row = np.zeros(len(rows), np.int8)
+        by_row[judged] = codes
+        states: list[str] = _STATES[by_row].tolist()
+        ended = {end.key: end for end in ends}
+        for row in np.flatnonzero(rows.is_partial).tolist():
+            end = ended.get(key := rows.keys[rows.key_places.item(row)])
+            is_ended_later = end and end.row > row
+            status = self._statuses.get((name, key), _OK)
+            states[row] = end.previous if end and is_ended_later else status.state
+        return states
 
     def _next(
         self,
@@ -294,9 +311,9 @@ class Alerts:
         (name, key), status = place, self._statuses.get(place)
         return ("alert", key, name), status and status[: 3 + status.is_unsent]
 
-    def _memory_entry(self, place: _Place) -> Entry:
-        name, key = place
-        return ("incident", key, name), self._memories[name].get(key)
+    def _memory_entries(self, name: str, keys: Collection[Key]) -> Iterator[Entry]:
+        names = zip(repeat("incident"), keys, repeat(name))
+        return zip(names, map(self._memories[name].get, keys), strict=True)
 
     def _end_entry(self, place: _Place) -> Entry:
         (name, key), end = place, self._ended.get(place)
@@ -311,25 +328,44 @@ class Alerts:
 
     def _end(self, alert: Alert, key: Key, reason: str) -> Transition | None:
         """Drop a key's status, and return the change that tells whoever was paged for it."""
-        self._remember(alert, key, None)
+        if key in self._memories[alert.name]:
+            self._remember(alert.name, [key], [None])
         old = self._statuses.get((alert.name, key), _OK)
         if old is _OK:
             return None
-        self._set((alert.name, key), _OK)
-        return _transition(alert, key, _OK, old)._replace(reason=reason)
+        self._set(alert.name, [key], [_OK])
+        texts = alert.labels, alert.annotations
+        return Transition(0, alert.name, "ok", old.state, key, None, *texts, reason)
 
     def _hold(self, end: Transition | None) -> None:
         if end:
             self._ended[end.alert, end.key] = end
             self._unsaved_ends.add((end.alert, end.key))
 
-    def _set(self, place: _Place, status: AlertStatus) -> None:
-        old = self._statuses.pop(place, _OK)
-        if status is not _OK:
-            self._statuses[place] = status
-        self._raised[place[0]] += (status is not _OK) - (old is not _OK)
-        self.firing[place[0]] += (status.state == "firing") - (old.state == "firing")
-        self._unsaved.add(place)
+    def _set(self, name: str, keys: list[Key], statuses: list[AlertStatus]) -> None:
+        places, raised = list(zip(repeat(name), keys)), len(self._statuses)
+        olds = [old.state for old in map(self._statuses.pop, places, repeat(_OK))]
+        is_raised = map(is_not, statuses, repeat(_OK))
+        self._statuses.update(compress(zip(places, statuses, strict=True), is_raised))
+        self._raised[name] += len(self._statuses) - raised
+        self.firing[name] += [new.state for new in statuses].count("firing") - olds.count("firing")
+        self._unsaved.update(places)
+
+    def _remember(self, name: str, keys: list[Key], memories: list[Any]) -> None:
+        """A memory of None is forgotten."""
+        own = self._memories[name]
+        own.update(zip(keys, memories, strict=True))
+        for key in compress(keys, map(is_, memories, repeat(None))):
+            del own[key]
+        self._unsaved_memories[name].update(keys)
+
+
+def _flags(values: Iterable[bool]) -> Bools:
+    return np.fromiter(values, bool)
+
+
+def _codes(statuses: list[AlertStatus]) -> NDArray[np.int8]:
+    return np.fromiter(map(_CODES.__getitem__, map(attrgetter("state"), statuses)), np.int8)
 
 
 def _evidence(alert: Alert, batch: ReportBatch, holds: Bools) -> tuple[Bools, Bools, Bools, Bools]:
@@ -343,20 +379,6 @@ def _evidence(alert: Alert, batch: ReportBatch, holds: Bools) -> tuple[Bools, Bo
     if alert.until:
         may_end = batch.where(alert.until) & ~batch.reads_empty(alert.until)
     return holds, certain, is_empty, may_end
-
-
-def _transition(
-    alert: Alert,
-    key: Key,
-    new: AlertStatus,
-    old: AlertStatus,
-    when: _When = _NO_REPORT,
-    *,
-    is_muted: bool = False,
-) -> Transition:
-    row, window, time = when
-    states, texts = (new.state, old.state), (alert.labels, alert.annotations)
-    return Transition(row, alert.name, *states, key, window, *texts, None, time, is_muted)
 
 
 def _meaning(alert: Alert) -> str:

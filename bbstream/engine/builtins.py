@@ -11,6 +11,7 @@ from bbstream.bayes.incident import Incident
 from bbstream.engine.counts import Tally
 from bbstream.engine.rows import Tallies
 from bbstream.engine.rule import Rule
+from bbstream.engine.timelines import Timelines
 from bbstream.engine.usual import AboveUsual, BelowUsual
 from bbstream.spec.builtins import (
     ABOVE_USUAL,
@@ -19,6 +20,8 @@ from bbstream.spec.builtins import (
     BURNING_SLOWLY,
     GONE_QUIET,
 )
+
+_AT_REST = False, None  # a key that is not firing, and of which nothing is remembered
 
 
 class BurnRule(Rule):
@@ -58,7 +61,22 @@ class BurningFast(BurnRule):
     name = BURNING_FAST
     burns = FAST_BURNS
 
-    def step(self, row: int, is_firing: bool, memory: Any) -> tuple[bool, Any]:
+    def follow(
+        self, lines: Timelines, was_firing: Bools, memories: list[Any]
+    ) -> tuple[Bools, list[Any]]:
+        wakes, every = lines.wakes.tobytes(), b"\1" * len(lines.rows)
+
+        def step(position: int, state: tuple[bool, Any]) -> tuple[tuple[bool, Any], int, bytes]:
+            row = lines.rows.item(position)
+            if state != _AT_REST or wakes[position]:
+                state = self._step(row, *state)
+            return state, state[0], wakes if state == _AT_REST else every
+
+        codes, lasts = lines.walk(list(zip(was_firing.tolist(), memories, strict=True)), step)
+        return codes > 0, [memory for _, memory in lasts]
+
+    def _step(self, row: int, is_firing: bool, memory: Any) -> tuple[bool, Any]:
+        """Whether the key is firing after this row, and its new memory."""
         if is_firing:
             return self._go_on(row, memory)
         failures = self._tally(row, -1)[2]
@@ -117,16 +135,13 @@ class BurningSlowly(BurnRule):
     name = BURNING_SLOWLY
     burns = (SLOW_BURN,)
 
-    def step(self, row: int, is_firing: bool, memory: Any) -> tuple[bool, Any]:
-        return bool((self._goes_on if is_firing else self.may_fire)[row]), None
-
-    def signs(self) -> list[Bools]:
-        return [self.may_fire, self._goes_on]
-
-    @cached_property
-    def _goes_on(self) -> Bools:
-        is_likely = SLOW_BURN.is_likely(self._counts(SLOW_BURN.long), self._batch.budgets)
-        return is_likely | ~self._has_new_trials
+    def follow(
+        self, lines: Timelines, was_firing: Bools, memories: list[Any]
+    ) -> tuple[Bools, list[Any]]:
+        successes, failures = (each[lines.rows] for each in self._counts(SLOW_BURN.long))
+        is_likely = SLOW_BURN.is_likely((successes, failures), self._batch.budgets[lines.rows])
+        goes_on = is_likely | ~self._has_new_trials[lines.rows]
+        return lines.latch(lines.wakes, goes_on, was_firing), memories
 
 
 class GoneQuiet(Rule):
@@ -135,11 +150,10 @@ class GoneQuiet(Rule):
 
     name = GONE_QUIET
 
-    def step(self, row: int, is_firing: bool, memory: Any) -> tuple[bool, Any]:
-        return bool(self.may_fire[row]) or (is_firing and not self._has_new_trials[row]), None
-
-    def signs(self) -> list[Bools]:
-        return [self.may_fire, self._has_new_trials]
+    def follow(
+        self, lines: Timelines, was_firing: Bools, memories: list[Any]
+    ) -> tuple[Bools, list[Any]]:
+        return lines.latch(lines.wakes, ~self._has_new_trials[lines.rows], was_firing), memories
 
     def _find(self) -> Bools:
         return self._batch.counts.is_silent

@@ -2,7 +2,9 @@
 
 import numpy as np
 
+from bbstream.bayes.arrays import Ints
 from bbstream.engine.counts import Forgotten, KeyCounts
+from bbstream.engine.rows import Rows
 from bbstream.events.model import NO_STAMP, Events
 from bbstream.spec.model import Window
 
@@ -31,3 +33,8 @@ class ReportClock:
         if row is not None and 0 <= row < len(self._times):
             return int(self._times[row])
         return self._newest
+
+    def times_of(self, reports: Rows, rows: Ints) -> Ints:
+        if self._window:  # reading one column is far quicker than building the reports
+            return np.asarray(self._window.end(reports.windows[rows]))
+        return np.array([self.time_of(reports[row]) for row in rows.tolist()], np.int64)

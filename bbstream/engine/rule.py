@@ -1,12 +1,11 @@
 """What the rule behind a built-in alert condition must do.
 
-A rule looks at one batch of reports. It first finds, on arrays, the rows in which it may fire. Only
-those rows, and some of keys that it is firing for or remembers, are then stepped through in order.
+A rule looks at one batch of reports. It first finds, on arrays, the rows in which it may fire. It
+then follows only the keys that have such a row, and those that it is firing for or remembers.
 A rule reads nothing but a key's own reports and memory, so batching and restarts don't matter.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
@@ -14,8 +13,8 @@ import numpy as np
 
 from bbstream.bayes.arrays import Bools
 from bbstream.bayes.burning import Burn
-from bbstream.engine.counts import Key
 from bbstream.engine.selection import selects
+from bbstream.engine.timelines import Timelines
 from bbstream.spec.builtins import BUILTINS
 from bbstream.spec.model import Alert
 
@@ -40,8 +39,6 @@ class Rule(ABC):
         assert batch.spec.window
         self._batch = batch
         self._window = batch.spec.window
-        # What is remembered of each key so far. `Alerts` sets it, for a rule that looks ahead.
-        self.memories: Mapping[Key, Any] = {}
         self.spans = BUILTINS[self.name].spans(self._window)
 
     def of(self, alert: Alert) -> Self:
@@ -61,25 +58,20 @@ class Rule(ABC):
         return self._find()
 
     @property
-    def needs_step(self) -> Bools:
+    def wakes(self) -> Bools:
         """The rows in which the rule may fire, or start to remember a key."""
         return self.may_fire
-
-    def signs(self) -> list[Bools] | None:
-        """The columns that decide `step` for a key with no memory, or None if columns can't.
-
-        A key that goes on firing is then stepped only in the rows where such a column changes.
-        """
-        return None
 
     @abstractmethod
     def _find(self) -> Bools: ...
 
     @abstractmethod
-    def step(self, row: int, is_firing: bool, memory: Any) -> tuple[bool, Any]:
-        """Whether the key is firing after this row, and its new memory: None, or a JSON value.
+    def follow(
+        self, lines: Timelines, was_firing: Bools, memories: list[Any]
+    ) -> tuple[Bools, list[Any]]:
+        """Whether the rule is firing at each position, and its memory after each timeline.
 
-        The memory that is given must not be changed in place, since a fork may share it.
+        A memory is None, or a JSON value. It must not be changed in place, as a fork may share it.
         """
 
     def burn_at(self, row: int) -> Burn | None:

@@ -1,16 +1,18 @@
 """The measure `usual`, and the rules `below usual` and `above usual`. See docs/usual.md."""
 
 import math
-from functools import cached_property, partial
+from binascii import a2b_base64, b2a_base64
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from bbstream.bayes.arrays import Bools, Floats
+from bbstream.bayes.arrays import Bools, Floats, Ints
 from bbstream.bayes.beta_binomial import at_least, central_range
 from bbstream.bayes.usual import Usual, shapes
-from bbstream.bayes.usual_departure import AT_REST, Judge, Stretch, Watch, is_sure, leans
+from bbstream.bayes.usual_departure import IS_FIRING, WATCH_SIZE, Judge, Stretch, is_sure
 from bbstream.engine.rule import Departure, Rule
+from bbstream.engine.timelines import Timelines
 from bbstream.engine.usual_past import layout_of
 from bbstream.spec.builtins import ABOVE_USUAL, BELOW_USUAL
 from bbstream.spec.durations import format_duration
@@ -60,44 +62,33 @@ class BelowUsual(Rule):
         assert alert.usual_over
         self._span = alert.usual_over
         self._judge = Judge.of(self._window.size, self._window.step, self._span)
-        self._proofs: dict[Stretch, bool] = {}
         return self
 
-    @cached_property
-    def needs_step(self) -> Bools:
-        trials, count, mean = self._columns[:3]
-        return self.may_fire | leans(count, trials, mean)
+    @property
+    def wakes(self) -> Bools:
+        return self.may_fire | self._windows(slice(None)).leans()
 
-    def step(self, row: int, is_firing: bool, memory: Any) -> tuple[bool, Any]:
-        *sums, now, is_sure = self._steps[row].tolist()
-        if not (window := Stretch._make(sums)).trials:
-            return is_firing, memory
-        if math.isnan(window.expected):  # with no usual rate, nothing can be said to depart from it
-            return False, None
-        before = Watch.restored(memory) if memory else AT_REST
-        watch = self._judge.step(
-            before,
-            window,
-            int(now),
-            is_firing=is_firing,
-            is_sure=is_sure > 0,
-            is_proof=partial(self._is_proof, row),
-        )
-        return (watch.recovery is not None, watch) if watch else (False, None)
+    def follow(
+        self, lines: Timelines, was_firing: Bools, memories: list[Any]
+    ) -> tuple[Bools, list[Any]]:
+        """A key's memory is its watch in Base64, less trailing zeros and whether it is firing."""
+        dumped = [a2b_base64(memory or "") for memory in memories]
+        firsts = np.array(dumped, f"S{8 * WATCH_SIZE}").view("<f8").reshape(-1, WATCH_SIZE)
+        firsts[:, IS_FIRING] = was_firing
+        watches = lines.scan(firsts, self._step)
+        lasts = watches[lines.lasts].astype("<f8")
+        lasts[:, IS_FIRING] = 0
+        dumped = lasts.view(f"S{8 * WATCH_SIZE}").ravel().tolist()
+        memories = [b2a_base64(each, newline=False).decode() or None for each in dumped]
+        return watches[:, IS_FIRING] > 0, memories
 
-    def _is_proof(self, row: int, stretch: Stretch) -> bool:
-        """Whether the stretch fires. Later keys in the same window are judged with it, and cached.
+    def _step(self, rows: Ints, watches: Floats) -> Floats:
+        ends = self._window.end(self._batch.counts.windows[rows])
+        return self._judge.step(watches.T, self._windows(rows), ends, self.may_fire[rows]).T
 
-        An outage of many quiet keys would otherwise take an exact tail for each in turn.
-        """
-        if stretch not in self._proofs:
-            rows, stretches = self._batch.counts, [stretch]
-            for later in range(row + 1, rows.windows.searchsorted(rows.windows[row], "right")):
-                memory = self.memories.get(rows.keys[rows.key_places.item(later)])
-                if memory and (watch := Watch.restored(memory)).recovery is None:
-                    stretches.append(watch.trouble.plus(Stretch(*self._steps[later, :-2].tolist())))
-            self._proofs = self._judge.proofs(stretches)
-        return self._proofs[stretch]
+    def _windows(self, rows: Ints | slice) -> Stretch:
+        trials, count, *usual = self._columns[:, rows]
+        return self._judge.window(trials, count, Usual(*usual))
 
     def departure_at(self, row: int) -> Departure | None:
         successes, failures, mean = self._figures[:3, row].tolist()
@@ -108,14 +99,6 @@ class BelowUsual(Rule):
     def _find(self) -> Bools:
         trials, count, mean, variance, *_ = self._columns
         return is_sure(count, trials, mean, variance, self._judge.chance)
-
-    @cached_property
-    def _steps(self) -> Floats:
-        """A row for each report: its window as a `Stretch`, its end, and whether it fires alone."""
-        trials, count, *usual = self._columns
-        window = self._judge.window(trials, count, Usual(*usual))
-        ends = self._window.end(self._batch.counts.windows)
-        return np.column_stack(np.broadcast_arrays(*window, ends, self.may_fire))
 
     @cached_property
     def _figures(self) -> Floats:

@@ -18,6 +18,7 @@ from bbstream.engine.activity import Activities
 from bbstream.engine.counts import FAR_FUTURE, NOTHING, Forgotten, Group, Key, KeyCounts, Tally
 from bbstream.engine.emit import Due
 from bbstream.engine.held import HeldKeys, IdleKeys
+from bbstream.engine.numbering import union
 from bbstream.engine.panes import Panes
 from bbstream.engine.protocols import Entry, Stateful
 from bbstream.engine.rows import Closed, Tallies, tail_of
@@ -56,9 +57,7 @@ class Windows:
         )
         self._closed_before = -FAR_FUTURE
         self._time = -FAR_FUTURE
-        self._last_whole = (
-            FAR_FUTURE  # once the input has ended, the windows after this are partial
-        )
+        self._last_whole = FAR_FUTURE  # once the input has ended, later windows are partial
         # The window being reported. If it has more keys than a batch takes, the rest are queued.
         self._closing = -FAR_FUTURE
         self._is_begun = False  # `_closing` has been chosen, and none of its keys reported yet
@@ -265,12 +264,12 @@ class Windows:
         numbers = kept[self._held.reported[kept] < first]
         # After a restart, some keys may have reported this window already. The others catch up.
         limit = self._limit() if len(numbers) == len(kept) else first + 1
-        numbers = _union(numbers, self._panes.numbers(first, stop := first + 1))
+        numbers = union(numbers, self._panes.numbers(first, stop := first + 1))
         while len(numbers) and stop < limit:
             further = min(limit, first + min(4 * (stop - first), room // len(numbers)))
             if further <= stop:
                 break
-            more = _union(numbers, self._panes.numbers(stop, further))
+            more = union(numbers, self._panes.numbers(stop, further))
             is_sparse = stop - first >= _SHORT_STRETCH and len(more) > 2 * len(numbers)
             if len(more) * (further - first) > room or is_sparse:
                 break
@@ -428,9 +427,3 @@ class Windows:
 
 def _judges_silence(spec: Spec) -> bool:
     return any(alert.builtin == GONE_QUIET for alert in spec.alerts)
-
-
-def _union(first: Ints, second: Ints) -> Ints:
-    """The same as `np.union1d`, which is several times slower because it hashes the numbers."""
-    both = np.sort(np.concatenate([[-1], first, second]))
-    return both[1:].compress(both[1:] != both[:-1])

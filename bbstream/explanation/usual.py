@@ -8,7 +8,14 @@ import numpy as np
 from bbstream.bayes.incident import ODDS
 from bbstream.bayes.usual import Recent, Residuals, Usual, learn
 from bbstream.bayes.usual_cells import FEWEST_DAYS
-from bbstream.bayes.usual_departure import LEAST_EXTRA, LEAST_RATIO, Judge, Stretch, Watch, is_sure
+from bbstream.bayes.usual_departure import (
+    IS_FIRING,
+    LEAST_EXTRA,
+    LEAST_RATIO,
+    WATCH_SIZE,
+    Judge,
+    is_sure,
+)
 from bbstream.bayes.usual_fit import spread
 from bbstream.engine import history_needed, layout_of
 from bbstream.explanation.wording import YEAR, how_often, listed_waits
@@ -106,20 +113,12 @@ def windows_to_fire(judge: Judge, trials: int, usual: Usual, rate: float, most: 
     """How many windows of expected counts at `rate` fire the alert, or None if over `most`."""
     if (fewest := fewest_to_fire(judge, trials, usual)) and rate * trials >= fewest:
         return 1
-    watch, window = Watch(), judge.window(trials, rate * trials, usual)
-
-    def is_proof(stretch: Stretch) -> bool:
-        return judge.proofs([stretch])[stretch]
-
-    for windows in range(1, most + 1):
-        now = windows * judge.step_length
-        watch = (
-            judge.step(watch, window, now, is_firing=False, is_sure=False, is_proof=is_proof)
-            or Watch()
-        )
-        if watch.recovery is not None:
-            return windows
-    return None
+    window = judge.window(np.full(most, trials), np.full(most, rate * trials), usual)
+    watches = np.zeros((WATCH_SIZE, most))  # the nth has the sums of the windows before the nth
+    watches[: len(window.sums), 1:] = window.sums.cumsum(axis=1)[:, :-1]
+    ends = judge.step_length * np.arange(1, most + 1)
+    fires = judge.step(watches, window, ends, np.zeros(most, bool))[IS_FIRING]
+    return int(fires.argmax()) + 1 if fires.any() else None
 
 
 def _rough(number: float) -> str:

@@ -5,7 +5,6 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from bbstream.bayes.usual_departure import Judge
 from bbstream.errors import BbstreamError
 from tests.engine.driver import Driver, Event, pick
 
@@ -145,7 +144,7 @@ def test_keys_that_only_usual_remembers_count_towards_the_limit():
         driver.feed(Event(1, ("f",), 6 * DAY))
 
 
-def test_the_stretches_of_many_quiet_keys_are_judged_together_as_each_is_alone(monkeypatch):
+def test_the_stretches_of_many_quiet_keys_are_judged_together_as_each_is_alone():
     def events(key):
         """After ten hours, most of a window's few events fail, which no one window proves."""
         failing = [1, 0] * 30 + [4 + int(key) % 2] * 12
@@ -155,13 +154,9 @@ def test_the_stretches_of_many_quiet_keys_are_judged_together_as_each_is_alone(m
             for n in range(6 + int(key) // 2)
         ]
 
-    asked, proofs = [], Judge.proofs
-    monkeypatch.setattr(Judge, "proofs", lambda *args: asked.append(args) or proofs(*args))
     text, keys = spec("10m", "1d"), "012345"
     alone = {key: judged(whole(text, events(key))) for key in keys}
-    times_asked = len(asked)
-    asked.clear()
     together = whole(text, [event for key in keys for event in events(key)])
     assert {key: judged(together, key) for key in keys} == alone
-    assert 0 < len(asked) < times_asked
-    assert any(any(proofs(*args).values()) for args in asked)
+    firing = [usual for *_, usual, alerts in judged(together) if alerts["dip"] == "firing"]
+    assert firing[0]["p"] > 1e-4

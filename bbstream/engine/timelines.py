@@ -1,0 +1,130 @@
+"""Puts the reports of a batch that can change an alert in order for each key, and follows them."""
+
+from collections.abc import Callable, Sequence
+from itertools import count
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bbstream.bayes.arrays import Bools, Floats, Ints
+from bbstream.engine.counts import Forgotten, Key
+from bbstream.engine.numbering import numbered, union
+from bbstream.engine.rows import Rows
+
+_State = TypeVar("_State")
+
+
+class Timelines:
+    """A *timeline* is one key's rows, in order. A key that is forgotten starts another.
+
+    The timelines lie end to end, and a *position* indexes them all. `wakes` marks the rows that may
+    change an `ok` key, and `is_known` marks the `rows.keys` for which the alert has state. A key
+    with neither has no timeline. Partial windows change no alert, so they are left out too.
+    """
+
+    def __init__(
+        self, rows: Rows, forgotten: Sequence[tuple[int, Forgotten]], wakes: Bools, is_known: Bools
+    ) -> None:
+        numbers, of_places = numbered(rows.keys)
+        keys, width = of_places[rows.key_places], len(rows) + 1
+        is_involved = np.zeros(len(numbers), bool)
+        is_involved[of_places[is_known]] = is_involved[keys[wakes]] = True
+        involved = np.flatnonzero(is_involved[keys] & ~rows.is_partial)
+        ranks = np.sort(keys[involved] * width + involved)  # a rank sorts by key and then by row
+        keys, self.rows = np.divmod(ranks, width)
+        self.wakes: Bools = wakes[self.rows]
+
+        cuts = np.array([numbers.get(each.key, -1) * width + row for row, each in forgotten], int)
+        is_start = np.ones(len(ranks) + 1, bool)
+        is_start[1:-1] = keys[1:] != keys[:-1]
+        is_start[ranks.searchsorted(cuts)] = True
+        self._is_start, bounds = is_start, np.flatnonzero(is_start)
+        self.starts, self.lasts = bounds[:-1], bounds[1:] - 1
+        self._lines = np.arange(len(self.starts)).repeat(np.diff(bounds))  # by position
+        self._places = rows.key_places[self.rows[self.starts]].tolist()
+        self.keys: list[Key] = list(map(rows.keys.__getitem__, self._places))
+
+        # For each of `forgotten`, the timeline that it ends, if any.
+        self.cut_short: list[int | None] = [
+            self._lines.item(last) if last >= 0 and keys[last] == cut // width else None
+            for cut, last in zip(
+                cuts.tolist(), (ranks.searchsorted(cuts) - 1).tolist(), strict=True
+            )
+        ]
+        cuts.sort()
+        of_earlier_keys = cuts.searchsorted(keys[self.starts] * width)
+        self._is_return = cuts.searchsorted(ranks[self.starts], "right") > of_earlier_keys
+
+    def firsts(self, states: list[_State], nothing: _State) -> list[_State]:
+        """The state before each timeline, from that of each of `rows.keys` before the batch."""
+        firsts = list(map(states.__getitem__, self._places))
+        for line in np.flatnonzero(self._is_return).tolist():
+            firsts[line] = nothing  # the key was forgotten in the meantime
+        return firsts
+
+    def before(self, values: NDArray[Any], firsts: NDArray[Any]) -> NDArray[Any]:
+        """The value before each position's. `firsts` has what came before each timeline."""
+        shifted = np.empty_like(values)
+        shifted[1:], shifted[self.starts] = values[:-1], firsts
+        return shifted
+
+    def latch(self, starts: Bools, goes_on: Bools, firsts: Bools) -> Bools:
+        """A flag that is raised wherever `starts` holds, and stays up for as long as `goes_on`."""
+        is_raised = starts.copy()
+        is_raised[self.starts] |= firsts & goes_on[self.starts]
+        return _filled(is_raised, starts | ~goes_on | self._is_start[:-1])
+
+    def walk(
+        self, firsts: Sequence[_State], step: Callable[[int, _State], tuple[_State, int, bytes]]
+    ) -> tuple[NDArray[np.int8], list[_State]]:
+        """Follow each timeline in Python. Return a code for each position, and the last states.
+
+        `step` takes a position and the state before it. It returns the next state, its code, and a
+        flag for each position, to say which are worth a step. The walk skips to the next of those.
+        """
+        codes, lasts = np.full(len(self.rows), -1, np.int8), []
+        stops = (self.lasts + 1).tolist()
+        for start, stop, first in zip(self.starts.tolist(), stops, firsts, strict=True):
+            position, state = start, first
+            while position >= 0:
+                state, codes[position], is_worth_a_step = step(position, state)
+                position = is_worth_a_step.find(True, position + 1, stop)
+            lasts.append(state)
+        return _filled(codes, codes >= 0), lasts
+
+    def scan(self, firsts: Floats, step: Callable[[Ints, Floats], Floats]) -> Floats:
+        """Follow the timelines on arrays, and return the state after each position.
+
+        A state is a row of numbers. It is all zeros at rest, where it stays until a row wakes it.
+        `step` takes some rows of the batch and the states before them, and returns the next states.
+
+        Taking a row at a time would be slow for a long timeline. So all rows that wake are stepped
+        at once, as if from rest, and then a row is stepped again whenever the state before it has
+        changed. A long incident would repeat much work that way, so round n steps only the first
+        waiting row in each n of a timeline.
+        """
+        states = np.zeros((len(self.rows), firsts.shape[1]))
+        waiting = union(np.flatnonzero(self.wakes), self.starts[firsts.any(axis=1)])
+        for size in count(1):
+            if not len(waiting):
+                break
+            starts = self.starts[self._lines[waiting]]
+            is_taken = np.diff(starts + (waiting - starts) // size, prepend=-1) > 0
+            taken = waiting[is_taken]
+            before, is_first = states[taken - 1], self._is_start[taken]
+            before[is_first] = firsts[self._lines[taken[is_first]]]
+            after = step(self.rows[taken], before)
+            is_felt = (after != states[taken]).any(axis=1) & ~self._is_start[taken + 1]
+            states[taken] = after
+            waiting = union(waiting[~is_taken], taken[is_felt] + 1)
+        return states
+
+    def keys_at(self, positions: Ints) -> list[Key]:
+        return list(map(self.keys.__getitem__, self._lines[positions].tolist()))
+
+
+def _filled(values: NDArray[Any], is_given: Bools) -> NDArray[Any]:
+    """Each value that is given, repeated until the next. The first must be given."""
+    given = np.flatnonzero(is_given)
+    return values[given].repeat(np.append(given[1:], len(values))[: len(given)] - given)

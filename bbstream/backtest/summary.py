@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -14,8 +14,7 @@ from bbstream.backtest.incidents import Incident, time_open
 from bbstream.backtest.period import Period
 from bbstream.backtest.sums import Sums
 from bbstream.bayes import evaluate
-from bbstream.engine import Key, KeyPriors, keys_in
-from bbstream.events.model import key_columns, keys_of
+from bbstream.engine import Key, KeyPriors
 from bbstream.spec.measures import Measure
 from bbstream.spec.model import Spec, Window
 
@@ -59,10 +58,10 @@ def with_counts(incidents: Sequence[Incident], sums: Sums, until: int) -> list[I
     """
     if not incidents:
         return []
-    window, ids = sums.window, dict[Key, int]()
+    window = sums.window
     bounds = pl.DataFrame(
         {
-            "id": [ids.setdefault(each.key, len(ids)) for each in incidents],
+            "key": pl.Series([sums.key_numbers[each.key] for each in incidents], dtype=pl.UInt32),
             "leaves": [window.step_of(each.start - window.size) for each in incidents],
             "enters": [
                 window.step_of(min(each.period.end - 1, until) - window.size) for each in incidents
@@ -70,11 +69,16 @@ def with_counts(incidents: Sequence[Incident], sums: Sums, until: int) -> list[I
         }
     ).with_row_index()
     counts = np.zeros((len(incidents), 2), np.int64)
-    for rows in _numbered(sums, ids):
+    for part in sums.in_parts():
+        # Rows from before or after an incident add nothing to it, and that is most of them.
+        during = bounds.filter(
+            pl.col("enters") >= part["enters"].min(), pl.col("leaves") < part["leaves"].max()
+        )
+        rows = _with_n(part.filter(pl.col("key").is_in(during["key"].implode())))
         for edge, sign in (("enters", 1), ("leaves", -1)):
-            so_far = rows.sort(edge).select("id", edge, pl.col(_COUNTS).cum_sum().over("id"))
-            found = bounds.sort(edge).join_asof(so_far, on=edge, by="id", check_sortedness=False)
-            counts += sign * found.sort("index").select(_COUNTS).fill_null(0).to_numpy()
+            so_far = rows.sort(edge).select("key", edge, pl.col(_COUNTS).cum_sum().over("key"))
+            found = during.sort(edge).join_asof(so_far, on=edge, by="key", check_sortedness=False)
+            counts[found["index"]] += sign * found.select(_COUNTS).fill_null(0).to_numpy()
     pairs = zip(incidents, counts.tolist(), strict=True)
     return [replace(each, n=n, failures=failures) for each, (n, failures) in pairs]
 
@@ -84,14 +88,12 @@ def summarise(sums: Sums, period: Period, incidents: Sequence[Incident]) -> list
     spec, own = sums.spec, defaultdict[Key, list[Incident]](list)
     for each in incidents:
         own[each.key].append(each)
-    totals = dict.fromkeys(own, (0, 0))
+    keys, totals = list(sums.key_numbers), dict.fromkeys(own, (0, 0))
     for part in sums.in_parts():
         rows = _with_n(part.filter(_is_in(period, sums.window)))
-        summed = rows.group_by(pl.lit(0), *key_columns(spec)).agg(pl.col(_COUNTS).sum())
-        found = summed.select(_COUNTS).iter_rows()
-        for key, (n, failures) in zip(keys_of(summed, key_columns(spec)), found, strict=True):
-            earlier = totals.get(key, (0, 0))
-            totals[key] = earlier[0] + n, earlier[1] + failures
+        for number, n, failures in rows.group_by("key").agg(pl.col(_COUNTS).sum()).iter_rows():
+            earlier = totals.get(keys[number], (0, 0))
+            totals[keys[number]] = earlier[0] + n, earlier[1] + failures
     summaries = (
         KeySummary(key, *counts, *budget, own.get(key, ()), time_open(own.get(key, ()), period))
         for (key, counts), budget in zip(totals.items(), _budgets(spec, totals), strict=True)
@@ -109,10 +111,13 @@ def with_timelines(summaries: Sequence[KeySummary], sums: Sums, period: Period) 
     width = math.ceil(steps / _MOST_SLOTS)
     edges = window.start(first + np.append(np.arange(0, steps, width), steps))
     counts = np.zeros((len(summaries), len(edges) - 1, 2), np.int64)
-    for part in _numbered(sums, {each.key: row for row, each in enumerate(summaries)}):
-        rows = part.filter(_is_in(period, window)).with_columns(slot=(_STEP - first) // width)
-        places = rows["id"].to_numpy(), rows["slot"].to_numpy()
-        np.add.at(counts, places, rows.select(_COUNTS).to_numpy())
+    numbers = [sums.key_numbers[each.key] for each in summaries]
+    is_wanted = pl.col("key").is_in(numbers) & _is_in(period, window)
+    place = pl.col("key").replace_strict(numbers, range(len(numbers)), return_dtype=pl.Int64)
+    for part in sums.in_parts():
+        rows = _with_n(part.filter(is_wanted))
+        cells = rows.select(place, (_STEP - first) // width).to_numpy()
+        np.add.at(counts, tuple(cells.T), rows.select(_COUNTS).to_numpy())
     pairs = zip(summaries, counts, strict=True)
     return [replace(each, timeline=Timeline(window.step, edges, *own.T)) for each, own in pairs]
 
@@ -132,14 +137,6 @@ def _budgets(
     )
     spent = (1 - each if math.isfinite(each) else None for each in left.tolist())
     return list(zip(objectives, spent, strict=True))
-
-
-def _numbered(sums: Sums, ids: dict[Key, int]) -> Iterator[pl.DataFrame]:
-    """The rows of these keys, with each key's number as `id`."""
-    for part in sums.in_parts():
-        keys, places = keys_in(part, key_columns(sums.spec))
-        numbers = pl.Series(list(map(ids.get, keys)), dtype=pl.Int64).gather(places)
-        yield _with_n(part).select("enters", "leaves", *_COUNTS, id=numbers).drop_nulls("id")
 
 
 def _with_n(rows: pl.DataFrame) -> pl.DataFrame:

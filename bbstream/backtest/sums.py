@@ -11,10 +11,11 @@ from dataclasses import replace
 from tempfile import SpooledTemporaryFile
 from typing import NamedTuple
 
+import numpy as np
 import polars as pl
 
 from bbstream.clock import wall_clock
-from bbstream.engine import DistributedEngine
+from bbstream.engine import DistributedEngine, Key, keys_in
 from bbstream.events.model import Events, key_columns
 from bbstream.spec.model import Spec, Window
 
@@ -36,8 +37,9 @@ class _Block(NamedTuple):
 class Sums:
     """The sums of one spec's events.
 
-    Each row has a key, `successes` and `failures`, and the windows that hold them: from `enters` up
-    to `leaves`. A key and window may have several rows.
+    Each row has `successes` and `failures`, and the windows that hold them: from `enters` up to
+    `leaves`. Its `key` is a number from `key_numbers`, which is far quicker than text to store and
+    to group by. A key and window may have several rows.
     """
 
     def __init__(self, spec: Spec, window: Window) -> None:
@@ -46,6 +48,7 @@ class Sums:
         self.window = window
         self.combiner = DistributedEngine(self.spec).combiner()
         self.first_step: int | None = None  # the step of the oldest event that was counted
+        self.key_numbers: dict[Key, int] = {}  # counted from 0, in the dictionary's order
         self._file = SpooledTemporaryFile(_BYTES_IN_MEMORY)  # noqa: SIM115
         self._blocks: list[_Block] = []
         self._unsummed: list[pl.DataFrame] = []
@@ -80,19 +83,27 @@ class Sums:
         self._blocks.sort()
 
     def in_order(self) -> Iterator[tuple[pl.DataFrame, int | None, float]]:
-        """Yields all the rows in parts. With each come the first window that a later part adds to,
-        if there is one, and the share of the rows that came before."""
-        size = int(_BLOCKS_PER_PART * self.growth)
-        for first in range(0, len(self), size):
-            stop = first + size
+        """Yields the parts for an engine, which needs the keys' fields. With each come the first
+        window that a later part adds to, if there is one, and the share of the rows before it."""
+        schema = dict.fromkeys(key_columns(self.spec), pl.String)
+        fields = pl.DataFrame(list(self.key_numbers), schema, orient="row")
+        for first, part in zip(range(0, len(self), self._part_size), self.in_parts(), strict=True):
+            stop = first + self._part_size
             following = self._blocks[stop].first_window if stop < len(self) else None
-            yield pl.concat(map(self._read, self._blocks[first:stop])), following, first / len(self)
+            rows = part.with_columns(field.gather(part["key"]) for field in fields).drop("key")
+            yield rows, following, first / len(self)
 
     def in_parts(self) -> Iterator[pl.DataFrame]:
-        return (part for part, _, _ in self.in_order())
+        """Yields all the rows, a few blocks at a time."""
+        for first in range(0, len(self), self._part_size):
+            yield pl.concat(map(self._read, self._blocks[first : first + self._part_size]))
 
     def close(self) -> None:
         self._file.close()
+
+    @property
+    def _part_size(self) -> int:
+        return int(_BLOCKS_PER_PART * self.growth)
 
     @property
     def _rows_held(self) -> int:
@@ -111,15 +122,19 @@ class Sums:
 
     def _put_aside(self) -> None:
         summed = [self.combiner.take()] if len(self.combiner) else []
-        rows = pl.concat([*self._unsummed, *summed], how="diagonal_relaxed").sort("enters")
+        rows = pl.concat([*self._unsummed, *summed], how="diagonal_relaxed")
         self._unsummed = []
+        keys, places = keys_in(rows, columns := key_columns(self.spec))
+        numbers = [self.key_numbers.setdefault(key, len(self.key_numbers)) for key in keys]
+        rows = rows.with_columns(key=np.array(numbers, np.uint32)[places]).drop(columns)
+        rows = rows.sort("enters")
         first = rows.select(pl.col("leaves").min()).item() - 1
         self.first_step = first if self.first_step is None else min(first, self.first_step)
         for block in rows.iter_slices(_ROWS_PER_BLOCK):
-            block.write_parquet(data := io.BytesIO(), statistics=False)
+            block.write_ipc_stream(data := io.BytesIO(), compression="zstd")
             offset, size = self._file.tell(), self._file.write(data.getvalue())
             self._blocks.append(_Block(block["enters"][0], offset, size))
 
     def _read(self, block: _Block) -> pl.DataFrame:
         self._file.seek(block.offset)
-        return pl.read_parquet(self._file.read(block.size))
+        return pl.read_ipc_stream(self._file.read(block.size))

@@ -17,7 +17,6 @@ from bbstream.events.model import Events
 from bbstream.events.reader import EventReader
 from bbstream.runtime.io.connections import Connections
 from bbstream.runtime.io.endpoints import STANDARD, source_of
-from bbstream.runtime.io.sources import is_stream
 from bbstream.runtime.offline import read_events
 from bbstream.runtime.options import Options
 from bbstream.spec.addresses import Address
@@ -45,14 +44,14 @@ def blame_inputs(
     with ExitStack() as stack:
         if source.traits.is_path and not (question.by or spec.blame):
             source = replace(source, names=tuple(_lasting(name, stack) for name in source.names))
-        options = replace(options, inputs=source, since=since if is_stream(source) else None)
+        options = replace(options, inputs=source, since=since if source.traits.is_stream else None)
         reading = partial(on_progress, "Reading")
         return inquire(
             spec,
             question,
             lambda reader: read_events(reader.spec, options, on_progress=reading, reader=reader),
             partial(_glance, source, options),
-            is_stamped=is_stream(source),
+            is_stamped=source.traits.is_stream,
             on_progress=partial(on_progress, "Weighing"),
         )
 

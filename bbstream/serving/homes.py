@@ -17,7 +17,6 @@ from bbstream.connectors.protocols import Store
 from bbstream.engine import HEADER, saved_spec
 from bbstream.errors import UsageError
 from bbstream.runtime.io.endpoints import resolve
-from bbstream.runtime.io.sources import is_stream
 from bbstream.runtime.options import Options
 from bbstream.runtime.pipeline import Pipeline
 from bbstream.runtime.state_folders import served_folder
@@ -97,7 +96,7 @@ class Homes:
         options = self.options
         if is_on_kafka(spec) or not (options.state and spec.source):
             return replace(options, state=None)
-        has_times = is_stream(spec.source)
+        has_times = spec.source.traits.is_stream
         return replace(
             options,
             state=served_folder(options.state, spec.name),

@@ -1,15 +1,19 @@
-"""Opens a run's source, store and topics, which share one connection to Kafka."""
+"""Opens a run's source, store and topics, which share one connection to Kafka.
+
+`SOURCES` has a row for each kind of input. Kafka's and Prometheus's modules are imported on first
+use, so that runs on files start fast.
+"""
 
 import logging
 from collections.abc import Callable
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, ClassVar
 
 from bbstream.connectors.files.store import FolderStore
+from bbstream.connectors.inputs import open_inputs
 from bbstream.connectors.protocols import Position, Sink, Source, Store
 from bbstream.events.reader import EventReader
 from bbstream.runtime.io.endpoints import Endpoints
-from bbstream.runtime.io.sources import SOURCES
 from bbstream.runtime.options import Options
 from bbstream.spec.addresses import Address
 
@@ -20,8 +24,6 @@ logger = logging.getLogger(__name__)
 
 
 class Connections:
-    """Opens a run's connections. Kafka's modules load on first use, so runs on files start fast."""
-
     def __init__(
         self,
         options: Options,
@@ -29,7 +31,7 @@ class Connections:
         *,
         needs_stamps: bool = False,
     ) -> None:
-        self.needs_stamps = needs_stamps or options.alerts_since is not None
+        self._needs_stamps = needs_stamps or options.alerts_since is not None
         self.options = options
         self._stopping = stopping
         self._topic_store: TopicStore | None = None
@@ -39,11 +41,7 @@ class Connections:
         return self.options.kafka.connect(self._stopping)
 
     def source(self, address: Address, reader: EventReader, position: Position | None) -> Source:
-        return SOURCES[address.kind].open(self, address, reader, position)
-
-    @property
-    def keeps_state(self) -> bool:
-        return bool(self.options.state or self._topic_store)
+        return self.SOURCES[address.kind](self, address, reader, position)
 
     def store(self, name: str, endpoints: Endpoints) -> Store | None:
         """Where the pipeline keeps its state, if it keeps any."""
@@ -68,3 +66,43 @@ class Connections:
         return (
             self._topic_store.sink(topic) if self._topic_store else TopicSink(self.cluster, topic)
         )
+
+    def _files(self, address: Address, reader: EventReader, position: Position | None) -> Source:
+        return open_inputs(
+            address.names,
+            reader,
+            follow=self.options.follow,
+            position=position,
+            will_resume=bool(self.options.state or self._topic_store),
+            is_shared=self.options.is_shared,
+        )
+
+    def _topics(self, address: Address, reader: EventReader, position: Position | None) -> Source:
+        from bbstream.connectors.kafka import TopicSource
+        from bbstream.events.messages import MessageDecoder
+
+        cluster, options = self.cluster, self.options
+        registry = cluster.settings.registry.open(options.kafka.schema_registry)
+        return TopicSource(
+            cluster,
+            address.names,
+            MessageDecoder(reader, registry, needs_stamps=self._needs_stamps, saved=position),
+            position=position,
+            since=options.since,
+            until_end=options.until_end,
+            skips_lost=options.skips_lost,
+        )
+
+    def _counters(self, address: Address, reader: EventReader, position: Position | None) -> Source:
+        from bbstream.connectors.prometheus import CounterSource, EventDecoder
+
+        return CounterSource(
+            address,
+            EventDecoder(reader, address.names[1:]),
+            position=position,
+            since=self.options.since,
+            until_end=self.options.until_end,
+            until=self.options.until,
+        )
+
+    SOURCES: ClassVar = {"file": _files, "kafka": _topics, "prometheus": _counters}

@@ -8,7 +8,6 @@ from fnmatch import fnmatch
 from pathlib import Path
 
 from bbstream.errors import UsageError
-from bbstream.runtime.io.sources import is_stream
 from bbstream.runtime.options import Options
 from bbstream.spec.addresses import Address
 from bbstream.spec.model import Spec
@@ -27,7 +26,7 @@ class Endpoints:
 
     @property
     def reads_stream(self) -> bool:
-        return is_stream(self.source)
+        return self.source.traits.is_stream
 
     @property
     def keeps_state_on_kafka(self) -> bool:

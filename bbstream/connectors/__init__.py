@@ -1,1 +1,1 @@
-"""Files and Kafka behind three small protocols."""
+"""Files, Kafka and Prometheus behind three small protocols."""

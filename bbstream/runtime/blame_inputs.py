@@ -1,4 +1,4 @@
-"""Blame on the inputs that `run` reads. It opens nothing else that the spec names."""
+"""Finds the slices to blame in any input that `run` can read, and opens no output or state."""
 
 import logging
 import os
@@ -25,8 +25,8 @@ from bbstream.spec.model import Spec
 
 logger = logging.getLogger(__name__)
 
-_METRICS_PAST = UNITS["d"]
-_GLANCE = 1000  # events
+_METRICS_PAST = UNITS["d"]  # how much of Prometheus's history is read with no --since
+_GLANCE = 1000  # how many events are read first, to learn the names of their fields
 
 
 def blame_inputs(

@@ -168,8 +168,8 @@ class Session:
             return waited >= _COMMIT_SECONDS
         if self._has_events:
             # Commit seldom: a transaction is costly, and unreported events can be read again.
-            is_dear = self.is_thrifty and store.holds_output
-            return waited >= (IDLE_COMMIT_SECONDS if is_dear else _COMMIT_SECONDS)
+            is_costly = self.is_thrifty and store.holds_output
+            return waited >= (IDLE_COMMIT_SECONDS if is_costly else _COMMIT_SECONDS)
         # With nothing to save, there is no reason to wait out an outage inside a commit.
         return waited >= IDLE_COMMIT_SECONDS and self.status.progress.reachable
 

@@ -54,7 +54,7 @@ class Status:
     progress: Progress = _NOT_POLLED
     keys: int = 0
     firing: dict[str, int] = field(default_factory=dict)
-    misfits: Sequence[str] = ()  # signs that the spec doesn't fit the input
+    input_warnings: Sequence[str] = ()  # signs that the spec doesn't fit the input
     stall: Stall | None = None
     still_seconds: float = 0  # how long event time has stood still while events arrive
     behind: Trouble | None = None

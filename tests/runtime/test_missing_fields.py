@@ -16,4 +16,4 @@ def test_a_live_run_says_soon_and_again_that_a_field_is_missing(runner, caplog):
         pipeline.step(0)
         said.append(caplog.text.count('did you mean "service"'))
     pipeline.close()
-    assert (said, len(pipeline.status.misfits)) == ([0, 1, 1, 2], 1)
+    assert (said, len(pipeline.status.input_warnings)) == ([0, 1, 1, 2], 1)

@@ -109,7 +109,7 @@ class InputWarningLog(Observer):
                 self._next_look = now + _SECONDS_TO_SETTLE
             return
         self._next_look = now + _SECONDS_BETWEEN_LOOKS
-        status.misfits = warnings = list(dict.fromkeys(self._warnings(engine, records)))
+        status.input_warnings = warnings = list(dict.fromkeys(self._warnings(engine, records)))
         self._logged_at = {each: self._logged_at.get(each, -math.inf) for each in warnings}
         for warning, logged_at in self._logged_at.items():
             if now - logged_at >= _SECONDS_BETWEEN_REPEATS:

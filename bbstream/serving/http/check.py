@@ -121,7 +121,7 @@ def _doubt(running: Running, question: Question, keys: Sequence[Key], max_age: i
         subject = for_keys(spec, stale)
         return f"no event of the last {format_duration(max_age)} is in the reports{subject}"
     closing = [each.text for each in pipeline.reader.input_warnings() if each.closes_gate]
-    if warnings := [*pipeline.status.misfits, *closing]:
+    if warnings := [*pipeline.status.input_warnings, *closing]:
         return f"the counts are in doubt: {warnings[0]}"
     needs_two = spec.window and spec.window.step == spec.window.size
     judged = (own for own in known if not spec.is_baseline(own.last.counts.key))

@@ -88,7 +88,7 @@ class Metrics(Collector):
         yield "over_limit", "_total", {}, status.over_limit_events
         yield "catching_up", "", {}, status.is_catching_up
         yield "keys", "", {}, status.keys
-        yield "misfits", "", {}, len(status.misfits)
+        yield "misfits", "", {}, len(status.input_warnings)
         if spec.trial:
             yield "units_waiting", "", {}, status.units.waiting
             yield "units_mixed", "", {}, status.units.mixed

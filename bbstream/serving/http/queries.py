@@ -24,7 +24,7 @@ def summary(info: PipelineInfo) -> dict[str, Any]:
         return about | {"lag": None, "keys": None, "firing": {}, "pages_owed": info.pages_owed}
     pipeline = info.running.pipeline
     status, spec = pipeline.status, pipeline.spec
-    troubles = [*status.misfits, status.stall, status.is_over_limit and status.over_limit]
+    troubles = [*status.input_warnings, status.stall, status.is_over_limit and status.over_limit]
     errors = info.error or pipeline.watcher.refusal, "; ".join(map(str, filter(None, troubles)))
     return about | {
         "revision": spec.revision,

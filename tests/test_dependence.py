@@ -30,6 +30,11 @@ def test_an_interval_covers_when_a_few_clusters_hold_most_events():
     assert 0.93 <= dependence.coverage(300, sizes, 0.9, 0.6, runs=1000)[1] <= 0.98
 
 
+def test_an_interval_covers_when_large_clusters_fail_more_often():
+    sizes = dependence.SIZES["log-normal, mean 10"]
+    assert 0.93 <= dependence.coverage(100, sizes, 0.9, 0, runs=1000, trend=0.4)[1] <= 0.98
+
+
 def test_a_ramp_makes_no_winner():
     assert dependence.ramped("", runs=40) > 0.5
     assert dependence.ramped("stratify every 1d", runs=40) < 0.05

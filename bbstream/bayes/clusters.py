@@ -3,13 +3,15 @@
 The method is that of Korn and Graubard, "Confidence Intervals for Proportions With Small Expected
 Number of Positive Counts Estimated From Survey Data" (Survey Methodology, 1998): divide the trials
 by the design effect, and shrink them further for having estimated it from few clusters. It is made
-more cautious in three ways, without which `benchmarks/dependence.py` finds too little coverage.
+more cautious in four ways, without which `benchmarks/dependence.py` finds too little coverage.
 
 - Clusters of uneven size count as Kish's number of even ones, since the largest decide the rate.
 - Few failures, or few successes, say little of how they bunch. The design effect then leans towards
   its worst case, in which all of a cluster's trials agree.
 - The cluster-robust estimate rests on the largest clusters, which may look alike by luck. So the
   design effect has a floor, from the correlation that all the clusters show.
+- If large clusters have another rate than small ones, the rate depends on how many large ones have
+  come, and a sample often lacks its share of them. So the variance allows for larger ones to come.
 """
 
 from typing import Any, NamedTuple
@@ -17,6 +19,7 @@ from typing import Any, NamedTuple
 import scipy
 
 _QUANTILE = 0.975  # the correction for few clusters is exact for a 95% interval
+_UNSEEN = 7  # clusters still to come may weigh as much as this many large ones; chosen for coverage
 _PARTS = 2**23  # `within` counts units of 1 / _PARTS. Finer would overflow int64 before `nnn`.
 
 
@@ -47,23 +50,25 @@ def effective_trials(sums: ClusterSums) -> float:
     if nn >= n * n:
         return float(min(n, 1))
     worst = nn / n  # the size of the cluster that a trial is in, on average
-    effect, rarer = 1.0, k * (n - k) / (n - 1)
+    effect, unseen, rarer, correlation = 1.0, 0.0, k * (n - k) / (n - 1), _correlation(sums)
     if rarer:
         # The squares are taken about the observed rate, which the clusters pull towards themselves.
         # `kept` is the share that this leaves of them: (m - 1) / m for m clusters of one size.
         squares = (kk * n * n - 2 * kn * k * n + nn * k * k) / (n * n)
         kept = (nn * n * n - 2 * nnn * n + nn * nn) / (nn * n * n)
         effect = squares / kept / rarer
+        # `nnn / nn` stands for the size of the largest clusters, which no sum gives exactly.
+        unseen = (_UNSEEN * nnn / nn) ** 2 * _squared_trend(sums, correlation) / rarer
     # The worst case has all the weight with no failure, 4% with ten independent ones, and 0.01%
     # with a hundred. The curve was chosen for its coverage on drawn clusters.
     doubt = (1 + rarer / max(effect, 1) / 5) ** -3
     # The estimate is widened for having few clusters, but not past the worst case, which is exact.
     freedoms = max(n * n / nn - 1, 1), nn**3 / nnn**2, float(n - 1)
     few, largest, many = scipy.special.stdtrit(freedoms, _QUANTILE).tolist()
-    effect = max(effect, min(effect * (few / many) ** 2, worst))
+    effect = max(effect, min(effect * (few / many) ** 2 + unseen, worst))
     effect += doubt * max(worst - effect, 0)
     # Keep the effect above a floor from the correlation, lowered if few clusters dominate.
-    effect = max(effect, 1 + (worst - 1) * _correlation(sums) * min(many / largest, 1) ** 2)
+    effect = max(effect, 1 + (worst - 1) * correlation * min(many / largest, 1) ** 2)
     return float(max(n / effect, 1))
 
 
@@ -74,6 +79,15 @@ def _correlation(sums: ClusterSums) -> float:
     between = (_squares(k, n) - squares) / (clusters - 1)
     within, size = squares / max(n - clusters, 1), (n * n - nn) / n / (clusters - 1)
     return (between - within) / (between + (size - 1) * within) if between > within else 0.0
+
+
+def _squared_trend(sums: ClusterSums, correlation: float) -> float:
+    """The square of how far the rate moves if each trial is weighted by the size of its cluster,
+    less twice what chance would give. It is 0 for clusters of one size."""
+    k, n, _, kn, nn, nnn, *_ = sums
+    trend, unevenness = (kn * n - k * nn) / (nn * n), (nnn * n - nn * nn) / (nn * nn)
+    chance = k * (n - k) / n**3 * unevenness * (1 + (unevenness * nn / n - 1) * correlation)
+    return max(trend**2 - 2 * chance, 0)
 
 
 def _squares(k: Any, n: Any) -> Any:

@@ -1,6 +1,7 @@
 """What clustered trials are worth."""
 
 import mpmath as mp
+import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -41,6 +42,15 @@ def test_large_clusters_that_look_alike_do_not_hide_what_the_small_ones_show():
     largest = mp.mpf(squares) ** 3 / (5 * 300**3 + 200 * 10**3) ** 2
     correlation *= float(t_quantile(mp.mpf(n - 1)) / t_quantile(largest)) ** 2
     assert worth(clusters) == pytest.approx(n / (1 + (squares / n - 1) * correlation))
+
+
+def test_large_clusters_that_fail_more_often_allow_for_more_of_them_to_come():
+    """The same three clusters of 100 are worth far less beside small ones that seldom fail."""
+    large, alike, better = [(70, 100)] * 3, [(3, 5), (4, 5)] * 150, [(5, 5), (4, 5)] * 150
+    assert worth(large + alike) == 1800
+    k, n = np.array(large + better).T
+    robust = np.sum((k - n * k.sum() / 1800) ** 2) / (k.sum() * (1 - k.sum() / 1800))
+    assert 1800 / robust / 10 < worth(large + better) < 1800 / robust / 3
 
 
 @pytest.mark.parametrize("failures", [0, 1, 60])

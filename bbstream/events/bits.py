@@ -5,49 +5,73 @@ the lines. The first byte is the lowest bit of the first word. Two words of zero
 end, so that a search may look ahead from the last byte.
 """
 
-from collections.abc import Callable
+from functools import lru_cache
 
+import nanoarrow
 import numpy as np
+import polars as pl
 from numpy.typing import NDArray
 
 Bytes = NDArray[np.uint8]
 Bits = NDArray[np.uint64]
 Offsets = NDArray[np.int64]
-Test = Callable[[Bytes], NDArray[np.bool_]]
 
-_PIECE = 2**18  # the bytes tested at once, few enough to stay in the processor's cache
-_MOST_ROUNDS = 3  # `offsets` takes this many marks from a word singly, then unpacks the rest
-
-
-def marked(text: Bytes, *tests: Test) -> list[Bits]:
-    """For each test, the bytes that pass it."""
-    found = [np.zeros((len(text) // 64 + 3) * 8, np.uint8) for _ in tests]
-    for start in range(0, len(text), _PIECE):
-        piece = text[start : start + _PIECE]
-        for bits, test in zip(found, tests, strict=True):
-            packed = np.packbits(test(piece), bitorder="little")
-            bits[start // 8 : start // 8 + len(packed)] = packed
-    return [bits.view("<u8") for bits in found]
+_FEW_IN_A_WORD = 3  # with more marks than this in a word, `offsets` leaves the search to Polars
+_PIECE = 2**16  # the offsets inside a piece of this many bytes fit in 16 bits
+_IN_PIECE = pl.Series(np.arange(_PIECE, dtype=np.uint16))
+_EVEN = np.uint64(0x5555_5555_5555_5555)  # marks the bytes at even offsets
 
 
-def equal_to(byte: int) -> Test:
-    return lambda text: text == byte
+def equal_to(text: Bytes, character: str) -> Bits:
+    return _from_booleans(pl.Series(text) == ord(character))
+
+
+def below(text: Bytes, character: str) -> Bits:
+    return _from_booleans(pl.Series(text) < ord(character))
+
+
+def _from_booleans(column: pl.Series) -> Bits:
+    """Polars holds booleans as bits, and makes them several times as quickly as NumPy can."""
+    whole, rest = divmod(length := len(column), 8)
+    bits = np.empty((length // 64 + 3) * 8, np.uint8)
+    bits[whole:] = 0
+    [chunk] = nanoarrow.c_array_stream(column.rechunk())
+    bits[: whole + bool(rest)] = np.frombuffer(chunk.view().buffer(1), np.uint8)
+    bits[whole] &= 2**rest - 1
+    return bits.view("<u8")
+
+
+def _as_booleans(bits: Bits, length: int) -> pl.Series:
+    return pl.Series(nanoarrow.c_array_from_buffers(nanoarrow.bool_(), length, [None, bits]))
 
 
 def offsets(bits: Bits) -> Offsets:
-    """The offsets of the marks, in order. Each round takes the lowest mark of every word."""
-    at = np.flatnonzero(bits != 0)
-    words, found = bits.take(at), []
-    for _ in range(_MOST_ROUNDS):
-        found.append((at << 6) + _zeros_below(words))
+    """The offsets of the marks, in order."""
+    counts = np.bitwise_count(bits)
+    if (most := counts.max()) > _FEW_IN_A_WORD:
+        return _dense_offsets(bits, counts)
+    at = np.flatnonzero(counts != 0)
+    words = bits.take(at)
+    found = [(at << 6) + _zeros_below(words)]
+    for _ in range(1, most):  # each round takes the next mark of the words that have one
         words &= words - 1
-        if not len(going_on := np.flatnonzero(words != 0)):
-            break
+        going_on = np.flatnonzero(words != 0)
         at, words = at.take(going_on), words.take(going_on)
-    else:
-        rest = np.flatnonzero(np.unpackbits(words.view(np.uint8), bitorder="little").view(bool))
-        found.append((at.take(rest >> 6) << 6) + (rest & 63))
-    return found[0] if len(found) == 1 else np.sort(np.concatenate(found), kind="stable")
+        found.append((at << 6) + _zeros_below(words))
+    return found[0] if most < 2 else np.sort(np.concatenate(found), kind="stable")
+
+
+def _dense_offsets(bits: Bits, counts: NDArray[np.uint8]) -> Offsets:
+    """Uses the marks as a filter on each byte's offset within its piece of the text."""
+    starts = np.arange(0, length := 64 * len(bits), _PIECE)
+    found = np.repeat(starts, np.add.reduceat(counts, starts // 64, dtype=np.int32))
+    found += _in_pieces(len(starts)).slice(0, length).filter(_as_booleans(bits, length)).to_numpy()
+    return found
+
+
+@lru_cache(maxsize=64)
+def _in_pieces(count: int) -> pl.Series:
+    return pl.concat([_IN_PIECE] * count, rechunk=False)
 
 
 def next_from(bits: Bits, at: Offsets) -> Offsets:
@@ -92,6 +116,29 @@ def between_pairs(bits: Bits) -> Bits:
         odd ^= odd << shift
     odd[1:] ^= -np.bitwise_xor.accumulate(odd[:-1] >> 63)
     return odd
+
+
+def _runs_from(runs: Bits, starts: Bits) -> Bits:
+    """The runs of marks whose first mark is in `starts`, which must hold only first marks.
+
+    Adding one at the start of a run of ones clears the whole run, as in 0111 + 0001 = 1000.
+    """
+    total = runs + starts
+    carries = total < runs
+    if (is_full := total == 2**64 - 1).any():  # a word of ones passes on the carry that it gets
+        carries = carries.take(np.maximum.accumulate(np.arange(len(runs)) * ~is_full))
+    total[1:] += carries[:-1]
+    cleared: Bits = runs & ~total
+    return cleared
+
+
+def escaped(backslashes: Bits) -> Bits:
+    """The bytes that a backslash escapes. In a run of backslashes, every second one is escaped."""
+    follows = after(backslashes)
+    if not (follows & backslashes).any():
+        return follows
+    from_even = _runs_from(backslashes, backslashes & ~follows & _EVEN)
+    return after(backslashes & ~(from_even ^ _EVEN))
 
 
 def _zeros_below(words: Bits) -> NDArray[np.uint8]:

@@ -10,6 +10,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from bbstream.events import bits
+from bbstream.events.cutting import cut
 from bbstream.events.values import as_text
 
 Rows = NDArray[np.int64]
@@ -19,9 +20,7 @@ MAX_RECORD_BYTES = 4 * 2**20
 TOO_LONG = f"the record is longer than the limit of {MAX_RECORD_BYTES // 2**20} MiB"
 NOT_TEXT = 'not UTF-8 text; if it is Protobuf, add `parse as protobuf "FILE" "MESSAGE"`'
 NEWLINE = ord("\n")
-_FEW_SPANS = 1000  # below this many pieces, `cut` is quicker in Python than through Arrow
-_LONG = 2**18
-_SAMPLE_BYTES = 2**12
+_LONG = 2**18  # from this many bytes, a search is worth the fixed cost of calling Polars
 
 
 class Lines:
@@ -90,7 +89,7 @@ class Lines:
 
     def count(self, character: str) -> Rows:
         """Counts the character in each line."""
-        [marks] = bits.marked(self.bytes, bits.equal_to(ord(character)))
+        marks = bits.equal_to(self.bytes, character)
         return np.diff(bits.count_before(marks, self.ends), prepend=0)
 
     def rows_of(self, offsets: Rows) -> Rows:
@@ -141,15 +140,8 @@ class Lines:
         return Lines(b"".join([data[start:end] for start, end in kept]), np.cumsum(lengths + 1) - 1)
 
     def cut(self, starts: Rows, ends: Rows) -> pl.Series:
-        """The text of each span of bytes. Spans must be in order, not overlap, and be UTF-8."""
-        if len(starts) < _FEW_SPANS:
-            data, spans = self.data, zip(starts.tolist(), ends.tolist(), strict=True)
-            return pl.Series("", [data[a:b] for a, b in spans], pl.Binary).cast(pl.String)
-        # Arrow's strings lie end to end, so the gaps become strings too, and are filtered out.
-        offsets = np.column_stack((starts, ends)).ravel()
-        is_span = np.ones(len(offsets) - 1, bool)
-        is_span[1::2] = False  # a filter takes a fifth of the time of `gather_every`
-        return _spans(nanoarrow.large_string(), self.data, offsets).filter(pl.Series(is_span))
+        """The text of each span of bytes, which must be UTF-8."""
+        return cut(self.bytes, starts, ends)
 
     def cells(self, separator: str, places: Sequence[int], width: int) -> list[pl.Series]:
         """Cut every line at each separator, heeding no quotes. An empty or absent cell is null."""
@@ -165,30 +157,18 @@ class Lines:
         return [table[str(place)] for place in places]
 
 
-def _spans(kind: object, data: bytes, offsets: Rows) -> pl.Series:
-    """A column of the pieces of `data` between the offsets, made without copying them."""
-    return pl.Series(nanoarrow.c_array_from_buffers(kind, len(offsets) - 1, [None, offsets, data]))
-
-
 def _line_ends(data: NDArray[np.uint8]) -> Rows:
-    """The offsets of the newlines. The search goes in pieces that fit the processor's cache."""
-    if len(data) < _LONG or (data[:_SAMPLE_BYTES] == NEWLINE).mean() > 1 / 64:
-        starts = range(0, len(data) + 1, _LONG)
-        return np.concatenate(
-            [np.flatnonzero(data[at : at + _LONG] == NEWLINE) + at for at in starts]
-        )
-    # Between long lines, it is quicker to pass over 64 bytes at a time.
-    return bits.offsets(*bits.marked(data, bits.equal_to(NEWLINE)))
+    if len(data) < _LONG:
+        return np.flatnonzero(data == NEWLINE)
+    return bits.offsets(bits.equal_to(data, "\n"))
 
 
 def is_utf8(data: bytes) -> bool:
     try:
         if len(data) > _LONG:  # Polars is three times as quick, and lets go of the GIL
-            return bool(
-                len(
-                    _spans(nanoarrow.large_binary(), data, np.array([0, len(data)])).cast(pl.String)
-                )
-            )
+            buffers = [None, np.array([0, len(data)]), data]
+            whole = nanoarrow.c_array_from_buffers(nanoarrow.large_binary(), 1, buffers)
+            return bool(len(pl.Series(whole).cast(pl.String)))
         return data.isascii() or bool(data.decode())
     except (UnicodeDecodeError, pl.exceptions.PolarsError):
         return False

@@ -1,5 +1,6 @@
 """Searches on bits, against plain loops over the bytes."""
 
+import re
 from itertools import accumulate
 
 import numpy as np
@@ -13,8 +14,7 @@ TEXTS = st.lists(RUNS, max_size=12).map(lambda runs: b"".join(runs) + b"x")
 
 
 def marks_in(text):
-    [marks] = bits.marked(np.frombuffer(text, np.uint8), bits.equal_to(ord("x")))
-    return marks
+    return bits.equal_to(np.frombuffer(text, np.uint8), "x")
 
 
 @given(TEXTS)
@@ -39,3 +39,21 @@ def test_bytes_between_pairs_of_marks(text):
     counts = accumulate(byte == ord("x") for byte in text)
     inside = bits.offsets(bits.between_pairs(marks_in(text)))
     assert inside[inside < len(text)].tolist() == [at for at, n in enumerate(counts) if n % 2]
+
+
+@given(st.binary(max_size=200))
+def test_no_mark_lies_past_the_end_of_the_text(text):
+    found = bits.offsets(bits.below(np.frombuffer(text, np.uint8), "a"))
+    assert found.tolist() == [at for at, byte in enumerate(text) if byte < ord("a")]
+
+
+def test_dense_marks_are_found_in_every_piece_of_a_long_text():
+    text = np.random.default_rng(1).choice(np.frombuffer(b"x..", np.uint8), 200_001)
+    text[60_000:140_000] = ord(".")
+    assert np.array_equal(bits.offsets(bits.equal_to(text, "x")), np.flatnonzero(text == ord("x")))
+
+
+@given(st.lists(st.sampled_from([b"x", b".", b"x" * 63, b"x" * 130]), max_size=8).map(b"".join))
+def test_a_backslash_that_is_escaped_escapes_nothing(text):
+    escaped = bits.offsets(bits.escaped(marks_in(text + b".")))
+    assert escaped.tolist() == [pair.start() + 1 for pair in re.finditer(b"x.", text + b".")]

@@ -5,7 +5,7 @@ step expects is set to false in `fits`, and where its cursor goes after that doe
 """
 
 from functools import reduce
-from operator import and_, or_
+from operator import and_
 
 import numpy as np
 from numpy.typing import NDArray
@@ -25,10 +25,11 @@ class Scanner:
         self._lines = lines
         # Trailing zeros let a cursor look past the last byte, and end any string or number there.
         self._bytes = np.concatenate((lines.bytes, np.zeros(2 * _WIDEST, np.uint8)))
-        tests: list[bits.Test] = [_is_no_digit, _is_quote_or_control]
-        tests += [bits.equal_to(ord("\\"))] if b"\\" in lines.data else []
-        self._digit_stops, *stops = bits.marked(self._bytes, *tests)
-        self._string_stops = reduce(or_, stops)
+        text = self._bytes
+        self._digit_stops = bits.below(text, "0") | ~bits.below(text, ":")  # ":" follows "9"
+        self._string_stops = bits.equal_to(text, '"') | bits.below(text, " ")
+        if b"\\" in lines.data:
+            self._string_stops |= bits.equal_to(text, "\\")
 
     def pass_text(self, text: bytes) -> None:
         for start in range(0, len(text), _WIDEST):
@@ -95,14 +96,6 @@ class Scanner:
         size = 8 * count
         windows = np.ndarray(len(self._bytes) - size, f"V{size}", self._bytes, strides=1)
         return windows[self.at].view("<u8").reshape(-1, count).T
-
-
-def _is_no_digit(text: bits.Bytes) -> Mask:
-    return text ^ ord("0") > 9
-
-
-def _is_quote_or_control(text: bits.Bytes) -> Mask:
-    return text ^ 2 <= 32  # flipping this bit turns a quote (34) into 32, and a space into 34
 
 
 def _starts_with(words: Words, text: bytes) -> Mask:

@@ -12,13 +12,8 @@ class Words:
 
     def __init__(self, lines: Lines) -> None:
         self.lines, self.bytes = lines, lines.bytes
-        blanks, quotes, slashes = bits.marked(
-            self.bytes, lambda text: text <= ord(" "), *map(bits.equal_to, b'"\\')
-        )
-        if (bits.after(slashes) & slashes).any():  # an escaped backslash escapes nothing itself
-            unpaired = np.frombuffer(lines.data.replace(b"\\\\", b"__"), np.uint8)
-            [slashes] = bits.marked(unpaired, bits.equal_to(ord("\\")))
-        self._spaces = blanks & ~bits.between_pairs(quotes & ~bits.after(slashes))
+        quotes = bits.equal_to(self.bytes, '"') & ~bits.escaped(bits.equal_to(self.bytes, "\\"))
+        self._spaces = bits.below(self.bytes, "!") & ~bits.between_pairs(quotes)
 
     def ends(self, starts: Rows) -> Rows:
         """The end of the word that starts at each offset."""
@@ -29,10 +24,9 @@ class Words:
 
     def named(self, names: list[bytes]) -> list[Rows]:
         """For each name, the starts of the words that are that name, alone or before `=`."""
+        starts, stops = self._starts(), bits.equal_to(self.bytes, "=") | self._spaces
         firsts = {name[0] for name in names}
-        equals, *found = bits.marked(self.bytes, *map(bits.equal_to, (ord("="), *firsts)))
-        starts, stops = self._starts(), equals | self._spaces
-        initials = {first: starts & marks for first, marks in zip(firsts, found, strict=True)}
+        initials = {first: starts & bits.equal_to(self.bytes, chr(first)) for first in firsts}
         return [
             self._spelling(name, bits.offsets(initials[name[0]] & bits.before(stops, len(name))))
             for name in names

@@ -7,6 +7,7 @@ be either totals or data.
 
 import csv
 import re
+from array import array
 from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterator
@@ -33,8 +34,9 @@ class TotalsFinder:
         self._places = places
         self._source = source
         self._warnings = warnings
-        # Running sums of the counted rows' trials and successes, starting from zero.
-        self._trials, self._successes = [0], [0]
+        # Running sums of the counted rows' trials and successes, starting from zero. They are
+        # floats, which can't overflow, and are exact up to 9e15.
+        self._trials, self._successes = array("d", [0]), array("d", [0])
         self._lines: list[str] = []  # the text of the latest rows that were counted
         self._searches = 0
         self._last_is_sum = False
@@ -45,18 +47,24 @@ class TotalsFinder:
         Yields the place of each row of totals, and whether a label says that it is one.
         """
         suspects = rows["text"].str.contains(rf'(?i)(?:^|{mark})[\s"]*(?:(?:{_WORDS})\b|{mark}|$)')
+        places = [*suspects.arg_true(), rows.height - 1] if rows.height else []
+        # Rows far above the first suspect matter only as sums, so they needn't pass through Python.
+        skipped = max(0, min(places, default=0) - _ROWS_SEARCHED)
+        for sums, name in ((self._trials, "trials"), (self._successes, "successes")):
+            running = sums[-1] + rows[name][:skipped].to_numpy().cumsum(dtype=float)
+            sums.frombytes(running.tobytes())
         lines, trials, successes = (
-            rows[name].to_list() for name in ("text", "trials", "successes")
+            rows[name][skipped:].to_list() for name in ("text", "trials", "successes")
         )
         start = 0
-        for place in dict.fromkeys([*suspects.arg_true(), len(lines) - 1] if lines else []):
+        for place in dict.fromkeys(each - skipped for each in places):
             self._count(lines[start:place], trials[start:place], successes[start:place])
             is_sum = self._is_sum_of_latest(trials[place], successes[place])
             is_totals = self._is_totals(lines[place], trials[place], successes[place], is_sum)
             start = place + is_totals
             self._last_is_sum = is_sum and not is_totals and self._covers_much(trials[place])
             if is_totals:
-                yield place, _has_label(self._text_cells(lines[place]))
+                yield skipped + place, _has_label(self._text_cells(lines[place]))
         self._count(lines[start:], trials[start:], successes[start:])
         del self._trials[1:-_ROWS_KEPT], self._successes[1:-_ROWS_KEPT]
         del self._lines[:-_ROWS_SEARCHED]
@@ -75,8 +83,8 @@ class TotalsFinder:
 
     def _count(self, lines: list[str], trials: list[int], successes: list[int]) -> None:
         self._lines += lines
-        self._trials += accumulate(trials, initial=self._trials.pop())
-        self._successes += accumulate(successes, initial=self._successes.pop())
+        self._trials.extend(accumulate(trials, initial=self._trials.pop()))
+        self._successes.extend(accumulate(successes, initial=self._successes.pop()))
 
     def _is_totals(self, line: str, trials: int, successes: int, is_sum: bool) -> bool:
         if not (is_sum or _LABEL.search(line)):
@@ -119,8 +127,8 @@ class TotalsFinder:
                 return True
             for place, _ in self._text_cells(line).items() & cells.items():
                 rows[place] += 1
-                trial_sums[place] += self._trials[end] - self._trials[end - 1]
-                success_sums[place] += self._successes[end] - self._successes[end - 1]
+                trial_sums[place] += int(self._trials[end] - self._trials[end - 1])
+                success_sums[place] += int(self._successes[end] - self._successes[end - 1])
         sums = ((trial_sums[place], success_sums[place]) for place in rows if rows[place] >= 2)
         return (trials, successes) in sums
 

@@ -27,3 +27,9 @@ def test_labelled_totals_and_a_repeated_header_are_harmless(tmp_path, row):
     events = read(tmp_path, f"{ROWS}{row}\n")
     assert events.accepted["successes"].to_list() == [1, 3]
     assert events.rejected["is_harmless"].to_list() == [True]
+
+
+def test_the_total_of_a_long_table_is_found(tmp_path):
+    events = read(tmp_path, ROWS + "A,x,1,2\n" * 2500 + "Total,,2504,5006\nB,x,5,7\n")
+    assert events.accepted["successes"].to_list() == [1, 3, *[1] * 2500, 5]
+    assert events.rejected["is_harmless"].to_list() == [True]

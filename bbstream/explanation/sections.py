@@ -10,6 +10,7 @@ from bbstream.explanation.usual import describe_learning
 from bbstream.lang.measures import format_measure
 from bbstream.lang.printer import format_condition, format_field, format_value, format_values
 from bbstream.lang.priors import format_prior
+from bbstream.runtime.gates.checks import CHECK_NAMES
 from bbstream.spec.addresses import Address
 from bbstream.spec.conditions import Condition, Field
 from bbstream.spec.durations import format_duration
@@ -17,7 +18,7 @@ from bbstream.spec.formats import FORMATS
 from bbstream.spec.measures import Measure
 from bbstream.spec.model import RISE, AtEnd, Counts, EveryEvents, EveryInterval, OutcomeRule, Spec
 from bbstream.spec.priors import BetaAtObjective, Prior
-from bbstream.text import exact_percent, percent, wrapped
+from bbstream.text import exact_percent, listed, percent, wrapped
 
 _WIDTH = 100
 _RANGE = Measure("interval", (("level", 0.9),))
@@ -259,7 +260,7 @@ def _requirements(spec: Spec) -> Iterator[str]:
         yield "The baseline is not judged."
     yield (
         "A run that has an end exits with 3 unless all of this holds, and survives the gate's "
-        "checks of the prior, the rejects, a ramp, silence and the split."
+        f"checks: {listed(map(str.title, CHECK_NAMES))}."
     )
 
 

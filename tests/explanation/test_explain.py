@@ -1,5 +1,7 @@
 import json
 import math
+import re
+from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
@@ -100,3 +102,11 @@ def test_real_reports_fit_the_schema(statements):
         validator.validate(report)
         assert list(report) == schema["required"]
         assert not validator.is_valid(report | {"predictive": [0.5]})
+
+
+def test_it_names_each_check_of_a_gate_that_the_manual_has():
+    page = (Path(__file__).parents[2] / "docs/gates.md").read_text("utf-8")
+    section = page.partition("## The checks")[2].partition("\n#")[0]
+    *others, last = re.findall(r"(?m)^\| ([A-Z]\w+) \|", section)
+    assert "Strata" in others
+    assert f"checks: {', '.join(others)} and {last}." in explain(BASE + "require n > 5")

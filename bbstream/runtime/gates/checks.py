@@ -196,6 +196,8 @@ _ASSUMED = (
     ("ramp", "Hold the split steady, and judge the arms on that period."),
     ("strata", "Check how those trials did. To judge without them, leave them out with `where`."),
 )
+# The checks that users know by name, as `explain` lists them.
+CHECK_NAMES = (*(name for name, _ in _ASSUMED), silence.__name__, split.__name__)
 
 
 def _under_assumption(

@@ -14,16 +14,16 @@ from bbstream.spec.model import Spec
 _CONFLICTS = {
     ("success", "counts"): "`counts` already says how many events succeeded",
     ("window", "emit"): "a window reports when it closes; to report more often, give it `every`",
-    ("window", "halflife"): "each is a way to forget old events; choose one",
+    ("window", "decay"): "each is a way to forget old events; choose one",
     ("counts", "weight"): "`counts` already says how many events a row stands for",
     ("per", "window"): "a unit is counted once, however long it stays; use `within`",
-    ("per", "halflife"): "a unit is counted once, and doesn't fade",
+    ("per", "decay"): "a unit is counted once, and doesn't fade",
     ("per", "counts"): "to tell counters apart, end the `counts` line with: cumulative per FIELD",
     ("per", "weight"): "a unit is one trial, however many events it has",
     ("window", "stratify"): "strata weigh all of a key's events; remove one",
-    ("halflife", "stratify"): "strata weigh all of a key's events; remove one",
+    ("decay", "stratify"): "strata weigh all of a key's events; remove one",
     ("window", "cluster"): "clusters weigh all of a key's events; for bursts in time, use `usual`",
-    ("halflife", "cluster"): "clusters weigh all of a key's events; remove one",
+    ("decay", "cluster"): "clusters weigh all of a key's events; remove one",
     ("stratify", "cluster"): "count each cluster once with `per`, and use `stratify every`",
     ("per", "cluster"): "`per` already makes one trial of each unit's events; remove one",
     ("per", "stratify by"): (
@@ -52,8 +52,7 @@ def bad_combinations(spec: Spec, keywords: dict[str, Token]) -> Iterator[Mistake
     used = keywords | dict(_forms(spec, keywords))
     for (one, other), hint in _CONFLICTS.items():
         if one in used and other in used:
-            word = "decay" if other == "halflife" else other
-            yield Mistake(used[other], f"`{word}` can't be used with `{one}`", hint)
+            yield Mistake(used[other], f"`{other}` can't be used with `{one}`", hint)
     for one, other in _NEEDS:
         if one in used and other not in used:
             yield missing_line(used[one], f"`{one}` needs `{other}`", EXAMPLES[other])
@@ -65,6 +64,8 @@ def bad_combinations(spec: Spec, keywords: dict[str, Token]) -> Iterator[Mistake
 
 def _forms(spec: Spec, keywords: dict[str, Token]) -> Iterator[tuple[str, Token]]:
     """The forms of statements that the spec uses and `_CONFLICTS` names, each with a token."""
+    if "halflife" in keywords:
+        yield "decay", keywords["halflife"]
     if spec.stratify and spec.stratify.fields:
         yield "stratify by", keywords["stratify"]
     if spec.source and spec.source.kind == "prometheus":

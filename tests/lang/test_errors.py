@@ -69,6 +69,11 @@ def test_limits_are_named_in_a_short_message(statement, limit):
     assert len(str(found)) < 600
 
 
+def test_a_clash_names_decay_by_its_keyword():
+    (found,) = diagnostics(BASE + "decay halflife 1h; cluster by user")
+    assert found.message == "`cluster` can't be used with `decay`"
+
+
 def test_a_flood_of_errors_is_cut_short():
     assert len(diagnostics("nonsense\n" * 5000)) == 100
 

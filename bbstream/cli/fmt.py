@@ -1,11 +1,11 @@
 """`bbstream fmt`."""
 
-import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
 import click
 
+from bbstream.cli.files import replace_file
 from bbstream.cli.specs import echo, paths_argument, spec_files
 from bbstream.errors import BbstreamError, UsageError
 from bbstream.lang.formatter import format_spec
@@ -37,20 +37,9 @@ def command(paths: Sequence[Path], check: bool) -> None:
         if formatted != text:
             untidy.append(path)
             if not check:
-                _replace(path.resolve(), formatted)
+                replace_file(path, [formatted.encode()])
             echo(f"{path}: {'not formatted' if check else 'formatted'}", err=True)
     if errors:
         raise UsageError("\n\n".join(errors))
     if check and untidy:
         raise BbstreamError("Run `bbstream fmt` without --check to format them.")
-
-
-def _replace(path: Path, text: str) -> None:
-    """Replaces the file atomically, so that a full disk or a live reload never sees half of it."""
-    draft = path.with_name(f".{path.name}.new")
-    try:
-        draft.write_bytes(text.encode())
-        shutil.copymode(path, draft)
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, BinaryIO
 import click
 
 from bbstream.cli import options as shared
+from bbstream.cli.files import replace_file
 from bbstream.cli.options import Command
 from bbstream.runtime.io.endpoints import address_of
 from bbstream.runtime.options import Options
@@ -79,18 +80,20 @@ def show(saved: "SavedState") -> None:
     "-o",
     "output",
     metavar="FILE",
-    type=click.File("wb", atomic=True),
+    type=shared.FILE,
     default="-",
     help="Where to write it, in place of standard output.",
 )
 @_on_saved_state
-def export(saved: "SavedState", output: BinaryIO) -> None:
+def export(saved: "SavedState", output: Path) -> None:
     """Write the whole state to standard output or FILE. A running pipeline is not disturbed."""
     from bbstream.runtime.state import export_lines
 
-    # Read the state first: any use of `output` replaces the file, which may be the last backup.
-    lines = list(export_lines(saved.read()))
-    output.writelines(lines)
+    lines = export_lines(saved.read())
+    if output == Path("-"):
+        sys.stdout.buffer.writelines(lines)
+    else:
+        replace_file(output, lines)
 
 
 @command.command(

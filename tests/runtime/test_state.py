@@ -142,3 +142,19 @@ def test_a_failed_export_leaves_the_last_one_alone(tmp_path):
     result = CliRunner().invoke(state.command, ["export", *spec, "-o", str(backup)])
     assert "no saved state" in str(result.exception)
     assert backup.read_text() == "counts"
+
+
+def test_an_interrupted_export_leaves_the_last_one_alone(here, monkeypatch):
+    def interrupted(_entries):
+        yield b"half"
+        raise KeyboardInterrupt
+
+    here.run(*RUN)
+    backup = here.folder / "backup.jsonl"
+    backup.write_text("counts")
+    before = set(here.folder.iterdir())
+    monkeypatch.setattr("bbstream.runtime.state.export_lines", interrupted)
+    spec = [str(here.folder / "s.bbs"), "--state", str(here.folder / "state")]
+    result = CliRunner().invoke(state.command, ["export", *spec, "-o", str(backup)])
+    assert "Aborted" in result.output
+    assert (backup.read_text(), set(here.folder.iterdir())) == ("counts", before)

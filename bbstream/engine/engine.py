@@ -455,7 +455,7 @@ class Engine:
 
     def _drop_outcomes(self, names: Collection[str]) -> None:
         """Drop the keys of these outcomes from every part, and end their alerts."""
-        index = self.spec.outcome_place
+        index = self.spec.outcome_index
         held = (name[1] for part in self._parts for name, _ in part.entries() if name[1:])
         keys = {tuple(key) for key in held if key and key[index] in names}
         ordered = sorted(keys, key=str)

@@ -22,7 +22,7 @@ _GONE = -1
 
 
 class UnitKeys(ChangeTracker[Key]):
-    def __init__(self, columns: list[str], group_width: int, outcome_place: int | None) -> None:
+    def __init__(self, columns: list[str], group_width: int, outcome_index: int | None) -> None:
         """With a `group_width`, each key gets a salt: the hash of that many leading fields."""
         self._columns = columns
         self._group_width = group_width
@@ -32,7 +32,7 @@ class UnitKeys(ChangeTracker[Key]):
         # The number of each key's arm. A spare item at the end is what NO_KEY, -1, looks up.
         self._arms = np.full(1, _GONE, np.int32)
         self._salts = np.zeros(1, np.uint64)
-        self._outcome_place = outcome_place
+        self._outcome_index = outcome_index
         self.outcome_numbers: dict[str | None, int] = {}
         self._outcomes = np.zeros(1, np.int32)
         self._unsaved = set()
@@ -118,9 +118,9 @@ class UnitKeys(ChangeTracker[Key]):
     def _put(self, key: Key, number: int) -> None:
         self._numbers[key], self._keys[number] = number, key
         self._arms[number] = self._arm_numbers.setdefault(key[-1:], len(self._arm_numbers))
-        if self._outcome_place is not None:
+        if self._outcome_index is not None:
             known = self.outcome_numbers
-            self._outcomes[number] = known.setdefault(key[self._outcome_place], len(known))
+            self._outcomes[number] = known.setdefault(key[self._outcome_index], len(known))
         if self._group_width:  # saved hashes depend on this formula, so it must never change
             self._salts[number] = int(hashes_of([orjson.dumps(key[: self._group_width])])[0, 0]) | 1
 

@@ -65,7 +65,7 @@ class Units:
         self._is_ordered = self._success_must_follow or bool(self._every)
         self._table = UnitTable()
         group_width = len(spec.by) if spec.trial else 0
-        self.keys = UnitKeys(self._columns, group_width, spec.outcome_place)
+        self.keys = UnitKeys(self._columns, group_width, spec.outcome_index)
         self._groups = UnitGroups(self._table, self.keys) if group_width else None
         # Under `within`, the table has a unit's first success after its trial, or else its last.
         self._others: dict[int, list[int]] = {}  # a unit's other success times that may matter

@@ -160,8 +160,8 @@ def is_wide(events: Events) -> bool:
 
 
 def outcome_column(spec: Spec) -> str:
-    assert spec.outcome_place is not None
-    return key_columns(spec)[spec.outcome_place]
+    assert spec.outcome_index is not None
+    return key_columns(spec)[spec.outcome_index]
 
 
 def by_outcome(spec: Spec, events: Events, *, in_order: bool = False) -> Events:

@@ -76,7 +76,7 @@ class EventReader:
         self.decoder = RecordDecoder(spec.line_format, self.fields, json)
         self._transformer = Transformer(Parsers(spec, self.fields, self.warnings, self.workers))
         self._times = TimeParser(spec.time.format if spec.time else None, self.warnings)
-        columns = (name for at, name in enumerate(key_columns(spec)) if at != spec.outcome_place)
+        columns = (name for at, name in enumerate(key_columns(spec)) if at != spec.outcome_index)
         self._keys = list(zip(columns, spec.event_key_fields, strict=True))
         time_format = self._times.parse if spec.time and spec.time.format else None
         self._where = EventCondition(spec.where, time_format) if spec.where else None

@@ -71,7 +71,7 @@ def _typed_keys(
     categories, so each value is copied from an input row that had the key.
     """
     for index, (field, column) in enumerate(zip(spec.key_fields, key_columns(spec), strict=True)):
-        is_column = _keys_are_columns(spec) and index != spec.outcome_place
+        is_column = _keys_are_columns(spec) and index != spec.outcome_index
         source = _column(given, field.name) if is_column else None
         if source is None:
             continue

@@ -83,7 +83,7 @@ def _pairs(spec: Spec, batches: Iterable[Events]) -> Iterator[tuple[str, _Pair]]
             names = rows[outcome_column(spec)] if spec.outcomes else repeat("")
             yield from zip(names, rows.select("successes", "failures").iter_rows(), strict=False)
     else:
-        index = spec.outcome_place
+        index = spec.outcome_index
         for batch in report_batches(Engine(spec), batches):
             for each in batch.counts:
                 yield "" if index is None else str(each.key[index]), (each.successes, each.failures)

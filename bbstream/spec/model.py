@@ -376,12 +376,12 @@ class Spec:
         return (*self.by, self.compare.field) if self.compare else self.by
 
     @property
-    def arm_place(self) -> int | None:
+    def arm_index(self) -> int | None:
         """The index of the arm in a key, if the spec has `compare`."""
         return len(self.group_fields) if self.compare else None
 
     @property
-    def outcome_place(self) -> int | None:
+    def outcome_index(self) -> int | None:
         """The index of the outcome's name in a key, if the outcomes are named."""
         return len(self.by) if self.outcomes else None
 

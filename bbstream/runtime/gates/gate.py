@@ -113,7 +113,7 @@ class Gates(Observer):
     def edit(self, engine: Engine) -> None:
         """Stop judging the keys of any named outcome that the edit has removed."""
         self.traffic.spec = self._shares.spec = self.spec
-        if (index := self.spec.outcome_place) is not None:
+        if (index := self.spec.outcome_index) is not None:
             self._take_reports()
             known = {*self.reports, *self.traffic.active_keys(), *self.traffic.keys_with_rejects()}
             names = {None, *(outcome.name for outcome in self.spec.outcomes)}

@@ -46,7 +46,7 @@ class RejectShares:
 
     def _overall(self) -> list[tuple[str, float, float]]:
         """A label and the rejected and accepted totals: one row, or one for each named outcome."""
-        if (index := self.spec.outcome_place) is None:
+        if (index := self.spec.outcome_index) is None:
             return [("", self.rejected.total(), self.accepted.total())]
 
         def total(tally: Counter[Key], name: str) -> float:

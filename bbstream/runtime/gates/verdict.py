@@ -90,10 +90,10 @@ class Verdict:
         """The arms and named outcomes that the spec lists and the gate needs, but no key has."""
         spec, only = self.spec, self.question.only
         listed: dict[int, list[str]] = {}
-        if spec.outcome_place is not None:
-            listed[spec.outcome_place] = [outcome.name for outcome in spec.outcomes]
-        if spec.arm_place is not None and spec.compare and spec.compare.arms:
-            listed[spec.arm_place] = [a for a in spec.compare.arms if a != spec.compare.baseline]
+        if spec.outcome_index is not None:
+            listed[spec.outcome_index] = [outcome.name for outcome in spec.outcomes]
+        if spec.arm_index is not None and spec.compare and spec.compare.arms:
+            listed[spec.arm_index] = [a for a in spec.compare.arms if a != spec.compare.baseline]
         seen = {tuple(each.key[index] for index in listed) for each in self.keys}
         lacking = [
             dict(zip(listed, values, strict=True))

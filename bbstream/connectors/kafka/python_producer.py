@@ -45,6 +45,9 @@ T = TypeVar("T")
 _CODECS = ("none", "gzip", "snappy", "lz4", "zstd")  # in the order of their numbers
 _SEQUENCES = 2**31  # sequence numbers wrap round here
 _FIRST_PAUSE_MS = 2  # short, as a retry often only waits for the last transaction to close
+# Pauses double up to this, and it can delay a recovery. Each try makes new connections, so the
+# pipelines that share a process try less often.
+_LONGEST_PAUSE_MS, _LONGEST_SHARED_PAUSE_MS = 200, 1000
 _SECONDS_FOR_ONE = 10  # `send_one` gives up on a request this soon, since its callers retry
 _TOO_LARGE = errors.MessageSizeTooLargeError.errno, errors.RecordListTooLargeError.errno
 _Topic = ProduceRequest.TopicProduceData
@@ -141,7 +144,10 @@ class PythonProducer:
     def _persist(self, step: Callable[[], T], seconds: float | None = None) -> T:
         """Repeat a step while it fails with a temporary error, such as a change of leader."""
         give_up_at = time.monotonic() + (self._seconds if seconds is None else seconds)
-        pause = int(self._settings.tuning.get("retry.backoff.ms", _FIRST_PAUSE_MS)) / 1000
+        tuning = self._settings.tuning
+        pause = int(tuning.get("retry.backoff.ms", _FIRST_PAUSE_MS)) / 1000
+        usual = _LONGEST_SHARED_PAUSE_MS if self._cluster.is_shared else _LONGEST_PAUSE_MS
+        longest = max(pause, int(tuning.get("reconnect.backoff.max.ms", usual)) / 1000)
         while not self._discarded.is_set():
             try:
                 return step()
@@ -152,7 +158,7 @@ class PythonProducer:
                 if not isinstance(error, errors.RetriableError) or time.monotonic() >= give_up_at:
                     raise
             self._discarded.wait(pause)
-            pause = min(2 * pause + 0.001, self._settings.seconds("reconnect.backoff.max.ms"))
+            pause = min(2 * pause + 0.001, longest)
         raise errors.KafkaConnectionError("the producer was given up")
 
     def _ask_coordinator(self, request: Any) -> Any:

@@ -23,7 +23,7 @@ from bbstream.runtime.io.endpoints import REPORTS, resolve
 from bbstream.runtime.io.outputs import Outputs
 from bbstream.runtime.io.ranking import Order
 from bbstream.runtime.monitors import monitors
-from bbstream.runtime.observers import Advisory, Observer
+from bbstream.runtime.observers import Observer
 from bbstream.runtime.options import Options
 from bbstream.runtime.session import Session
 from bbstream.runtime.status import Status
@@ -102,7 +102,7 @@ class Pipeline:
         if self.gates.is_gated or options.limits_rejects or options.http or self._store:
             self._observers.append(self.gates)
         if self._pager or options.http or observers:  # or else nobody could ask for the blame
-            self._observers.append(Advisory(self.blamer, "blame"))
+            self._observers.append(self.blamer)
         if self._pager:
             self._observers.append(self._pager.outbox)
         self._check_options()
@@ -206,8 +206,6 @@ class Pipeline:
         self._pager.exit(self._store, str(error) if is_endless else None, _OVERTIME_SECONDS)
 
     def close(self) -> None:
-        for observer in self._observers:
-            observer.close()
         self._opened.close()
         if self._store:
             self._store.close()
@@ -362,10 +360,10 @@ class Pipeline:
         if engine.has_held_events:
             return  # the last commit stands, and the next run reads those events again
         session.commit()
-        seconds = _SECONDS_TO_STOP if self._is_hurried else _OVERTIME_SECONDS
         if self._pager:
+            seconds = _SECONDS_TO_STOP if self._is_hurried else _OVERTIME_SECONDS
             self._pager.outbox.flush(seconds, is_patient=not self.stopping())
-        if [observer for observer in self._observers if observer.finish(seconds)]:
+        if [observer for observer in self._observers if observer.finish()]:
             session.commit()
         if self._store and self._mismatch is None and not engine.has_due:
             self.gates.pause(engine)

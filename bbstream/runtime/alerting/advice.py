@@ -5,22 +5,17 @@ own, while the page's commit is under way. A page whose blame is not ready half 
 alert fired goes without, and Alertmanager gets the blame in an early reminder.
 """
 
-import logging
 import threading
 import time
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
-from polars.exceptions import PanicException
-
 from bbstream.causes import Finding, Verdict
 from bbstream.engine import Key
 from bbstream.runtime.alerting.notifications import Blame, Extras, Notification, fired_at, is_own
 from bbstream.runtime.alerting.wording import clock_time, key_link, shortened
-from bbstream.runtime.blaming import explained_alerts
+from bbstream.runtime.blaming import FaultGuard, explained_alerts
 from bbstream.spec.model import Spec
-
-logger = logging.getLogger(__name__)
 
 _PATIENCE_SECONDS = 0.5
 _REST = 4  # after an answer that no page waits for, rest this many times as long as it took
@@ -46,7 +41,8 @@ class Advice:
         self._urgent: dict[str, _Question] = {}
         self._later: dict[str, _Question] = {}
         self._changed = threading.Condition()
-        self._is_working = self._has_failed = False
+        self._guard = FaultGuard("Pages go without it.")
+        self._is_working = False
 
     def ask(self, spec: Spec, start: Notification, *, is_new: bool) -> None:
         """Have the page's blame worked out, or brought up to date. This never blocks."""
@@ -125,14 +121,10 @@ class Advice:
             return None
 
     def _answer(self, question: _Question) -> Blame | None:
-        try:
-            finding = self.find(question.key, question.since)
-            return _worded(finding, question.since) if finding else None
-        except (Exception, PanicException):
-            if not self._has_failed:
-                logger.exception("An internal error in blame. Pages go without it.")
-            self._has_failed = True
-            return None
+        with self._guard:
+            if finding := self.find(question.key, question.since):
+                return _worded(finding, question.since)
+        return None
 
 
 def _worded(finding: Finding, since: int) -> Blame | None:

@@ -167,7 +167,7 @@ class Outbox(Observer):
             if staged:
                 self._take_effect(staged)
 
-    def finish(self, seconds: float) -> bool:
+    def finish(self) -> bool:
         return self.has_unsaved
 
     # What works without a running pipeline

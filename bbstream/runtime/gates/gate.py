@@ -142,7 +142,7 @@ class Gates(Observer):
         self.traffic.mark_saved()
         self._take_reports()
 
-    def finish(self, seconds: float) -> bool:
+    def finish(self) -> bool:
         return self.traffic.save_all()
 
     def pause(self, engine: Engine) -> None:

@@ -97,7 +97,7 @@ class UsualLog(Observer):
                     history_needed(batch.spec, span),
                 )
 
-    def finish(self, seconds: float) -> bool:
+    def finish(self) -> bool:
         for span, is_unknown in self._never_known.items():
             if is_unknown:
                 message = "No key had enough history, so `usual over %s` has judged nothing."

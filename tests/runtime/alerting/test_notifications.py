@@ -115,7 +115,7 @@ def test_a_page_comes_whatever_becomes_of_blame(world, monkeypatch, caplog, faul
 
     monkeypatch.setattr("bbstream.runtime.alerting.advice._PATIENCE_SECONDS", 0.05)
     monkeypatch.setattr(Blamer, "blame", lambda *_: blame() and None)
-    monkeypatch.setattr(Blamer, "see", lambda *_: 1 / 0)
+    monkeypatch.setattr("bbstream.causes.trials.Trials.of", lambda *_: 1 / 0)
     world.write(f"{TOTALS}; {DOWN}; blame j")
     for key in "abc":
         world.send(key, "0")

@@ -9,7 +9,6 @@ from bbstream.clock import SYSTEM_CLOCK
 from bbstream.runtime.io.endpoints import address_of
 from bbstream.runtime.options import Options
 from bbstream.runtime.pipeline import Pipeline
-from bbstream.runtime.runner import run
 from bbstream.runtime.watcher import SpecWatcher
 
 
@@ -55,7 +54,7 @@ class Runner:
     def run(self, spec, *inputs, **options):
         self._caplog.clear()
         try:
-            run(self.pipeline(spec, *inputs, **options))
+            self.pipeline(spec, *inputs, **options).run()
         except BbstreamError as error:
             return Outcome(error.exit_status, f"{self._caplog.text}{error}", self.reports())
         return Outcome(0, self._caplog.text, self.reports())

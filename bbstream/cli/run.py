@@ -130,7 +130,6 @@ def _run(watcher: SpecWatcher, options: Options, http_keys: int, http_open: bool
         # These are slow to import, and --help or a broken spec shouldn't wait for them.
         from bbstream.cli.terminal import Terminal
         from bbstream.runtime.pipeline import Pipeline
-        from bbstream.runtime.runner import run
 
         gc.freeze()
         with closing(Terminal(lambda: watcher.spec)) as terminal:
@@ -138,7 +137,7 @@ def _run(watcher: SpecWatcher, options: Options, http_keys: int, http_open: bool
             is_served = options.http or options.metrics
             pipeline = _served(make, options, http_keys, http_open) if is_served else make()
             with shared.heartbeat(options, lambda: pipeline.status.is_healthy):
-                run(pipeline)
+                pipeline.run()
 
 
 def _served(

@@ -9,7 +9,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from bbstream.clock import SYSTEM_CLOCK, Clock
-from bbstream.connectors.protocols import CommitLost, Position, Source
+from bbstream.connectors.protocols import CommitLost, Fenced, Position, Source, Stopped
 from bbstream.engine import MAX_KEYS, Engine, saved_spec
 from bbstream.errors import BbstreamError, UsageError
 from bbstream.events.fields import NO_TIME
@@ -19,7 +19,7 @@ from bbstream.runtime.checkpoint import Checkpoint, check_same_pipeline, has_cou
 from bbstream.runtime.gates import Gates
 from bbstream.runtime.io.connections import Connections
 from bbstream.runtime.io.destinations import Destinations, Screen
-from bbstream.runtime.io.endpoints import REPORTS, resolve
+from bbstream.runtime.io.endpoints import REPORTS, is_trial, resolve
 from bbstream.runtime.io.outputs import Outputs
 from bbstream.runtime.io.ranking import Order
 from bbstream.runtime.monitors import monitors
@@ -28,6 +28,7 @@ from bbstream.runtime.options import Options
 from bbstream.runtime.session import Session
 from bbstream.runtime.status import Status
 from bbstream.runtime.watcher import SpecWatcher
+from bbstream.spec.addresses import Address
 from bbstream.spec.builtins import GONE_QUIET
 from bbstream.spec.durations import SECOND
 from bbstream.spec.edits import edit_caveat
@@ -57,7 +58,7 @@ class Interrupted(BbstreamError):
 
 
 class Pipeline:
-    """Call `start`, then `step` until it returns False, then `close`.
+    """Call `run`, or else `start`, then `step` until it returns False, then `close`.
 
     A pipeline has no signal handler and no global state, so a process may hold many and step them
     in turn. The constructor checks the options and opens nothing. `start` and `step` may raise
@@ -116,10 +117,6 @@ class Pipeline:
         """The spec in force."""
         return self.watcher.spec
 
-    @property
-    def keeps_state(self) -> bool:
-        return self._store is not None
-
     def offer(self, spec: Spec) -> None:
         """Ask the pipeline to take up a live edit at its next step."""
         self.watcher.offer(spec)
@@ -132,6 +129,30 @@ class Pipeline:
         """Have the pipeline's notifications link to the status page at this address."""
         if self._pager:
             self._pager.outbox.advice.site = site
+
+    def run(self) -> None:
+        """Start, step to the end, and close. Raise `BbstreamError` unless the run succeeded."""
+        spec = self.spec
+        if is_trial(spec, self.options) and (spec.alert_addresses or spec.rejects_to):
+            logger.warning(
+                "--to takes the reports elsewhere, so this run pages nobody, and writes to none of "
+                "the spec's destinations."
+            )
+        with closing(self):
+            try:
+                self.start()
+                while self.step():
+                    pass
+            except Stopped:
+                self._conclude_in_outage()
+                return
+            except (Fenced, BrokenPipeError):
+                raise  # page nobody: another copy has taken over, or the reports' reader has quit
+            except Exception as error:
+                self.fail(error, is_final=True)
+                raise
+        logger.info("%s", self.status.records)
+        self._conclude()
 
     def start(self) -> None:
         """Take the saved state, and open the input and the outputs."""
@@ -165,28 +186,6 @@ class Pipeline:
             logger.warning("A commit failed: %s. Going back to the last one that held.", error)
             self._load()
         return True
-
-    def conclude(self) -> None:
-        """After the last step, raise `BbstreamError` unless the run succeeded."""
-        warnings = self.reader.input_warnings()
-        for warning in warnings:
-            logger.warning("%s", warning.text)
-        if error := self.gates.aborted or self._mismatch:
-            raise error
-        source, engine = self.session.source, self.session.engine
-        is_mid_file = not (source.is_live or source.is_exhausted)
-        is_cut_short = self.options.is_bounded and self.stopping() and not source.is_exhausted
-        if is_mid_file or is_cut_short or engine.has_due:
-            self.gates.stop_early()
-        if is_mid_file and not self._store:
-            raise Interrupted("Stopped before the end of the input, so there are no final reports.")
-        if self.session.checkpoint.records.events and not is_mid_file:
-            engine.check_baseline()
-        self.gates.conclude(self.status.records.accepted, warnings)
-        if self._pager and self._pager.outbox.pending and not self._store:
-            raise BbstreamError(
-                "Some pages were not delivered, and no state is saved to send them from."
-            )
 
     def fail(self, error: Exception, *, is_final: bool) -> None:
         """After `start` or `step` has raised, keep the pages going. If the failure `is_final`, the
@@ -273,13 +272,7 @@ class Pipeline:
             self._pager.watch()
 
     def _check_fit(self, entries: Mapping[str, bytes]) -> None:
-        if not has_counts(entries):
-            return
-        is_overridden = self.options.inputs is not None
-        try:
-            check_same_pipeline(self.spec, self.endpoints.source, is_overridden, entries)
-        except UsageError as error:
-            raise IncompatibleState(str(error), saved_spec(entries)) from None
+        check_fit(entries, self.spec, self.endpoints.source, self.options.inputs is not None)
 
     def _engine(self, entries: Mapping[str, bytes], is_live: bool) -> Engine:
         spec = self.gates.spec
@@ -291,7 +284,7 @@ class Pipeline:
             if entries
             else partial(Engine, spec)
         )
-        engine = make(is_live=is_live, will_resume=self.keeps_state, max_keys=max_keys)
+        engine = make(is_live=is_live, will_resume=bool(self._store), max_keys=max_keys)
         engine.mute_alerts(before=self.options.alerts_since)
         return engine
 
@@ -380,6 +373,36 @@ class Pipeline:
         for observer in self._observers:
             observer.end_input(engine, is_cut_short)
 
+    def _conclude(self) -> None:
+        """After the last step, raise `BbstreamError` unless the run succeeded."""
+        warnings = self.reader.input_warnings()
+        for warning in warnings:
+            logger.warning("%s", warning.text)
+        if error := self.gates.aborted or self._mismatch:
+            raise error
+        source, engine = self.session.source, self.session.engine
+        is_mid_file = not (source.is_live or source.is_exhausted)
+        is_cut_short = self.options.is_bounded and self.stopping() and not source.is_exhausted
+        if is_mid_file or is_cut_short or engine.has_due:
+            self.gates.stop_early()
+        if is_mid_file and not self._store:
+            raise Interrupted("Stopped before the end of the input, so there are no final reports.")
+        if self.session.checkpoint.records.events and not is_mid_file:
+            engine.check_baseline()
+        self.gates.conclude(self.status.records.accepted, warnings)
+        if self._pager and self._pager.outbox.pending and not self._store:
+            raise BbstreamError(
+                "Some pages were not delivered, and no state is saved to send them from."
+            )
+
+    def _conclude_in_outage(self) -> None:
+        self.gates.stop_early()
+        if not self._store:
+            raise BbstreamError(
+                "Stopped while waiting for Kafka. Some reports may not have been sent."
+            )
+        logger.info("Stopped while waiting for Kafka. The next run goes on from the last commit.")
+
     def _schema_mismatch(self) -> BbstreamError | None:
         """The error to end with if the spec doesn't fit the input. No final reports go out then."""
         try:
@@ -406,6 +429,17 @@ class Pipeline:
 
     def _is_done_waiting(self) -> bool:
         return self.stopping() or self._now() > self._deadline + _OVERTIME_SECONDS
+
+
+def check_fit(
+    entries: Mapping[str, bytes], spec: Spec, source: Address, is_overridden: bool
+) -> None:
+    """Raise `IncompatibleState` unless the spec can go on from whatever counts are saved."""
+    try:
+        if has_counts(entries):
+            check_same_pipeline(spec, source, is_overridden, entries)
+    except UsageError as error:
+        raise IncompatibleState(str(error), saved_spec(entries)) from None
 
 
 def _reads_alike(old: Spec, new: Spec) -> bool:

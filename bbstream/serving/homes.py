@@ -38,12 +38,12 @@ def is_on_kafka(spec: Spec) -> bool:
 
 def home_of(spec: Spec) -> str:
     """Raises `UsageError` if the topic's name has a variable that is not set."""
-    return expand(spec.to.topics[0], os.environ) if spec.to and is_on_kafka(spec) else FOLDER
+    return expand(spec.to.topics[0]) if spec.to and is_on_kafka(spec) else FOLDER
 
 
 def served_edit(old: Spec, new: Spec) -> Edit:
     """Classify an edit under `serve`, where counts in a folder are kept if `to` changes."""
-    old, new = bind(old, os.environ), bind(new, os.environ)
+    old, new = bind(old), bind(new)
     if is_on_kafka(old) != is_on_kafka(new):
         return Edit(EditKind.NEW_PIPELINE, ("from", "to"))
     if is_on_kafka(new) or old.to == new.to:

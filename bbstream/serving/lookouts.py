@@ -1,6 +1,5 @@
 """Pagers for the specs that no worker runs, so that their receivers are told of that."""
 
-import os
 import threading
 from collections.abc import Mapping
 from contextlib import suppress
@@ -19,7 +18,7 @@ from bbstream.text import THREAD_PREFIX
 def start_pager(spec: Spec, failure: str | None, site: str | None) -> Pager:
     """Start the pager of a pipeline that is not running. No `failure` means "unreachable"."""
     with suppress(UsageError):
-        spec = bind(spec, os.environ)
+        spec = bind(spec)
     # Rename this thread briefly: the pager's threads copy its name, which starts their log lines.
     thread = threading.current_thread()
     name, thread.name = thread.name, THREAD_PREFIX + spec.name

@@ -1,7 +1,6 @@
 """Finds the spec that a pipeline has saved with its state, for when no file can be used."""
 
 import logging
-import os
 import re
 import threading
 import time
@@ -136,7 +135,7 @@ def _names_in(text: str, stem: str) -> tuple[str, set[str]]:
 def _output_in(text: str) -> str | None:
     if to := _TO.search(text):
         with suppress(BbstreamError):  # the typo is in the topic's name
-            return checked_topic_name(expand(to[1], os.environ))
+            return checked_topic_name(expand(to[1]))
     return None
 
 

@@ -1,7 +1,6 @@
 """Runs one pipeline on a thread of its own, so that its troubles hold up no other pipeline."""
 
 import logging
-import os
 import threading
 import time
 from collections.abc import Callable, Iterable
@@ -10,12 +9,10 @@ from dataclasses import replace
 
 from bbstream.connectors.kafka.state_topic import claimed_entries, state_topic
 from bbstream.connectors.protocols import Fenced, Stopped, Store
-from bbstream.engine import saved_spec
 from bbstream.errors import BbstreamError, UsageError
 from bbstream.runtime.alerting.pager import Pager
-from bbstream.runtime.checkpoint import check_same_pipeline, has_counts
 from bbstream.runtime.io.endpoints import receivers_of, source_of
-from bbstream.runtime.pipeline import IncompatibleState, Pipeline
+from bbstream.runtime.pipeline import IncompatibleState, Pipeline, check_fit
 from bbstream.runtime.session import IDLE_COMMIT_SECONDS
 from bbstream.runtime.status import Status
 from bbstream.runtime.watcher import SpecWatcher
@@ -191,16 +188,11 @@ class Worker:
         not take the pager away from the receivers of the spec in force.
         """
         try:
-            spec, source = bind(spec, os.environ), source_of(spec, None)
+            spec, source = bind(spec), source_of(spec, None)
         except UsageError:
             return  # making the pipeline raises this again
         with closing(self._store(self._stopping.is_set)) as store:
-            entries = store.follow()
-        try:
-            if has_counts(entries):
-                check_same_pipeline(spec, source, False, entries)
-        except UsageError as error:
-            raise IncompatibleState(str(error), saved_spec(entries)) from None
+            check_fit(store.follow(), spec, source, is_overridden=False)
 
     def _serve(self, spec: Spec, wanted: Spec) -> None:
         cache, pager = ReportCache(), self._pager_for(spec)

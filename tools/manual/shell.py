@@ -27,7 +27,7 @@ _KILL = re.compile(r"kill (?:-(\d+) )?%(\d+)(?:; wait %\2)?")
 
 _PROCESSES = multiprocessing.get_context("forkserver")
 _PROCESSES.set_forkserver_preload(
-    ["bbstream.cli.run", "bbstream.cli.terminal", "bbstream.runtime.runner", "scipy.optimize"]
+    ["bbstream.cli.run", "bbstream.cli.terminal", "bbstream.runtime.pipeline", "scipy.optimize"]
 )
 
 

@@ -11,7 +11,6 @@ from bbstream.runtime.alerting import http
 from bbstream.runtime.io.endpoints import address_of, resolve
 from bbstream.runtime.labels import label_names, label_value
 from bbstream.runtime.options import Options
-from bbstream.runtime.runner import run
 from bbstream.runtime.state import SavedState
 from tests.broker_fixtures import eventually
 
@@ -159,7 +158,7 @@ def test_stopping_seconds_into_a_window_ends_no_page(runner, receiver):
     runner.write("in", minutes(1, "01"))
     pipeline = runner.pipeline(f'{BASE}; alerts to webhook "{receiver.url}"', "in", follow=True)
     pipeline.stopping = lambda: bool(receiver.taken)
-    run(pipeline)
+    pipeline.run()
     assert ([each["successes"] for each in runner.reports()], receiver.states) == (
         [0, 1],
         ["firing"],

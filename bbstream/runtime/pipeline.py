@@ -291,12 +291,11 @@ class Pipeline:
     def _outputs(self, saved: Checkpoint, is_live: bool) -> Outputs:
         # State on Kafka may resume on another machine, where a file's length means nothing.
         lengths = None if self.endpoints.keeps_state_on_kafka else saved.lengths
-        destinations = Destinations(self._connections, self._opened, lengths)
-        others = dict(self.endpoints.outputs)
-        reports = destinations.open_reports(
-            others.pop(REPORTS), lambda: self.spec, self._screen, is_live=is_live
+        sinks = Destinations(
+            self._connections, self._opened, lengths, lambda: self.spec, self._screen
         )
-        return Outputs({REPORTS: reports} | {k: destinations.open(v) for k, v in others.items()})
+        outputs = self.endpoints.outputs.items()
+        return Outputs({name: sinks.open(name, each, is_live=is_live) for name, each in outputs})
 
     def _open_source(self, position: Position | None) -> Source:
         source = self._connections.source(self.endpoints.source, self.reader, position)

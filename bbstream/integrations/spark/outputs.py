@@ -18,7 +18,7 @@ from bbstream.integrations.spark.kafka import topic_writer
 from bbstream.integrations.spark.rows import TaggedRows
 from bbstream.runtime.io.connections import Connections
 from bbstream.runtime.io.destinations import Destinations, Screen
-from bbstream.runtime.io.endpoints import REJECTS, REPORTS, Endpoints
+from bbstream.runtime.io.endpoints import REJECTS, Endpoints
 from bbstream.runtime.io.outputs import Outputs, Routed, keyed
 from bbstream.runtime.options import Options
 from bbstream.spec.model import Spec
@@ -62,17 +62,15 @@ class SparkOutputs:
     ) -> None:
         check_plain_alerts(endpoints, "Spark")
         self._writers, sinks = dict(writers or {}), dict[str, Sink]()
-        destinations = Destinations(Connections(options), stack, lengths)
+        destinations = Destinations(Connections(options), stack, lengths, lambda: spec, screen)
         for output, address in endpoints.outputs.items():
             if output in self._writers:
                 continue
             if address.topics:
                 with closing(options.kafka.connect()) as cluster:
                     self._writers[output] = topic_writer(cluster, address.names[0])
-            elif output == REPORTS:
-                sinks[output] = destinations.open_reports(address, lambda: spec, screen)
             else:
-                sinks[output] = destinations.open(address)
+                sinks[output] = destinations.open(output, address)
         self.on_driver = Outputs(sinks)
         self.encoding = Encoding(frozenset(self._writers), frozenset(sinks))
 

@@ -9,6 +9,7 @@ from typing import Protocol
 from bbstream.connectors.files.sink import Cells, FileSink
 from bbstream.connectors.protocols import Sink
 from bbstream.runtime.io.connections import Connections
+from bbstream.runtime.io.endpoints import REPORTS
 from bbstream.runtime.io.ranking import Order, RankedSink
 from bbstream.runtime.io.spreadsheet import as_flat_table, as_text
 from bbstream.runtime.status import Status
@@ -33,27 +34,24 @@ class Destinations:
     stack: ExitStack
     # Each file's committed length, to cut it back to, as the rest is sent again. None cuts nothing.
     lengths: Mapping[str, int] | None
+    spec: Callable[[], Spec]  # returns the spec in force at the time
+    screen: Screen | None
 
-    def open(self, address: Address, cells: Cells | None = None) -> Sink:
-        return self.stack.enter_context(closing(DESTINATIONS[address.kind](self, address, cells)))
-
-    def open_reports(
-        self,
-        address: Address,
-        spec: Callable[[], Spec],
-        screen: Screen | None,
-        *,
-        is_live: bool = False,
-    ) -> Sink:
-        """Apply the options' format and ranking. `spec` returns the spec in force at the time."""
-        options = self.connections.options
+    def open(self, output: str, address: Address, *, is_live: bool = False) -> Sink:
+        """Open the sink of a named output. The options' format and ranking apply to the reports."""
+        if output != REPORTS:
+            return self._opened(address, None)
+        options, spec, screen = self.connections.options, self.spec, self.screen
         order, form = Order.parse(spec(), options.sort, options.top), options.format
         if form == "table" and screen:
             return self.stack.enter_context(closing(screen.table(order, is_live)))
         is_csv = form == "csv" if form else address.names[0].lower().endswith(".csv")
         cells = (lambda frame: as_flat_table(spec(), frame, as_text)) if is_csv else None
-        sink = self.open(address, cells)
+        sink = self._opened(address, cells)
         return RankedSink(sink, order) if order else sink
+
+    def _opened(self, address: Address, cells: Cells | None) -> Sink:
+        return self.stack.enter_context(closing(DESTINATIONS[address.kind](self, address, cells)))
 
 
 def _file(destinations: Destinations, address: Address, cells: Cells | None) -> Sink:

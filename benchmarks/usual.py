@@ -20,6 +20,7 @@ import scipy
 
 import bbstream
 from bbstream.bayes.arrays import Bools, Floats, Ints
+from bbstream.cli.allocators import configure_allocators
 from bbstream.connectors.files.store import FolderStore
 from bbstream.engine import Engine, key_of
 from bbstream.events.reader import EventReader
@@ -213,7 +214,7 @@ def resume(folder: Path, keys: int) -> None:
     total = np.maximum(total, 1)
     outage = _HISTORY + _WINDOWS.index(_OUTAGE) - 1  # a window closes one window later
     bad[:, outage:] = total[:, outage:] * 4 // 5
-    gc.set_threshold(250_000)  # as the command does
+    configure_allocators()  # as the command does
     store, start = FolderStore(folder), time.process_time()
     engine = Engine.restore(_SPEC, store.acquire(), is_live=True)
     print(f"{keys:,} keys with 14 days restart in {time.process_time() - start:.1f} s of CPU time.")

@@ -1,5 +1,6 @@
 """The parts of an engine. Events pass through stages, any preaggregator, and one aggregator."""
 
+from binascii import a2b_base64
 from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import Any, Generic, Protocol, TypeVar, runtime_checkable
 
@@ -13,7 +14,7 @@ from bbstream.events.warnings import InputWarning
 from bbstream.spec.model import Spec
 
 # One piece of saved state: a name and a value, both fit for JSON. The name starts with the entry's
-# kind and its key. A value of None deletes the entry.
+# kind and its key. A value of None deletes the entry. Bytes are saved in Base64: see `as_bytes`.
 Entry = tuple[tuple[Any, ...], Any]
 Name = TypeVar("Name")
 
@@ -122,3 +123,8 @@ class Aggregator(Stateful, Protocol):
 
     def group_of(self, key: Key) -> Collection[Key]:
         """The key, with any arms that it is compared with."""
+
+
+def as_bytes(value: bytes | str) -> bytes:
+    """An entry's value that was given as bytes. A fork gets it as it was, and a store as Base64."""
+    return a2b_base64(value) if isinstance(value, str) else value

@@ -71,7 +71,7 @@ class Rule(ABC):
     ) -> tuple[Bools, list[Any]]:
         """Whether the rule is firing at each position, and its memory after each timeline.
 
-        A memory is None, or a JSON value. It must not be changed in place, as a fork may share it.
+        A memory is None, or an `Entry`'s value. It is never changed in place, as a fork may share it.
         """
 
     def burn_at(self, row: int) -> Burn | None:

@@ -1,7 +1,6 @@
 """The measure `usual`, and the rules `below usual` and `above usual`. See docs/usual.md."""
 
 import math
-from binascii import a2b_base64, b2a_base64
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
 
@@ -11,6 +10,7 @@ from bbstream.bayes.arrays import Bools, Floats, Ints
 from bbstream.bayes.beta_binomial import at_least, central_range
 from bbstream.bayes.usual import Usual, shapes
 from bbstream.bayes.usual_departure import IS_FIRING, WATCH_SIZE, Judge, Stretch, is_sure
+from bbstream.engine.protocols import as_bytes
 from bbstream.engine.rule import Departure, Rule
 from bbstream.engine.timelines import Timelines
 from bbstream.engine.usual_past import layout_of
@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from bbstream.engine.batch import ReportBatch
 
 _TAIL = 0.025
+_WATCH = f"S{8 * WATCH_SIZE}"
 
 
 def usual_of(batch: "ReportBatch", span: int) -> Floats:
@@ -71,16 +72,15 @@ class BelowUsual(Rule):
     def follow(
         self, lines: Timelines, was_firing: Bools, memories: list[Any]
     ) -> tuple[Bools, list[Any]]:
-        """A key's memory is its watch in Base64, less trailing zeros and whether it is firing."""
-        dumped = [a2b_base64(memory or "") for memory in memories]
-        firsts = np.array(dumped, f"S{8 * WATCH_SIZE}").view("<f8").reshape(-1, WATCH_SIZE)
+        """A key's memory is its watch in bytes, less trailing zeros and whether it is firing."""
+        dumped = [as_bytes(memory) if memory else b"" for memory in memories]
+        firsts = np.array(dumped, _WATCH).view("<f8").reshape(-1, WATCH_SIZE)
         firsts[:, IS_FIRING] = was_firing
         watches = lines.scan(firsts, self._step)
-        lasts = watches[lines.lasts].astype("<f8")
+        lasts = watches[lines.lasts].astype("<f8", copy=False)
         lasts[:, IS_FIRING] = 0
-        dumped = lasts.view(f"S{8 * WATCH_SIZE}").ravel().tolist()
-        memories = [b2a_base64(each, newline=False).decode() or None for each in dumped]
-        return watches[:, IS_FIRING] > 0, memories
+        dumped = lasts.view(_WATCH).ravel().tolist()
+        return watches[:, IS_FIRING] > 0, [each or None for each in dumped]
 
     def _step(self, rows: Ints, watches: Floats) -> Floats:
         ends = self._window.end(self._batch.counts.windows[rows])

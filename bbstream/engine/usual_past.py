@@ -7,11 +7,10 @@
 """
 
 import math
-from binascii import a2b_base64, b2a_base64
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from functools import partial
-from itertools import chain, groupby, islice
+from itertools import chain, groupby, islice, repeat
 
 import numpy as np
 
@@ -20,7 +19,7 @@ from bbstream.bayes.usual import Counts, Recent, Residuals, Usual, learn
 from bbstream.bayes.usual_cells import MOST_BLOCKS, Layout, PastCells
 from bbstream.engine.counts import Key
 from bbstream.engine.numbering import ABSENT, KeyNumbers
-from bbstream.engine.protocols import Entry
+from bbstream.engine.protocols import Entry, as_bytes
 from bbstream.spec.model import Spec, Window
 
 _KEYS_AT_ONCE = 1_000  # few enough for a fit's arrays to stay in the CPU's cache
@@ -31,7 +30,6 @@ _CELL, _IS_READY, _EXPECTED, _RECENT, _SUMS = 0, 1, slice(2, 6), slice(6, 10), s
 # Each block of cells is saved under its own kind of entry. In any hour all keys rewrite the same
 # block, so a store that sorts by name has those entries together, and rewrites no others.
 _OPEN, _BLOCKS = "usual", [f"usual_cells_{block}" for block in range(MOST_BLOCKS)]
-_base64 = partial(b2a_base64, newline=False)
 
 
 class Pasts:
@@ -274,8 +272,8 @@ class _Past:
         else:
             dumped = self._cells.dump(numbers, block)
         kind = _OPEN if block is None else _BLOCKS[block]
-        names = [(kind, key, self._span) for key in self.numbers.keys(numbers)]
-        return zip(names, [_base64(each).decode() or None for each in dumped], strict=True)
+        names = zip(repeat(kind), self.numbers.keys(numbers), repeat(self._span))
+        return zip(names, [each or None for each in dumped], strict=True)
 
 
 def layout_of(span: int, window: Window) -> Layout:
@@ -286,7 +284,7 @@ def _next_entries(entries: Iterator[Entry]) -> dict[tuple[str, int], dict[Key, b
     """The bytes of a chunk of the entries, by kind and span."""
     found: defaultdict[tuple[str, int], dict[Key, bytes]] = defaultdict(dict)
     for (kind, fields, span), value in islice(entries, _KEYS_AT_ONCE):
-        found[kind, span][tuple(fields)] = a2b_base64(value)
+        found[kind, span][tuple(fields)] = as_bytes(value)
     return found
 
 

@@ -35,14 +35,15 @@ _SPEC = bbstream.parse(
 )
 _TRAFFIC = ("steady", "wandering", "nightly job", "weekends", "drifting", "clumps", "heavy tails")
 # The windows that are timed. For an hour's first, each key's past is fitted again.
-_OUTAGE = "an outage of every key"
 _WINDOWS = (
     "the first after a restart",
     "an hour's first, after a restart",
     "an hour's second",
     "an hour's first",
-    _OUTAGE,
-    "the next, an hour's first",
+    "an outage of every key",
+    "the outage goes on, in an hour's first",
+    "every key recovers",
+    "an outage of every key, in an hour's first",
 )
 _ONE_IN_1000 = scipy.special.ndtri(0.999)
 
@@ -212,8 +213,9 @@ def resume(folder: Path, keys: int) -> None:
     """State is saved as a pipeline saves it: once the events are counted, and after the close."""
     bad, total = draw("wandering", np.random.default_rng(1))
     total = np.maximum(total, 1)
-    outage = _HISTORY + _WINDOWS.index(_OUTAGE) - 1  # a window closes one window later
-    bad[:, outage:] = total[:, outage:] * 4 // 5
+    # A window closes when the events of the next one come.
+    outage = [_HISTORY + place - 1 for place, name in enumerate(_WINDOWS) if "outage" in name]
+    bad[:, outage] = total[:, outage] * 4 // 5
     configure_allocators()  # as the command does
     store, start = FolderStore(folder), time.process_time()
     engine = Engine.restore(_SPEC, store.acquire(), is_live=True)

@@ -3,7 +3,7 @@ draw from Beta(a, b). Each row has its own n, a and b, and the cost is bounded h
 """
 
 from collections.abc import Iterator
-from itertools import chain, repeat
+from itertools import chain, pairwise, repeat
 
 import numpy as np
 import scipy
@@ -16,6 +16,7 @@ from bbstream.bayes.saddle import beta_peak, binomial_deviance
 _FEW = 400  # up to this count, a tail is found by adding each count's chance, not by an integral
 _TINY = 1e-7  # a smaller tail would lose too many digits if computed as 1 minus the other tail
 _NEGLIGIBLE = 1e-15
+_MANY_ROWS = 150
 _NODES, _WEIGHTS = hermegauss(16)
 
 
@@ -61,16 +62,29 @@ def _upper_tail(k: Floats, n: Floats, a: Floats, b: Floats) -> Floats:
 
 def _blocks() -> Iterator[Floats]:
     """Offsets of a sum's terms, a block at a time. The first are small, as most sums end early."""
-    return (np.arange(size, dtype=float) for size in chain((8, 16, 32), repeat(64)))
+    return (np.arange(size, dtype=float)[:, None] for size in chain((8, 16, 32), repeat(64)))
 
 
 def _next_terms(term: Floats, k: Floats, n: Floats, a: Floats, b: Floats, steps: Floats) -> Floats:
-    """The chances of the counts k + 1, k + 2, …, given k's chance `term`. Past n they are 0."""
-    count = k[:, None] + steps
-    left = np.maximum(n[:, None] - count, 0)
-    ratios = left * (a[:, None] + count) / ((count + 1) * (b[:, None] + np.maximum(left - 1, 0)))
-    ratios[:, 0] *= term
-    return np.cumprod(ratios, axis=1)
+    """The chances of the counts k + 1, k + 2, …, given k's chance `term`. Past n they are 0.
+
+    They go by step and row.
+    """
+    count = k + steps
+    left = np.maximum(n - count, 0)
+    ratios = left * (a + count) / ((count + 1) * (b + np.maximum(left - 1, 0)))
+    ratios[0] *= term
+    return _running(np.multiply, ratios)
+
+
+def _running(operation: np.ufunc, values: Floats) -> Floats:
+    """Accumulate along the first axis, in place. For many rows, a loop is ten times quicker than
+    `accumulate`, which takes one row at a time. Both give the same digits."""
+    if values.shape[1] < _MANY_ROWS:
+        return operation.accumulate(values, out=values)
+    for before, own in pairwise(values):
+        operation(before, own, out=own)
+    return values
 
 
 def _later_terms(k: Floats, n: Floats, a: Floats, b: Floats) -> Floats:
@@ -80,10 +94,10 @@ def _later_terms(k: Floats, n: Floats, a: Floats, b: Floats) -> Floats:
         if not len(rows):
             break
         terms = _next_terms(term, k, n, a, b, steps)
-        sums[rows] += terms.cumsum(axis=1)[:, -1]
-        go_on = terms[:, -1] > _NEGLIGIBLE * sums[rows]
-        rows = rows[go_on]
-        term, k, n, a, b = (x[go_on] for x in (terms[:, -1], k + len(steps), n, a, b))
+        term = terms[-1].copy()
+        sums[rows] += _running(np.add, terms)[-1]
+        go_on = np.flatnonzero(term > _NEGLIGIBLE * sums[rows])
+        rows, term, k, n, a, b = (x[go_on] for x in (rows, term, k + len(steps), n, a, b))
     return sums
 
 
@@ -111,15 +125,16 @@ def _range_by_sums(columns: Floats, tail: float) -> Floats:
     levels = np.array([tail, 1 - tail])
     ends = (passed[:, None] < levels).astype(float)
     for steps in _blocks():
-        go_on = (passed < levels[1]) & (k < n)
+        go_on = np.flatnonzero((passed < levels[1]) & (k < n))
         rows, term, passed, k, n, a, b = (x[go_on] for x in (rows, term, passed, k, n, a, b))
         if not len(rows):
             break
         terms = _next_terms(term, k, n, a, b, steps)
-        running = passed[:, None] + terms.cumsum(axis=1)
+        term = terms[-1].copy()
+        running = passed + _running(np.add, terms)
         for side, level in enumerate(levels):
-            ends[rows, side] += (running < level).sum(axis=1)
-        term, passed, k = terms[:, -1], running[:, -1], k + len(steps)
+            ends[rows, side] += (running < level).sum(axis=0, dtype=np.uint8)
+        passed, k = running[-1], k + len(steps)
     return ends
 
 

@@ -183,11 +183,9 @@ class PastCells:
         self._is_summed[keys] &= ~changed
         return _by_block(changed)
 
-    def _counts(self, cells: Any, is_kept: Bools | bool = True) -> tuple[Floats, Floats]:
+    def _counts(self, cells: Any) -> tuple[Floats, Floats]:
         """The successes and failures at this index into the tables of cells."""
-        trials = _TRIALS.values.take(self._trials[cells] * is_kept)
-        rates = _RATES.take(self._rates[cells])
-        return trials * (1 - rates), trials * rates
+        return _decoded(self._trials[cells], self._rates[cells])
 
     def _store(self, cells: Any, counts: Counts, windows: Floats) -> None:
         """Add to these cells, which may hold earlier weeks that share their row."""
@@ -215,8 +213,8 @@ class PastCells:
         layout = self.layout
         slot, row, _ = layout.place(cell)
         daily = self.refresh(keys)
-        successes, failures, days = (self._slots[keys, part].astype(float) for part in range(3))
-        sums = Residuals(*(self._residuals[keys, part].astype(float) for part in range(_SUMS)))
+        successes, failures, days = _parts(self._slots, keys)
+        sums = Residuals(*_parts(self._residuals, keys))
         cells, windows = row_sums(days), row_sums(sums.windows)
 
         mean, doubt, hourly = usual_fit.slot_mean(successes, failures, days >= FEWEST_DAYS, slot)
@@ -256,7 +254,7 @@ class PastCells:
         stale = self._counts((keys[which], slice(None), rows))
         self._rows[keys[which], :, rows] = np.column_stack([row_sums(each) for each in stale])
         self._is_summed[keys] = True
-        successes, failures = (self._rows[keys, part].astype(float) for part in range(2))
+        successes, failures = _parts(self._rows, keys)
         has_enough = row_sums(successes + failures > 0) >= 3  # it takes two days to outvote one
         is_outlier = ~usual_fit.inliers(successes, failures) & has_enough[:, None]
         self._is_pooled[keys[(is_outlier != self._is_outlier[keys]).any(axis=1)]] = False
@@ -267,10 +265,26 @@ class PastCells:
         which, stale = np.nonzero(~self._is_pooled[keys])
         for some in chunks(len(which), self.layout.rows):  # a new outlier makes all slots stale
             numbers, slots = keys[which[some]], stale[some]
-            good, bad = self._counts((numbers, slots), ~self._is_outlier.take(numbers, axis=0))
-            days = row_sums(good + bad > 0)
-            self._slots[numbers, :, slots] = np.column_stack([*usual_fit.pooled(good, bad), days])
+            places = numbers * self.layout.slots + slots  # `take` is quicker than two indexes
+            trials, rates = (
+                table.reshape(-1, self.layout.rows).take(places, axis=0)
+                for table in (self._trials, self._rates)
+            )
+            trials *= ~self._is_outlier.take(numbers, axis=0)
+            pooled = usual_fit.pooled(*_decoded(trials, rates))
+            self._slots[numbers, :, slots] = np.column_stack([*pooled, row_sums(trials > 0)])
         self._is_pooled[keys] = True
+
+
+def _decoded(trial_codes: NDArray[Any], rate_codes: NDArray[Any]) -> tuple[Floats, Floats]:
+    """The successes and failures of some cells."""
+    trials, rates = _TRIALS.values.take(trial_codes), _RATES.take(rate_codes)
+    return trials * (1 - rates), trials * rates
+
+
+def _parts(table: NDArray[np.float32], keys: Ints) -> Floats:
+    """These keys' rows of a table that goes by key and part, now by part and key."""
+    return np.ascontiguousarray(table.take(keys, axis=0).swapaxes(0, 1), float)
 
 
 def _record(parts: dict[str, NDArray[Any]]) -> np.dtype[np.void]:

@@ -92,9 +92,20 @@ def is_sure(
     # Most windows are near enough to the mean to be spared the exact tail.
     scatter = expected * (1 - mean) * (1 + (trials - 1) / (shape + other_shape + 1))
     rows &= (count - expected) ** 2 > 2 * scatter
-    if rows.any():
-        tails = at_least(*np.array([count, trials, shape, other_shape])[:, rows])
-        rows[rows] = tails < np.broadcast_to(chance, len(rows))[rows]
+    if not rows.any():
+        return rows
+    count, trials, mean, shape, other_shape, chance = (
+        np.broadcast_to(each, len(rows))[rows]
+        for each in (count, trials, mean, shape, other_shape, chance)
+    )
+    # An outage is spared it too. For such a count, either the rate or the count at that rate must
+    # have gone halfway, and Chernoff's bound limits the chance of each.
+    halfway = (mean + count / trials) / 2
+    misfits = _misfit(shape, shape + other_shape, halfway), _misfit(count, trials, halfway)
+    tails = np.exp(-misfits[0]) + np.exp(-misfits[1])
+    if (is_open := tails >= chance).any():
+        tails[is_open] = at_least(*np.array([count, trials, shape, other_shape])[:, is_open])
+    rows[rows] = tails < chance
     return rows
 
 

@@ -42,8 +42,14 @@ def inliers(successes: Floats, failures: Floats) -> Bools:
     # Anscombe's transform of a rate has a variance of about 1 / (4 trials + 2) at any rate.
     angle, is_present = np.arcsin(np.sqrt((failures + 0.375) / (trials + 0.75))), trials > 0
     squares = (angle - median(angle, is_present, is_low=True)[:, None]) ** 2
+    chance = 1 / (4 * trials + 2)
+    is_near = ~is_present | (squares <= CLIP**2 * chance)
+    # Only a row with a count that chance can't explain needs its scatter.
+    rows = np.flatnonzero(row_sums(is_near) < is_near.shape[1])
+    squares, is_present, chance = (x.take(rows, axis=0) for x in (squares, is_present, chance))
     scatter = median(squares, is_present) / _NORMAL_MEDIAN_SQUARE
-    return ~is_present | (squares <= CLIP**2 * (scatter[:, None] + 1 / (4 * trials + 2)))
+    is_near[rows] |= squares <= CLIP**2 * (scatter[:, None] + chance)
+    return is_near
 
 
 def pooled(successes: Floats, failures: Floats) -> tuple[Floats, Floats]:

@@ -71,7 +71,7 @@ class Rule(ABC):
     ) -> tuple[Bools, list[Any]]:
         """Whether the rule is firing at each position, and its memory after each timeline.
 
-        A memory is None, or an `Entry`'s value. It is never changed in place, as a fork may share it.
+        A memory is an `Entry`'s value. A fork may share it, so it is never changed in place.
         """
 
     def burn_at(self, row: int) -> Burn | None:

@@ -171,13 +171,13 @@ class _Past:
 
     def _learn(self, numbers: Ints, counts: Floats) -> Floats:
         """Add windows of the open cell to these keys, and return the keys' rows."""
-        state = self._open[numbers]
+        state = self._open.take(numbers, axis=0)
         mean, variance, *_ = state[:, _EXPECTED].T
         successes, failures = counts.transpose(2, 0, 1)
         *added, recent = learn(successes, failures, mean, variance, Recent(*state[:, _RECENT].T))
         # One window is added at a time, so that the digits don't depend on how many come together.
-        terms = np.stack([*chain(*added)], axis=2)
-        state[:, _SUMS] = np.concatenate([state[None, :, _SUMS], terms]).cumsum(axis=0)[-1]
+        terms = np.stack([*chain(*added)], axis=1)
+        state[:, _SUMS] = sum(terms, start=state[:, _SUMS].T).T
         state[:, _RECENT] = np.column_stack(recent)
         self._open[numbers] = state
         self._is_unsaved[numbers] |= counts.any(axis=(0, 2))
@@ -187,7 +187,7 @@ class _Past:
         """Open this cell for those of the keys that are behind. Return the keys' numbers, with
         `ABSENT` for any that has nothing left in its span."""
         behind = numbers[numbers != ABSENT]
-        behind = behind[self._open[behind, _CELL] < cell]
+        behind = np.sort(behind[self._open[behind, _CELL] < cell])  # in the order of memory
         if not len(behind):
             return numbers
         lasts = self._open[behind, _CELL].astype(np.int64)

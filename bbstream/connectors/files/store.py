@@ -66,7 +66,10 @@ class FolderStore:
             for part in _in_sorted_parts(changes):
                 for some in _in_chunks([change for change in part if change[1] is not None]):
                     rows = ", ".join(["(?, ?)"] * len(some))
-                    database.execute(_UPSERT.format(rows), [*chain(*some)])
+                    values: list[Any] = [*chain(*some)]
+                    # sqlite3 looks in vain for an adapter for each `bytes`, but not a `bytearray`.
+                    values[1::2] = map(bytearray, values[1::2])
+                    database.execute(_UPSERT.format(rows), values)
                 for names in _in_chunks([name for name, value in part if value is None]):
                     marks = ", ".join("?" * len(names))
                     database.execute(f"DELETE FROM entries WHERE name IN ({marks})", names)

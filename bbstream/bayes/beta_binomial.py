@@ -16,6 +16,7 @@ from bbstream.bayes.saddle import beta_peak, binomial_deviance
 _FEW = 400  # up to this count, a tail is found by adding each count's chance, not by an integral
 _TINY = 1e-7  # a smaller tail would lose too many digits if computed as 1 minus the other tail
 _NEGLIGIBLE = 1e-15
+_LOG_OF_ZERO = -800  # even 1e15 terms of this size add up to less than the smallest float
 _MANY_ROWS = 150
 _NODES, _WEIGHTS = hermegauss(16)
 
@@ -49,10 +50,11 @@ def _upper_tail(k: Floats, n: Floats, a: Floats, b: Floats) -> Floats:
     """`at_least`, for counts above the mean."""
     if not len(k):
         return k
-    first, tail = np.exp(log_evidences(a, b, k, n - k)), np.empty(len(k))
+    log_first, tail = log_evidences(a, b, k, n - k), np.zeros(len(k))
+    first = np.exp(log_first)
     upward = (n - k <= _FEW) | ((k <= _FEW) & (first < _TINY))
     downward = ~upward & (k <= _FEW)
-    many = ~upward & ~downward
+    many = ~upward & ~downward & (log_first > _LOG_OF_ZERO)
     tail[upward] = first[upward] * (1 + _later_terms(*np.array([k, n, a, b])[:, upward]))
     tail[downward] = 1 - first[downward] * _later_terms(*np.array([n - k, n, b, a])[:, downward])
     if many.any():

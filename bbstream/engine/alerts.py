@@ -195,14 +195,13 @@ class Alerts:
         self, alert: Alert, batch: ReportBatch, lines: Timelines, before: _Course, holds: Bools
     ) -> _Course:
         """Python sees few rows: a status that has settled stays until what decides it changes."""
-        signs = np.column_stack([batch.counts.is_fresh, *_evidence(alert, batch, holds)])[
-            lines.rows
-        ]
-        wakes, every = lines.wakes.tobytes(), b"\1" * len(signs)
-        changes = (signs != np.roll(signs, 1, axis=0)).any(axis=1).tobytes()
+        columns = batch.counts.is_fresh, *_evidence(alert, batch, holds)
+        signs = np.array([column[lines.rows] for column in columns])
+        wakes, every = lines.wakes.tobytes(), b"\1" * len(lines.rows)
+        changes = np.diff(signs, prepend=False).any(axis=0).tobytes()
 
         def step(position: int, old: AlertStatus) -> tuple[AlertStatus, int, bytes]:
-            new = self._next(alert, old, *signs[position].tolist())
+            new = self._next(alert, old, *signs[:, position].tolist())
             return new, _CODES[new.state], wakes if new is _OK else changes if new == old else every
 
         return _Course(*lines.walk(before.statuses, step), before.memories)

@@ -35,6 +35,7 @@ class Timelines:
         keys, self.rows = np.divmod(ranks, width)
         self.wakes: Bools = wakes[self.rows]
 
+        # A *cut* is the rank at which a key is forgotten.
         cuts = np.array([numbers.get(each.key, -1) * width + row for row, each in forgotten], int)
         is_start = np.ones(len(ranks) + 1, bool)
         is_start[1:-1] = keys[1:] != keys[:-1]
@@ -46,13 +47,12 @@ class Timelines:
         self.keys: list[Key] = list(map(rows.keys.__getitem__, self._places))
 
         # For each of `forgotten`, the timeline that it ends, if any.
+        lasts = (ranks.searchsorted(cuts) - 1).tolist()
         self.cut_short: list[int | None] = [
             self._lines.item(last) if last >= 0 and keys[last] == cut // width else None
-            for cut, last in zip(
-                cuts.tolist(), (ranks.searchsorted(cuts) - 1).tolist(), strict=True
-            )
+            for cut, last in zip(cuts.tolist(), lasts, strict=True)
         ]
-        cuts.sort()
+        cuts.sort()  # a timeline is a return if one of its own key's cuts comes before it
         of_earlier_keys = cuts.searchsorted(keys[self.starts] * width)
         self._is_return = cuts.searchsorted(ranks[self.starts], "right") > of_earlier_keys
 

@@ -22,7 +22,7 @@ from bbstream.engine.numbering import ABSENT, KeyNumbers
 from bbstream.engine.protocols import Entry, as_bytes
 from bbstream.spec.model import Spec, Window
 
-_KEYS_AT_ONCE = 1_000  # few enough for a fit's arrays to stay in the CPU's cache
+_KEYS_AT_ONCE = 2_500  # few enough for a fit's arrays to stay in the CPU's cache
 # The columns of a key's open cell, which are saved in this order: the cell's number, whether there
 # is enough history to report what is expected, that `Usual` or zeros, `Recent`, `Counts` and
 # `Residuals`.

@@ -6,6 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from bbstream.bayes.beta_binomial import at_least, central_range
+from bbstream.bayes.usual_departure import is_sure
 from tests.bayes.oracle import log_beta, mp
 
 
@@ -79,10 +80,20 @@ def test_a_range_leaves_a_fortieth_on_each_side(n, mean, variance, is_mirrored):
 
 def test_a_rows_digits_do_not_depend_on_the_other_rows():
     random = np.random.default_rng(1)
-    n = np.rint(10 ** random.uniform(0, 7, 200))
-    a, b = 10 ** random.uniform(-1, 4, (2, 200))
+    n = np.rint(10 ** random.uniform(0, 7, 600))
+    a, b = 10 ** random.uniform(-1, 4, (2, 600))
     k = np.rint(n * random.beta(a / 5, b / 5))
     rows = np.array([k, n, a, b]).T
     assert at_least(k, n, a, b).tolist() == [ours(at_least, *row) for row in rows]
     alone = [ours(central_range, *row[1:], tail=0.025).tolist() for row in rows]
     assert central_range(n, a, b, 0.025).tolist() == alone
+
+
+def test_the_bound_that_spares_an_outage_its_tail_never_passes_too_large_a_tail():
+    random = np.random.default_rng(1)
+    n = np.rint(10 ** random.uniform(0.5, 6, 3000))
+    mean, variance = 10 ** random.uniform(-4, -0.3, 3000), 10 ** random.uniform(-4, 0.5, 3000)
+    k = np.rint(n * (mean + (1 - mean) * random.random(3000) ** 2))
+    tails = at_least(k, n, 1 / (variance * (1 - mean)), 1 / (variance * mean))
+    assert not is_sure(k, n, mean, variance, 0.999 * tails).any()
+    assert is_sure(k, n, mean, variance, 1.001 * tails).mean() > 0.4

@@ -28,6 +28,7 @@ _UPSERT = """
     INSERT OR FAIL INTO entries VALUES {} ON CONFLICT (name) DO UPDATE SET value = excluded.value
 """
 _PART_BYTES = 16 * 2**20
+_LARGE_BYTES = 2048  # a larger value has a page to itself, so it gains nothing by being sorted
 _ROWS_AT_ONCE = 400  # an older SQLite takes only 999 values in a statement
 _SMALLEST_BYTES = 512  # the size of the smallest valid SQLite file
 _FREE_PAGES_ALLOWED = 32  # of 4 KiB each
@@ -113,7 +114,8 @@ def _in_sorted_parts(changes: Iterable[Change]) -> Iterator[list[Change]]:
     part, size = [], 0
     for change in changes:
         part.append(change)
-        if (size := size + len(change[1] or b"")) > _PART_BYTES:
+        size += (length := len(change[1] or b""))
+        if size > _PART_BYTES or length > _LARGE_BYTES:
             yield sorted(part, key=itemgetter(0))
             part, size = [], 0
     yield sorted(part, key=itemgetter(0))

@@ -81,12 +81,6 @@ def numbered(keys: Sequence[Key]) -> tuple[dict[Key, int], Ints]:
     return numbers, np.fromiter(map(numbers.__getitem__, keys), np.intp, len(keys))
 
 
-def union(first: Ints, second: Ints) -> Ints:
-    """The same as `np.union1d`, which is several times slower because it hashes the numbers."""
-    both = np.sort(np.concatenate([[-1], first, second]))
-    return both[1:].compress(both[1:] != both[:-1])
-
-
 def keys_in(frame: pl.DataFrame, columns: list[str]) -> tuple[list[Key], Ints]:
     """The distinct keys of a frame, and the place of each row's key among them."""
     if not columns:

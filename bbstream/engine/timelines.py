@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from bbstream.bayes.arrays import Bools, Floats, Ints
 from bbstream.engine.counts import Forgotten, Key
-from bbstream.engine.numbering import numbered, union
+from bbstream.engine.numbering import numbered
 from bbstream.engine.rows import Rows
 
 _State = TypeVar("_State")
@@ -105,7 +105,9 @@ class Timelines:
         waiting row in each n of a timeline.
         """
         states = np.zeros((len(self.rows), firsts.shape[1]))
-        waiting = union(np.flatnonzero(self.wakes), self.starts[firsts.any(axis=1)])
+        is_due = self.wakes.copy()
+        is_due[self.starts] |= firsts.any(axis=1)
+        waiting = np.flatnonzero(is_due)
         for size in count(1):
             if not len(waiting):
                 break
@@ -117,7 +119,8 @@ class Timelines:
             after = step(self.rows[taken], before)
             is_felt = (after != states[taken]).any(axis=1) & ~self._is_start[taken + 1]
             states[taken] = after
-            waiting = union(waiting[~is_taken], taken[is_felt] + 1)
+            waiting = np.sort(np.append(waiting[~is_taken], taken[is_felt] + 1))
+            waiting = waiting[np.diff(waiting, prepend=-1) > 0]
         return states
 
     def keys_at(self, positions: Ints) -> list[Key]:

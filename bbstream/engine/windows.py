@@ -18,7 +18,6 @@ from bbstream.engine.activity import Activities
 from bbstream.engine.counts import FAR_FUTURE, NOTHING, Forgotten, Group, Key, KeyCounts, Tally
 from bbstream.engine.emit import Due
 from bbstream.engine.held import HeldKeys, IdleKeys
-from bbstream.engine.numbering import union
 from bbstream.engine.panes import Panes
 from bbstream.engine.protocols import Entry, Stateful
 from bbstream.engine.rows import Closed, Tallies, tail_of
@@ -264,12 +263,12 @@ class Windows:
         numbers = kept[self._held.reported[kept] < first]
         # After a restart, some keys may have reported this window already. The others catch up.
         limit = self._limit() if len(numbers) == len(kept) else first + 1
-        numbers = union(numbers, self._panes.numbers(first, stop := first + 1))
+        numbers = _union(numbers, self._panes.numbers(first, stop := first + 1))
         while len(numbers) and stop < limit:
             further = min(limit, first + min(4 * (stop - first), room // len(numbers)))
             if further <= stop:
                 break
-            more = union(numbers, self._panes.numbers(stop, further))
+            more = _union(numbers, self._panes.numbers(stop, further))
             is_sparse = stop - first >= _SHORT_STRETCH and len(more) > 2 * len(numbers)
             if len(more) * (further - first) > room or is_sparse:
                 break
@@ -427,3 +426,8 @@ class Windows:
 
 def _judges_silence(spec: Spec) -> bool:
     return any(alert.builtin == GONE_QUIET for alert in spec.alerts)
+
+
+def _union(first: Ints, second: Ints) -> Ints:
+    """The distinct key numbers of both. They are small, so counting them beats sorting."""
+    return np.flatnonzero(np.bincount(np.concatenate([first, second])))

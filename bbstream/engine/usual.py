@@ -47,7 +47,8 @@ def history_needed(spec: Spec, span: int) -> str:
     """A sentence that says when a key's `usual` stops being null."""
     assert spec.window
     layout = layout_of(span, spec.window)
-    size, shortest, longest = map(format_duration, (spec.window.size, layout.shortest_past, span))
+    lengths = spec.window.size, layout.shortest_past, max(span, layout.shortest_past)
+    size, shortest, longest = map(format_duration, lengths)  # even a short span keeps two windows
     return (
         f"A key needs {shortest} of history, with events in {layout.windows} windows of {size} "
         f"in the last {longest}."

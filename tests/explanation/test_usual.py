@@ -32,6 +32,11 @@ def test_any_window_and_span_can_be_explained(window, span):
     assert text.count("successes typically fires it") == 3
 
 
+def test_a_span_of_one_window_asks_for_what_a_key_can_have():
+    text = explain(BASE.format("1d", "below usual over 1d"))
+    assert "2 windows of 1d in the last 2d" in text
+
+
 @pytest.mark.parametrize("trials", [100, 10_000])
 def test_the_figures_are_near_those_of_drawn_keys(trials):
     """Half of the keys have one bad window at the end, and half a rate of 10% from a day before."""

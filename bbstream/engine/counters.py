@@ -7,9 +7,9 @@ from dataclasses import dataclass, replace
 import polars as pl
 
 from bbstream.engine.counts import Key
-from bbstream.engine.limits import HeldPlaces, series_limit
+from bbstream.engine.limits import HeldSlots, series_limit
 from bbstream.engine.protocols import ChangeTracker, Entry
-from bbstream.engine.stages import LimitTrials, rejecting_times
+from bbstream.engine.stages import count_trials, rejecting_times
 from bbstream.engine.watermark import BEGINNING, EngineMetadata
 from bbstream.events.model import Events, key_columns, keys_of, series_columns
 from bbstream.events.outcomes import outcome_column
@@ -60,13 +60,13 @@ class Counters(ChangeTracker[Key]):
         self._over_limit = over_limit
         self._limit = series_limit(limit)
         self._restored = 0  # restored series may exceed the limit, but then none may be added
-        self._trials = LimitTrials(metadata)
+        self._metadata = metadata
         self._columns = [*key_columns(spec), *series_columns(spec)]
         self._last: dict[Key, _Sample] = {}  # by key and series
         self._unsaved = set()
         self._swept_at = BEGINNING
-        self._places = HeldPlaces(self, self._columns, self._limit)
-        self._places.edit(spec)
+        self._slots = HeldSlots(self, self._columns, self._limit)
+        self._slots.edit(spec)
 
     def __len__(self) -> int:
         return len(self._last)
@@ -79,7 +79,7 @@ class Counters(ChangeTracker[Key]):
         if self._spec.time and (self._is_live or self._last):
             events = rejecting_times(events, self._are_old(events.accepted), _OLD)
         if self._over_limit is not None:
-            events = self._places.admit(events, self._over_limit)
+            events = self._slots.admit(events, self._over_limit)
         samples = self._swapped(events.accepted)
         if self._is_live or not self._spec.time:
             return events, self._rises(samples)
@@ -100,7 +100,7 @@ class Counters(ChangeTracker[Key]):
 
     def edit(self, spec: Spec) -> None:
         self._spec = spec
-        self._places.edit(spec)
+        self._slots.edit(spec)
 
     def drop(self, keys: Collection[Key]) -> None:
         width = len(self._spec.key_fields)
@@ -167,7 +167,7 @@ class Counters(ChangeTracker[Key]):
         rises = list(map(self._rise, series, part.to_list(), (part + rest).to_list(), times))
         schema = {"successes": pl.Int64, "failures": pl.Int64}
         counted = self._swapped(samples.with_columns(pl.DataFrame(rises, schema, orient="row")))
-        self._trials.add(counted)
+        count_trials(self._metadata, counted)
         if self.on_trials:
             self.on_trials(counted)
         if not self._is_live and len(self._last) > self._restored:

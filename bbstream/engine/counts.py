@@ -12,7 +12,6 @@ Key = tuple[str | None, ...]
 Tally = tuple[int, int, int]  # events, successes, failures
 NOTHING = (0, 0, 0)
 FAR_FUTURE = 2**62  # later than any window or time, and its negative is earlier than any
-NEVER = FAR_FUTURE
 
 
 class Effective(Protocol):

@@ -351,6 +351,3 @@ class WindowSlots(_Slots, ChangeTracker[Key]):
             # Add a quarter of the key's age, so a busy key doesn't rewrite its entry every step.
             self._until[key] = first_empty + 2 + min(quiet + max(age, 0) // 4, most)
             self._unsaved.add(key)
-
-
-HeldPlaces = HeldSlots

@@ -1,7 +1,6 @@
 """The stages that check and annotate each batch of events before it is summed."""
 
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 import polars as pl
@@ -11,7 +10,7 @@ from bbstream.clock import POLARS_TIMESTAMP
 from bbstream.engine.limits import arm_limit
 from bbstream.engine.strays import NewestTimes
 from bbstream.engine.watermark import EngineMetadata, Watermark
-from bbstream.engine.weighing import AssignGroups
+from bbstream.engine.weighing import assign_groups
 from bbstream.errors import BbstreamError
 from bbstream.events.model import Events, key_columns
 from bbstream.events.outcomes import COUNT_COLUMNS
@@ -50,7 +49,7 @@ def apply_stages(
     if spec.window:
         events = _assign_windows(spec.window, metadata, events)
     if spec.stratify or spec.cluster:
-        events = AssignGroups(spec).apply(events, now)
+        events = assign_groups(spec, events)
     if checks_arms and not spec.has_watermark:
         _check_arms(spec, events.accepted)
     if spec.compare and spec.compare.baseline is not None:  # to catch a misspelt baseline
@@ -172,8 +171,3 @@ def _with_columns(events: Events, **columns: pl.Series) -> Events:
     """Add columns to the accepted rows, without the query that `with_columns` would plan."""
     named = [column.alias(name) for name, column in columns.items()]
     return replace(events, accepted=events.accepted.hstack(named))
-
-
-class LimitTrials:
-    def __init__(self, metadata: EngineMetadata) -> None:
-        self.add = partial(count_trials, metadata)

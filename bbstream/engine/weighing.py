@@ -7,7 +7,7 @@ report's `KeyCounts`. So code that reads a report, on any thread, needs no speci
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, Protocol
 
 import numpy as np
@@ -49,19 +49,13 @@ def weighed_by(spec: Spec) -> dict[str, type[pl.DataType]]:
     return dict.fromkeys(grouping_columns(spec), pl.String)
 
 
-@dataclass
-class AssignGroups:
-    """A `Stage` that adds those of the `weighed_by` columns that the reader doesn't give.
+def assign_groups(spec: Spec, events: Events) -> Events:
+    """The stage that adds those of the `weighed_by` columns that the reader doesn't give.
 
     A spec test or a simulation may give bare trials. They are independent, and in one stratum.
     """
-
-    spec: Spec
-
-    def apply(self, events: Events, now: int) -> Events:
-        rows, spec = events.accepted, self.spec
-        value = pl.lit(INDEPENDENT if spec.cluster else None, pl.String)
-        if spec.stratify and spec.stratify.every:
-            value = pl.col("time") // spec.stratify.every
-        absent = {name: value for name in weighed_by(spec) if name not in rows}
-        return replace(events, accepted=rows.with_columns(**absent))
+    rows, value = events.accepted, pl.lit(INDEPENDENT if spec.cluster else None, pl.String)
+    if spec.stratify and spec.stratify.every:
+        value = pl.col("time") // spec.stratify.every
+    absent = {name: value for name in weighed_by(spec) if name not in rows}
+    return replace(events, accepted=rows.with_columns(**absent))

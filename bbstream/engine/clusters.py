@@ -24,7 +24,7 @@ from bbstream.engine.counts import Effective, Key
 from bbstream.engine.limits import cluster_limit
 from bbstream.engine.numbering import keys_in
 from bbstream.engine.protocols import Entry
-from bbstream.engine.unit_table import ABSENT, BLOCK, Hashes, UnitTable, hashes_of
+from bbstream.engine.unit_table import ABSENT, BLOCK, Hashes, UnitTable, distinct_rows, hashes_of
 from bbstream.engine.weighing import INDEPENDENT
 from bbstream.events.model import Events, key_columns
 from bbstream.spec.model import Spec
@@ -240,15 +240,8 @@ def _mixed(names: Hashes, numbers: Hashes) -> Hashes:
 
 
 def _distinct(names: pl.Series, numbers: Hashes) -> tuple[Hashes, Ints, Ints]:
-    """The hash of each distinct (name, key number) pair, and the pairs' `_firsts`."""
-    firsts, name = _firsts(names.to_frame())
+    """The hash of each distinct (name, key number) pair, and the pairs' `distinct_rows`."""
+    firsts, name = distinct_rows(names.to_frame())
     hashes = hashes_of(names.gather(firsts).fill_null("").cast(pl.Binary).to_list())[name, 0]
-    firsts, cluster = _firsts(pl.DataFrame({"name": hashes, "number": numbers}))
+    firsts, cluster = distinct_rows(pl.DataFrame({"name": hashes, "number": numbers}))
     return _mixed(hashes[firsts], numbers[firsts]), firsts, cluster
-
-
-def _firsts(rows: pl.DataFrame) -> tuple[Ints, Ints]:
-    """The first position of each distinct row, and for every row, which distinct row it equals."""
-    first = rows.with_row_index().select(pl.col("index").min().over(rows.columns))["index"]
-    is_first = first.to_numpy() == np.arange(rows.height)
-    return np.flatnonzero(is_first), (is_first.cumsum() - 1)[first.to_numpy()]

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from bbstream.engine.counts import Key
 from bbstream.engine.protocols import ChangeTracker, Entry
-from bbstream.engine.unit_table import Hashes, hashes_of
+from bbstream.engine.unit_table import Hashes, distinct_rows, hashes_of
 from bbstream.events.model import keys_of
 from bbstream.events.records import Mask
 
@@ -50,12 +50,8 @@ class UnitKeys(ChangeTracker[Key]):
     def numbers(self, frame: pl.DataFrame) -> NDArray[np.int32]:
         """The number of each row's key. A new key is given one."""
         rows = frame.select(*self._columns, all_keys=pl.repeat(True, pl.len()))
-        keys = rows.unique(maintain_order=True)
-        numbers = pl.Series("number", map(self._number, keys_of(keys, self._columns)), pl.Int32)
-        found = rows.join(
-            keys.with_columns(numbers), rows.columns, nulls_equal=True, maintain_order="left"
-        )
-        return found["number"].to_numpy()
+        firsts, own = distinct_rows(rows)
+        return np.fromiter(map(self._number, keys_of(rows[firsts], self._columns)), np.int32)[own]
 
     def columns(self, numbers: Any) -> list[pl.Series]:
         distinct, places = np.unique(numbers, return_inverse=True)

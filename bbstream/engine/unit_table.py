@@ -7,9 +7,11 @@ arrays than indexing is.
 
 from base64 import b64decode, b64encode
 from collections.abc import Iterable
+from contextlib import suppress
 from hashlib import blake2b
 
 import numpy as np
+import polars as pl
 from numpy.typing import NDArray
 
 Places = NDArray[np.int64]
@@ -23,6 +25,9 @@ UNIT = np.dtype(
     [("hash", "<u8", 2), ("key", "<i4"), ("trial", "<i8"), ("success", "<i8"), ("is_mixed", "?")]
 )
 ABSENT = -1
+# A larger table grows in place, as a copy would double its memory. A smaller one may be on the
+# heap, where many small steps would leave gaps.
+_LARGE_BYTES = 32 * 2**20
 
 
 def hashes_of(names: Iterable[bytes]) -> Hashes:
@@ -32,6 +37,13 @@ def hashes_of(names: Iterable[bytes]) -> Hashes:
         hasher.update(name)
         digests.append(hasher.digest())
     return np.frombuffer(b"".join(digests), "<u8").reshape(-1, 2)
+
+
+def distinct_rows(rows: pl.DataFrame) -> tuple[Places, Places]:
+    """The first position of each distinct row, and for every row, which distinct row it equals."""
+    first = rows.with_row_index().select(pl.col("index").min().over(rows.columns))["index"]
+    is_first = first.to_numpy() == np.arange(rows.height)
+    return np.flatnonzero(is_first), (is_first.cumsum() - 1)[first.to_numpy()]
 
 
 class UnitTable:
@@ -69,6 +81,7 @@ class UnitTable:
         return len(units)
 
     def index(self) -> None:
+        del self._slots  # so that the old slots and the new are not in memory together
         self._slots = np.full(max(1024, 2 << self._size.bit_length()), ABSENT, np.int32)
         for start in range(0, self._size, 2**18):
             self._insert(np.arange(start, min(start + 2**18, self._size)))
@@ -83,6 +96,9 @@ class UnitTable:
             self._insert(np.arange(start, end))
 
     def _grow(self, size: int) -> None:
+        if size > len(self._units) and self._units.nbytes > _LARGE_BYTES:
+            with suppress(ValueError):  # NumPy refuses while a view of the rows is held
+                self._units.resize(size + size // 16)
         if size > len(self._units):
             units = np.zeros(max(size, 2 * len(self._units)), self._units.dtype)
             units.view(np.uint8)[: self.units.nbytes] = self.units.view(np.uint8)

@@ -25,6 +25,7 @@ from bbstream.engine.unit_table import (
     NO_SUCCESS,
     Places,
     UnitTable,
+    distinct_rows,
     hashes_of,
 )
 from bbstream.engine.watermark import BEGINNING
@@ -34,7 +35,7 @@ from bbstream.events.records import Mask
 from bbstream.spec.durations import SECOND
 from bbstream.spec.model import Spec
 
-_LOOK_AHEAD = 3600 * SECOND  # how often all units are scanned for those that are nearly due
+_LOOK_AHEAD = 3600 * SECOND  # how often the units are scanned for those that are nearly due
 _MOST_OTHERS = 1_000  # the most extra success times kept for a unit, in case another trial comes
 _ROWS_AT_ONCE = 250_000
 
@@ -71,6 +72,7 @@ class Units:
         self._others: dict[int, list[int]] = {}  # a unit's other success times that may matter
         self._time = self._horizon = BEGINNING
         self._soon: Places = np.zeros(0, np.int64)  # the units due by `_horizon`
+        self._first_waiting = 0  # no unit before this place is waiting for its `within` to pass
         self._unsaved: set[int] = set()  # the numbers of the changed blocks of units
 
     def apply(self, events: Events) -> tuple[Events, pl.DataFrame]:
@@ -91,24 +93,31 @@ class Units:
         is_changed = after != before
         blocks = places[is_changed | (after["key"] == NO_KEY)] // BLOCK
         self._unsaved.update(pl.Series(blocks).unique().to_list())
+        is_counted = self._is_counted(after, self._time)
         if self._spec.within:
-            is_soon = self._is_counted(after, self._horizon) & ~self._is_counted(after, self._time)
+            is_waiting = ~is_counted & (after["key"] != NO_KEY)
+            self._first_waiting = int(places[is_waiting].min(initial=self._first_waiting))
+            is_soon = is_waiting & self._is_counted(after, self._horizon)
             self._soon = np.union1d(self._soon, places[is_soon]) if is_soon.any() else self._soon
         parts = [trials, successes] if len(rows.mains) else [frame]
+        # A unit that is not counted, and was not before, adds nothing.
+        adding = np.flatnonzero(is_counted | self._is_counted(before, self._time))
         if self.on_trials:
-            changed = before, after, _newest(parts, "at", len(places))
-            self.on_trials(self._dated_changes(*(each.compress(is_changed) for each in changed)))
-        return events, self._difference(before, after, _newest(parts, "time", len(places)))
+            changed, dates = adding[is_changed[adding]], _newest(parts, "at", len(places))
+            self.on_trials(self._dated_changes(*(a.take(changed) for a in (before, after, dates))))
+        times = _newest(parts, "time", len(places))
+        return events, self._difference(*(each.take(adding) for each in (before, after, times)))
 
     def advance(self, time: int, *, is_end: bool) -> Iterator[pl.DataFrame]:
         if not self._spec.within or time <= self._time:
             return
         units, earlier, self._time = self._table.units, self._time, time
         if time > self._horizon:
-            self._horizon, within = time + _LOOK_AHEAD, self._within(units["key"])
-            waiting = np.flatnonzero(units["trial"] > earlier - within)
-            within = within if isinstance(within, int) else within[waiting]
-            self._soon = waiting[units["trial"][waiting] <= self._horizon - within]
+            self._horizon, rest = time + _LOOK_AHEAD, units[self._first_waiting :]
+            ends = rest["trial"] + self._within(rest["key"])
+            is_waiting = ends > earlier
+            self._soon = self._first_waiting + np.flatnonzero(is_waiting & (ends <= self._horizon))
+            self._first_waiting += int(np.append(is_waiting, True).argmax())
         is_due = units["trial"][self._soon] <= time - self._within(units["key"][self._soon])
         due, self._soon = self._soon[is_due], self._soon[~is_due]
         for start in range(0, len(due), _ROWS_AT_ONCE):
@@ -187,10 +196,10 @@ class Units:
         it among its unit's other events.
         """
         names = self._names(accepted)
-        distinct = names.unique(maintain_order=True).to_frame("unit").with_row_index("own")
-        frame = accepted.with_columns(unit=names).join(distinct, on="unit", maintain_order="left")
-        frame = frame.with_columns(when=pl.col("time") if self._is_ordered else pl.lit(0, pl.Int64))
-        hashes = hashes_of(distinct["unit"].cast(pl.Binary).to_list())
+        firsts, own = distinct_rows(names.to_frame())
+        when = pl.col("time") if self._is_ordered else pl.lit(0, pl.Int64)
+        frame = accepted.drop("unit").with_columns(own=own, when=when)
+        hashes = hashes_of(names.gather(firsts).cast(pl.Binary).to_list())
         rows = BatchRows(hashes, self._table.find(hashes), np.zeros(0, np.int64))
         return self._groups.assign(frame, rows) if self._groups else (frame, rows)
 

@@ -95,10 +95,7 @@ class Units:
         self._unsaved.update(pl.Series(blocks).unique().to_list())
         is_counted = self._is_counted(after, self._time)
         if self._spec.within:
-            is_waiting = ~is_counted & (after["key"] != NO_KEY)
-            self._first_waiting = int(places[is_waiting].min(initial=self._first_waiting))
-            is_soon = is_waiting & self._is_counted(after, self._horizon)
-            self._soon = np.union1d(self._soon, places[is_soon]) if is_soon.any() else self._soon
+            self._note_waiting(after, places, ~is_counted & (after["key"] != NO_KEY))
         parts = [trials, successes] if len(rows.mains) else [frame]
         # A unit that is not counted, and was not before, adds nothing.
         adding = np.flatnonzero(is_counted | self._is_counted(before, self._time))
@@ -113,11 +110,7 @@ class Units:
             return
         units, earlier, self._time = self._table.units, self._time, time
         if time > self._horizon:
-            self._horizon, rest = time + _LOOK_AHEAD, units[self._first_waiting :]
-            ends = rest["trial"] + self._within(rest["key"])
-            is_waiting = ends > earlier
-            self._soon = self._first_waiting + np.flatnonzero(is_waiting & (ends <= self._horizon))
-            self._first_waiting += int(np.append(is_waiting, True).argmax())
+            self._look_ahead(earlier, time + _LOOK_AHEAD)
         is_due = units["trial"][self._soon] <= time - self._within(units["key"][self._soon])
         due, self._soon = self._soon[is_due], self._soon[~is_due]
         for start in range(0, len(due), _ROWS_AT_ONCE):
@@ -302,6 +295,22 @@ class Units:
             if every:
                 self._others[place] = every[-_MOST_OTHERS:]
             self._unsaved.add(place // BLOCK)
+
+    # Which units are waiting for their `within` to pass
+
+    def _note_waiting(self, units: Rows, places: Places, is_waiting: Mask) -> None:
+        self._first_waiting = int(places[is_waiting].min(initial=self._first_waiting))
+        if (is_soon := is_waiting & self._is_counted(units, self._horizon)).any():
+            self._soon = np.union1d(self._soon, places[is_soon])
+
+    def _look_ahead(self, time: int, horizon: int) -> None:
+        """Find the units that fall due after `time` and by `horizon`."""
+        rest = self._table.units[self._first_waiting :]
+        within = self._within(rest["key"])
+        is_waiting = rest["trial"] > time - within
+        soon = np.flatnonzero(is_waiting & (rest["trial"] <= horizon - within))
+        self._soon, self._horizon = self._first_waiting + soon, horizon
+        self._first_waiting += int(np.append(is_waiting, True).argmax())
 
     # What units add to the counts
 

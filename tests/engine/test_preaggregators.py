@@ -1,6 +1,7 @@
 """Units and counters, against models that see all the events at once."""
 
 from collections import Counter
+from unittest.mock import patch
 
 import polars as pl
 import pytest
@@ -91,8 +92,9 @@ def test_units_are_the_same_in_any_order_and_across_restarts(
     events, size, within, is_live, restarts
 ):
     run = Run(TRIALS + (f" within {within}m" if within else ""), is_live)
-    for start in range(0, len(events), size):
-        run.feed(events[start : start + size], restarts)
+    with patch("bbstream.engine.units._LOOK_AHEAD", 2 * MINUTE):  # so that there are several scans
+        for start in range(0, len(events), size):
+            run.feed(events[start : start + size], restarts)
     assert (run.counts(), run.engine.units) == expected(events, within and within * MINUTE)
 
 

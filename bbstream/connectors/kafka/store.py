@@ -94,6 +94,7 @@ class TopicStore:
         self._reader = StateTopicReader(cluster, self._topic)
         self._unsent: list[ProduceBatch] = []
         self._producer: Producer | None = None
+        self._doubted: dict[str, Producer] = {}  # a slow commit's topics, until they are looked up
         self._opened = contextlib.ExitStack()
         self._has_claimed = False
 
@@ -117,9 +118,7 @@ class TopicStore:
         if not self._has_claimed:
             topic = ensure_state_topic(cluster, self._topic)
             self._claim = Claim(cluster, topic, len(self._reader.entries))
-            guard = PeriodicTask(
-                partial(self._claim.verify, may_lag=True), f"describe {self._topic}"
-            )
+            guard = PeriodicTask(self._watch, f"describe {self._topic}")
             self._guard = self._opened.enter_context(contextlib.closing(guard))
             self._group = self._opened.enter_context(
                 contextlib.closing(_LagGroup(cluster, self._id))
@@ -149,6 +148,16 @@ class TopicStore:
         self._opened.close()
         self._discard_producer()
 
+    def _watch(self) -> None:
+        """Check the claim, and fail a commit to a deleted topic, for which either client would
+        wait until it timed out. The pipeline then starts over, and `sink` makes the topic again."""
+        self._claim.verify(may_lag=True)
+        for topic, producer in list(self._doubted.items()):
+            if not self._cluster.topics([topic]) and producer is self._producer:
+                logger.warning("The topic %s was deleted.", topic)
+                self._discard_producer()
+            del self._doubted[topic]
+
     def _fence_others(self) -> None:
         self._discard_producer()
         self._producer = producer = open_producer(self._cluster, self._outputs, self._id)
@@ -162,31 +171,19 @@ class TopicStore:
         grace = GRACE_SECONDS + sum(len(batch.pairs) for batch in batches) / _SLOWEST_SEND_RATE
         send = partial(producer.transact, batches)
         seconds = self._cluster.settings.seconds("transaction.timeout.ms")
-        topics = dict.fromkeys(batch.topic for batch in batches)
+        topics = {batch.topic: producer for batch in batches}
 
         def on_slow() -> None:
             logger.warning("Waiting for Kafka, to commit.")
-            check = partial(self._interrupt_if_missing, producer, topics)
-            waiting.callback(PeriodicTask(check, "describe our topics").close)
+            self._doubted.update(topics)
 
         try:
-            with contextlib.ExitStack() as waiting:
-                call(send, seconds, self._cluster.stopping, grace, on_slow)
+            call(send, seconds, self._cluster.stopping, grace, on_slow)
         except Stopped:
             self._discard_producer()
             raise
         except KafkaError as error:
             self._give_up(error, topics)
-
-    def _interrupt_if_missing(self, producer: Producer, topics: Iterable[str]) -> None:
-        """Fail a commit to a deleted topic, for which either client would wait until it timed out.
-
-        The pipeline then goes back to its last commit, and `sink` creates the topic again.
-        """
-        for topic in topics:
-            if not self._cluster.topics([topic]):
-                logger.warning("Kafka no longer has the topic %s.", topic)
-                producer.discard()
 
     def _give_up(self, error: Exception, topics: Iterable[str]) -> NoReturn:
         self._discard_producer()
@@ -196,6 +193,6 @@ class TopicStore:
         raise CommitLost(str(error)) from error
 
     def _discard_producer(self) -> None:
-        if self._producer:
-            self._producer.discard()
-            self._producer = None
+        producer, self._producer = self._producer, None  # the guard's thread calls this too
+        if producer:
+            producer.discard()

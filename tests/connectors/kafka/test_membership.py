@@ -9,7 +9,7 @@ from bbstream.connectors.kafka.cluster import Cluster
 from bbstream.connectors.kafka.membership import Member, Membership, Roster, ensure_group_topic
 from bbstream.errors import BbstreamError
 from tests.broker_fixtures import eventually, with_java
-from tools.broker import Brokers
+from tools.broker import HAS_ZOOKEEPER, Brokers
 
 
 def test_a_rebalance_that_outlasts_a_poll_is_finished(kafka, brokers, keep, monkeypatch):
@@ -75,4 +75,6 @@ def test_a_replica_takes_over_after_the_coordinator_has_died():
             cluster._admin._controller_id = node
             brokers.nodes[node - 1].stop(signal.SIGKILL)
         eventually(lambda: mine.is_fresh and set(map(mine.owner, names)) == {me})
+        if HAS_ZOOKEEPER:  # such a cluster makes no topic with more replicas than live brokers
+            brokers.nodes[node - 1].start()
         assert len(cluster.ensure_topic("later", 2).partitions) == 2

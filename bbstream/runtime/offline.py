@@ -49,15 +49,10 @@ def read_events(
                 records += RecordCounts.of(events)
                 yield events
     logger.info("%s", records)
-    check_input(reader, logger.warning)
-    records.check()
-
-
-def check_input(reader: EventReader, warn: Callable[[str], object]) -> None:
-    """Once the input has ended, warn if the spec may not fit it, and fail if it surely doesn't."""
     for warning in reader.input_warnings():
-        warn(warning.text)
+        logger.warning("%s", warning.text)
     reader.check_fields()
+    records.check()
 
 
 def report_batches(engine: Engine, batches: Iterable[Events]) -> Iterator[ReportBatch]:

@@ -39,7 +39,7 @@ def _views(text: Bytes, starts: Offsets, ends: Offsets) -> NDArray[np.uint32]:
     views = windows[clipped := at.clip(0, len(windows) - 1)]
     for row in np.flatnonzero(clipped != at):  # the few spans at either end of the text
         views[row] = (bytes(4) + text[starts[row] : ends[row]].tobytes()).ljust(16)
-    numbers = views.view(np.uint32)
+    numbers: NDArray[np.uint32] = views.view(np.uint32)
     numbers &= _TEXT_IN_VIEW.take(lengths).view(np.uint32)
     numbers[::4] = lengths
     return numbers

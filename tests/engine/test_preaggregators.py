@@ -1,7 +1,6 @@
 """Units and counters, against models that see all the events at once."""
 
 from collections import Counter
-from unittest.mock import patch
 
 import polars as pl
 import pytest
@@ -92,9 +91,8 @@ def test_units_are_the_same_in_any_order_and_across_restarts(
     events, size, within, is_live, restarts
 ):
     run = Run(TRIALS + (f" within {within}m" if within else ""), is_live)
-    with patch("bbstream.engine.units._LOOK_AHEAD", 2 * MINUTE):  # so that there are several scans
-        for start in range(0, len(events), size):
-            run.feed(events[start : start + size], restarts)
+    for start in range(0, len(events), size):
+        run.feed(events[start : start + size], restarts)
     assert (run.counts(), run.engine.units) == expected(events, within and within * MINUTE)
 
 
@@ -164,6 +162,15 @@ def test_waiting_units_enter_as_time_passes_on_an_idle_input():
         run.engine.tick(NOW + seconds * 10**6, {"": True})
         sent.append([report["successes"] for report in run.engine.drain_dicts()])
     assert sent == [[], [], [], [1]]
+
+
+def test_a_unit_whose_trial_comes_long_after_its_first_event_still_falls_due():
+    run = Run(f"{TRIALS} within 5h")
+    for each in [event(1, "s", 0), *(event(2, "t", at, "A") for at in (100, 200))]:
+        run.feed([each], restarts=False)
+    for each in [event(1, "t", 210, "B"), event(3, "v", 300), event(3, "v", 600)]:
+        run.feed([each], restarts=False)
+    assert run.counts() == {("A",): (0, 1), ("B",): (0, 1)}
 
 
 def test_a_forgotten_key_takes_its_units_along():

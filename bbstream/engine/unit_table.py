@@ -83,8 +83,8 @@ class UnitTable:
     def index(self) -> None:
         del self._slots  # so that the old slots and the new are not in memory together
         self._slots = np.full(max(1024, 2 << self._size.bit_length()), ABSENT, np.int32)
-        for start in range(0, self._size, 2**18):
-            self._insert(np.arange(start, min(start + 2**18, self._size)))
+        for start in range(0, self._size, 2**16):
+            self._insert(np.arange(start, min(start + 2**16, self._size)))
 
     def append(self, new: NDArray[np.void]) -> None:
         start = self._size

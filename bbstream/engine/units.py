@@ -37,7 +37,7 @@ from bbstream.spec.model import Spec
 
 _LOOK_AHEAD = 3600 * SECOND  # how often the units are scanned for those that are nearly due
 _MOST_OTHERS = 1_000  # the most extra success times kept for a unit, in case another trial comes
-_ROWS_AT_ONCE = 250_000
+_ROWS_AT_ONCE = 50_000  # about a batch of events, so that each part reuses the memory of one
 
 Rows = NDArray[np.void]  # rows of a `UnitTable`
 
@@ -134,12 +134,15 @@ class Units:
         return None
 
     def counts(self) -> UnitCounts:
-        units = self._table.units
-        has_trial = self.keys.is_known(units["key"])
-        chosen = has_trial & ~self._is_counted(units, self._time), has_trial & units["is_mixed"]
+        tallies = np.zeros((2, max(len(self.keys.outcome_numbers), 1)), np.int64)
+        for start in range(0, len(self._table), _ROWS_AT_ONCE):  # in parts, to spare memory
+            units = self._table.units[start : start + _ROWS_AT_ONCE]
+            has_trial = self.keys.is_known(units["key"])
+            is_waiting = ~self._is_counted(units, self._time)
+            for tally, chosen in zip(tallies, (is_waiting, units["is_mixed"]), strict=True):
+                np.add.at(tally, self.keys.outcomes(units["key"][has_trial & chosen]), 1)
         # A unit has a row for each named outcome, so count only the outcome with the most rows.
-        tallies = (np.bincount(self.keys.outcomes(units["key"][each])) for each in chosen)
-        return UnitCounts(*(int(each.max(initial=0)) for each in tallies))
+        return UnitCounts(*tallies.max(axis=1).tolist())
 
     # State
 

@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
 from bbstream.clock import SYSTEM_CLOCK, Clock
@@ -14,7 +14,6 @@ from bbstream.engine import MAX_KEYS, Engine, saved_spec
 from bbstream.errors import BbstreamError, UsageError
 from bbstream.events.fields import NO_TIME
 from bbstream.events.reader import EventReader
-from bbstream.runtime.blaming import Blamer
 from bbstream.runtime.checkpoint import Checkpoint, check_same_pipeline, has_counts
 from bbstream.runtime.gates import Gates
 from bbstream.runtime.io.connections import Connections
@@ -36,6 +35,7 @@ from bbstream.spec.model import Spec
 
 if TYPE_CHECKING:
     from bbstream.runtime.alerting.pager import Pager
+    from bbstream.runtime.blaming import Blamer
 
 logger = logging.getLogger(__name__)
 
@@ -89,7 +89,6 @@ class Pipeline:
         self.gates = Gates(spec, options, logger.warning, clock, is_live=self._is_live)
         self.status = Status(clock)
         self.reader = EventReader(spec)
-        self.blamer = Blamer(clock)
         self._screen = screen
         self._deadline = math.inf  # when --for runs out, on the monotonic clock
         self._is_retiring = False
@@ -116,6 +115,12 @@ class Pipeline:
     def spec(self) -> Spec:
         """The spec in force."""
         return self.watcher.spec
+
+    @cached_property
+    def blamer(self) -> "Blamer":
+        from bbstream.runtime.blaming import Blamer  # slow to import, and most runs do without it
+
+        return Blamer(self.status.clock)
 
     def offer(self, spec: Spec) -> None:
         """Ask the pipeline to take up a live edit at its next step."""

@@ -7,15 +7,16 @@ such window's sums before each look.
 
 from collections.abc import Callable, Iterator
 
+import numpy as np
 import polars as pl
 
 from bbstream.backtest.incidents import Incident, in_order
 from bbstream.backtest.period import Period
 from bbstream.backtest.sums import Sums
 from bbstream.clock import wall_clock
-from bbstream.engine import DistributedEngine, Due, Key, Transition
+from bbstream.engine import DistributedEngine, Due, Key, ReportBatch, Transition, history_needed
 from bbstream.errors import UsageError
-from bbstream.spec.durations import UNITS
+from bbstream.spec.durations import UNITS, format_duration
 from bbstream.spec.model import EveryEvents, EveryInterval, Spec, Window
 
 # A batch of reports has a fixed cost for each key, so it should hold hundreds of windows per key.
@@ -50,14 +51,20 @@ def engine_for(spec: Spec, sums: Sums, max_keys: int) -> DistributedEngine:
 
 
 def replay(
-    engine: DistributedEngine, sums: Sums, period: Period, on_progress: Callable[[float], object]
+    engine: DistributedEngine,
+    sums: Sums,
+    period: Period,
+    on_progress: Callable[[float], object],
+    warn: Callable[[str], object],
 ) -> list[Incident]:
     """The incidents in order of start, as they stood after the period's last report."""
     spec = engine.spec
     if not spec.alerts:
         return []
-    find_changes = _changes_in_windows if spec.window else _changes_at_looks
-    changes = find_changes(engine, sums, period, on_progress)
+    if spec.window:
+        changes = _changes_in(_windows(engine, sums, period, on_progress), spec, warn)
+    else:
+        changes = _changes_at_looks(engine, sums, period, on_progress)
     ended: list[Incident] = []
     starts: dict[tuple[Key, str], int] = {}  # of the incidents that are open
     for change in (each for each in changes if each.time <= period.end):
@@ -71,9 +78,24 @@ def replay(
     return in_order([*ended, *still_open])
 
 
-def _changes_in_windows(
-    engine: DistributedEngine, sums: Sums, period: Period, on_progress: Callable[[float], object]
+def _changes_in(
+    batches: Iterator[ReportBatch], spec: Spec, warn: Callable[[str], object]
 ) -> Iterator[Transition]:
+    """The alerts' changes. Warns if `usual` judged no window, or the period would seem calm."""
+    unjudged = dict(enumerate(spec.usual_spans))
+    for batch in batches:
+        yield from batch.changes
+        for place in list(unjudged) if batch.counts else ():
+            if not np.isnan(batch.counts.usual(place)).all():
+                del unjudged[place]
+    for span in unjudged.values():
+        name, needed = f"usual over {format_duration(span)}", history_needed(spec, span)
+        warn(f"No key had enough history, so `{name}` has judged nothing. {needed}")
+
+
+def _windows(
+    engine: DistributedEngine, sums: Sums, period: Period, on_progress: Callable[[float], object]
+) -> Iterator[ReportBatch]:
     window, newest = sums.window, sums.combiner.observations("").newest[""]
     for part, first_incomplete, share in sums.in_order():
         engine.merge(part)
@@ -84,7 +106,7 @@ def _changes_in_windows(
             engine.release(Due(min(window.end(first_incomplete - 1) + window.grace, newest)))
         for batch in engine.drain():
             on_progress(share)
-            yield from batch.changes
+            yield batch
             if batch.counts and window.end(batch.counts.windows[-1]) > period.end:
                 return
         engine.mark_saved()  # or the engine's list of changes would grow for ever

@@ -72,7 +72,7 @@ def backtest(
     def incidents_of(spec: Spec, sums: Sums, until: int, task: str) -> list[Incident]:
         engine = engine_for(spec, sums, max_keys)
         engine.check_baseline()
-        found = replay(engine, sums, Period(asked.start, until), partial(on_progress, task))
+        found = replay(engine, sums, Period(asked.start, until), partial(on_progress, task), warn)
         return with_counts(found, sums, until)
 
     def in_period(incidents: Iterable[Incident]) -> list[Incident]:

@@ -246,3 +246,9 @@ def test_a_span_in_the_report_keeps_a_silent_key_judged_as_it_does_in_a_run(back
     rows = minutes(30, silent=range(10, 20))
     assert spans(backtest(spec, rows)) == []
     assert spans(backtest(f"{spec}; report mean over 1h", rows)) == [(at(13), at(21))]
+
+
+def test_too_little_history_for_usual_is_not_taken_for_calm(backtest):
+    spec = f"{COUNTS}; window 15m; alert dip when below usual"
+    assert "has judged nothing. A key needs 2h of history" in backtest(spec, minutes(60)).stderr
+    assert "judged nothing" not in backtest(spec, minutes(180)).stderr

@@ -35,10 +35,6 @@ def ess(posterior: Posterior) -> Floats:
     return total(shares * (alpha + beta))
 
 
-def effective_n(posterior: Posterior) -> Floats:
-    return posterior.trials
-
-
 def shrinkage(posterior: Posterior) -> Floats:
     _, alpha, beta = posterior.prior_columns
     shares = (alpha + beta) / (alpha + beta + posterior.trials)

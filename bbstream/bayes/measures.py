@@ -102,7 +102,7 @@ _FUNCTIONS: dict[str, Callable[..., Floats]] = {
     "mle_se": closed_forms.mle_se,
     "posterior": closed_forms.components,
     "ess": closed_forms.ess,
-    "effective_n": closed_forms.effective_n,
+    "effective_n": lambda posterior: posterior.trials,
     "shrinkage": closed_forms.shrinkage,
     "predictive": closed_forms.predictive,
     "plugin": closed_forms.plugin,

@@ -11,10 +11,10 @@ from bbstream.charts.panels import (
     COLOURS,
     GREY,
     OBJECTIVE,
+    argument_of,
     colour,
     compute,
     describe_counts,
-    horizon_of,
     label,
     level_of,
     name_rows,
@@ -30,7 +30,8 @@ _MAX_BARS = 40
 
 def next_events(data: PlotData, axes: Axes) -> None:
     """Draws the predictive beside the plug-in, which takes the most probable rate as certain."""
-    posterior, trials = data.posterior(data.latest[0]), horizon_of(data.spec)
+    posterior = data.posterior(data.latest[0])
+    trials = argument_of(data.spec, ("predictive", "plugin"), "M", default=10)
     series = {"predictive": compute("predictive", posterior, M=trials)[0]}
     if not np.isnan(plugin := compute("plugin", posterior, M=trials, at="map")[0]).any():
         series["plug-in at the mode"] = plugin

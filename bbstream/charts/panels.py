@@ -82,17 +82,10 @@ def compute(name: str, posterior: Posterior | PosteriorSet, **arguments: Argumen
 
 def level_of(spec: Spec, measures: tuple[str, ...] = ("interval", "hdi")) -> float:
     """The level at which the spec reports one of these measures, or else 95%."""
-    return _setting(spec, "level", measures, default=0.95)
+    return float(argument_of(spec, measures, "level", default=0.95))
 
 
-def horizon_of(spec: Spec) -> int:
-    """How many events ahead the spec predicts, or else 10."""
-    return int(_setting(spec, "M", ("predictive", "plugin"), default=10))
-
-
-def _setting(spec: Spec, parameter: str, measures: tuple[str, ...], default: float) -> float:
-    for item in spec.report:
-        value = dict(item.measure.arguments).get(parameter)
-        if item.measure.name in measures and isinstance(value, int | float):
-            return value
-    return default
+def argument_of(spec: Spec, measures: tuple[str, ...], parameter: str, default: float) -> Any:
+    """The value of a parameter in the first of these measures that the spec reports."""
+    reported = (item.measure for item in spec.report if item.measure.name in measures)
+    return next((dict(measure.arguments)[parameter] for measure in reported), default)

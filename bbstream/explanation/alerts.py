@@ -7,8 +7,10 @@ from dataclasses import replace
 import numpy as np
 
 from bbstream.engine import KeyCounts, ReportBatch
-from bbstream.explanation.builtins import describe_builtin
+from bbstream.explanation.builtins import describe_burning, describe_silence
+from bbstream.explanation.usual import describe_departure
 from bbstream.lang.printer import format_condition, format_value, format_when
+from bbstream.spec.builtins import BUILTINS, GONE_QUIET
 from bbstream.spec.conditions import Condition, Count, Field, Reading, quantities, subjects
 from bbstream.spec.durations import format_duration
 from bbstream.spec.measures import Needs
@@ -26,12 +28,21 @@ _INFLUENCES = {
 
 
 def describe_alert(spec: Spec, alert: Alert) -> Iterator[str]:
-    if alert.builtin:
-        yield f"Its condition is `{format_when(alert, spec.report)}`."
-        yield from describe_builtin(spec, alert)
-        yield from _pairs(alert)
-    else:
+    if not alert.builtin:
         yield from _describe_condition(spec, alert)
+        return
+    assert spec.window
+    yield f"Its condition is `{format_when(alert, spec.report)}`."
+    yield BUILTINS[alert.builtin].summary
+    if alert.builtin == GONE_QUIET:
+        yield from describe_silence(spec.window.step)
+    else:
+        if alert.usual_over:
+            yield from describe_departure(spec, alert.builtin, alert.usual_over)
+        else:
+            yield from describe_burning(spec, alert.builtin)
+        yield "Silence doesn't end it, and the spec's prior plays no part."
+    yield from _pairs(alert)
 
 
 def _pairs(alert: Alert) -> Iterator[str]:

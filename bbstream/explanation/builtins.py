@@ -1,4 +1,4 @@
-"""Says in numbers what a built-in condition will do. The figures are worked out, not simulated."""
+"""Says in numbers what `burning` and `gone quiet` will do, by working it out, not by simulation."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -10,13 +10,11 @@ from bbstream.bayes.arrays import Floats
 from bbstream.bayes.burning import FAST_BURNS, SLOW_BURN, Burn, Counts
 from bbstream.bayes.incident import ODDS, SHORTEST_RECOVERY
 from bbstream.bayes.silence import CHANCE, DAY, FEWEST_MINUTES, FEWEST_STEPS, Activity, spread
-from bbstream.explanation.usual import describe_departure
-from bbstream.explanation.wording import RARE, YEAR, how_often, listed_waits
-from bbstream.spec.builtins import BUILTINS, BURNING_FAST, GONE_QUIET
-from bbstream.spec.durations import UNITS, format_duration
-from bbstream.spec.model import Alert, Spec
+from bbstream.spec.builtins import BUILTINS, BURNING_FAST
+from bbstream.spec.durations import UNITS, format_duration, format_length
+from bbstream.spec.model import Spec
 from bbstream.spec.priors import error_budget
-from bbstream.text import percent, rounded
+from bbstream.text import listed, percent, rounded
 
 _MINUTE = UNITS["m"]
 _TRAFFIC = (0.1, 1, 10, 100)  # events a minute
@@ -24,23 +22,11 @@ _AT_TRAFFIC = "at 0.1, 1, 10 and 100 events a minute"
 _HEALTHY = 0.5  # the share of its budget that a healthy key spends
 _MOST_OBJECTIVES = 4
 _QUANTILES = (np.arange(15) + 0.5) / 15
+YEAR = 365 * UNITS["d"]
+_RARE = 0.01  # false alarms a year; under this, `how_often` gives no figure
 
 
-def describe_builtin(spec: Spec, alert: Alert) -> Iterator[str]:
-    assert spec.window
-    assert alert.builtin
-    yield BUILTINS[alert.builtin].summary
-    if alert.builtin == GONE_QUIET:
-        yield from _silence(spec.window.step)
-        return
-    if alert.usual_over:
-        yield from describe_departure(spec, alert.builtin, alert.usual_over)
-    else:
-        yield from _burns(spec, alert.builtin)
-    yield "Silence doesn't end it, and the spec's prior plays no part."
-
-
-def _burns(spec: Spec, name: str) -> Iterator[str]:
+def describe_burning(spec: Spec, name: str) -> Iterator[str]:
     assert spec.window
     burns = FAST_BURNS if name == BURNING_FAST else (SLOW_BURN,)
     spans = BUILTINS[name].spans(spec.window)
@@ -77,7 +63,7 @@ def _burning(
     worst = f"the worst traffic, near {rounded(traffic[yearly.argmax()], 1):,g} a minute"
     yield (
         "A key that spends half its budget, with independent failures, fires it falsely "
-        f"{how_often(yearly.max())} at {worst if yearly.max() >= RARE else 'any traffic'}."
+        f"{how_often(yearly.max())} at {worst if yearly.max() >= _RARE else 'any traffic'}."
     )
 
 
@@ -138,7 +124,7 @@ def _fewest_failures(burn: Burn, successes: Floats, budget: float) -> Floats:
     return enough
 
 
-def _silence(step: int) -> Iterator[str]:
+def describe_silence(step: int) -> Iterator[str]:
     waits = [_time_to_notice(traffic, step) for traffic in _TRAFFIC]
     listed = listed_waits(waits, UNITS["d"])
     yield f"A steady key that stops typically fires it after {listed}, {_AT_TRAFFIC}."
@@ -162,3 +148,16 @@ def _time_to_notice(traffic: float, step: int) -> int | None:
     activity.add(0, known - 1, spread(round(traffic * known), known))
     minutes = next((m for m in range(DAY) if activity.turns_unusual(known + m)), None)
     return minutes and math.ceil(minutes * _MINUTE / step) * step
+
+
+def listed_waits(waits: Sequence[int | None], longest: int) -> str:
+    beyond = f"over {format_length(longest)}"
+    return listed([beyond if wait is None else format_length(wait) for wait in waits])
+
+
+def how_often(yearly: float) -> str:
+    if yearly < _RARE:
+        return "less than once in 100 years"
+    if yearly < 0.7:
+        return f"about once in {rounded(1 / yearly, 2):g} years"
+    return f"about {yearly:.2g} times a year" if yearly >= 1.5 else "about once a year"

@@ -18,7 +18,7 @@ from bbstream.bayes.usual_departure import (
 )
 from bbstream.bayes.usual_fit import spread
 from bbstream.engine import history_needed, layout_of
-from bbstream.explanation.wording import YEAR, how_often, listed_waits
+from bbstream.explanation.builtins import YEAR, how_often, listed_waits
 from bbstream.spec.builtins import BELOW_USUAL
 from bbstream.spec.durations import UNITS, format_duration
 from bbstream.spec.model import Spec

@@ -10,7 +10,7 @@ from bbstream.lang.alerts import beside_builtin
 from bbstream.lang.conditions import predicate_nodes
 from bbstream.lang.diagnostics import Mistake, add_line, quoted, rewrite, with_fix
 from bbstream.lang.measures import read_quantity
-from bbstream.lang.outcomes import read_outcome_line
+from bbstream.lang.outcomes import OutcomeLine, read_outcome_line
 from bbstream.lang.printer import format_condition
 from bbstream.lang.priors import read_prior
 from bbstream.lang.syntax import Node, Statement, first_token
@@ -48,61 +48,55 @@ _ALWAYS = {True: "always true", False: "never true"}
 def lint(statements: Sequence[Statement], spec: Spec) -> Iterator[Mistake]:
     """Yield the warnings about a spec that has no errors."""
     alerts, requirements = iter(spec.alerts), iter(spec.requirements)
-    overrides: dict[str, list[Condition]] = {"priors_for": [], "objectives_for": []}
-    rules_for: dict[str, list[Condition]] = defaultdict(list)  # by outcome
+    earlier: dict[str, list[Condition]] = defaultdict(list)  # each `for` so far, by what it sets
     for statement in statements:
-        children = statement.tree.children
-        if statement.kind in ("prior", "priors_for"):
-            yield from _overconfident(children[0], spec)
-        match statement.kind:
+        kind, children = statement.kind, statement.tree.children
+        yield from _setting_warnings(statement, spec)
+        match kind:
             case "where" | "trial" | "success":
-                if not isinstance(condition := getattr(spec, statement.kind), Field):
+                if not isinstance(condition := getattr(spec, kind), Field):
                     yield from condition_warnings(children[0], condition, spec)
             case "named_success" | "named_counts":
-                yield from _outcome_warnings(statement, spec, rules_for)
+                line = read_outcome_line(statement, spec)
+                yield from _outcome_warnings(line, earlier[f"as {line.name.strip('`')}"], spec)
             case "alert":
                 yield from _alert_warnings(statement.tree, next(alerts), spec)
             case "require":
                 yield from condition_warnings(children[0], next(requirements).condition, spec)
             case "priors_for" | "objectives_for":
-                earlier = overrides[statement.kind]
-                condition = getattr(spec, statement.kind)[len(earlier)].condition
-                yield from _for_warnings(children[1], condition, earlier, spec)
-                earlier.append(condition)
-            case "report":
-                yield from _report_warnings(children, spec)
-            case _:
-                yield from _setting_warnings(statement, spec)
+                condition = getattr(spec, kind)[len(earlier[kind])].condition
+                yield from _for_warnings(children[1], condition, earlier[kind], spec)
 
 
 def _setting_warnings(statement: Statement, spec: Spec) -> Iterator[Mistake]:
+    """The warnings about a statement apart from its conditions."""
     children = statement.tree.children
     match statement.kind:
+        case "prior" | "priors_for":
+            yield from _overconfident(children[0], spec)
+        case "report":
+            yield from _report_warnings(children, spec)
         case "forget":
             yield from _forgets_early(children[0], spec)
         case "per":
             yield from _anytime_on_units(statement.words[0], spec)
-        case "counts" if children[0].lower() == "failures" and not children[1]:
-            yield _failures_as_successes(children[0])
+        case "counts" | "named_counts" if children[0].lower() == "failures" and not children[1]:
+            hint = "write `counts failures failures of …`; if this is meant, put it in ``"
+            hint = with_fix(hint, rewrite(f"{children[0]} failures", children[0]))
+            yield Mistake(children[0], "this field is counted as the successes", hint)
         case "alerts_to" if not spec.alerts:
             hint = add_line("alert degraded when P(rate < 99%) > 0.95")
             yield Mistake(statement.words[0], "this spec has no alert to send", hint)
 
 
-def _outcome_warnings(
-    statement: Statement, spec: Spec, rules_for: dict[str, list[Condition]]
-) -> Iterator[Mistake]:
-    line, children = read_outcome_line(statement, spec), statement.tree.children
-    rule, earlier = line.rule, rules_for[line.name.strip("`")]
+def _outcome_warnings(line: OutcomeLine, earlier: list[Condition], spec: Spec) -> Iterator[Mistake]:
+    rule = line.rule
     if line.test and not isinstance(rule.test, Field | Counts):
         yield from condition_warnings(line.test, rule.test, spec)
-    elif not line.test and children[0].lower() == "failures" and not children[1]:
-        yield _failures_as_successes(children[0])
     if line.where and rule.where:
         yield from condition_warnings(line.where, rule.where, spec)
     if line.keys and rule.keys:
         yield from _for_warnings(line.keys, rule.keys, earlier, spec)
-        earlier.append(rule.keys)
 
 
 def condition_warnings(node: Node, condition: Condition, spec: Spec) -> Iterator[Mistake]:
@@ -230,18 +224,13 @@ def _out_of_range(node: Node, test: Predicate, outcome: bool) -> Mistake:
 def _for_warnings(
     node: Node, keys: Condition, earlier: list[Condition], spec: Spec
 ) -> Iterator[Mistake]:
-    """Warn if a `for` condition is suspect, or if an earlier line already matches all its keys."""
+    """Warn if a `for` is suspect, or an `earlier` one matches all its keys. Then add it to them."""
     if found := list(condition_warnings(node, keys, spec)):
         yield from found
     elif any(True not in truth_values(And((keys, Not(each)))) for each in earlier[-_LOOK_BACK:]):
         hint = "the first match wins, so put the narrower condition first"
         yield Mistake(first_token(node), "an earlier line takes all of these keys", hint)
-
-
-def _failures_as_successes(token: Token) -> Mistake:
-    hint = "write `counts failures failures of …`; if this is meant, put it in ``"
-    fix = rewrite(f"{token} failures", token)
-    return Mistake(token, "this field is counted as the successes", with_fix(hint, fix))
+    earlier.append(keys)
 
 
 def _overconfident(node: Node, spec: Spec) -> Iterator[Mistake]:

@@ -18,7 +18,7 @@ from bbstream.charts import densities, estimates, timeline, usual
 from bbstream.charts.bands import MAX_LINES
 from bbstream.charts.data import PlotData
 from bbstream.charts.panels import STYLE, describe_counts, label, shortened
-from bbstream.engine import Key, KeyCounts
+from bbstream.engine import Key, KeyCounts, history_needed
 from bbstream.errors import BbstreamError
 
 logger = logging.getLogger(__name__)
@@ -88,6 +88,8 @@ def _figure(data: PlotData) -> Figure:
 def _rows(data: PlotData) -> Iterator[_Row]:
     if bands := data.bands.most_unusual(data.firing.of):
         yield _Row(usual.height(bands), partial(usual.draw, data, bands))
+    elif data.latest and (span := data.bands.span):
+        logger.warning("No key has a usual range to draw. %s", history_needed(data.spec, span))
     # Beside `usual` panels, draw posteriors only to compare with an objective, arms or priors.
     if not bands or data.spec.objective or data.spec.compare or data.other_priors:
         yield from _posterior_rows(data)

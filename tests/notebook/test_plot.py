@@ -92,6 +92,13 @@ def test_the_usual_band_is_the_one_that_a_run_reports():
     assert list(axes.lines[0].get_ydata()) == list(reports["successes"] / 1000)
 
 
+def test_too_short_an_input_for_a_usual_band_says_how_much_is_needed(caplog):
+    bbstream.plot(USUAL, usual_table(1))
+    assert "usual range" not in caplog.text
+    bbstream.plot(USUAL, usual_table(1).head(3))
+    assert "No key has a usual range to draw. A key needs " in caplog.text
+
+
 @pytest.mark.parametrize("most_windows", [10**6, 100])
 def test_of_many_keys_the_most_unusual_are_drawn_first(monkeypatch, most_windows):
     monkeypatch.setattr("bbstream.charts.bands._MOST_WINDOWS", most_windows)

@@ -165,7 +165,7 @@ class Alerts:
         rule = batch.rule(alert.builtin).of(alert) if alert.builtin and rows else None
         wakes = np.zeros(0, bool)
         if rule:
-            wakes = rule.wakes & (applies := rule.applies(alert))
+            wakes = rule.wakes() & (applies := rule.applies(alert))
         elif alert.condition:
             wakes = batch.where(alert.condition)
         if not (self._raised[name] or memories or wakes.any()):  # the usual case

@@ -47,7 +47,7 @@ class BurnRule(Rule):
         """For each burn, the rows in which it holds."""
         return [burn.holds(self._counts, self._batch.budgets) for burn in self.burns]
 
-    def _find(self) -> Bools:
+    def wakes(self) -> Bools:
         return np.asarray(np.any(self._held, axis=0))
 
     def _counts(self, place: int) -> Counts:
@@ -67,15 +67,14 @@ class BurningFast(BurnRule):
         wakes, every = lines.wakes.tobytes(), b"\1" * len(lines.rows)
 
         def step(position: int, state: tuple[bool, Any]) -> tuple[tuple[bool, Any], int, bytes]:
-            row = lines.rows.item(position)
             if state != _AT_REST or wakes[position]:
-                state = self._step(row, *state)
+                state = self._step(lines.rows.item(position), wakes[position] > 0, *state)
             return state, state[0], wakes if state == _AT_REST else every
 
         codes, lasts = lines.walk(list(zip(was_firing.tolist(), memories, strict=True)), step)
         return codes > 0, [memory for _, memory in lasts]
 
-    def _step(self, row: int, is_firing: bool, memory: Any) -> tuple[bool, Any]:
+    def _step(self, row: int, is_burning: bool, is_firing: bool, memory: Any) -> tuple[bool, Any]:
         """Whether the key is firing after this row, and its new memory."""
         if is_firing:
             return self._go_on(row, memory)
@@ -83,7 +82,7 @@ class BurningFast(BurnRule):
         if memory is not None:
             memory += self._batch.counts.added.item(row, 2)
         counted = failures if memory is None else min(failures, memory)
-        if self.may_fire[row] and (counted == failures or self._fires_on(row, counted)):
+        if is_burning and (counted == failures or self._fires_on(row, counted)):
             return True, self._incident(row, counted).saved()
         return False, None if counted == failures else counted
 
@@ -155,7 +154,7 @@ class GoneQuiet(Rule):
     ) -> tuple[Bools, list[Any]]:
         return lines.latch(lines.wakes, ~self._has_new_trials[lines.rows], was_firing), memories
 
-    def _find(self) -> Bools:
+    def wakes(self) -> Bools:
         return self._batch.counts.is_silent
 
 

@@ -52,18 +52,9 @@ class Rule(ABC):
             return np.array(selects(self._batch.spec, alert.condition, rows.keys))[rows.key_places]
         return np.ones(len(self._batch.counts), bool)
 
-    @cached_property
-    def may_fire(self) -> Bools:
-        """The rows in which the rule fires, unless what it remembers of the key says otherwise."""
-        return self._find()
-
-    @property
+    @abstractmethod
     def wakes(self) -> Bools:
         """The rows in which the rule may fire, or start to remember a key."""
-        return self.may_fire
-
-    @abstractmethod
-    def _find(self) -> Bools: ...
 
     @abstractmethod
     def follow(

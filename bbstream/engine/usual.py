@@ -66,9 +66,8 @@ class BelowUsual(Rule):
         self._judge = Judge.of(self._window.size, self._window.step, self._span)
         return self
 
-    @property
     def wakes(self) -> Bools:
-        return self.may_fire | self._windows(slice(None)).leans()
+        return self._fires_alone | self._windows(slice(None)).leans()
 
     def follow(
         self, lines: Timelines, was_firing: Bools, memories: list[Any]
@@ -85,7 +84,7 @@ class BelowUsual(Rule):
 
     def _step(self, rows: Ints, watches: Floats) -> Floats:
         ends = self._window.end(self._batch.counts.windows[rows])
-        return self._judge.step(watches.T, self._windows(rows), ends, self.may_fire[rows]).T
+        return self._judge.step(watches.T, self._windows(rows), ends, self._fires_alone[rows]).T
 
     def _windows(self, rows: Ints | slice) -> Stretch:
         trials, count, *usual = self._columns[:, rows]
@@ -97,7 +96,8 @@ class BelowUsual(Rule):
             return None
         return Departure(successes / trials, 1 - mean, int(trials))
 
-    def _find(self) -> Bools:
+    @cached_property
+    def _fires_alone(self) -> Bools:
         trials, count, mean, variance, *_ = self._columns
         return is_sure(count, trials, mean, variance, self._judge.chance)
 

@@ -80,7 +80,7 @@ def _next_terms(term: Floats, k: Floats, n: Floats, a: Floats, b: Floats, steps:
 
 
 def _running(operation: np.ufunc, values: Floats) -> Floats:
-    """Accumulate along the first axis, in place. For many rows, a loop is ten times quicker than
+    """Accumulate along the first axis, in place. For many rows, a loop is much quicker than
     `accumulate`, which takes one row at a time. Both give the same digits."""
     if values.shape[1] < _MANY_ROWS:
         return operation.accumulate(values, out=values)
@@ -99,7 +99,8 @@ def _later_terms(k: Floats, n: Floats, a: Floats, b: Floats) -> Floats:
         term = terms[-1].copy()
         sums[rows] += _running(np.add, terms)[-1]
         go_on = np.flatnonzero(term > _NEGLIGIBLE * sums[rows])
-        rows, term, k, n, a, b = (x[go_on] for x in (rows, term, k + len(steps), n, a, b))
+        rows = rows[go_on]
+        term, k, n, a, b = (x[go_on] for x in (term, k + len(steps), n, a, b))
     return sums
 
 
@@ -128,7 +129,8 @@ def _range_by_sums(columns: Floats, tail: float) -> Floats:
     ends = (passed[:, None] < levels).astype(float)
     for steps in _blocks():
         go_on = np.flatnonzero((passed < levels[1]) & (k < n))
-        rows, term, passed, k, n, a, b = (x[go_on] for x in (rows, term, passed, k, n, a, b))
+        rows = rows[go_on]
+        term, passed, k, n, a, b = (x[go_on] for x in (term, passed, k, n, a, b))
         if not len(rows):
             break
         terms = _next_terms(term, k, n, a, b, steps)

@@ -46,8 +46,8 @@ def inliers(successes: Floats, failures: Floats) -> Bools:
     is_near = ~is_present | (squares <= CLIP**2 * chance)
     # Only a row with a count that chance can't explain needs its scatter.
     rows = np.flatnonzero(row_sums(is_near) < is_near.shape[1])
-    squares, is_present, chance = (x.take(rows, axis=0) for x in (squares, is_present, chance))
-    scatter = median(squares, is_present) / _NORMAL_MEDIAN_SQUARE
+    squares, chance = squares.take(rows, axis=0), chance.take(rows, axis=0)
+    scatter = median(squares, is_present.take(rows, axis=0)) / _NORMAL_MEDIAN_SQUARE
     is_near[rows] |= squares <= CLIP**2 * (scatter[:, None] + chance)
     return is_near
 

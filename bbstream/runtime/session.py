@@ -32,6 +32,7 @@ from bbstream.spec.model import EveryEvents, Spec
 _COMMIT_SECONDS = 1.0
 # An idle commit saves how far time has come, and shows other copies that this one is alive.
 IDLE_COMMIT_SECONDS = 10.0
+_READING_PER_SAVING = 4  # input with an end is read for this many times as long as a commit took
 _MAX_UNSAVED = 20_000
 _MAX_POLL = 50_000
 
@@ -54,6 +55,7 @@ class Session:
     has_news: bool = True  # an edit or an observer has something for the next commit
     _has_events: bool = False  # since the last commit
     _committed_at: float = -math.inf
+    _commit_took: float = 0.0
     _read_after: float = -math.inf  # with `is_thrifty`, no input is read before this time
 
     def read(self, timeout: float) -> bool:
@@ -117,9 +119,10 @@ class Session:
             self.engine.mark_saved()
             self.has_news = self._has_events = False
             self._committed_at = status.clock.monotonic()
+            self._commit_took = self._committed_at - began
             status.commit_began = status.unsaved_since = math.inf
             status.commits += 1
-            status.commit_seconds += self._committed_at - began
+            status.commit_seconds += self._commit_took
         with self._turn("after commit"):
             self._after_commit()
 
@@ -169,7 +172,10 @@ class Session:
         if self._has_events:
             # Commit seldom: a transaction is costly, and unreported events can be read again.
             is_costly = self.is_thrifty and store.holds_output
-            return waited >= (IDLE_COMMIT_SECONDS if is_costly else _COMMIT_SECONDS)
+            pause = IDLE_COMMIT_SECONDS if is_costly else _COMMIT_SECONDS
+            if not self.source.is_live:
+                pause = max(pause, _READING_PER_SAVING * self._commit_took)
+            return waited >= pause
         # With nothing to save, there is no reason to wait out an outage inside a commit.
         return waited >= IDLE_COMMIT_SECONDS and self.status.progress.reachable
 

@@ -100,3 +100,23 @@ def test_a_report_that_fell_due_while_it_was_down_has_the_events_since(world):
     world.seconds += 3600
     world.start("hourly", text, events="1\n0\n1\n1\n", state=state)
     assert world.sent == {"hourly": [4]}
+
+
+@pytest.mark.parametrize(("commit_takes", "commits"), [(0, range(20, 25)), (2, range(3, 7))])
+def test_files_are_saved_less_often_if_saving_is_slow(world, monkeypatch, commit_takes, commits):
+    def slowly(*arguments):
+        world.seconds += commit_takes
+        commit(*arguments)
+
+    commit, files = FolderStore.commit, [world.folder / f"{n}.txt" for n in range(20)]
+    monkeypatch.setattr(FolderStore, "commit", slowly)
+    for file in files:
+        file.write_text("1\n0\n")
+    source, sink = Address("file", tuple(map(str, files))), Address("file", (os.devnull,))
+    options = Options(inputs=source, to=sink, state=world.folder / "state")
+    watcher = SpecWatcher(parse(MODEL), clock=world.clock)
+    with closing(Pipeline(watcher, options, world.clock)) as pipeline:
+        pipeline.start()
+        while pipeline.step(60):
+            world.seconds += 1
+        assert pipeline.status.commits in commits

@@ -6,7 +6,6 @@ cluster, which does no harm.
 """
 
 from array import array
-from base64 import b64decode, b64encode
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -14,6 +13,7 @@ from itertools import count, pairwise, starmap
 from math import ceil
 from typing import NamedTuple
 
+import msgspec
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
@@ -157,7 +157,7 @@ class Clusters:
         blocks: dict[Key, dict[int, bytes]] = defaultdict(dict)
         for (kind, fields, *block), value in entries:
             if kind == "clusters":
-                blocks[tuple(fields)][block[0]] = b64decode(value)
+                blocks[tuple(fields)][block[0]] = msgspec.convert(value, bytes)
             else:
                 self._own(tuple(fields)).sums = ClusterSums(*map(int, value))
         joined = {key: b"".join(own[n] for n in range(len(own))) for key, own in blocks.items()}
@@ -171,7 +171,7 @@ class Clusters:
         name, own = ("clusters", key, block), self._keys.get(key)
         if own is None or not (places := own.places[block * BLOCK : (block + 1) * BLOCK]):
             return name, None
-        return name, b64encode(self._saved(own, places).tobytes()).decode()
+        return name, self._saved(own, places).tobytes()
 
     def _saved(self, own: _KeyClusters, places: "array[int]") -> NDArray[np.void]:
         rows, saved = self._table.units[np.array(places, np.int64)], np.empty(len(places), _SAVED)

@@ -5,11 +5,11 @@ Whole rows are moved with `take`, `put` and `compress`, which are five times qui
 arrays than indexing is.
 """
 
-from base64 import b64decode, b64encode
 from collections.abc import Iterable
 from contextlib import suppress
 from hashlib import blake2b
 
+import msgspec
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
@@ -70,12 +70,13 @@ class UnitTable:
         places[is_new] = self._size + np.arange(len(new))
         self.append(new)
 
-    def block(self, number: int) -> str:
-        return b64encode(self.units[number * BLOCK : (number + 1) * BLOCK].tobytes()).decode()
+    def block(self, number: int) -> bytes:
+        """A block of rows. An entry of state holds bytes as Base64."""
+        return self.units[number * BLOCK : (number + 1) * BLOCK].tobytes()
 
     def put_block(self, number: int, text: str) -> int:
         """Load a saved block, and return how many units it has. Call `index` after the last."""
-        units = np.frombuffer(b64decode(text), UNIT)
+        units = np.frombuffer(msgspec.convert(text, bytes), UNIT)
         self._grow(end := number * BLOCK + len(units))
         self._units[end - len(units) : end], self._size = units, max(self._size, end)
         return len(units)
@@ -98,7 +99,7 @@ class UnitTable:
     def _grow(self, size: int) -> None:
         if size > len(self._units) and self._units.nbytes > _LARGE_BYTES:
             with suppress(ValueError):  # NumPy refuses while a view of the rows is held
-                self._units.resize(size + size // 16)
+                self._units.resize(size + size // 32)
         if size > len(self._units):
             units = np.zeros(max(size, 2 * len(self._units)), self._units.dtype)
             units.view(np.uint8)[: self.units.nbytes] = self.units.view(np.uint8)

@@ -100,10 +100,11 @@ class Units:
         # A unit that is not counted, and was not before, adds nothing.
         adding = np.flatnonzero(is_counted | self._is_counted(before, self._time))
         if self.on_trials:
-            changed, dates = adding[is_changed[adding]], _newest(parts, "at", len(places))
-            self.on_trials(self._dated_changes(*(a.take(changed) for a in (before, after, dates))))
-        times = _newest(parts, "time", len(places))
-        return events, self._difference(*(each.take(adding) for each in (before, after, times)))
+            changed = adding[is_changed[adding]]
+            dates = _newest(parts, "at", len(places))[changed]
+            self.on_trials(self._dated_changes(before.take(changed), after.take(changed), dates))
+        times = _newest(parts, "time", len(places))[adding]
+        return events, self._difference(before.take(adding), after.take(adding), times)
 
     def advance(self, time: int, *, is_end: bool) -> Iterator[pl.DataFrame]:
         if not self._spec.within or time <= self._time:

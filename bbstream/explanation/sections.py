@@ -270,7 +270,7 @@ def _address(address: Address | None, default: str) -> str:
     if address.kind == "prometheus":
         url, *selectors = map(format_value, address.shown)
         return f"the Prometheus at {url}, as one for each rise of {' or '.join(selectors)}"
-    names = format_values(address.names)
+    names = format_values(address.shown)
     return f"the {address.traits.noun}{'s' if len(address.names) > 1 else ''} {names}"
 
 

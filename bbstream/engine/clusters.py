@@ -13,7 +13,6 @@ from itertools import count, pairwise, starmap
 from math import ceil
 from typing import NamedTuple
 
-import msgspec
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
@@ -23,7 +22,7 @@ from bbstream.bayes.clusters import ClusterSums, effective_trials, terms
 from bbstream.engine.counts import Effective, Key
 from bbstream.engine.limits import cluster_limit
 from bbstream.engine.numbering import keys_in
-from bbstream.engine.protocols import Entry
+from bbstream.engine.protocols import Entry, as_bytes
 from bbstream.engine.unit_table import ABSENT, BLOCK, Hashes, UnitTable, distinct_rows, hashes_of
 from bbstream.engine.weighing import INDEPENDENT
 from bbstream.events.model import Events, key_columns
@@ -157,7 +156,7 @@ class Clusters:
         blocks: dict[Key, dict[int, bytes]] = defaultdict(dict)
         for (kind, fields, *block), value in entries:
             if kind == "clusters":
-                blocks[tuple(fields)][block[0]] = msgspec.convert(value, bytes)
+                blocks[tuple(fields)][block[0]] = as_bytes(value)
             else:
                 self._own(tuple(fields)).sums = ClusterSums(*map(int, value))
         joined = {key: b"".join(own[n] for n in range(len(own))) for key, own in blocks.items()}

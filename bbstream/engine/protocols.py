@@ -1,9 +1,9 @@
 """The parts of an engine. Events pass through stages, any preaggregator, and one aggregator."""
 
-from binascii import a2b_base64
 from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import Any, Generic, Protocol, TypeVar, runtime_checkable
 
+import msgspec
 import polars as pl
 
 from bbstream.engine.counts import Group, Key
@@ -127,4 +127,4 @@ class Aggregator(Stateful, Protocol):
 
 def as_bytes(value: bytes | str) -> bytes:
     """An entry's value that was given as bytes. A fork gets it as it was, and a store as Base64."""
-    return a2b_base64(value) if isinstance(value, str) else value
+    return msgspec.convert(value, bytes)

@@ -9,7 +9,6 @@ from collections.abc import Iterable
 from contextlib import suppress
 from hashlib import blake2b
 
-import msgspec
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
@@ -71,12 +70,11 @@ class UnitTable:
         self.append(new)
 
     def block(self, number: int) -> bytes:
-        """A block of rows. An entry of state holds bytes as Base64."""
         return self.units[number * BLOCK : (number + 1) * BLOCK].tobytes()
 
-    def put_block(self, number: int, text: str) -> int:
+    def put_block(self, number: int, block: bytes) -> int:
         """Load a saved block, and return how many units it has. Call `index` after the last."""
-        units = np.frombuffer(msgspec.convert(text, bytes), UNIT)
+        units = np.frombuffer(block, UNIT)
         self._grow(end := number * BLOCK + len(units))
         self._units[end - len(units) : end], self._size = units, max(self._size, end)
         return len(units)

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from bbstream.engine.counts import FAR_FUTURE, Key
 from bbstream.engine.limits import unit_limit
-from bbstream.engine.protocols import Entry
+from bbstream.engine.protocols import Entry, as_bytes
 from bbstream.engine.unit_groups import BatchRows, UnitGroups
 from bbstream.engine.unit_keys import UnitKeys
 from bbstream.engine.unit_table import (
@@ -168,7 +168,7 @@ class Units:
             elif kind == "unit_time":
                 self._time, size = value[0], size - value[1]
             else:
-                size += self._table.put_block(name[1], value[0])
+                size += self._table.put_block(name[1], as_bytes(value[0]))
                 self._others |= {name[1] * BLOCK + place: times for place, times in value[1]}
         if size:
             raise ValueError("some blocks of units are missing")

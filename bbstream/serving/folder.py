@@ -4,7 +4,7 @@ A pipeline's pages end when its file is deleted, so these rules keep accidents f
 
 1. While a folder can't be listed, its files stay, with an error.
 2. When a file goes, its spec passes to any unusable file that looks like a broken edit of it.
-3. A file keeps its pipeline name for as long as it states it. Saved state settles new name clashes.
+3. If two files give one name, the file that had it keeps it, or else the one with saved state.
 """
 
 import logging
@@ -27,7 +27,7 @@ from bbstream.spec.model import Spec
 
 logger = logging.getLogger(__name__)
 
-_SECONDS_TO_BE_GONE = 3  # wait this long, as a missing file may be about to be renamed into place
+_SECONDS_TO_BE_GONE = 3  # how long a file must be missing, as an editor may be replacing it
 
 
 class SpecFile:
@@ -44,8 +44,10 @@ class SpecFile:
         self.parsed: Spec | None = None  # the present version, whether or not it can run
         self._is_for_serve = True  # False if the present version parses, but `serve` skips it
         self.modified_at = 0.0  # in epoch seconds
-        self.search: Future[Spec | None] | None = None  # finds a saved spec while `spec` is None
-        self.claim: Future[Spec | None] | None = None  # finds the saved spec if files share a name
+        # Lookups of the spec saved with a pipeline's state. `search` finds one to run if this file
+        # is unusable. `claim` shows whether this file owns a name that another file has too.
+        self.search: Future[Spec | None] | None = None
+        self.claim: Future[Spec | None] | None = None
 
     @property
     def name(self) -> str:
@@ -61,7 +63,7 @@ class SpecFile:
         path, text = self.path, self.watched.text
         self.parsed, self._is_for_serve = None, True
         try:
-            text = read_text(path) if text is None else text  # reread, to raise the read's error
+            text = read_text(path) if text is None else text  # if unreadable, reread to raise why
             self.parsed = spec = parse(text, name=path.stem, origin=str(path), folder=path.parent)
             if why := homes.why_skipped(spec):
                 self._is_for_serve = False
@@ -99,7 +101,7 @@ class SpecFolder:
         lost = self._list()
         for path, file in list(self.files.items()):
             if error := next((lost[root] for root in lost if path.is_relative_to(root)), None):
-                # A new watcher makes the file reload, or count as deleted, once its folder is back.
+                # Reset the watcher, so that the file is reread once its folder can be listed again.
                 file.watched, file.error = WatchedFile(path, self._clock), error
             else:
                 self._follow(file, homes, saved_specs)
@@ -175,7 +177,7 @@ class SpecFolder:
             claims[file] = file.claim
         if not all(claim.done() for claim in claims.values()):
             return None
-        # Under `--state`, same-named files share a folder, so prefer the one whose text was saved.
+        # Under `--state`, both files find the same saved spec, so prefer the one with its text.
         saved = {file: claim.result() for file, claim in claims.items()}
         return max(files, key=lambda each: (bool(saved[each]), _is_saved_as(each, saved[each])))
 

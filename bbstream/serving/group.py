@@ -18,7 +18,8 @@ from dataclasses import dataclass, field
 
 import msgspec
 
-# How long the files of a replica that has gone still count.
+# After a replica leaves, how long its spec files still keep a pipeline running (the first line),
+# and hold back an edit (the second line, longer if an alert may be firing).
 KEEPS_PIPELINE_SECONDS = 3600
 KEEPS_SPEC_SECONDS, KEEPS_FIRING_SPEC_SECONDS = 30, 900
 _ANY_REVISION = "*"  # stands for the unknown revision of a replica that announces nothing
@@ -28,12 +29,12 @@ class Announcement(msgspec.Struct, frozen=True):
     """What one replica tells the others. Each mapping is by pipeline name."""
 
     time: float = 0
-    modified_at: float = 0  # when the newest of its files was modified
-    files: dict[str, str | None] = {}  # the file's revision, or None if it can't be used
-    running: dict[str, str] = {}  # the revision in force
-    outputs: dict[str, tuple[float, str]] = {}  # when it last started here, and its output topic
-    deleted: dict[str, float] = {}  # when this replica saw the file go
-    retired: dict[str, float] = {}  # when this replica ended the pipeline for good
+    modified_at: float = 0  # when this replica's newest spec file was modified
+    files: dict[str, str | None] = {}  # each spec file's revision, or None if the file is unusable
+    running: dict[str, str] = {}  # the revision of the spec that this replica runs
+    outputs: dict[str, tuple[float, str]] = {}  # each pipeline's last start time and output topic
+    deleted: dict[str, float] = {}  # when this replica saw the spec file deleted
+    retired: dict[str, float] = {}  # when this replica ended a removed pipeline and its alerts
 
 
 @dataclass(frozen=True)
@@ -46,9 +47,10 @@ class GroupView:
 
     me: str
     now: float
-    members: Collection[str]  # those in the consumer group, and `me`
+    members: Collection[str]  # the replicas in the consumer group, and `me`
     announcements: Mapping[str, Announcement]
-    last_seen: Mapping[str, float] = field(default_factory=dict)  # when each was last in the group
+    # When each replica was last seen in the consumer group.
+    last_seen: Mapping[str, float] = field(default_factory=dict)
 
     def names(self) -> set[str]:
         """Return the pipelines that someone has a file for, still runs, or has yet to retire."""
@@ -91,7 +93,7 @@ class GroupView:
         return max(each.deleted.get(name, 0) for each in self.announcements.values())
 
     def is_unretired(self, name: str) -> bool:
-        """Whether its file was deleted, and it has not been retired since it last started."""
+        """Whether the spec file was deleted, but no replica has yet ended the pipeline's alerts."""
         started = max(each.outputs.get(name, (0,))[0] for each in self.announcements.values())
         retired = max(each.retired.get(name, 0) for each in self.announcements.values())
         return bool(self.deleted_at(name)) and started > retired
@@ -101,7 +103,7 @@ class GroupView:
         return bool({revision, _ANY_REVISION} & self._revisions(name, edited_at, may_fire))
 
     def agrees(self, name: str, revision: str, edited_at: float) -> bool:
-        """Whether no other replica has another revision, so ours can run whatever is saved."""
+        """Whether all other replicas' files match `revision`, so the saved spec can be ignored."""
         return self._revisions(name, edited_at, may_fire=True) <= {revision}
 
     def _revisions(self, name: str, edited_at: float, may_fire: bool) -> set[str]:
@@ -119,10 +121,11 @@ class GroupView:
         }
 
     def _others(self, changed_at: float, seconds: float) -> Iterator[Announcement]:
-        """Yield announcements of other members, and of any that left lately, after `changed_at`."""
+        """Yield other replicas' announcements: members', and those of replicas that left within the
+        last `seconds` but were still here at `changed_at`."""
         for member, announcement in self.announcements.items():
             seen = max(announcement.time, self.last_seen.get(member, 0))
-            # A replica announces after every change, so one that hasn't since was gone by then.
+            # Replicas announce after any file change, so an older announcement means it had left.
             still_counts = announcement.time > changed_at and seen > self.now - seconds
             if member != self.me and (member in self.members or still_counts):
                 yield announcement

@@ -37,7 +37,7 @@ def is_on_kafka(spec: Spec) -> bool:
 
 
 def home_of(spec: Spec) -> str:
-    """Raises `UsageError` if the topic's name has a variable that is not set."""
+    """The output topic, or `FOLDER` unless Kafka to Kafka. An unset variable is a `UsageError`."""
     return expand(spec.to.topics[0]) if spec.to and is_on_kafka(spec) else FOLDER
 
 

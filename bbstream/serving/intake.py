@@ -16,7 +16,7 @@ class _Bucket(NamedTuple):
 
 
 class Intake:
-    """The newest event's time, and recent rejects. Fields are replaced whole, for other threads."""
+    """The newest event's time, and recent rejects. Any thread may read them without a lock."""
 
     def __init__(self) -> None:
         self.newest: int | None = None  # the latest time of an event that was counted
@@ -40,7 +40,7 @@ class Intake:
 
     @property
     def rejects(self) -> tuple[int, int]:
-        """How many records were rejected, and of how many, in the last minutes that had any."""
+        """The rejected and the total records, in the 5 minutes up to the most recent record."""
         buckets = self._buckets
         return sum(each.rejected for each in buckets), sum(each.records for each in buckets)
 

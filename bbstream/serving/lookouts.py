@@ -1,4 +1,4 @@
-"""Pagers for the specs that no worker runs, so that their receivers are told of that."""
+"""Tells a spec's alert receivers when no replica is running the spec."""
 
 import threading
 from collections.abc import Mapping
@@ -16,7 +16,7 @@ from bbstream.text import THREAD_PREFIX
 
 
 def start_pager(spec: Spec, failure: str | None, site: str | None) -> Pager:
-    """Start the pager of a pipeline that is not running. No `failure` means "unreachable"."""
+    """Start a pager for a stopped pipeline. With no `failure`, it reports an unreachable input."""
     with suppress(UsageError):
         spec = bind(spec)
     # Rename this thread briefly: the pager's threads copy its name, which starts their log lines.
@@ -32,13 +32,13 @@ def start_pager(spec: Spec, failure: str | None, site: str | None) -> Pager:
 
 
 def pages_for(pager: Pager, spec: Spec) -> bool:
-    """Whether the pager can be reused: the spec has its name, receivers and kind of store."""
+    """Whether the pager was made for a spec with the same name, receivers and kind of store."""
     own, traits = pager.outbox.spec, (spec.name, receivers_of(spec), is_on_kafka(spec))
     return (own.name, receivers_of(own), is_on_kafka(own)) == traits
 
 
 class Lookouts:
-    """One pager for each idle spec, to raise `bbstream_unhealthy` unless a worker comes soon."""
+    """A pager for each spec that nobody runs. It raises `bbstream_unhealthy` if that lasts."""
 
     def __init__(self, site: str | None) -> None:
         self._site = site
@@ -46,7 +46,7 @@ class Lookouts:
         self._closing: list[threading.Thread] = []
 
     def keep(self, idle: Mapping[Path, tuple[Spec, str | None]]) -> None:
-        """Keep a pager for each of these specs, with its failure, and for no other."""
+        """Keep a pager for each `idle` spec, which comes with its error. Close all other pagers."""
         for path, pager in list(self._pagers.items()):
             if not (path in idle and pages_for(pager, idle[path][0])):
                 # Close on a thread, so that waiting for a dead receiver can't hold up a failover.
@@ -60,7 +60,7 @@ class Lookouts:
                 self._pagers[path] = start_pager(spec, failure, self._site)
 
     def take(self, path: Path) -> Pager | None:
-        """Hand a pager over to a worker, so that its alert ends only once the pipeline is well."""
+        """Give a pager to a worker, so `bbstream_unhealthy` fires until the pipeline recovers."""
         return self._pagers.pop(path, None)
 
     def close(self) -> None:

@@ -36,7 +36,7 @@ class Peers:
 
     @property
     def is_fresh(self) -> bool:
-        """Whether the member list is current: not in a rebalance or outage, or after a freeze."""
+        """Whether the member list is current. A rebalance, outage or process pause outdates it."""
         membership = self._membership
         return membership.is_fresh if membership else self._group is None
 
@@ -57,7 +57,7 @@ class Peers:
         self._last_seen |= dict.fromkeys(self._members if self.is_fresh else (), now)
         decoded = {member: _decode(text) for member, text in self._roster.announcements.items()}
         known = {member: each for member, each in decoded.items() if each} | {me: mine}
-        # Announce again when any replica's files change, to show that we were still here with ours.
+        # Announce again when any replica's files change, to prove that we hadn't left by then.
         news = mine, [(each.files, each.modified_at) for each in known.values()]
         if news != self._last_news or abs(now - self._announced_at) > _REPEAT_SECONDS:
             self._roster.announcement = _encode(mine, now)

@@ -26,7 +26,7 @@ class PipelineInfo:
     status: str = "waiting"  # applies only while `running` is None
     error: str | None = None  # why the pipeline, or its file's last edit, is not running
     owner: str | None = None
-    owner_url: str | None = None  # set if another replica runs it: "" if that one has no --http
+    owner_url: str | None = None  # the owner's URL: None if we own it, "" if it has no --http
     running: Running | None = None
     pages_owed: int | None = None  # unsent notifications. A failed pipeline still sends them
 

@@ -19,7 +19,7 @@ from bbstream.serving.trails import Trails
 from bbstream.spec.durations import UNITS
 from bbstream.spec.model import Spec
 
-_KEPT_QUIET = UNITS["d"]  # how long a key stays after its last window, without `forget`
+_KEPT_QUIET = UNITS["d"]  # how long a key with no new report is cached, if there is no `forget`
 
 
 class CachedReport(NamedTuple):
@@ -59,7 +59,7 @@ class ReportCache(Observer):
         self._raised: dict[Key, tuple[str, ...]] = {}  # the states of keys that are not `ok`
         self._uncommitted: list[ReportBatch] = []
 
-    # What the pipeline calls
+    # Methods for the pipeline's own thread
 
     def load(self, engine: Engine, entries: Mapping[str, bytes]) -> None:
         self._spec, self._uncommitted = engine.spec, []
@@ -91,7 +91,7 @@ class ReportCache(Observer):
         if self._spec.window:
             self._sweep()
 
-    # What any thread may call
+    # Methods that any thread may call
 
     def __len__(self) -> int:
         return len(self._reports)

@@ -84,7 +84,7 @@ class SavedSpecs:
         return found
 
     def _reach(self, cluster: Cluster) -> Cluster:
-        """Wait until Kafka is connected. Under `--state` the supervisor won't, so connect here."""
+        """Wait until Kafka is connected. With `--state` the supervisor won't connect, so we do."""
         while not cluster.is_connected:
             if self._homes.options.state:
                 with suppress(BbstreamError):
@@ -111,13 +111,13 @@ class SavedSpecs:
             if (spec := _most_like(text, saved)) is None:
                 return None
         if not (self._homes.options.is_assigned or (to and _FROM.search(text))):
-            # Wait, as the file may be a trial copy of a running spec, and must not take that over.
+            # The file may be someone's test copy of a running spec, so wait until that spec stops.
             wait_until_nobody_runs(cluster, spec, _QUIET_SECONDS)
         return spec
 
 
 def is_edit_of(spec: Spec, text: str, stem: str) -> bool:
-    """Whether `of_text` would find this spec, if it were the only one saved."""
+    """Whether `text`, an unusable file named `stem`, looks like a broken edit of `spec`."""
     (name, names), output = _names_in(text, stem), _output_in(text)
     if spec.name not in names or (is_on_kafka(spec) and output not in (None, home_of(spec))):
         return False
@@ -134,7 +134,7 @@ def _names_in(text: str, stem: str) -> tuple[str, set[str]]:
 
 def _output_in(text: str) -> str | None:
     if to := _TO.search(text):
-        with suppress(BbstreamError):  # the typo is in the topic's name
+        with suppress(BbstreamError):  # the topic's name may be the broken part
             return checked_topic_name(expand(to[1]))
     return None
 
@@ -148,7 +148,7 @@ def _read(cluster: Cluster, topic: str) -> Spec | None:
         return None
     spec = saved_spec(reader.entries)
     if not is_on_kafka(spec):
-        return None  # that pipeline's topics were given on the command line
+        return None  # the spec can't run alone, as its topics came from a command line
     # Ignore a spec that names another state topic, as when it ran with `--to` or other variables.
     return replace(spec, gated=()) if state_topic(spec.name, home_of(spec)) == topic else None
 

@@ -48,7 +48,8 @@ class Supervisor:
         self._owners: dict[str, Member | None] = {}
         self._workers: dict[str, Worker] = {}
         self._searches: dict[str, Future[Spec | None]] = {}  # lookups of saved specs, by name
-        self._outputs: dict[str, tuple[float, str]] = {}  # these three are as in `Announcement`
+        # `Announcement` explains `outputs`, `deleted` and `retired`, which these three fields fill.
+        self._outputs: dict[str, tuple[float, str]] = {}
         self._deleted: dict[str, float] = {}
         self._retired: dict[str, float] = {}
         self._retiring: set[str] = set()
@@ -61,10 +62,10 @@ class Supervisor:
 
     @property
     def is_ready(self) -> bool:
-        """False while a spec can't run here, so that a rollout of bad files halts."""
+        """False while a spec can't run here, so that a rolling deploy of bad spec files halts."""
         workers = list(self._workers.values())
         statuses = [running.pipeline.status for each in workers if (running := each.running)]
-        # A Prometheus that answers is caught up even if scrapes fail, which no rollout could mend.
+        # A Prometheus with failing scrapes is still `is_caught_up`, so it doesn't halt a deploy.
         inputs = [status.progress for status in statuses]
         is_cut_off = inputs and not any(each.reachable or each.is_caught_up for each in inputs)
         has_failure = any(each.error and not (each.running or each.is_fenced) for each in workers)
@@ -115,8 +116,9 @@ class Supervisor:
     def _step(self, cluster: Cluster) -> None:
         self._scan()
         self._forget_stopped_workers()
-        self._lookouts.keep(dict(self._idle_specs()))  # before anything that waits for Kafka
-        if not self._options.state:  # with --state, only workers whose specs name Kafka connect
+        # Start idle specs' pagers before connecting, so that they can page if Kafka is down.
+        self._lookouts.keep(dict(self._idle_specs()))
+        if not self._options.state:  # with --state, a worker connects only if its spec uses Kafka
             cluster.connect()
         self._view = self._peers.exchange(self._announcement())
         self._reconcile(self._view)
@@ -147,7 +149,7 @@ class Supervisor:
                 yield path, (spec, file.error)
 
     def _wait(self, stopping: Callable[[], bool]) -> None:
-        """Wait in short spells, since a failover starts only once a stop has been noticed."""
+        """Wait for the next scan, checking `stopping` often so that a failover isn't delayed."""
         for _ in range(_STOP_CHECKS_PER_SCAN):
             if stopping() or self._changed.wait(_SCAN_SECONDS / _STOP_CHECKS_PER_SCAN):
                 return
@@ -186,7 +188,7 @@ class Supervisor:
         self._outputs = {name: each for name, each in self._outputs.items() if name in names}
         self._owners = {name: self._peers.owner(name, view) for name in names}
         for name in sorted(names):
-            if self._owners[name]:  # otherwise the group has yet to share the pipelines out
+            if self._owners[name]:  # None until the group has assigned the pipeline
                 self._tend(name, view)
         self._publish()
 
@@ -196,7 +198,7 @@ class Supervisor:
         self._can_use_files = not any(map(self._is_unusable, self._folder.files.values()))
 
     def _tend(self, name: str, view: GroupView) -> None:
-        """Start, edit, stop or retire one pipeline, as far as that is due."""
+        """Start, edit, stop or retire (stop and end the alerts of) one pipeline, as needed."""
         worker = self._workers.get(name)
         is_wanted = worker or view.has_file(name) or view.is_unretired(name)
         if not (self._is_mine(name) and is_wanted):
@@ -207,14 +209,16 @@ class Supervisor:
                 worker.stop()
         elif worker and worker.is_stopping:
             if view.has_file(name):
-                worker.stop()  # a second stop hurries it, so its successor waits on no receiver
+                # Stop it again, so that the next worker needn't wait for a dead alert receiver.
+                worker.stop()
         elif not self._peers.is_fresh:
             return
         elif worker is None:
             self._start(name, view)
         elif view.has_file(name):
             self._take_up_edit(name, worker, view)
-        # A file that nobody saw deleted may be on a lost replica, so keep running if alerts fire.
+        # No replica has the file. Unless one saw it deleted, the file may be on a replica that
+        # crashed, so keep running while alerts may be firing.
         elif view.deleted_at(name) or not _may_fire(worker):
             logger.info("%s is no longer in the folder, so it stops and its alerts end.", name)
             self._retiring.add(name)
@@ -245,7 +249,7 @@ class Supervisor:
             worker = Worker(spec, self._homes, partial(self._may_start, name), self._specs, pager)
             self._workers = self._workers | {name: worker}  # a copy, as other threads read it
         elif not view.has_file(name):
-            self._retiring.add(name)  # nothing was saved, so there is nothing to end
+            self._retiring.add(name)  # no file and no saved spec, so just mark the pipeline retired
 
     def _take_up_edit(self, name: str, worker: Worker, view: GroupView) -> None:
         file, running, old = self._files.get(name), worker.running, _in_force(worker)
@@ -265,7 +269,8 @@ class Supervisor:
             worker.edit(spec)
 
     def _is_unusable(self, file: SpecFile) -> bool:
-        if file.is_skipped:  # a skipped file is fine, unless it turns out to have a pipeline
+        # With --group, a skipped file counts as unusable while we search for its saved spec.
+        if file.is_skipped:
             return file.search is not None and self._homes.options.is_assigned
         return bool(file.error or (file.spec and self._files.get(file.name) is not file))
 
@@ -305,7 +310,7 @@ class Supervisor:
         return self._owners.get(name) == self._peers.me
 
     def _may_start(self, name: str) -> bool:
-        """Starting a pipeline fences any other copy, so start only on a recent assignment."""
+        """Whether a fresh assignment gives us the pipeline. Starting it evicts any other copy."""
         peers, view = self._peers, self._view
         return peers.is_fresh and view is not None and peers.owner(name, view) == peers.me
 
@@ -327,7 +332,7 @@ def _in_force(worker: Worker) -> Spec:
 
 
 def _may_fire(worker: Worker) -> bool:
-    """Whether the pipeline has an alert firing, or hasn't come far enough to tell."""
+    """Whether the pipeline has an alert firing, or has not yet run long enough to know."""
     if not (running := worker.running):
         return worker.error is None
     status, alerts = running.pipeline.status, running.pipeline.spec.alerts

@@ -22,7 +22,7 @@ from bbstream.spec.durations import SECOND
 from bbstream.spec.model import Window
 
 POINTS = 240
-# The columns of a trail. `USUAL` has the parts of a `Usual`, or NaN.
+# The columns of a trail's array. `USUAL` spans the fields of a `Usual`, which may be NaN.
 TIME, SUCCESSES, FAILURES, USUAL = 0, 1, 2, slice(3, None)
 _NO_USUAL = (math.nan,) * len(Usual._fields)
 _COLUMNS = 3 + len(_NO_USUAL)
@@ -75,7 +75,7 @@ class Trails:
         self._without_past: set[Key] = set()
         self._asked: dict[Key, Future[Ints]] = {}
 
-    # What the pipeline calls
+    # Methods for the pipeline's own thread
 
     def add(self, batch: ReportBatch, now: int) -> None:
         window, trails = batch.spec.window, self._trails
@@ -102,7 +102,7 @@ class Trails:
                 answer.set_result(engine.history(key))
             self._without_past, self._asked = set(), {}
 
-    # What any thread may call
+    # Methods that any thread may call
 
     def follow(self, counts: KeyCounts, window: Window | None, at: int) -> None:
         """Keep a trail of this key. At the limit, drop the trail that was least recently wanted."""
@@ -118,7 +118,7 @@ class Trails:
             return self._trails.get(key, _Trail()).points()
 
     def history(self, key: Key) -> Ints | None:
-        """The key's `Engine.history`, from the pipeline's next step. None if that is too slow."""
+        """Ask the pipeline's thread for the key's `Engine.history`. Return None on a timeout."""
         with self._lock:
             answer = self._asked.setdefault(key, Future())
         with suppress(TimeoutError):
@@ -141,7 +141,7 @@ def summed(cells: Ints, window: Window, ends: Ints, length: int) -> Floats:
 
 
 def _last_windows(cells: Ints, window: Window) -> Floats:
-    """A trail of the newest windows that lie wholly in the history's one-step rows."""
+    """Rebuild the newest windows from those rows of `Engine.history` that cover one step each."""
     steps, width = cells[cells[:, 1] == 1], window.size // window.step
     first, last = (steps[0, 0] + width, steps[-1, 0] + 1) if len(steps) else (1, 0)
     return summed(steps, window, np.arange(max(first, last - POINTS), last + 1), width)

@@ -52,15 +52,15 @@ class Worker:
         self.spec = spec
         self.running: Running | None = None
         self.error: str | None = None
-        self.is_fenced = False  # the error is only that another copy has taken over
+        self.is_fenced = False  # true if `error` only says that another copy has taken over
         self.refusal: str | None = None  # why `spec` is not the one that runs
-        self.is_done = threading.Event()  # set after the last commit, perhaps before closing ends
+        self.is_done = threading.Event()  # set after the last commit, even if still closing
         self._homes = homes
         self._may_start = may_start
         self._others = others
         self._pager = pager
         self._is_retiring = False
-        self._is_hurried = False  # an edit, a join or a second stop has come since `stop`
+        self._is_hurried = False  # true once a caller is waiting for this stopping worker to end
         self._stopping, self._nudged = threading.Event(), threading.Event()
         self._thread = threading.Thread(
             target=self._run, name=THREAD_PREFIX + spec.name, daemon=True
@@ -87,11 +87,12 @@ class Worker:
             running.pipeline.offer(spec)
 
     def refuse(self, spec: Spec, why: str) -> None:
-        """Keep `spec` for the next start, which succeeds after `state migrate` or `state reset`."""
+        """Refuse an edit, but keep its `spec` to try after `state migrate` or `state reset`."""
         self.spec = spec
         how = "" if is_on_kafka(spec) else " Stop `serve` first, and pass the same --state."
         self.refusal = f"The last edit is refused, and the spec before it runs on. {why}{how}"
-        is_own_thread = threading.current_thread() is self._thread  # its logs name the spec
+        # On the worker's own thread, each log line already starts with the spec's name.
+        is_own_thread = threading.current_thread() is self._thread
         logger.error("%s%s", "" if is_own_thread else f"{spec.name}: ", self.refusal)
 
     def stop(self, *, ends_alerts: bool = False) -> None:
@@ -132,7 +133,7 @@ class Worker:
             delay = min(2 * delay, _RETRY_SECONDS[1])
 
     def _wait_to_retry(self, seconds: float) -> None:
-        """Retry early once the pager has raised an alert, since saving that needs an attempt."""
+        """Wait to retry. Retry early if the pager raises a health alert, to get it saved."""
 
         def unsaved() -> list[str]:
             return self._pager.outbox.unsaved_own_alerts() if self._pager else []
@@ -143,7 +144,7 @@ class Worker:
                 return
 
     def _attempt(self) -> bool:
-        """Return whether another copy took the pipeline over, in which case nothing is wrong."""
+        """Run the pipeline until it stops or fails. Return True if another copy took it over."""
         try:
             self._serve_newest()
         except Stopped:
@@ -176,7 +177,7 @@ class Worker:
             saved = replace(other.saved, folder=wanted.folder)
             if self._homes.why_skipped(saved) or not _has_same_home(saved, wanted):
                 self._tend_pages()
-                raise  # the saved spec was given its real addresses on a command line
+                raise  # the saved spec can't run: its input or output came from a command line
             if self.spec is wanted:
                 self.refuse(wanted, str(other))
             self._serve(saved, wanted)
@@ -184,13 +185,13 @@ class Worker:
     def _check_fit(self, spec: Spec) -> None:
         """Raise `IncompatibleState` if the saved counts were made by an incompatible spec.
 
-        A pipeline that is failing may never get as far as its own check, and a refused edit must
-        not take the pager away from the receivers of the spec in force.
+        A failing pipeline may never reach its own check. An edit that should have been refused
+        could then switch the pager to new receivers, and the saved spec's would hear nothing.
         """
         try:
             spec, source = bind(spec), source_of(spec, None)
         except UsageError:
-            return  # making the pipeline raises this again
+            return  # `_serve` will meet the same error, and report it
         with closing(self._store(self._stopping.is_set)) as store:
             check_fit(store.follow(), spec, source, is_overridden=False)
 
@@ -249,7 +250,7 @@ class Worker:
             pager.close()
 
     def _tend_pages(self) -> None:
-        """Keep the stored pages going for a spec that can't even start."""
+        """Keep delivering and renewing the saved pages of a spec that can't even start."""
         if pager := self._pager:
             with suppress(UsageError), closing(self._store(self._stopping.is_set)) as store:
                 pager.owns_state = self._homes.options.is_assigned or not is_on_kafka(self.spec)
@@ -277,10 +278,10 @@ class Worker:
         cluster = self._homes.options.kafka.connect(lambda: self.is_stopping)
         output = home_of(self.spec)
         with suppress(Stopped, BbstreamError):
-            # A `state` command needs time to rewrite what it has read, and commits nothing before.
+            # If a `bbstream state` command took over, give it time to rewrite the saved entries.
             if entries := claimed_entries(cluster, state_topic(self.spec.name, output)):
                 self._stopping.wait(_COMMAND_SECONDS + entries / _COMMAND_ENTRIES_PER_SECOND)
-            # Without --group, wait until the other copy stops, or they'd fence each other for ever.
+            # Without --group, wait for the other copy to stop, lest they keep evicting each other.
             if not (self._homes.options.is_assigned or self.is_stopping):
                 wait_until_nobody_runs(cluster, self.spec, _QUIET_SECONDS)
 
@@ -292,5 +293,5 @@ def _has_same_home(saved: Spec, spec: Spec) -> bool:
 
 
 def _is_past_start(status: Status) -> bool:
-    """Whether a retry has worked. Most failures recur at the first read, so it must pass that."""
+    """Whether the pipeline has read input. Most failures recur by then, so the retry worked."""
     return status.has_caught_up or any(status.records.by_name().values())

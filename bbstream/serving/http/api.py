@@ -19,7 +19,7 @@ ROUTES: dict[str, Callable[[Running, Mapping[str, str]], dict[str, Any]]] = {
     "reports": list_reports,
     "check": check,
     "verdict": check,
-    # The status page draws these two views. They are for replicas, and may change in any release.
+    # Replicas fetch these two views to draw the status page. They may change in any release.
     "pipeline-view": pipeline_view,
     "key-view": key_view,
 }

@@ -23,11 +23,11 @@ from bbstream.spec.model import Requirement, Spec
 _PARAMETERS = ("require", "max_age", "trust_prior", "max_rejected")
 _LONGEST_CONDITION = 2000  # characters
 _MOST_TESTS = 20
-_MOST_COST = 50_000  # for all keys together, where a closed-form measure of one key costs 1
+_MOST_COST = 50_000  # a request's CPU budget, where a closed-form measure of one key costs 1
 _COSTS = {Needs.ARMS: 50, Needs.BASELINE: 200, Needs.STEPS: 200}
 # The costs of the measures that need a numerical search, such as root finding.
 _SEARCHED = dict.fromkeys(("median", "quantile", "interval", "anytime", "map"), 10)
-_SEARCHED["forecast"] = 200  # it compares two Betas, as a comparison with a baseline does
+_SEARCHED["forecast"] = 200  # a forecast compares two Betas, so it costs as much as a baseline
 
 
 def verdict(reason: str | None) -> dict[str, Any]:

@@ -80,7 +80,7 @@ class Metrics(Collector):
 
     def _health(self, pipeline: Pipeline) -> Iterator[_Sample]:
         status, watcher, spec = pipeline.status, pipeline.watcher, pipeline.spec
-        # Export the highest counts yet: a lost commit lowers them, which would look like a restart.
+        # Export the highest counts so far. A lost commit lowers them, which looks like a restart.
         with self._lock:
             records = self._records.setdefault(pipeline, Counter())
             records |= Counter(status.records.by_name())

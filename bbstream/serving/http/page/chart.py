@@ -45,14 +45,16 @@ def chart(
         ranges = _ranges(window, report.time - oldest)
         shown = ranges.get(asked) or _suiting(list(ranges.values()), window, report, incidents)
         points, length = _windows(trail, cells, window, report.time, shown)
-        points = points[points[:, TIME] > oldest]  # trim, as time with no data would look quiet
+        # Drop the points from before the key's history began, or they'd look like no traffic.
+        points = points[points[:, TIME] > oldest]
         rates = observed(points[:, SUCCESSES], points[:, FAILURES])
         about = {"ranges": list(ranges), "range": format_duration(shown)}
         about["each"] = format_duration(length)
     else:
         points = cache.trails.points(key)
-        points = points[np.diff(points[:, TIME], append=math.inf) > 0]  # if the clock went back
-        # Drop the comparison and weighting, because the points hold effective counts already.
+        # If the clock went back, drop each point that is not earlier than the next.
+        points = points[np.diff(points[:, TIME], append=math.inf) > 0]
+        # Drop `compare`, `stratify` and `cluster`, as the points' counts are already adjusted.
         plain = replace(spec, compare=None, stratify=None, cluster=None)
         rates = estimates(_as_batch(plain, key, points)) if len(points) else np.empty((0, 3))
     usual = _usual(spec, key, points)
@@ -77,7 +79,7 @@ def chart(
 
 
 def _on_axis(rates: Floats) -> Floats:
-    """The rates that the axis must hold. A quiet window's wide interval may be cut off."""
+    """The rates that the y axis must show. An unusually wide interval may be cut off."""
     if not len(known := rates[np.isfinite(rates[:, 0])]):
         return np.empty(0)
     widths = np.abs(known[:, 1:] - known[:, :1])
@@ -112,7 +114,7 @@ def _windows(
 ) -> tuple[Floats, int]:
     """Return the points for the `shown` time before `end`, and how much time each point covers."""
     last, steps = window.step_of(end), max(1, shown // window.step)
-    # Use the history's `cells` only if the `trail` is too short, since they lack `usual`.
+    # The engine's history (`cells`) lacks `usual`, so use it only if `trail` starts too late.
     if cells is not None and len(cells):
         needed = max(end - shown, window.start(cells[0, 0]))
         if not len(trail) or trail[0, TIME] - window.size > needed:
@@ -122,7 +124,7 @@ def _windows(
             ends = np.arange((last - steps) // stride + 1, math.ceil(last / stride) + 1) * stride
             length = max(stride, window.size // window.step)
             points = summed(cells, window, ends, length)
-            points[-1, TIME] = end  # the last point's steps are not all over yet
+            points[-1, TIME] = end  # the last point's period is unfinished, so draw it at `end`
             return points, length * window.step
     # Add one NaN point where windows have no report, so that the line has a gap there.
     inside = trail[(trail[:, TIME] > end - shown) & (trail[:, TIME] <= end)]

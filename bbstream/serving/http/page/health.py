@@ -62,7 +62,7 @@ class PipelineHealth:
     """One pipeline, as the page shows it."""
 
     summary: dict[str, Any]  # as in /api/specs
-    view: dict[str, Any]  # empty if the pipeline isn't running. Only `error` if it didn't answer
+    view: dict[str, Any]  # the pipeline's view: {} if not running, or just `error` if unanswered
 
     @property
     def name(self) -> str:

@@ -35,7 +35,7 @@ def sparkline(trail: Floats, window: Window, objective: float | None) -> dict[st
     if not (shown := (cells >= 0) & (trials > 0)).any():
         return None
     cells, rates = cells[shown], trail[shown, SUCCESSES] / trials[shown]
-    # The axis has room for several failures in a window, so that one doesn't look like an outage.
+    # Extend the axis down by several failures, so that a single one doesn't look like an outage.
     floor = max(0, np.median(rates) - _FAILURES_SHOWN / np.median(trials[shown]))
     low, high = scale(np.append(rates, floor), objective)
     heights = 100 * (high - rates) / (high - low)

@@ -25,7 +25,7 @@ Row = dict[str, Any]
 _LATELY = UNITS["m"]
 _FEW_EVENTS = 30
 _LONGEST_VALUE = 200
-_SHORTFALL_CHANCE = 0.001  # so that chance shows at most 1 healthy key in 1,000 as below objective
+_SHORTFALL_CHANCE = 0.001  # "Below its objective" shows if bad luck is less likely than this
 _NEW = 90 * SECOND
 
 
@@ -100,7 +100,7 @@ class _Figures:
 
     @cached_property
     def _now(self) -> tuple[Floats, Floats, list[int | None]]:
-        """The newest counts that each report has, and the time that they cover.
+        """Each report's newest successes and failures, and the length of time that they cover.
 
         Overlapping windows are slow to show an outage, so their newest step is used where the
         report has it. A spec with `usual` keeps whole windows, since those are what it judges.
@@ -139,7 +139,7 @@ class _Figures:
         return scope if is_new else f"{scope}, as of {ago}"
 
     def _wider(self, row: int) -> str | None:
-        """If a window has few events, the counts of the shortest span that says more."""
+        """If a window has few events, the counts of a longer `over` span, which has more events."""
         in_window = self._now[0][row] + self._now[1][row]
         spans = zip(self._spec.spans, self._batch.counts[row].spans, strict=False)
         wider = [(span, tally[1:]) for span, tally in spans if sum(tally[1:]) > in_window]
@@ -181,7 +181,7 @@ class _Figures:
 
     @cached_property
     def _budgets(self) -> tuple[Floats, int | None]:
-        """The budget left over the longest span that reports it, or the longest, and that span."""
+        """The error budget left, and its span: the longest with `budget_left`, else the longest."""
         spec = self._spec
         reported = (each.measure.span for each in spec.report if each.measure.name == "budget_left")
         span = max(filter(None, reported), default=spec.longest_span) or None

@@ -70,7 +70,8 @@ def experiment(running: Running, key: Key, report: CachedReport) -> dict[str, st
     if low <= 0 <= high:
         return _said("plain", "No clear difference", figures)
     tone, word, claim = ("good", "better", "low > 0") if low > 0 else ("bad", "worse", "high < 0")
-    # Confirm with a gate, which catches a broken split, a ramp, rejects and an overriding prior.
+    # Confirm with a gate, which fails if the arms' traffic split is broken or has changed, if too
+    # many records were rejected, or if the prior decides the result.
     question = {"require": f"{name}.{claim}", "max_age": _ANY_AGE}
     answer = _ask(running, _choosing(spec, key) | question)
     if not answer["pass"]:

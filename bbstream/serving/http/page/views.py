@@ -27,7 +27,7 @@ from bbstream.spec.variables import fill_key
 from bbstream.text import percent, printable
 
 MOST_ROWS = 100
-_MOST_EXPLAINED = 12  # the keys in a list that show blame or a verdict. Key pages always do
+_MOST_EXPLAINED = 12  # in a list of keys, only this many show their blame or verdict
 _MOST_SORTED = 20_000  # past this many keys, skip the costly sort and list them as they came
 _MOST_WORDS = 10
 _URGENCY = ("firing", "no_data", "pending", "ok")
@@ -41,7 +41,7 @@ _LONGEST_TEXT = 1000  # the most characters shown of a slice, or of the sentence
 def pipeline_view(running: Running, query: Mapping[str, str]) -> dict[str, Any]:
     """List the keys that match `find`, those with a raised alert first.
 
-    It skips `skip` keys and gives `rows` of them, or up to `raised` if that many have an alert.
+    Skip `skip` keys and list `rows` keys. If more than that have an alert, list up to `raised`.
     """
     try:
         skip, rows, most_raised = (int(query.get(n, 0)) for n in ("skip", "rows", "raised"))
@@ -67,7 +67,7 @@ def pipeline_view(running: Running, query: Mapping[str, str]) -> dict[str, Any]:
 
 
 def about(running: Running) -> dict[str, Any]:
-    """What every view says of its pipeline."""
+    """The fields on the pipeline's health that `pipeline_view` and `key_view` both include."""
     return {
         "doubts": list(doubts(running)),
         "newest": running.cache.intake.newest,
@@ -81,7 +81,7 @@ def explained(running: Running, keys: Sequence[Key]) -> list[Row]:
     rows, falls = rows_of(running, keys), explained_alerts(running.pipeline.spec)
     for key, report in running.cache.reports(list(rows)[:_MOST_EXPLAINED]).items():
         said = experiment(running, key, report)
-        # If the spec has a gate, that is its verdict, so show an arm's only for a clear difference.
+        # The spec's gate gives the main verdict, so show an arm's only if it clearly differs.
         is_moot = said and said["tone"] == "plain" and report.spec.requirements
         rows[key]["verdict"] = None if is_moot else said
         is_falling = any(each["name"] in falls for each in rows[key]["alerts"])

@@ -37,7 +37,7 @@ class Progress:
     reachable: bool = True
     lag: int | None = None  # not yet read: records on Kafka, or seconds of Prometheus's history
     fraction: float | None = None  # how much of a finite input has been read
-    # On endless input, the offsets or seconds that wait to be read, for each partition with any.
+    # For an endless input: each lagging partition's unread offsets, or seconds on Prometheus.
     unread: Mapping[str, range] = field(default_factory=dict)
     # Why some or all of the input is not reachable, as a clause that is fit for a log or a page.
     why: str | None = None

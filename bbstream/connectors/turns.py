@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-# A turn that blocks, as on a dead Schema Registry, holds up the next for about this long.
+# If the thread whose turn it is blocks, as on a dead Schema Registry, the next waits this long.
 _LONGEST_TURN_SECONDS = 1.0
 
 

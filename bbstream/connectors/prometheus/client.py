@@ -36,7 +36,7 @@ _OVER_LIMIT = re.compile(r"(?i)too many (samples|chunks)|exceed|timed out|cannot
 
 
 class Unavailable(Exception):
-    """Prometheus gave no complete reply, but may later. The message reads on from "because"."""
+    """No complete reply came, but a retry may work. The message is worded to follow "because"."""
 
     def fatal(self) -> BbstreamError:
         return BbstreamError(sentence(str(self)))
@@ -47,7 +47,7 @@ class TooLarge(Unavailable):
 
 
 class Refused(Unavailable):
-    """The request failed as if the URL or login were wrong. It is retried if they worked before."""
+    """The URL or login seems wrong. That is fatal, unless an earlier request has succeeded."""
 
 
 class _Reply(msgspec.Struct, Generic[T]):
@@ -216,7 +216,7 @@ def over(selector: str, milliseconds: int) -> str:
 def _split(text: str) -> tuple[httpx.URL, dict[str, str]]:
     """The URL before its query, and the query's parameters. A + in a token stays a +."""
     base, _, query = text.strip().partition("?")
-    # After the host, an @ may mean that a password's own / or ? was taken for the host's end.
+    # Refuse an @ after the host: a / or ? in a password may have been mistaken for the host's end.
     if re.fullmatch(r"https?://[^/\s#]+(/[^@\s#]*)?", base) and "@" not in query:
         pairs = (pair.partition("=") for pair in query.split("&") if pair)
         with suppress(httpx.InvalidURL, UnicodeError):

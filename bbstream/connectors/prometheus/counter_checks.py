@@ -21,7 +21,7 @@ _FEWEST_FALLS = 3
 
 
 class CounterChecks:
-    """Checks that each metric is a counter, only once, so a later oddity can't stop a pipeline."""
+    """Checks that each metric is a counter. It checks once, so a later odd value stops nothing."""
 
     def __init__(self, client: Client, table: SeriesTable, options: ReadOptions) -> None:
         self._client, self._table, self._options = client, table, options
@@ -107,7 +107,7 @@ def _declared_type(client: Client, name: str) -> str | None:
 
 
 def _check_name(client: Client, name: str) -> bool:
-    """Refuse a metric whose type or name rules out a counter. Return whether they confirm one."""
+    """Raise if a metric's type or name rules out a counter. Return True if it surely is one."""
     if name == UP:
         raise _not_a_counter(name, "it says whether a scrape worked")
     match _declared_type(client, name):

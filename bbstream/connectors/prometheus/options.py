@@ -10,7 +10,9 @@ from bbstream.spec.model import Window
 @dataclass(frozen=True)
 class ReadOptions:
     window: Window | None = None
-    judges_silence: bool = False  # for `gone quiet`, mark the steps that weren't scraped
+    # True if the spec has a `gone quiet` alert. A step in which scraping failed then gets a rise of
+    # zero, so that a monitoring outage is not taken for a silent key.
+    judges_silence: bool = False
     labels: Collection[str] = ()  # the labels that the spec reads
     keys: Collection[str] = ()  # the labels that the spec groups or compares by
     summed: Collection[str] = ()  # the metrics that `counts` names
@@ -19,5 +21,5 @@ class ReadOptions:
 
     @property
     def grace(self) -> int:
-        """How many milliseconds samples get to arrive. With no window, none can be too late."""
+        """How many milliseconds to wait for late samples. With no window, no sample is too late."""
         return self.window.grace // 1000 if self.window else 0

@@ -35,11 +35,11 @@ from bbstream.spec.durations import format_duration
 
 logger = logging.getLogger(__name__)
 
-WARM_UP = 2 * STALE  # reading begins this early, so that counters have a value to rise from
+WARM_UP = 2 * STALE  # read this much before the start, to learn each counter's first value
 _RANGE_SAMPLES, _BYTES_PER_SAMPLE = 300_000, 25
 _SHORTEST_RANGE, _LONGEST_RANGE = 1000, FORGET_AFTER // 2
 _USUAL_INTERVAL = 15_000
-_LARGEST_VALUE = 2.0**53  # past this, a float can't count by ones
+_LARGEST_VALUE = 2.0**53  # a float can't hold every whole number above this
 
 
 class Range(NamedTuple):
@@ -49,7 +49,7 @@ class Range(NamedTuple):
 
 
 class _Reply(NamedTuple):
-    """A request for the range from `start` to `stop`. It fetches the wider `first` to `last`."""
+    """A pending query for the range `start` to `stop`, padded to run from `first` to `last`."""
 
     start: int
     stop: int
@@ -60,7 +60,7 @@ class _Reply(NamedTuple):
 
 
 class RangeReader:
-    """Reads samples a range at a time, and has reached `time`. Rises before `since` are skipped.
+    """Reads samples from `time` on, a range at a time. Increases before `since` aren't counted.
 
     If `read` raises `Unavailable`, nothing has been lost, and it may be called again.
     """
@@ -81,11 +81,11 @@ class RangeReader:
         chosen = re.findall(r"(\w+)\s*=\s*['\"`]", " ".join(selectors))
         self._pool_labels = {*options.keys, *chosen}
         self._next: _Reply | None = None
-        self._is_in_gap = False  # later samples are known to exist, so empty ranges can pass
+        self._is_in_gap = False  # true while reading empty ranges that are known to end in samples
         self._newest = int(table.last["time"].max(initial=0))  # the time of the newest sample
 
     def check(self, now: int) -> set[str]:
-        """Fail unless the selectors can be counted. Return the names of their metrics."""
+        """Fail unless the selectors match counters, and not too many. Return the metrics' names."""
         start, client = max(0, min(self.time, now) - FORGET_AFTER), self._client
         names = self._counters.check_names(self._selectors, start, now)
         queries = [_series_count(selector, STALE) for selector in self._selectors]
@@ -114,7 +114,7 @@ class RangeReader:
         results, stop, is_newest = reply.results.result(), reply.stop, reply.is_newest
         if size := sum(len(result.values) for result in results) / _BYTES_PER_SAMPLE:
             self._resize(size, reply.last - reply.first)
-            if stop + self._length < end:  # Prometheus makes the next range while we count this one
+            if stop + self._length < end:  # fetch the next range while we count this one
                 self._next = self._ask(stop, end)
         samples, replicas = self._decoded(results)
         up = scrapes.read_up(self._client, table, self._options, start - STALE, reply.last)
@@ -125,7 +125,7 @@ class RangeReader:
         elif is_newest or not self._passes_gap(stop, end):
             stop, is_newest, self._next = start, True, None
 
-        # No request that could fail follows, so the table takes in all of the range or none of it.
+        # All requests are done, so an outage can't leave `table` with half of this range.
         seen = samples.plus(worked)
         pools = scrapes.pools(table, self._pool_labels)
         zeros = self._unseen(pools, seen, up.take(up.value == 0), start, stop)
@@ -146,14 +146,14 @@ class RangeReader:
     def _ask(self, start: int, end: int) -> _Reply:
         stop = min(start + self._length, end)
         is_newest = stop == end
-        # The newest range also looks back for late samples, and ahead to see that scraping goes on.
+        # Pad the newest range: back to catch late samples, and ahead to see if scraping goes on.
         first = start - min(STALE, self._length) * is_newest
         last = stop + min(self._options.grace, self._length) * is_newest
         results = fetch_soon(self._client, self._selectors, first, last)
         return _Reply(start, stop, is_newest, first, last, results)
 
     def _decoded(self, results: Sequence[Result]) -> tuple[Samples, Ints | None]:
-        """The selectors' samples, with the replica of each if any series has several."""
+        """Decode the samples, and which Prometheus replica took each (None with no replicas)."""
         table = self.table
         _check_size(len(results))
         series, replicas = table.number(results)
@@ -174,7 +174,7 @@ class RangeReader:
         return samples, replicas[numbered.series[is_count]]
 
     def _passes_gap(self, start: int, end: int) -> bool:
-        """Whether samples exist after an empty range. If none were read yet, skip ahead to them."""
+        """Whether any sample follows an empty range. On a fresh start, move `time` up to it."""
         length, up = self._length, scrapes.up_selector(self.table, self.time)
         while start < end and not self._is_in_gap:
             stop = min(start + length, end)
@@ -196,7 +196,7 @@ class RangeReader:
         return scrapes.unseen(self.table, pools, seen, failed, ends)
 
     def _dated(self, rises: Rises, start: int) -> Rises:
-        """Drop the rises from before `since`. With a window, move late ones up to `start`."""
+        """Drop the rises before `since`. With a window, a rise before `start` counts at `start`."""
         if rises.time.min(initial=2**62) >= max(start, self.since):
             return rises
         rises = rises.take(rises.time >= self.since)
@@ -225,7 +225,9 @@ class RangeReader:
 
     def _resize(self, samples: float, length: int) -> None:
         """Choose the next range's length, given that `length` milliseconds held so many `samples`.
-        A cap set by a too-large query slowly lifts, as the server may only have been busy."""
+
+        `_longest` shrinks if a query is too large, but regrows, as the server may have been busy.
+        """
         self._longest = min(self._longest * 9 // 8, _LONGEST_RANGE)
         fitting = length * _RANGE_SAMPLES / max(samples, 1)
         self._length = int(max(_SHORTEST_RANGE, min(fitting, 4 * self._length, self._longest)))

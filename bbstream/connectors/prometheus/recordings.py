@@ -55,8 +55,8 @@ class Replay:
         self._files = open_for(EventReader(spec))
         saved = at or {}
         self._table = SeriesTable(SeriesSnapshot.read(saved.get("series")), REPLICA_LABELS)
-        self._time: int = saved.get("time", 0)  # of the newest rise, in milliseconds
-        # How many lines to skip: they were counted before their newline came, and are read again.
+        self._time: int = saved.get("time", 0)  # the newest line's time, in milliseconds
+        # How many lines to skip. A last line counted before its newline arrived is read again.
         self._repeats: int = saved.get("repeats", 0)
         self.is_live, self.can_reopen = self._files.is_live, self._files.can_reopen
 

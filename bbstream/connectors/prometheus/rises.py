@@ -16,7 +16,7 @@ import numpy as np
 from bbstream.connectors.prometheus.samples import Ints, Mask, Samples, keyed, run_starts
 from bbstream.connectors.prometheus.series import FORGET_AFTER, SeriesTable
 
-STALE = 300_000  # milliseconds after its last sample, Prometheus takes a series to have ended
+STALE = 300_000  # Prometheus treats a series as ended this many ms after its last sample
 _MOST_APART = 60_000
 
 
@@ -78,7 +78,7 @@ def take_rises(table: SeriesTable, samples: Samples, start: int) -> Rises:
 def whole_until(table: SeriesTable, samples: Samples) -> Ints:
     """For each series, the time up to which all the buckets of its histogram have arrived.
 
-    Remote write may send a scrape's buckets apart. A bucket over a minute behind isn't waited for.
+    Remote write may split a scrape across requests. A bucket is awaited for at most a minute.
     """
     newest, family = table.last["time"].copy(), table.traits["family"]
     np.maximum.at(newest, samples.series, samples.time)
@@ -92,10 +92,11 @@ def whole_until(table: SeriesTable, samples: Samples) -> Ints:
 def _was_being_read(
     table: SeriesTable, samples: Samples, gap: Ints, rows: Ints, start: int
 ) -> Mask:
-    """For each of the `rows`, whether an older series of its target was in the same scrape.
+    """For each new series' first sample (`rows`), whether its target was already being read.
 
-    The older series' previous sample must be from `start` on, as not all series were read earlier.
-    Pushed samples share no scrape time, so a sample also covers the next 90% of its last `gap`.
+    That is so if the same scrape has a sample of an older series of the target, whose previous
+    sample is at `start` or later (before `start`, not all series were read). Pushed samples share
+    no scrape time, so the scrape is taken to last 90% of the older series' interval (`gap`).
     """
     if not len(rows):
         return np.zeros(0, bool)
@@ -119,7 +120,7 @@ def _was_being_read(
 def _missed_restart(
     table: SeriesTable, samples: Samples, has_fallen: Mask, rows: Ints, gap: Ints
 ) -> Mask:
-    """Whether another series of each row's target fell during the gap before the row."""
+    """For each row, whether another series of its target restarted in the `gap` before it."""
     target = table.traits["target"]
     falls = np.r_[
         keyed(target, table.last["fell_at"]),

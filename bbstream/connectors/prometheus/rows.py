@@ -20,10 +20,12 @@ from bbstream.spec.conditions import subjects
 from bbstream.spec.durations import SECOND, UNITS
 from bbstream.spec.model import RISE, Counts, EveryEvents, Spec, Window
 
-_PLAIN_STEP = Window(5 * SECOND, 5 * SECOND, 0)  # for `counts` in a spec with no window
+_PLAIN_STEP = Window(5 * SECOND, 5 * SECOND, 0)  # `counts` sums by this step if there is no window
 _HOUR = Window(UNITS["h"], UNITS["h"], 0)
 _MANY_RISES = 50_000
-_MOST_AHEAD = 100  # two metrics are not read at one instant, so one may lead by a few events
+# The most by which failures may exceed trials in a step, and be carried to the next step. The two
+# metrics are not read at the same instant, so a small excess is normal.
+_MOST_AHEAD = 100
 
 
 class Rows:
@@ -38,7 +40,7 @@ class Rows:
         labels = [f for f in fields.columns if not (f.is_metadata or f in self.metrics)]
         self._labels = {fields.columns[field]: field.name for field in labels}
         self.counted_labels = {f.name for f in labels if f in fields.used or f not in spec.blame}
-        # `counts` pairs its metrics by these labels only. The rest are for `blame` or `success`.
+        # `counts` matches its two metrics by `key_labels` only, not by `blame` or `success` labels.
         wheres = (rule.where for rule in spec.rules if isinstance(rule.test, Counts))
         keys = fields_in(
             spec.where, *wheres, *spec.event_key_fields, *grouping_columns(spec).values()
@@ -124,7 +126,7 @@ class Rows:
     def _evened(self, rows: pl.DataFrame, counts: Counts, held: Ints | None) -> pl.DataFrame:
         """Where a key has a few more failures than trials in a step, move them to its next step.
 
-        Scrape timing explains a few. A larger excess gets its own row, which the reader rejects.
+        Scrape timing can cause that. An excess over `_MOST_AHEAD` becomes a rejected row.
         """
         part, trials = self._columns[counts.part], self._columns[counts.trials]
         is_odd = pl.col(part) > pl.col(trials)
@@ -161,7 +163,7 @@ class Rows:
         return zeros | {column: size, "is_unseen": False, "is_pooled": True}
 
     def _without_empty_counts(self, rows: pl.DataFrame) -> pl.DataFrame:
-        """Keep "0 of 0" only for a step that Prometheus couldn't scrape. Else null or drop it."""
+        """Drop or null each count of 0 out of 0, unless it marks a step whose scrapes failed."""
         columns, empty = self._columns, {}
         for counts in self.counts:
             parts = (columns[each.part] for each in self.counts if each.trials == counts.trials)

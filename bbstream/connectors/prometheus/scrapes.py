@@ -17,10 +17,11 @@ from bbstream.connectors.prometheus.samples import Ints, Mask, Samples, decode, 
 from bbstream.connectors.prometheus.series import FORGET_AFTER, UP, SeriesTable
 from bbstream.text import printable
 
-_BIN = 10_000  # milliseconds
-_RECENT = 12  # bins. Going this long without a sample is never unusual
+_BIN = 10_000  # `unseen` groups sample times into bins of this many milliseconds
+_RECENT = 12  # a pool of targets counts as scraped if it has a sample in this many bins
 _JOBS_NAMED = 3
-_LEAST_END, _MOST_END = 120_000, 2 * STALE  # bounds, in ms, on the silence that means a job ended
+# A job has ended once it has missed 3 scrapes. These are the limits on that wait, in milliseconds.
+_LEAST_END, _MOST_END = 120_000, 2 * STALE
 
 
 class Pools(NamedTuple):
@@ -29,7 +30,7 @@ class Pools(NamedTuple):
 
 
 def pools(table: SeriesTable, labels: Collection[str]) -> Pools:
-    """Split each job's targets by the `labels` on their `up`, unless some target has no `up`."""
+    """Group each job's targets by their `labels`. A job stays whole if a target has no `up`."""
     job, target, is_up = (table.traits[name] for name in ("job", "target", "is_up"))
     numbers = {f'"{name}"': number for name, number in table.jobs.items()}
     is_whole = np.isin(job, job[~np.isin(target, target[is_up])])
@@ -76,7 +77,7 @@ def failing(table: SeriesTable, pools: Pools, up: Samples) -> str | None:
     is_last = np.roll(run_starts(up.series), -1)
     pool, time, value = pools.of[up.series[is_last]], up.time[is_last], up.value[is_last]
     gap = np.where(run_starts(up.series), 60_000, np.diff(up.time, prepend=0))[is_last]
-    is_current = time + 3 * gap >= time.max(initial=0)  # a target 3 scrapes behind was removed
+    is_current = time + 3 * gap >= time.max(initial=0)  # treat 3 missed scrapes as a removed target
     down = {*pool[is_current & (value == 0)]} - {*pool[is_current & (value > 0)]}
     if down:
         down &= {*np.unique(pools.of[~table.traits["is_up"]])}
@@ -126,7 +127,7 @@ def unseen(table: SeriesTable, pools: Pools, seen: Samples, failed: Samples, end
     first = bins[0] - 2 * _RECENT
 
     def recently(*parts: tuple[Ints, Ints]) -> tuple[Mask, Mask]:
-        """By pool and step: was there a sample in the last `_RECENT` bins, and in those before?"""
+        """By pool and step: is there a sample in the last `_RECENT` bins? In the ones before?"""
         has_sample = np.zeros((len(pools.names), bins[-1] - first + 2), bool)
         for numbers, times in parts:
             has_sample[numbers, np.clip(times // _BIN - first + 1, 0, bins[-1] - first + 1)] = True
@@ -142,7 +143,7 @@ def unseen(table: SeriesTable, pools: Pools, seen: Samples, failed: Samples, end
 
     unseen_pools = np.flatnonzero(is_unseen.any(axis=1))
     own = np.flatnonzero(np.isin(pool, unseen_pools) & ~table.traits["is_up"])
-    # A new series' age runs from its first sample in this range, so it is under `FORGET_AFTER`.
+    # Only series sampled within `FORGET_AFTER` get zeros. For a new one, use its first sample.
     starts = last["time"].copy()
     is_new = run_starts(seen.series) & (starts[seen.series] == 0)
     starts[seen.series[is_new]] = seen.time[is_new]

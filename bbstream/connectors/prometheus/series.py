@@ -21,29 +21,30 @@ Labels = dict[str, str]
 NAME = "__name__"
 UP = "up"  # Prometheus's own series for each target, which is 1 after a scrape that worked
 MAX_SERIES = 100_000
-FORGET_AFTER = UNITS["d"] // 1000  # milliseconds after its last sample, a series is forgotten
+FORGET_AFTER = UNITS["d"] // 1000  # a series is forgotten after this many ms with no sample
 REPLICA_LABELS = ("prometheus_replica", "__replica__", "replica", "ha_replica", "receive_replica")
-_FEWEST_TO_JUDGE = 8  # a series needs this many disagreements before its replicas are refused
+# Fail only if Prometheus's replicas disagree on a series' value at least this many times.
+_FEWEST_TO_JUDGE = 8
 
 # What is saved of each series. Times are milliseconds, and 0 stands for never.
 _LAST = np.dtype(
     [
-        ("time", "<i8"),  # of its last sample
+        ("time", "<i8"),  # when the series' last sample was taken
         ("value", "<f8"),
-        ("gap", "<i8"),  # the time between its last two samples
-        ("fell_at", "<i8"),  # the time of its last restart
-        ("replica", "<i8"),  # a checksum of the replica that took the last sample
-        ("held", "<i8"),  # under `counts`, its rises that wait for their step to end
+        ("gap", "<i8"),  # the time between the series' last two samples
+        ("fell_at", "<i8"),  # when the counter last fell, which means that it restarted
+        ("replica", "<i8"),  # which Prometheus replica took the last sample, as a checksum
+        ("held", "<i8"),  # with `counts`, the counter's increase in the unfinished time step
     ]
 )
-# What a series' labels say. The first four are ids: the series of one job share a `job`, say.
+# Facts taken from a series' labels. The first four are ids: series of one job share a `job` id.
 _TRAITS = np.dtype(
     [
         ("metric", "i8"),
         ("job", "i8"),
         ("target", "i8"),
-        ("family", "i8"),  # the buckets of one histogram, or else the series alone
-        ("bound", "f8"),  # a bucket's `le`, or NaN if the series is no bucket
+        ("family", "i8"),  # a histogram's buckets share this id. Any other series has its own
+        ("bound", "f8"),  # a histogram bucket's `le`, or NaN if the series is not a bucket
         ("is_up", "?"),
         ("has_instance", "?"),  # with no `instance` label, a target may be many processes
     ]
@@ -70,7 +71,7 @@ class SeriesSnapshot:
 
 
 class SeriesTable:
-    """Numbers the series. The replicas of a series share a number, as do the spellings of `le`."""
+    """Gives each series a number. Copies from Prometheus replicas share one, as do le=1 and 1.0."""
 
     def __init__(self, snapshot: SeriesSnapshot, kept_labels: Collection[str]) -> None:
         """Labels that name a replica are stripped from series, unless they are in `kept_labels`."""
@@ -85,7 +86,7 @@ class SeriesTable:
         return SeriesSnapshot(self.labels, self.last.copy())
 
     def number(self, results: Sequence[Result]) -> tuple[Ints, Ints]:
-        """The series and the replica of each result. New series are added."""
+        """Each result's series number and replica checksum. New series are added to the table."""
         known, added = self._by_text, list[Labels]()
         texts = [bytes(result.metric) for result in results]
         for text in (text for text in texts if text not in known):
@@ -192,7 +193,7 @@ def bound_of(labels: Labels) -> float | None:
 
 
 def bound_text(bound: float) -> str:
-    """One spelling for each bound. Prometheus 3 writes 1.0 where Prometheus 2 kept 1."""
+    """A bucket's `le` in one standard form, as Prometheus 3 writes 1.0 where 2 wrote 1."""
     return "+Inf" if bound == math.inf else repr(bound).removesuffix(".0")
 
 

@@ -26,13 +26,16 @@ logger = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
-_KIND, _VERSION = "prometheus", 1  # of a saved position
+_KIND, _VERSION = "prometheus", 1  # saved in each position, and checked on resuming
 _HISTORY = 30 * UNITS["d"] // 1000  # milliseconds of history that `until_end` reads by default
 # Seconds between polls once caught up: with no window, with a long window, and on a slow server.
 _PLAIN_REST, _USUAL_REST, _LONGEST_REST = 1, 5, 15
 _PATIENCE = 30  # seconds of an outage that `until_end` waits out before it fails
-_FRESH_SECONDS = 30  # "caught up" expires, as after a minute the engine takes it to mean idle
-_LEAST_SILENCE = 30_000  # milliseconds past the grace, before a lack of samples is an outage
+# Claim to be caught up for only this long after a read. The engine treats an input that stays
+# caught up for a minute as idle, and closes its windows.
+_FRESH_SECONDS = 30
+# Report an outage only if the newest sample is older than the grace plus this many milliseconds.
+_LEAST_SILENCE = 30_000
 
 
 class ReadPosition(NamedTuple):
@@ -41,7 +44,7 @@ class ReadPosition(NamedTuple):
     since: int  # a counter's increases before this time are not counted
     time: int  # how far samples have been read
     snapshot: SeriesSnapshot
-    checksum: int = 0  # of the selectors, and all else that decides which series are read
+    checksum: int = 0  # a CRC of the URL, selectors and replica labels, to notice a change
 
     @classmethod
     def starting(cls, microseconds: int) -> Self:
@@ -81,8 +84,8 @@ class _Batch(NamedTuple, Generic[T]):
     decoded: T
     position: ReadPosition
     is_newest: bool
-    why: str | None  # why some or all of the counters can't be seen
-    ended: str | None  # which counters have stopped. They may only be idle, but a gate must fail
+    why: str | None  # why Prometheus has no new samples of some or all counters
+    ended: str | None  # names counters with no recent samples, which fail a gate even if idle
     read_at: float
 
 
@@ -125,7 +128,7 @@ class CounterSource(Generic[T]):
         self._logged: str | None = None
         self._batches: queue.Queue[_Batch[T] | BaseException] = queue.Queue(2)
         self._is_closed = threading.Event()
-        # The thread takes the name of the pipeline's, which `serve` puts before each log line.
+        # Give the reading thread our thread's name, since `serve` starts each log line with it.
         name = threading.current_thread().name
         self._thread = threading.Thread(target=self._read_ahead, name=name, daemon=True)
 
@@ -241,7 +244,7 @@ class CounterSource(Generic[T]):
         )
 
     def _wait_out(self, error: Unavailable, worked_at: float | None) -> None:
-        """Pause before a retry, or raise if the URL or login is wrong or `until_end` gives up."""
+        """Pause before a retry. Raise for a bad URL or login, or if `until_end` has to fail."""
         if worked_at is None:
             is_fatal = self._end is not None or isinstance(error, Refused)
         else:

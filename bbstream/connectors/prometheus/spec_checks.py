@@ -24,7 +24,7 @@ _MISSPELT = 0.9  # a metric's name that is this similar to another's may be a ty
 def check_metrics(
     client: Client, selectors: Sequence[str], options: ReadOptions, found: Collection[str], now: int
 ) -> None:
-    """Fail unless a selector covers each metric of `counts`. One with no series yet only warns."""
+    """Fail if no selector covers a metric that `counts` names. Warn if it has no series yet."""
     named = [name_in(selector) for selector in selectors]
     for name in sorted({*options.summed} - {*found}):
         if name not in named and (all(named) or name not in options.may_lack):
@@ -63,7 +63,7 @@ def check_series(spec: Spec, rows: Rows, series: Sequence[Labels], warnings: War
 
 
 def _check_pair(counts: Counts, names: dict[str, set[str]], key_labels: set[str]) -> None:
-    """Fail if only one metric of a `counts` has a key's label, as they would be counted apart."""
+    """Fail if a key's label is on only one metric of a `counts`, since the two can't be paired."""
     for has, lacks in ((counts.part, counts.trials), (counts.trials, counts.part)):
         for label in sorted(key_labels & (names[has.name] - names[lacks.name]))[:1]:
             raise BbstreamError(

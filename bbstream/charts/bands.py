@@ -12,7 +12,7 @@ from bbstream.spec.conditions import Reading
 from bbstream.spec.measures import PARTS, Measure, Needs, Shape
 from bbstream.spec.model import Reported, Spec
 
-# Colour can tell this many lines apart. With more keys than this, no key's history is kept.
+# The most lines that colours can tell apart. With more keys, no key's history is drawn.
 MAX_LINES = 8
 MAX_POINTS = 600  # a longer line is thinned to about this many periods of time
 _MOST_WINDOWS = 2_000_000  # the most windows kept, over all keys, before some keys are dropped
@@ -84,7 +84,7 @@ class UsualBands:
 
 
 def extremes(values: Floats) -> Ints:
-    """Thins a long series to the lowest and highest of each run, so that no outage is dropped."""
+    """The indexes of the lowest and highest value in each chunk, so thinning hides no outage."""
     runs = np.array_split(np.arange(len(values)), min(len(values), MAX_POINTS))
     return np.unique([run[[values[run].argmin(), values[run].argmax()]] for run in runs])
 

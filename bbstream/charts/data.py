@@ -78,7 +78,7 @@ class PlotData:
         return bool(self.spec.window or self.spec.halflife)
 
     def palette(self, group: list[KeyCounts]) -> list[KeyCounts]:
-        """The keys to assign colours among. If all fit, a key has one colour in every panel."""
+        """The keys that share out the colours: all if few enough, so each keeps one colour."""
         return self.latest if len(self.latest) <= MAX_LINES else group
 
     def objectives(self, reports: Sequence[KeyCounts]) -> list[float]:
@@ -117,7 +117,7 @@ class FiringPeriods:
                 continue
             periods, position = self._periods[change.key, change.alert], float(change.time)
             if not (self._spec.window or self._spec.halflife):
-                # A key that is forgotten has no report to say how many events it had.
+                # Positions are event counts. A forgotten key has none, so use the period's start.
                 counts = None if change.reason else batch.counts[change.row]
                 position = counts.successes + counts.failures if counts else periods[-1][0]
             if change.state == "firing":
@@ -135,7 +135,7 @@ class FiringPeriods:
 
 
 class _RunningTotals:
-    """Running totals, kept at steps that are even on a logarithmic axis."""
+    """Each key's running totals, thinned to be evenly spaced on a logarithmic axis of events."""
 
     def __init__(self) -> None:
         self._totals: dict[Key, Floats] = defaultdict(lambda: np.zeros((1, 2)))
@@ -242,7 +242,7 @@ def _by_window(
             if len(recent) <= MAX_LINES:
                 end = window.end(report.window)
                 rows[report.key].append((end, report.successes, report.failures))
-    # Leave out the overlapping windows that run on past a key's last event with ever fewer events.
+    # Overlapping windows go on after a key's last event, ever emptier. Leave those out.
     ends = {key: len(row) - len(recent[key]) + 1 for key, row in rows.items()}
     latest = [last[0] for last in recent.values()]
     if len(latest) > MAX_LINES:

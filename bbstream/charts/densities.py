@@ -87,7 +87,7 @@ def priors(data: PlotData, axes: Axes) -> None:
     named = [(format_prior(prior), prior) for prior in own[: MAX_LINES - len(data.other_priors)]]
     named += data.other_priors.items()
     beliefs = [Posterior(prior, nothing, nothing, objective=objective) for _, prior in named]
-    # A prior that covers every rate would leave no room for the narrow ones, so it is cut off.
+    # If wide priors would squash the narrow ones, zoom the x axis in on the narrow ones.
     narrow = [belief for belief in beliefs if np.ptp(_span(belief)) < 0.95]
     is_cut = len(beliefs) > len(narrow) > 0 and _TOO_UNLIKE * np.ptp(_span(*narrow)) < 1
     span = _span(*narrow, margin=0.25) if is_cut else None
@@ -138,7 +138,7 @@ def _overlay(
 
 
 def _mark_objectives(axes: Axes, objectives: Sequence[float]) -> None:
-    """Marks each objective. An arrow points to a distant one, so the curves keep their room."""
+    """Marks each objective. One off the x axis gets an arrow, so the curves aren't squashed."""
     low, high = axes.get_xlim()
     for line, objective in enumerate(sorted(set(objectives))):
         text, is_left = f"objective {percent(objective)}", objective < (low + high) / 2

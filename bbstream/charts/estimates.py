@@ -29,7 +29,7 @@ _MAX_BARS = 40
 
 
 def next_events(data: PlotData, axes: Axes) -> None:
-    """Draws the predictive beside the plug-in, which takes the most probable rate as certain."""
+    """Draws the predictive, and the plug-in prediction, which takes the mode as the rate."""
     posterior = data.posterior(data.latest[0])
     trials = argument_of(data.spec, ("predictive", "plugin"), "M", default=10)
     series = {"predictive": compute("predictive", posterior, M=trials)[0]}

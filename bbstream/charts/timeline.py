@@ -104,7 +104,7 @@ def _worth_showing(
 
 def _lanes(data: PlotData) -> list[_Lane]:
     lanes = (_Lane(key, *each) for key in data.histories for each in data.firing.of(key).items())
-    # With no `window` or `emit`, an alert is judged only once, at the end.
+    # With no `window` or `emit`, alerts are judged only at the end, so have no periods to draw.
     return list(lanes)[:_MAX_LANES] if data.spec.window or data.spec.emit else []
 
 

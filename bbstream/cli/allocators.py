@@ -23,7 +23,7 @@ def configure_allocators() -> None:
         # Allocate and free a large block. glibc then keeps smaller freed ones for NumPy to reuse.
         bytes(_LARGE_BLOCK)
         return
-    # Share one arena, as each thread's own would reserve 64 MB that `ulimit -v` counts as used.
+    # Under `ulimit -v`, share one malloc arena, as each thread's own would use 64 MB of the limit.
     os.environ.setdefault("_RJEM_MALLOC_CONF", "background_thread:false,narenas:1,retain:false")
     if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
         mallopt(_M_ARENA_MAX, 1)

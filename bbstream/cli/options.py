@@ -56,7 +56,7 @@ def instant(text: str) -> int:
 
 
 def _time_limit(text: str) -> int:
-    """Read `--for`. It refuses 0, with which a run would never end, nor judge its gate."""
+    """Read `--for`. Refuse 0, since the run would then never end, nor judge its gate."""
     if not (limit := parse_duration(text)):
         raise UsageError("write a duration above 0, such as 30s")
     return limit

@@ -106,7 +106,7 @@ def command(
         raise UsageError("--master is for Spark. Add --engine spark.")
     if options.heartbeat is not None and engine == "spark":
         raise UsageError("--heartbeat is not for --engine spark.")
-    # Hide --state from `resolve` for Spark, which keeps its state there even from Kafka to Kafka.
+    # Spark keeps its state in --state even from Kafka to Kafka, so hide the option from `resolve`.
     endpoints = resolve(spec, replace(options, state=None) if engine == "spark" else options)
     if watcher.path and endpoints.writes_to(watcher.path):
         raise UsageError(f"{watcher.path} is the spec. Write somewhere else.")
@@ -120,7 +120,7 @@ def command(
         else:
             _run(watcher, options, http_keys, http_open)
     except BrokenPipeError:
-        # The program reading our output has quit, as `head` does. That fails only a gate.
+        # Our output's reader has quit, as `head` does. That is an error only if there is a gate.
         if options.has_gate or watcher.spec.requirements:
             raise BbstreamError("The output was closed before the gate could decide.") from None
 

@@ -16,7 +16,7 @@ _BOM = "\ufeff"
 
 
 class Document:
-    """An open spec. This class splits the lines, as pygls also splits at a form feed or U+2028."""
+    """An open spec. We split its lines ourselves, as pygls also splits at form feed and U+2028."""
 
     def __init__(self, text: str, codec: PositionCodec) -> None:
         self.source = normalise(text)

@@ -99,7 +99,7 @@ def _explained(statement: Statement, spec: Spec) -> Iterable[str]:
             return describe_objectives(spec)
         case "alert" if spec.prior.components:
             alert = read_alert(statement.tree, spec)
-            # Add the alert so that `spec.spans` covers it. One with a duplicate name was left out.
+            # `spec` omits an alert with a duplicate name, so add it for `spec.spans` to cover it.
             return describe_alert(replace(spec, alerts=(*spec.alerts, alert)), alert)
     return ()
 

@@ -109,7 +109,7 @@ def reported(spec: Spec) -> Iterator[Term]:
 
 
 def alert_subjects(spec: Spec) -> Iterator[Term]:
-    """The names that an alert can read. If a name comes twice, the alert means the earlier term."""
+    """The names that an alert can test. If two share a name, the one yielded first applies."""
     yield from counts()
     for each, term in zip(spec.report, reported(spec), strict=True):
         yield from _numbers(each, term)

@@ -168,7 +168,7 @@ class _Call(AbstractContextManager["_Call"]):
         self.readers: list[EventReader] = []
 
     def __exit__(self, *_: object) -> None:
-        # Readers are asked last, because the engine adds warnings until its input has ended.
+        # Collect the readers' warnings only now, as the engine adds some until its input ends.
         about_input = [each.text for reader in self.readers for each in reader.input_warnings()]
         for message in (*self.messages, *about_input):
             warnings.warn(message, stacklevel=3)

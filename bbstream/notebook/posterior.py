@@ -240,7 +240,7 @@ def _key(spec: Spec, given: Mapping[str, object]) -> Key:
 
 
 def _key_text(value: object) -> str | None:
-    """Spells a value as a table's column would be read, so that `run`'s own keys can be given."""
+    """A key's value as the engine's text, so that a key from `run`'s table can be passed in."""
     column = pl.Series([value.item() if isinstance(value, np.generic) else value])
     text: str | None = as_text(column).item()
     return text

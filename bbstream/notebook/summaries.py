@@ -21,7 +21,7 @@ def central_moments(posterior: Posterior) -> tuple[Floats, Floats]:
     second = rate * rest / (strength + 1)
     third = 2 * lean * second / (strength + 2)
     fourth = 3 * (lean * third + rate * rest * second) / (strength + 3)
-    # Above a half, work with mean - 1, as subtracting means near 1 would lose their digits.
+    # If the mean is over 0.5, work with mean - 1, as subtracting means near 1 loses precision.
     means = np.where((weight * rate).sum(axis=0) < 0.5, rate, -rest)
     gap = means - (weight * means).sum(axis=0)
     return (
@@ -70,7 +70,7 @@ def integral(mixture: Mixture, func: Callable[[float], float], low: float, high:
 def _breakpoints(mixture: Mixture) -> Floats:
     """Log odds that cut each posterior into smooth pieces, however narrow or skewed it is."""
     steps = 2.0 ** np.arange(-1, 7)[:, None, None]
-    # In log odds, tails fade as exp(-alpha |t|) and exp(-beta t), so reach 1/alpha and 1/beta out.
+    # In log odds t, the tails decay over distances of 1/alpha and 1/beta, so add those scales.
     width = mixture.width
     scales = -width - 1 / mixture.alpha, -width, width, width + 1 / mixture.beta
     offsets = np.concatenate([steps * scale for scale in scales])

@@ -36,7 +36,7 @@ def reports_table(spec: Spec, frames: Sequence[pl.DataFrame], given: Any, events
 
 
 def like(given: Any, table: pl.DataFrame, /, **keys: Any) -> Any:
-    """The table, as pandas if `given` is. `keys` replace columns, and need no converting."""
+    """Convert `table` to pandas if `given` is pandas. `keys` are ready-made columns to swap in."""
     if not _is_pandas(given):
         return table.with_columns(**keys)
     pandas = sys.modules["pandas"]

@@ -185,7 +185,7 @@ class _Page:
 
 
 def _kind(changed: Incident) -> str:
-    """The word for a change. If an old incident became several, the later ones are `split off`."""
+    """How an incident changed. If an old one became several, the later ones are `split off`."""
     if changed.is_split_off:
         return _SPLIT_OFF
     return _ANOTHER_END if changed.change is Change.SAME else str(changed.change)

@@ -80,7 +80,7 @@ def _summary(finding: Finding) -> str:
 
 
 def _later(finding: Finding, onset: int) -> str:
-    """Says how to see a later fall in the rate. With no slices, `finding.text` has announced it."""
+    """Says how to see a later fall in the rate, and announces it unless `finding.text` does."""
     hint = f"To see it, add --at '{format_time(onset)}'."
     return f"{wording.LATER} {hint}" if finding.slices else hint
 

@@ -61,7 +61,7 @@ class LiveTable(Sink):
             room = max(1, self._console.height - 3)
             shown = reports.head(room)
             lines = Table(self._shown_spec, shown).lines(self._console.width)
-            if len(lines) > room + 2:  # columns went on in a second table, so fewer keys fit
+            if len(lines) > room + 2:  # the columns wrapped into a second table, so fewer keys fit
                 shown = reports.head(max(1, shown.height * room // len(lines)))
                 lines = Table(self._shown_spec, shown).lines(self._console.width)
             if shown.height < reports.height:

@@ -49,8 +49,7 @@ class GroupView:
     now: float
     members: Collection[str]  # the replicas in the consumer group, and `me`
     announcements: Mapping[str, Announcement]
-    # When each replica was last seen in the consumer group.
-    last_seen: Mapping[str, float] = field(default_factory=dict)
+    last_seen: Mapping[str, float] = field(default_factory=dict)  # when each was last in the group
 
     def names(self) -> set[str]:
         """Return the pipelines that someone has a file for, still runs, or has yet to retire."""

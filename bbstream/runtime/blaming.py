@@ -26,17 +26,17 @@ from bbstream.text import printable
 logger = logging.getLogger(__name__)
 
 _FRESH_SECONDS = 3  # a cached answer is reused for this long, even if more events have come
-_BUCKETS_PER_STEP = 4  # the fewest time buckets in a step, to place an onset within it
+_BUCKETS_PER_STEP = 4  # cut a step into at least this many buckets, to show when trouble began
 
 
 def explained_alerts(spec: Spec) -> set[str]:
-    """The names of the alerts that get blame. It explains a fall, not a silence or a rise."""
+    """The alerts that get blame, by name. Blame explains a falling rate, not silence or a rise."""
     return {each.name for each in spec.alerts if each.builtin not in (GONE_QUIET, ABOVE_USUAL)}
 
 
 class FaultGuard:
     """A `with` block that swallows a bug in blame, which is only advice and must not stop the
-    pages. Only the first is logged."""
+    pages. Only the first such error is logged."""
 
     def __init__(self, consequence: str) -> None:
         self._consequence, self._has_failed = consequence, False

@@ -9,7 +9,8 @@ _SPECIAL = {"job", "instance", "le", "quantile"}  # Prometheus gives these meani
 def label_names(
     names: Iterable[str], ours: Collection[str], prefix: str, reserved: Collection[str] = _SPECIAL
 ) -> list[str]:
-    """Make labels. A name that is invalid, `reserved` or `ours` gets `prefix`, a clash a number."""
+    """Turn names into valid label names. One that is `reserved`, is in `ours`, or starts with a
+    digit or "__" gets `prefix`. One that is already taken gets a number, as in `region_2`."""
     names, chosen = list(names), list[str]()
     valid = [re.sub(r"[^A-Za-z0-9_]", "_", name) for name in names]
     for name, label in zip(names, valid, strict=True):

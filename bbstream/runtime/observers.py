@@ -1,4 +1,4 @@
-"""The interface of all that follows a pipeline: its pages, gates, monitors and report cache."""
+"""The hooks through which pages, gates, monitors and the report cache follow a running pipeline."""
 
 from collections.abc import Iterable, Mapping
 
@@ -9,7 +9,7 @@ from bbstream.runtime.status import Status
 
 
 class Observer:
-    """Every call comes from the pipeline's own loop, and none may block."""
+    """Hooks that a pipeline calls from its own loop, so none of them may block."""
 
     def load(self, engine: Engine, entries: Mapping[str, bytes]) -> None:
         """The state was restored: at the start, or after a lost commit, which undoes everything
@@ -43,5 +43,5 @@ class Observer:
         run with no saved state was stopped, which closes its windows early."""
 
     def finish(self) -> bool:
-        """The run has made its last commit. Return whether `changes` calls for one more."""
+        """The run is ending. Return True if `changes` has entries that need one more commit."""
         return False

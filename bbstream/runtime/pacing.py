@@ -14,10 +14,13 @@ from bbstream.engine import Engine
 from bbstream.spec.durations import SECOND
 from bbstream.spec.model import EveryEvents, EveryInterval
 
-_LONGEST_PAUSE_SECONDS = 4.0  # events' times may jump, and then a report is this late at most
-_MARGIN_SECONDS = 0.1  # for every partition to have an event past the time that closes a window
-_SLACK_SECONDS = 0.001  # the timer is on the wall clock, and the pause on the monotonic one
-_NEARLY_ALL = 0.9  # a read of this share of the lag has caught up, as some offsets are markers
+_LONGEST_PAUSE_SECONDS = 4.0  # this caps a report's delay if events' times jump ahead in a pause
+# Read this long after a window is due to close, so that every partition has a later event by then.
+_MARGIN_SECONDS = 0.1
+# Read this long after the report timer is due: it is on the wall clock, but our sleep is monotonic.
+_SLACK_SECONDS = 0.001
+# Reading this share of the lag counts as catching up, as Kafka's lag includes transaction markers.
+_NEARLY_ALL = 0.9
 
 
 def pause_after(engine: Engine, now: int, waiting: int, read: int, took: float) -> float:
@@ -46,6 +49,6 @@ def _seconds_to_timer(engine: Engine, now: int) -> float:
 def _seconds_to_window(engine: Engine, took: float) -> float:
     if not (window := engine.spec.window):
         return math.inf
-    # The watermark is as old as the start of the read.
+    # Subtract `took`, because the watermark shows the input as it was when the read began.
     closes_at = window.end(window.first_open(engine.watermark)) + window.grace
     return float(closes_at - engine.watermark) / SECOND - took + _MARGIN_SECONDS

@@ -40,13 +40,14 @@ if TYPE_CHECKING:
 logger = logging.getLogger(__name__)
 
 _SECONDS_TO_STOP = _FIRST_READ_SECONDS = 2.0
-# A key with spans costs about 7 KB, so a flood of a million would end the process before the limit.
+# The default --max-keys on live input if the spec has spans. Each key then takes about 7 KB, so
+# memory would run out before the usual limit of a million keys.
 _MAX_LIVE_KEYS_WITH_SPANS = 250_000
 _OVERTIME_SECONDS = 10  # how long a run that has ended waits for Kafka or for a receiver
 
 
 class IncompatibleState(UsageError):
-    """The saved counts are those of a spec that counts something else."""
+    """The saved state can't be resumed, because the spec that saved it counts something else."""
 
     def __init__(self, message: str, saved: Spec) -> None:
         super().__init__(message)
@@ -80,7 +81,7 @@ class Pipeline:
         observers: Sequence[Observer] = (),
         pager: "Pager | None" = None,
     ) -> None:
-        """A host that retries a failed pipeline passes its own `pager`, and closes that itself."""
+        """A caller that retries failed pipelines, like `serve`, passes a `pager` and closes it."""
         spec = watcher.spec
         self.watcher = watcher
         self.options = options
@@ -101,7 +102,7 @@ class Pipeline:
         self._observers = [*observers, *monitors(clock, lambda: self.reader, options.strict)]
         if self.gates.is_gated or options.limits_rejects or options.http or self._store:
             self._observers.append(self.gates)
-        if self._pager or options.http or observers:  # or else nobody could ask for the blame
+        if self._pager or options.http or observers:  # only these can ask for the blame
             self._observers.append(self.blamer)
         if self._pager:
             self._observers.append(self._pager.outbox)
@@ -113,7 +114,6 @@ class Pipeline:
 
     @property
     def spec(self) -> Spec:
-        """The spec in force."""
         return self.watcher.spec
 
     @cached_property
@@ -202,7 +202,7 @@ class Pipeline:
         if not is_final:
             self._pager.tend(self._store)
             return
-        # Page only for an endless run: after a bounded run or a usage error, someone sees the exit.
+        # Don't page about a bounded run's failure or a usage error, as someone sees the run exit.
         is_endless = self._is_live and not (
             self.options.is_bounded or isinstance(error, UsageError)
         )
@@ -355,7 +355,7 @@ class Pipeline:
             self._report()
         session.tick_observers(source.is_exhausted)
         if engine.has_held_events:
-            return  # the last commit stands, and the next run reads those events again
+            return  # don't commit: the next run reads the uncounted counter samples again
         session.commit()
         if self._pager:
             seconds = _SECONDS_TO_STOP if self._is_hurried else _OVERTIME_SECONDS
@@ -369,7 +369,7 @@ class Pipeline:
         engine = self.session.engine
         is_cut_short = not (self._store or self.session.source.is_exhausted)
         while is_cut_short and engine.has_due:
-            self._report()  # these windows closed on time, so they are not among those cut short
+            self._report()  # report the complete windows before `finish` closes the rest early
         if self._store:
             engine.pause(self.status.clock.now())
         else:
@@ -425,7 +425,7 @@ class Pipeline:
 
     @property
     def _is_hurried(self) -> bool:
-        """Whether to stop quickly. A retiring pipeline doesn't: no next run would send the rest."""
+        """Whether to stop quickly. Not after `retire`, as no later run would send what is left."""
         return self.stopping() and not self._is_retiring
 
     def _now(self) -> float:
@@ -447,10 +447,11 @@ def check_fit(
 
 
 def _reads_alike(old: Spec, new: Spec) -> bool:
-    """Whether a live edit leaves what is read from the input as it is."""
+    """Whether both specs need the same data from the input, so an edit needn't reopen it."""
 
     def needs(spec: Spec) -> tuple[object, ...]:
-        # For `gone quiet`, Prometheus marks the steps that it could not see.
+        # With `gone quiet`, the Prometheus source adds a rise of zero for each step in which
+        # scraping failed, so that a monitoring outage is not taken for a silent key.
         marks_gaps = spec.counts_rises and any(each.builtin == GONE_QUIET for each in spec.alerts)
         return spec.is_timed, spec.blame, {each.name for each in spec.outcomes}, marks_gaps
 

@@ -20,13 +20,11 @@ _counts = attrgetter("accepted", "filtered", "rejected", "tombstones", "partly_r
 
 @dataclass(frozen=True)
 class RecordCounts:
-    """How many records were accepted, filtered out, rejected, or skipped as tombstones."""
-
     accepted: int = 0
     filtered: int = 0
     rejected: int = 0
     tombstones: int = 0
-    partly_rejected: int = 0  # accepted, but rejected for some named outcome. It is not stored
+    partly_rejected: int = 0  # accepted records that some named outcome rejected. Not saved
 
     @classmethod
     def of(cls, events: Events) -> Self:

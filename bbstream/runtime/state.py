@@ -49,9 +49,10 @@ class SavedState:
     def reset(self) -> int:
         """Drop all but the pages, and return how many entries were dropped."""
         with closing(self._store) as store:
-            # Read first, as our claim's count of entries tells a replaced copy how long to wait.
+            # Read before acquiring. On Kafka, `acquire` publishes how many entries we have read,
+            # and a running `serve` uses that number to decide how long to wait before it resumes.
             store.follow()
-            # Delete the header first, so that an interrupted reset can't be taken for whole state.
+            # Delete the header first, so that what an interrupted reset leaves can't look complete.
             names = sorted(store.acquire(), key=lambda name: name != HEADER)
             if any(name.startswith(PAGES) for name in names):
                 logger.info("The open pages are kept, for the next run to end.")

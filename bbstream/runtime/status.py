@@ -12,7 +12,7 @@ from bbstream.runtime.records import RecordCounts
 from bbstream.text import printable
 
 TROUBLE_SECONDS = 120  # the receivers are told of trouble that lasts this long
-CATCH_UP_SECONDS = 300  # a pipeline that has just started may take this long over its backlog
+CATCH_UP_SECONDS = 300  # how long a newly started pipeline is given to read its backlog
 LIMIT_SECONDS = 300  # `is_over_limit` stays true this long after a limit rejects an event
 _STUCK_COMMIT_SECONDS = 5
 _STUCK_LOOP_SECONDS = 30
@@ -33,12 +33,12 @@ class Trouble(NamedTuple):
 
     cause: str  # "failed", "unreachable", "stalled", "behind" or "rejecting"
     text: str
-    seconds: float = 0  # how long it had already lasted, if that is known
+    seconds: float = 0  # how long the trouble has lasted, or 0 if that is unknown
 
 
 @dataclass
 class Status:
-    """The pipeline replaces fields whole, so another thread may read them at any time.
+    """A pipeline's health and totals. Fields are replaced whole, so any thread may read them.
 
     Times are on the monotonic clock.
     """
@@ -70,18 +70,19 @@ class Status:
     is_receiver_failing: bool = False  # also true if pages are late, or were just dropped
     commits: int = 0
     commit_seconds: float = 0.0
-    commit_began: float = math.inf  # while a commit is under way
-    unsaved_since: float = math.inf  # when a commit began, until it or a later one succeeds
+    commit_began: float = math.inf  # when the current commit began, or infinity if there is none
+    unsaved_since: float = math.inf  # when the first commit since the last successful one began
 
     @property
     def is_working(self) -> bool:
-        """Ready, reachable, and not stuck in a commit, where an outage leaves `progress` stale."""
+        """Whether the pipeline is ready and can reach its input. A stuck commit counts as an
+        outage, because `progress` is not updated during a commit."""
         is_stuck = self.clock.monotonic() - self.commit_began > _STUCK_COMMIT_SECONDS
         return self.is_ready and self.progress.reachable and not is_stuck
 
     @property
     def is_catching_up(self) -> bool:
-        """Whether it is still reading the backlog that it found when it started."""
+        """Whether the pipeline is still reading the backlog that it found when it started."""
         return self.is_working and not self.has_caught_up and bool(self.progress.lag)
 
     @property

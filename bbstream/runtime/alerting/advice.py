@@ -18,7 +18,9 @@ from bbstream.runtime.blaming import FaultGuard, explained_alerts
 from bbstream.spec.model import Spec
 
 _PATIENCE_SECONDS = 0.5
-_REST = 4  # after an answer that no page waits for, rest this many times as long as it took
+# After finding blame that no page was waiting for, the thread sleeps this many times as long as
+# the search took, to leave the processor to the pipeline.
+_REST = 4
 # A receiver may refuse a large message, so cut long blame and drop a long link (in characters).
 _LONGEST_BLAME, _LONGEST_LINK = 1_000, 2_000
 
@@ -37,7 +39,7 @@ class Advice:
         self.site: str | None = None  # the address of the status page
         self.find: Callable[[Key, int], Finding | None] = lambda _key, _since: None
         self._on_news = on_news
-        self._blames: dict[str, Blame | None] = {}  # by page, for each that has been asked about
+        self._blames: dict[str, Blame | None] = {}  # by page id. None if no blame has been found
         self._urgent: dict[str, _Question] = {}
         self._later: dict[str, _Question] = {}
         self._changed = threading.Condition()
@@ -128,7 +130,7 @@ class Advice:
 
 
 def _worded(finding: Finding, since: int) -> Blame | None:
-    """The finding in words, or None if no fall is seen, which is no news during a slow burn."""
+    """The finding in words. None if it saw no fall in the rate, which is normal in a slow burn."""
     if finding.verdict is Verdict.UNCHANGED or not finding.n:
         return None
     text = shortened(finding.text, _LONGEST_BLAME)

@@ -13,7 +13,7 @@ from functools import cache
 
 _BEAT_SECONDS = 1
 _FROZEN_SECONDS = 5  # if `beat` is not called for this long, the process was frozen
-_THAW_SECONDS = 8  # a copy that was replaced finds that out within this long
+_THAW_SECONDS = 8  # send nothing this long after a freeze, to learn if another copy took over
 
 
 class FreezeWatch:
@@ -23,7 +23,7 @@ class FreezeWatch:
         self._lock = threading.Lock()
 
     def beat(self) -> bool:
-        """Note that the process is running, and return whether it has only just thawed."""
+        """Note that the process is running, and return whether it was frozen a moment ago."""
         with self._lock:
             now = self._monotonic()
             if now - self._beat_at > _FROZEN_SECONDS:

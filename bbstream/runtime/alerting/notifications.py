@@ -17,8 +17,9 @@ UNHEALTHY, OVER_LIMIT, UNDELIVERED = OWN_ALERTS
 
 # Alertmanager ends a page by itself if it is not renewed for this long.
 _LEASE = timedelta(hours=1)
-# The lease when nobody may be left to send the end: for bbstream's own alert that it can't reach
-# its input or state, which can't be saved, and for a page opened by a copy that may be replaced.
+# Used instead of `_LEASE` when no process may be left to end the page. That holds for bbstream's
+# own alert that its input or state is unreachable, since the alert can't be saved, and for a page
+# opened by a copy of the pipeline that another copy may have replaced.
 _SHORT_LEASE = timedelta(minutes=5)
 # Alertmanager ignores an end in its future, so date ends this far back in case our clock is ahead.
 _CLOCK_SKEW = timedelta(minutes=1)
@@ -31,7 +32,7 @@ Labels = frozenset[tuple[str, str]]
 
 
 class Notification(TypedDict):
-    """The start or the end of a page. These names are stored."""
+    """The start or the end of a page. The field names are in saved state, so don't rename them."""
 
     id: str
     text: str
@@ -69,7 +70,7 @@ def with_messages(
 
 
 def own_message(spec: Spec, alert: str, cause: str) -> Message:
-    """An alert about bbstream. It has the spec's first alert's labels, to be routed alike."""
+    """An alert about bbstream, with the labels of the spec's first alert so it is routed alike."""
     message: Message = {"spec": spec.name, "revision": spec.revision, "key": {}, "alert": alert}
     message |= {"state": "firing", "previous": "ok", "cause": cause}
     labels = spec.alerts[0].labels if spec.alerts else ()
@@ -158,7 +159,7 @@ def end_of(
 
 
 def is_own(notification: Notification) -> bool:
-    """Whether the alert is about bbstream itself. A spec's alert of the same name has `n`."""
+    """Whether the alert is about bbstream itself. A spec may reuse the name, but then sends `n`."""
     return notification["message"]["alert"] in OWN_ALERTS and "n" not in notification["message"]
 
 

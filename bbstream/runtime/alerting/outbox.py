@@ -47,18 +47,20 @@ from bbstream.stored import stored_json
 
 logger = logging.getLogger(__name__)
 
-# While a pipeline catches up, a page that is older than this is held back, as it may be over.
+# While reading a backlog, hold back a page whose alert fired over this long ago: it may have ended.
 _OLD = 15 * 60 * SECOND
-_DROP_SECONDS = 300  # after a notification is dropped, warn the receivers for this long
-# A state topic's owner commits or retries more often than this, so a longer gap may be a takeover.
+_DROP_SECONDS = 300  # `bbstream_undelivered` is raised for this long after dropping a notification
+# With state on Kafka, a running pipeline commits or retries more often than this. After a longer
+# gap, another copy of the pipeline may have taken the state over.
 _OWNERSHIP_SECONDS = 45
 
 _PageKey = tuple[str, Key]  # what a page is about: an alert's name, and a key
-_Changes = dict[str, Any]  # entries by name. None deletes one
+_Changes = dict[str, Any]  # each stored entry's new value, by its name. None deletes the entry
 
 
 class Outbox(Observer):
-    """The pipeline's thread stages changes. Any thread may make final ones, under `lock`."""
+    """The open pages and unsent notifications. Only the pipeline's thread may stage a change for
+    the next commit. Any thread that holds `lock` may make a final change, which applies at once."""
 
     def __init__(
         self, spec: Spec, clock: Clock, *, keeps_state: bool = True, is_on_kafka: bool = True
@@ -77,24 +79,25 @@ class Outbox(Observer):
         self._log_bucket = TokenBucket(clock)
         self._dropped = self._number = 0
         self._dropped_at, self._dropped_for = -math.inf, ""
-        self._confirmed_at = -math.inf  # when the store last showed these entries to be current
+        self._confirmed_at = -math.inf  # when the entries were last committed or restored
         self._staged: _Changes = {}
         self._final: _Changes = {}
         self._in_commit: _Changes = {}  # the final changes that are in the commit now under way
         self._announced: dict[str, Notification] = {}  # the open pages that receivers are told of
-        # The spec's open pages, staged changes included. `_held` has those not sent in a catch-up.
+        # The spec's open pages, committed or not. Those in `_held` wait until the backlog is read.
         self._open: dict[_PageKey, Notification] = {}
         self._held: set[_PageKey] = set()
         self._holds_until: float | None = None
         self._ignores_ends = False
-        self._passed_over = 0  # how many held pages have ended unsent since the last log line
+        self._passed_over = 0  # pages in `_held` that have ended unsent since the last log line
 
     # What the pipeline calls
 
     def load(self, engine: Engine, entries: Mapping[str, bytes]) -> None:
         self.spec = engine.spec
         if self._holds_until is None:
-            # Hold old pages back while catching up. Prometheus gets no limit: a month is slow.
+            # Hold old pages back while the backlog is read, for `CATCH_UP_SECONDS` at most. For
+            # Prometheus there is no limit, because reading a month of its history can take longer.
             seconds = math.inf if self.spec.counts_rises else CATCH_UP_SECONDS
             self._holds_until = self._clock.monotonic() + seconds
         self.restore(entries)

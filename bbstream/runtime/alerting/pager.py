@@ -15,7 +15,7 @@ logger = logging.getLogger(__name__)
 
 # End one of bbstream's own alerts only after this long without trouble, so a crash loop can't flap.
 _CALM_SECONDS = 20
-# A new pipeline needs time to notice these causes, so a restart doesn't end their alert at once.
+# A restarted pipeline is slow to notice these kinds of trouble, so their alert stays open a while.
 _SLOW_TO_SHOW = ("stalled", "behind", "rejecting")
 # A copy that takes over may inherit late pages. Give it this long to send them before alerting.
 _SECONDS_TO_SEND = 10
@@ -23,7 +23,7 @@ _SECONDS_TO_STOP = 2
 
 
 class Pager:
-    """One pager lasts through all of a host's attempts to run a pipeline.
+    """Raises bbstream's own alerts, and keeps pages going while a pipeline fails and is retried.
 
     It watches the pipeline's status from its own thread, as the pipeline's thread may be stuck.
     """
@@ -33,11 +33,12 @@ class Pager:
     ) -> None:
         self.outbox = Outbox(spec, status.clock, keeps_state=keeps_state, is_on_kafka=is_on_kafka)
         self.status = status
-        self.owns_state = False  # whether the current attempt has acquired the store
+        self.owns_state = False  # whether the pipeline has acquired the store since its last retry
         self._troubled_since: float | None = None
         self._troubled_at = self._over_limit_at = status.clock.monotonic()
         self._undelivered_since: float | None = None
-        # Keep an earlier copy's delivery alert open until this copy could see the failure too.
+        # Start in the future, so that a `bbstream_undelivered` left open by an earlier process is
+        # not ended before this one has had time to see whether pages are still late.
         self._undelivered_at = self._troubled_at + TROUBLE_SECONDS
         self._is_exiting = False
         self._stopped = threading.Event()
@@ -45,11 +46,11 @@ class Pager:
         self._thread = threading.Thread(target=self._run, name=name, daemon=True)
 
     def follow(self, status: Status) -> None:
-        """Watch a new attempt's status. Raise `UsageError` if a receiver's URL is unusable."""
+        """Watch a new or retried pipeline. Raise `UsageError` if a receiver's URL is unusable."""
         for sender in self.outbox.senders.values():
             if sender.error:
                 raise sender.error
-        status.failure = self.status.failure  # the last failure shows until this attempt starts
+        status.failure = self.status.failure  # keep showing the last failure until the retry starts
         self.status, self.owns_state = status, False
 
     def watch(self) -> None:
@@ -58,7 +59,7 @@ class Pager:
             self._thread.start()
 
     def check(self) -> None:
-        """Open or end bbstream's own alerts, as the status calls for."""
+        """Open or end bbstream's own alerts, according to the pipeline's status."""
         status = self.status
         now = status.clock.monotonic()
         self._check_health(status, now)
@@ -77,8 +78,8 @@ class Pager:
                 self.outbox.end_own(alert, reason)
 
     def tend(self, store: Store | None) -> None:
-        """For a pipeline that is not running: take up the stored pages, and save what has been
-        sent since. Only `Fenced` is raised, because the store may be what has failed."""
+        """While the pipeline is not running, load the stored pages and save which have been sent.
+        Errors from the store are only logged, except `Fenced`, as the store may be what failed."""
         try:
             if store and self.owns_state:
                 # Acquire again to drop the failed step's output, or this commit would send it.
@@ -161,7 +162,7 @@ class Pager:
 
 
 def _may_persist(cause: str, status: Status, now: float) -> bool:
-    """Whether trouble that doesn't show may still be there, as it can after a restart."""
+    """Whether the trouble may still exist although `status` shows none, as just after a restart."""
     seconds = {"stalled": status.still_seconds, "behind": status.unread_seconds}.get(cause, 0)
     is_new = now - status.ready_at < TROUBLE_SECONDS
     return cause in _SLOW_TO_SHOW and (is_new or seconds >= _CALM_SECONDS)

@@ -52,8 +52,8 @@ class Queue:
     def add(self, name: str, notification: Notification) -> list[str]:
         """Queue the notification, and return the names of any that are dropped for lack of room.
 
-        A full queue drops only a page that is over before the receiver has heard of it. What
-        stays is at most a start and an end for each key, and keys have a limit of their own.
+        A full queue drops only a page that ends before its start is sent. So past its limit the
+        queue grows by at most a start and an end for each key, and the number of keys is limited.
         """
         is_full = len(self) >= _MOST_PENDING
         if is_own(notification):

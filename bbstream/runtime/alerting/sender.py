@@ -34,11 +34,11 @@ logger = logging.getLogger(__name__)
 _RETRY_SECONDS = (0.5, 10)
 _LONGEST_RETRY_AFTER = 3600
 _REMINDER_SECONDS, _EARLY_REMINDER_SECONDS = 60, 5
-_REPEAT_ENDS_SECONDS = 300  # repeat an end this long, as a restarted Alertmanager may have lost it
+_REPEAT_ENDS_SECONDS = 300  # keep resending a page's end this long, in case Alertmanager restarts
 _PACE_SECONDS = 1  # Slack allows one message a second
 _ALERTS_AT_ONCE = 200
 _REFUSED_SECONDS = 3600  # drop a page that is refused this long by a receiver that takes others
-# These statuses may be about one message only, so set that aside and go on with the next.
+# These statuses may mean that just one notification is bad, so set it aside and send the next.
 _REFUSALS = (
     HTTPStatus.BAD_REQUEST,
     HTTPStatus.REQUEST_ENTITY_TOO_LARGE,
@@ -53,7 +53,7 @@ class _RepeatedEnd(NamedTuple):
 
 
 class Sender:
-    """Sends to one receiver. It locks the outbox to use that or the queue, but not for `advice`."""
+    """Sends to one receiver. Using `queue` or the outbox, except its `advice`, needs its `lock`."""
 
     def __init__(self, kind: str, url: str, title: str, outbox: "Outbox", clock: Clock) -> None:
         self.title = title  # names the receiver in logs, where its URL must not go
@@ -76,7 +76,8 @@ class Sender:
         self._quiet_until = self._reminded_at = self._taken_at = self._set_aside_at = -math.inf
         self._failing_since = math.inf
         self._refused_at: dict[Labels, float] = {}  # when each page was first refused
-        self._unsure: set[str] = set()  # the ids of starts sent while this copy may be replaced
+        # The ids of pages sent while another copy may have taken over. They get a short expiry.
+        self._unsure: set[str] = set()
         self._news, self._closed = threading.Event(), threading.Event()
         name = threading.current_thread().name  # the pipeline's name, for the new thread's logs
         self._thread = threading.Thread(target=self._run, name=name, daemon=True)
@@ -88,7 +89,7 @@ class Sender:
 
     @property
     def seconds_late(self) -> float:
-        """How long a page has waited to be taken or renewed. The caller holds the lock."""
+        """The longest that a page has waited for delivery or renewal. The caller holds the lock."""
         waited = (self._clock.now() - self.queue.waiting_since) / SECOND
         is_unrenewed = self.is_failing and not self._is_webhook and self._outbox.has_open_pages
         return max(0, waited, self._clock.monotonic() - self._failing_since if is_unrenewed else 0)
@@ -169,7 +170,7 @@ class Sender:
         return self.queue.head(1 if self._is_webhook or self._refused_at else _ALERTS_AT_ONCE)
 
     def _is_hopeless(self, notification: Notification) -> bool:
-        """Record a refusal. True if it has lasted an hour, while the receiver took other pages."""
+        """Note that the page was refused. True after an hour of that, if others were accepted."""
         now = self._clock.monotonic()
         since = self._refused_at.setdefault(labels_of(notification), now)
         return now - since >= _REFUSED_SECONDS and self._taken_at >= since
@@ -183,8 +184,8 @@ class Sender:
             self._outbox.settle(name, None if is_taken else self.title)
 
     def _repeats(self, name: str, delivered: Notification) -> bool:
-        """If `delivered` ends a page in Alertmanager, schedule repeats of it. Return whether it
-        should stay stored until the repeats are over, so that another process can take them up."""
+        """If `delivered` ends a page in Alertmanager, arrange to resend it for a while. Return
+        whether to keep it stored meanwhile, so that a process that takes over resends it too."""
         labels, ended = labels_of(delivered), delivered["ends_at"]
         if (older := self._ends.pop(labels, None)) and older.name != name:
             self._outbox.settle(older.name)
@@ -209,7 +210,7 @@ class Sender:
         if not may_be_replaced:
             self._unsure.clear()
         if not (pages or self.queue):
-            self._failing_since = math.inf  # what failed no longer needs to be sent
+            self._failing_since = math.inf  # nothing is left to send, so nothing is failing
         due = self._still_true(list(pages.values())) if may_be_replaced else list(pages.values())
         parts = (due[at : at + _ALERTS_AT_ONCE] for at in range(0, len(due), _ALERTS_AT_ONCE))
         return all(self._post(part) is not None for part in parts)

@@ -53,7 +53,7 @@ def failed_of(successes: float, failures: float) -> str:
 
 
 class Reasons:
-    """Explains one alert in any of a batch's reports."""
+    """Says in words why one alert is raised, for any of a batch's reports."""
 
     def __init__(self, batch: ReportBatch, alert: Alert) -> None:
         self._batch = batch
@@ -114,7 +114,7 @@ class Reasons:
             return f"{counts}; it fired earlier, and ends when {until}"
         if not self._holds[row]:
             return "there are no events to tell whether it is over"
-        figures: dict[str, str] = {}  # one for each measure, as its other spans would add little
+        figures: dict[str, str] = {}  # by measure: a second span of the same one would add little
         for test in met:
             if isinstance(test.subject, Reading) and isinstance(test, Comparison):
                 figures.setdefault(test.subject.measure.name, self._figure(test.subject, row, span))

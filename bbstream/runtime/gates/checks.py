@@ -24,7 +24,9 @@ from bbstream.spec.durations import SECOND, format_duration
 from bbstream.spec.measures import Measure
 from bbstream.spec.model import Spec
 
-_SILENT_RECORDS = 20  # a key is silent once this many are overdue (Poisson: 1 in 500 million)
+# A key is silent if its earlier rate predicts this many records since its last one, and none came.
+# A steady (Poisson) stream has such a gap by chance 1 time in 500 million.
+_SILENT_RECORDS = 20
 _FEWEST_FOR_A_PACE = 5
 _BROKEN_SPLIT = 0.001
 _MOST_FIGURES = 4
@@ -37,14 +39,12 @@ class Failure(NamedTuple):
 
 
 class Evidence(NamedTuple):
-    """All that the checks read."""
-
     reports: JudgedReports
     traffic: Traffic
     recounter: Recounter
-    assumptions: Sequence[Assumption]  # the first assumes nothing: the counts as they are
+    assumptions: Sequence[Assumption]  # `assumptions[0]` is the default, which changes no count
     max_rejected: float | None
-    lag: int  # how far one key's records may be behind the others' with nothing wrong
+    lag: int  # microseconds that a key may trail the newest record before it can count as silent
 
     @property
     def spec(self) -> Spec:
@@ -52,7 +52,7 @@ class Evidence(NamedTuple):
 
 
 def history(evidence: Evidence, cases: Sequence[Case]) -> Iterator[Failure]:
-    """Fails a report made before an edit changed the spans, as it may lack a span that is read."""
+    """Fails a report from before an edit to the spans, as it may lack one that the gate reads."""
     wanted = _history_of(evidence.spec)
     specs = {id(case.report.spec): case.report.spec for case in cases}
     outdated = {number for number, spec in specs.items() if _history_of(spec) != wanted}
@@ -121,7 +121,7 @@ def split(evidence: Evidence, cases: Sequence[Case]) -> Iterator[Failure]:
 
 
 def reject_share(evidence: Evidence, cases: Sequence[Case]) -> Iterator[Failure]:
-    """Fails a key whose share of rejects is over the limit, if one replaces the Rejects check."""
+    """Fails a key whose share of rejected records is over `max_rejected`, if that limit is set."""
     recounter, limit = evidence.recounter, evidence.max_rejected
     if limit is None:
         return
@@ -183,7 +183,8 @@ def figures(evidence: Evidence, evaluation: Evaluation, case: Case, row: int) ->
 
 
 def _applies(recounter: Recounter, assumption: Assumption, case: Case) -> bool:
-    """Whether the case has the counts that the assumption is about."""
+    """Whether to try the assumption on the case. One about rejects, say, needs the case to have
+    some, and a window that holds only rejects is tried under no other kind."""
     if assumption.counts_left_out and not any(recounter.left_out(case.report.counts)):
         return False
     return recounter.has_rejects(case) if assumption.rejects else case.label != REJECTED_WINDOW
@@ -256,7 +257,7 @@ def _as_many(count: float, outcome: str) -> str:
 
 
 def _records(count: float) -> str:
-    """Such as "3 rejected records". `count` may be a fraction, as keyless rejects are shared."""
+    """Such as "3 rejected records". Keys share rejects whose key is unreadable, hence fractions."""
     decimals = 0 if count >= 10 or count == round(count) else 2
     return f"{count:,.{decimals}f} rejected record{'s' * (count != 1)}"
 
@@ -284,7 +285,7 @@ def _pace(traffic: Traffic, key: Key, activity: Activity) -> float:
     """How many records the key had in a microsecond, on average, before it fell silent."""
     lifetime = activity.last - activity.first
     if activity.records < _SILENT_RECORDS:
-        # A few records that came together may be all that a rare key ever has.
+        # Return 0 for a few records or one short burst, which may be all that a rare key ever has.
         is_steady = activity.records >= _FEWEST_FOR_A_PACE and lifetime >= JITTER
         return (activity.records - 1) / lifetime if is_steady else 0
     pace = (activity.records - 1) / max(lifetime, SECOND)

@@ -26,7 +26,8 @@ from bbstream.spec.model import Requirement, Spec
 
 logger = logging.getLogger(__name__)
 
-_KEPT_QUIET = UNITS["d"]  # how long a windowed key's evidence is kept after its spans have emptied
+# With `window` and no `forget`, an idle key's evidence is dropped this long after its spans empty.
+_KEPT_QUIET = UNITS["d"]
 _SECONDS_BETWEEN_SWEEPS = 600
 
 
@@ -146,12 +147,12 @@ class Gates(Observer):
         return self.traffic.save_all()
 
     def pause(self, engine: Engine) -> None:
-        """Collect the counts that a run with saved state leaves unreported, to judge them too."""
+        """Also judge the counts that a run saves without reporting, such as its open windows."""
         if self.is_gated:
             for batch in engine.peek().drain():
                 self.observe(batch)
 
-    # Deciding
+    # Deciding whether the gates pass
 
     def judge(self, question: Question) -> Verdict:
         """Judge the reports that have been committed. Any thread may call this."""
@@ -200,7 +201,7 @@ class Gates(Observer):
 
     @property
     def _passes_by_default(self) -> bool:
-        """Whether some gate passes just because nothing happened, as it would on unread input."""
+        """Whether the gate would pass on no events at all, as `--fail-on-alert` would."""
         return self._options.fail_on_alert or bool(self._abort and not self.requirements)
 
     @property
@@ -240,7 +241,7 @@ class Gates(Observer):
             self.traffic.flush()
             if self._is_judged:
                 self.reports.add(batch)
-            # Drop forgotten keys, except in a gated run, which must still judge a key that died.
+            # Drop the keys that `forget` removed, except in a gated run, which still judges them.
             if batch.forgotten and not self.is_gated:
                 last_rows = {key: row for row, key in enumerate(batch.counts.row_keys)}
                 self._forget(

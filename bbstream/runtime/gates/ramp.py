@@ -13,7 +13,7 @@ from bbstream.spec.model import Spec
 
 # Aim for this many trials in a stratum. With fewer, chance makes the split uneven, wasting events.
 _TRIALS_PER_STRATUM, _FEWEST_STRATA = 20, 16
-_MOSTLY = 0.95  # the share of an arm's buckets that should be in strata that all arms have
+_MOSTLY = 0.95  # widen strata until this share of some arm's buckets is in ones that all arms have
 
 
 def stratified(
@@ -54,8 +54,9 @@ def combined(
         return np.asarray(by_time * sizes[1] / np.where(sizes[0] > 0, sizes[0], 1))
     if not (spec.stratify and spec.stratify.fields and sizes.all()):
         return by_time
-    # Stratify by time only if that moves a rate by over a standard error. Else just add its shift:
-    # time alone would undo the spec's strata, and cutting each stratum by time would waste events.
+    # If stratifying by time moves a rate by over a standard error, use both kinds of strata.
+    # Otherwise add that small move to the spec's own rate, because strata of time alone would
+    # ignore the spec's strata, and cutting each of the spec's strata by time would waste events.
     counted, own, timed = np.array([plain, weighed, by_time]) / sizes
     error = np.sqrt(counted.prod(axis=1, keepdims=True) / sizes[0])
     if (abs(timed - counted) > error).any():
@@ -104,7 +105,7 @@ def _stratum_width(tables: Sequence[Floats], most: float, gap: float) -> float:
     width = float(rows[:, WIDTH].max())
     while len(np.unique(rows[:, START] // width)) > most:
         width *= 2
-    # Widen the strata until arms share them, since arms that are scraped in turn share no second.
+    # Widen the strata until arms share them: Prometheus may scrape each arm in a different second.
     while width < gap and _shared_part(tables, width) < _MOSTLY:
         width *= 2
     return width

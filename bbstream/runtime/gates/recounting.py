@@ -34,7 +34,7 @@ from bbstream.spec.priors import JEFFREYS, Beta, Prior
 JITTER = 10 * SECOND
 
 _WEAK_PRIORS = (JEFFREYS, Prior((1.0,), (Beta(1.0, 1.0),)))
-_HALF_LIVES = 10  # under `decay`, older strata weigh too little to matter
+_HALF_LIVES = 10  # under `decay`, the Ramp check ignores counts more than this many half-lives old
 
 Outcome = Literal["failures", "successes"]
 
@@ -43,7 +43,8 @@ class Assumption(NamedTuple):
     """What a check supposes about the input. The default takes it as the spec counted it."""
 
     has_weak_prior: bool = False  # `jeffreys` replaces the spec's priors
-    rejects: Outcome | None = None  # the judged key's rejects count as this, rivals' as the other
+    # Count the judged key's rejects as this outcome, and those of its rival arms as the opposite.
+    rejects: Outcome | None = None
     is_by_time: bool = False  # arms are compared only within the same stretches of time
     counts_left_out: bool = False  # trials count even if another arm lacks their stratum
 
@@ -68,12 +69,12 @@ class Recounter:
         self.alerts = {alert.name: alert for alert in spec.alerts if alert.name in named}
         only_alerts = replace(spec, report=(), alerts=(*self.alerts.values(),), requirements=())
         read = [*quantities(condition), *only_alerts.quantities()]
-        # `change` and built-in alerts read each step's counts, which assumptions can't be put into.
+        # Assumptions don't alter the counts by step, which `change` and built-in alerts read.
         self.is_recountable = not (
             any(each.definition.needs is Needs.STEPS for each in read)
             or any(alert.builtin for alert in self.alerts.values())
         )
-        # The counts that `usual` judges are the window's. Its span is only the past it learns from.
+        # Ignore the span of `usual`: that is the history it learns from, and it judges the window.
         judged = {None if each.definition.needs is Needs.PAST else each.span for each in read}
         # A scope is a span that the condition reads, or None for the report's own counts.
         self.scopes = sorted(judged or {None}, key=lambda span: span or 0)
@@ -130,7 +131,7 @@ class Recounter:
 
     def left_out(self, arm: KeyCounts) -> tuple[float, float]:
         """The arm's successes and failures in strata that another arm lacks, for the Strata check.
-        A baseline's are not put back, since it has often run for a long time alone."""
+        A baseline gets (0, 0), since it has often run for a long time before the other arms."""
         if arm.effective and not self.spec.is_baseline(arm.key):
             return arm.effective.left_out
         return 0, 0
@@ -147,7 +148,7 @@ class Recounter:
             return report.group
         row = report.row if self._is_contest and assumption.rejects else None
         name = id(report.group), row, case.is_newest, *assumption[1:]
-        if name not in self._groups:  # the entry keeps the original, so its `id` isn't reused
+        if name not in self._groups:  # cache `report.group` too, so that its `id` isn't reused
             self._groups[name] = report.group, self._recounted(case, assumption)
         return self._groups[name][1]
 
@@ -181,7 +182,7 @@ class Recounter:
             ]
         return group
 
-    # Rejects
+    # Counting rejects as trials, for the Rejects check
 
     def _with_assumed(
         self, case: Case, arm: KeyCounts, span: int | None, assumed: Outcome | None
@@ -196,7 +197,7 @@ class Recounter:
         return table
 
     def _rejects(self, case: Case, arm: KeyCounts, span: int | None) -> Floats:
-        """Buckets of the arm's rejects in the span, with its share of those with no clear key."""
+        """Buckets of the arm's rejects in the span, and its share of any with unreadable keys."""
         start, end = self._bounds(arm, span)
         parts = [np.zeros((0, BROKEN + 1))]
         for key, share in self._sources(arm):
@@ -237,7 +238,7 @@ class Recounter:
         return max(tally[0] for tally in (own.last.counts[1:4], *own.last.counts.spans))
 
     def _row_size(self, arm: KeyCounts, span: int | None) -> float:
-        """The trials in a rejected row: 1, or the key's mean under `counts` or `weight`."""
+        """The trials assumed in a rejected row: 1, or the key's mean with `counts` or `weight`."""
         if not (self.spec.counts or self.spec.weight):
             return 1
         own = self._reports.get(arm.key)
@@ -255,7 +256,7 @@ class Recounter:
         mean_lives = (activity.last - activity.first) / halflife * math.log(2)
         return max(1, events * -math.expm1(-mean_lives) / mean_lives)
 
-    # Strata
+    # Stratifying by time, for the Ramp check
 
     def _stratified(
         self,
@@ -280,8 +281,8 @@ class Recounter:
     def _by_stratum_and_time(
         self, case: Case, arms: Sequence[int], assumed: Floats
     ) -> Floats | None:
-        """Effective counts, with each of the spec's strata cut into stretches of time. The rejects
-        that are `assumed` go where they weigh most. None if an arm has too many strata."""
+        """Effective counts, with each of the spec's strata cut into stretches of time, or None if
+        an arm has too many strata. The `assumed` rejects join the stratum where they weigh most."""
         group = [case.report.group[arm] for arm in arms]
         timelines = [own for arm in group if (own := self._traffic.buckets_by_stratum(arm.key))]
         if len(timelines) < len(group):
@@ -290,7 +291,7 @@ class Recounter:
         counts = stratified_within(timelines, counted)
         return np.asarray(np.column_stack(counts[:2]) + counts.leverage[:, None] * assumed)
 
-    # Scopes
+    # Windows, spans and decay
 
     def _bounds(self, arm: KeyCounts, span: int | None) -> tuple[float, float]:
         """The ticks at which a report's window, or a span of it, starts and ends."""

@@ -1,4 +1,4 @@
-"""`--max-rejected`: a limit on the share of rejects, since rejects are often the failures."""
+"""`--max-rejected`: a limit on the share of rejected records, which often hide the failures."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -26,7 +26,7 @@ class RejectShares:
     def see(self, events: Events) -> None:
         columns = key_columns(self.spec)
         rejected = rejects_by_outcome(self.spec, events.rejected).filter(~pl.col("is_harmless"))
-        # Count records: each of a record's n events weighs 1/n, as a broken one counts only once.
+        # Under `each`, a record's n events weigh 1/n each, as an unreadable record counts as 1 too.
         sources = events.sources
         shares = None if sources is None else 1 / np.bincount(sources)[sources]
         for tally, frame in ((self.accepted, events.accepted), (self.rejected, rejected)):

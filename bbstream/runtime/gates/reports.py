@@ -40,7 +40,7 @@ class Case(NamedTuple):
 
     report: Report
     label: str = ""  # which window it is, for messages
-    is_newest: bool = True  # if so, rejects from after its window count against it too
+    is_newest: bool = True  # true for a key's newest case, which also takes any later rejects
 
     @property
     def key(self) -> Key:
@@ -48,7 +48,7 @@ class Case(NamedTuple):
 
     @property
     def is_silent(self) -> bool:
-        """Whether this is an empty last window, where an unknown condition is enough to pass."""
+        """Whether this is an empty last window, which passes even if the condition is unknown."""
         return self.label == LAST_WINDOW and not self.report.counts.events
 
 
@@ -56,15 +56,15 @@ class Case(NamedTuple):
 class KeyReports:
     """The reports of one key that a gate may judge."""
 
-    last: Report  # the latest totals, or the last window that the input has reached
+    last: Report  # the key's latest report, ignoring windows that end after the input's newest step
     newest: Report | None = None  # the first report that held the key's newest event
-    earlier: Report | None = None  # the previous `newest`, unless that one's events came late
-    is_restored: bool = False  # the key came from saved state, so may lack earlier windows
+    earlier: Report | None = None  # the previous `newest`, ignoring any that added late events
+    is_restored: bool = False  # the key came from saved state, so `earlier` may be missing
     arrival: int | None = None  # with no window, the time of the newest event in `newest`
 
 
 class JudgedReports:
-    """The pipeline's thread adds reports, and any thread may ask for a key's cases."""
+    """The reports to judge, by key. The pipeline's thread adds them, and any thread may read."""
 
     def __init__(self, traffic: Traffic) -> None:
         self._traffic = traffic
@@ -105,8 +105,9 @@ class JudgedReports:
     def cases(self, key: Key, *, is_over: bool, reads_window: bool) -> list[Case]:
         """The reports that the key must pass on, or none if it has just been forgotten.
 
-        Unless the input `is_over`, a window that no key has a report for is still open. Windows of
-        only rejects are added if the condition `reads_window`. Spans see every reject anyway.
+        If the condition reads the window's own counts (`reads_window`), add the recent windows in
+        which all the key's records were rejected. A span includes those rejects anyway. Until the
+        input `is_over`, skip any such window after `last_window`, because it is still open.
         """
         with self._lock:
             if (own := self._by_key.get(key)) is None:
@@ -127,14 +128,15 @@ class JudgedReports:
             own = self._by_key[counts.key] = KeyReports(report, is_restored=is_restored)
         if is_reached or own.last.spec is not report.spec:
             own.last = report
-        else:  # keep the older counts, but take the new alert states
+        else:  # this window ends after the input's newest step, so take only its alert states
             own.last = own.last._replace(states=report.states)
         if counts.window is None:
             own.newest, own.arrival = report, self._traffic.arrival(counts.key)
             return
         if is_reached and (self.last_window is None or counts.window > self.last_window):
             self.last_window = counts.window
-        # A key whose only events came late has no window that ends with them, but is still judged.
+        # Skip a window that ends after the key's newest step (`is_tail`), unless `newest` is unset.
+        # Otherwise a key whose only events came late would never be judged.
         if counts.events and not (counts.is_tail and own.newest):
             before = own.newest and own.newest.counts
             if before and before.window != counts.window and before.missed is None:
@@ -158,14 +160,15 @@ class JudgedReports:
             return
         yield Case(own.newest, NEWEST_WINDOW)
         if own.earlier:
-            # Judge `earlier` if windows don't overlap, or if late events left little in `newest`.
+            # Also judge `earlier` if windows don't overlap, or if the key's newest events came late
+            # and their own window (`missed`) overlaps it, since `newest` then holds few events.
             missed, earlier = own.newest.counts.missed, own.earlier.window
             stands_in = missed is not None and missed < earlier + window.size // window.step
             if stands_in or window.step == window.size:
                 yield Case(own.earlier, EARLIER_WINDOW)
 
     def _rejected_windows(self, own: KeyReports, is_over: bool) -> list[int]:
-        """Windows that would be among the key's last two, had their rejects been counted."""
+        """Windows of only rejects that would be among the key's last two if rejects were events."""
         window, table = own.last.spec.window, self._traffic.buckets(own.last.counts.key)
         if window is None or window.step != window.size or table is None:
             return []

@@ -13,7 +13,7 @@ from bbstream.bayes.arrays import Floats
 from bbstream.engine import Key
 
 # The columns of a table of buckets. Times are in ticks, whose length `Traffic` chooses. BROKEN
-# counts rejected records under `each`, which may have held several events.
+# counts records that were rejected whole under `each`, and so may stand for several events.
 START, WIDTH, SUCCESSES, FAILURES, REJECTED, BROKEN = range(6)
 UNDATED = 2.0**52  # the start of the bucket for records with no time
 
@@ -45,8 +45,9 @@ class Timeline:
             is_dated = table[:, START] < UNDATED
             newest = table[is_dated, START].max(initial=-UNDATED)
             starts = table[:, START]
-            # Double a bucket's width while it is at least `resolution` doubled widths behind the
-            # newest. Its age gives the width, except for a last doubling that depends on alignment.
+            # A bucket of width w doubles while it is `resolution` or more slots of width 2w behind
+            # the newest bucket. `frexp` finds all but the last doubling from the bucket's age. The
+            # last depends on where the slots' edges fall, so `behind` counts the slots exactly.
             _, powers = np.frexp(np.maximum(newest - starts, 0) / (2 * self._resolution))
             widths = np.maximum(table[:, WIDTH], np.ldexp(1.0, powers))
             behind = np.floor(newest / (2 * widths)) - np.floor(starts / (2 * widths))
@@ -56,7 +57,7 @@ class Timeline:
 
 
 class StratumTimelines:
-    """One arm's timeline in each stratum of `stratify by`. Past `_MOST_STRATA`, it keeps none."""
+    """One arm's timeline in each stratum of `stratify by`, or none if there are too many strata."""
 
     def __init__(self) -> None:
         self.is_full = False

@@ -38,17 +38,18 @@ from bbstream.spec.model import Spec
 from bbstream.stored import stored_json
 
 _ENTRY = '["traffic",'
-_MOST_TIMELINES = 10_000  # past this, the rejects of a key with no events count as having no key
-# A timeline with no new reject is saved only this often, as a gate can spare its newest counts.
+# Past this many timelines, the rejects of a key with no accepted events go under an all-null key.
+_MOST_TIMELINES = 10_000
+# A timeline with no new reject is saved only this often: a gate can do without its newest counts.
 _SECONDS_BETWEEN_SAVES = 60
-_AHEAD = UNITS["h"]  # a reject that is dated further ahead of the clock has no known time
+_AHEAD = UNITS["h"]  # a reject dated more than this far in the future is treated as undated
 _SMALL_BATCH = 1_000
 _ARM_RESOLUTION, _REJECT_RESOLUTION = 32, 8
-_LATE = "its windows have closed"  # how the reason for rejecting a late event ends
+_LATE = "its windows have closed"  # a reject whose reason ends with these words was a late event
 
 
 class Activity(NamedTuple):
-    """When a key had records, and how many."""
+    """The times of a key's first and last records, and how many records it has had."""
 
     first: int
     last: int
@@ -56,7 +57,7 @@ class Activity(NamedTuple):
 
 
 class Traffic:
-    """The pipeline's thread does the counting. Any thread may call the methods that read."""
+    """Each key's event times and rejects. The pipeline's thread adds to them, and any may read."""
 
     def __init__(self, spec: Spec, clock: Clock, *, is_judged: bool, has_end: bool) -> None:
         """Unless this process judges a gate (`is_judged`), keep only what a later run will need.
@@ -68,18 +69,18 @@ class Traffic:
         self._is_judged, self._has_end = is_judged, has_end
         self._columns = key_columns(spec)
         self._strata = list(grouping_columns(spec)) if spec.stratify else []
-        # Whether filtered records extend the input's time range. Not if `where` picks a period.
+        # Whether filtered records move `oldest` and `newest`. They don't if `where` picks a period.
         self._heeds_filtered = not (
             spec.per or (spec.time and spec.where and spec.time.field in subjects(spec.where))
         )
         self.oldest: int | None = None  # the times of the input's first and last records
         self.newest: int | None = None
-        self.dated = self.undated = 0  # accepted events with a time, and without
+        self.dated = self.undated = 0  # how many accepted events had a time, and how many had none
         step = spec.window.step if spec.window else SECOND
         self.ticks_per_step = 2 ** max(0, math.ceil(math.log2(step / SECOND)))
         self.tick_length = step / self.ticks_per_step
-        self._events = self._records = 0  # under `each`, the accepted events and their records
-        self._waiting: list[tuple[pl.DataFrame, Ints, int]] = []  # events, times and arrival
+        self._events = self._records = 0  # under `each`: accepted events, and their source records
+        self._waiting: list[tuple[pl.DataFrame, Ints, int]] = []  # (events, their times, when read)
         self._arrivals: dict[Key, int] = {}
         self._activity: dict[Key, Activity] = {}
         self._timelines: dict[Key, Timeline] = {}
@@ -91,10 +92,10 @@ class Traffic:
         self._saved_at = clock.monotonic()
         self._lock = threading.Lock()
 
-    # Counting
+    # Adding to the evidence
 
     def see(self, events: Events) -> None:
-        """Small batches wait for `flush`, since a query costs as much for one row as for many."""
+        """Count a batch. Small ones wait for `flush`: Polars is as slow on one row as on many."""
         spec, now = self.spec, self._clock.now()
         if events.rejected.height:
             self.flush()
@@ -113,7 +114,6 @@ class Traffic:
             self._note_times(events.times())
 
     def flush(self) -> None:
-        """Count the batches that are waiting."""
         if waiting := self._waiting:
             self._waiting = []
             frames, times, arrivals = zip(*waiting, strict=True)
@@ -124,7 +124,7 @@ class Traffic:
                 self._see_accepted(dated, arrivals[-1])
 
     def count(self, rows: pl.DataFrame) -> None:
-        """Take the trials that the engine made out of units' events or counters' samples."""
+        """Count the trials that the engine has derived from events under `per` or `cumulative`."""
         if rows.height and (self.spec.compare or (self._is_judged and self.spec.window)):
             with self._lock:
                 self._count(rows.with_columns(at=_dated(rows["at"].to_numpy())))
@@ -152,7 +152,7 @@ class Traffic:
         old = (key for key, time in times.items() if time < before)
         return [key for key in old if not self.has_buckets_since(key, before)]
 
-    # Reading
+    # Reading the evidence
 
     @property
     def events_per_record(self) -> float:
@@ -188,7 +188,7 @@ class Traffic:
         return table is not None and table[-1, START] + table[-1, WIDTH] > self.tick(time)
 
     def tick(self, time: ArrayLike) -> Ints:
-        """Convert times to ticks: seconds, or with `window` less, so that a step is 2**n ticks."""
+        """Convert times to ticks. A tick is 1 s, or less so that a window's step is 2**n ticks."""
         times, window = np.asarray(time, np.int64), self.spec.window
         if window is None:
             return times // SECOND
@@ -197,10 +197,10 @@ class Traffic:
         ticks: Ints = steps * self.ticks_per_step + within_step
         return ticks
 
-    # State
+    # Saving and restoring
 
     def restore(self, entries: Mapping[str, bytes], time: int) -> None:
-        """Load saved timelines. Undated rejects are dated `time`, so that they age out at last."""
+        """Load saved timelines. Rejects with no time get `time`, so that they can expire."""
         with self._lock, reading_state():
             self._timelines, self._with_rejects, self._stored = {}, set(), set()
             self._unsaved, self._stale, self._waiting = set(), set(), []
@@ -250,7 +250,7 @@ class Traffic:
 
     @property
     def _is_timed(self) -> bool:
-        """Whether it matters to the counts when a record came."""
+        """Whether the counts depend on the events' times, as under `window` or `decay`."""
         return bool(self.spec.window or self.spec.halflife)
 
     def _timeline(self, key: Key) -> Timeline:
@@ -287,7 +287,7 @@ class Traffic:
             for key, table in self._tables(rows, self._columns):
                 self._timeline(key).add(table)
                 self._stale.add(key)
-            # A spec's test may give bare trials, which have no stratum.
+            # A `test` block may give counts directly, and those rows have no `stratify` columns.
             if self._strata and self._strata[0] in rows:
                 self._count_by_stratum(rows)
 
@@ -314,7 +314,7 @@ class Traffic:
         if not self.spec.per:
             self._note_activity(rows, only_known=True)
         rows = rows.with_columns(successes=0, failures=0, rejected=~pl.col("broken"))
-        # A late event is dated by its arrival, since its own windows are no longer judged.
+        # Give a late event the newest time seen before it, as its own windows are no longer judged.
         own = pl.when(~pl.col("reason").str.ends_with(_LATE)).then("at")
         fallback = pl.lit(None if self._has_end else now, pl.Int64)
         rows = rows.with_columns(at=pl.coalesce(own, arrived.gather(rows["row"]), fallback))
@@ -357,7 +357,7 @@ class Traffic:
                 self._activity[key] = Activity(first, last, records)
 
     def _by_key(self, rows: pl.DataFrame, *sums: str) -> Iterator[tuple[Any, ...]]:
-        """For each key in the rows, the key and then the "min", "max" or "len" of its `at`."""
+        """Yield each key with the `sums` of its times: ("min", "len") gives (key, first, count)."""
         if rows.is_empty():
             return iter(())
         if rows.height > _SMALL_BATCH and self._columns:

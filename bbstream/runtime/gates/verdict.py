@@ -29,8 +29,6 @@ _PASSES_SHOWN = 20
 
 @dataclass(frozen=True)
 class Question:
-    """What a gate is asked."""
-
     requirements: Sequence[Requirement]
     only: Mapping[int, str] = field(default_factory=dict)  # key values to judge, by field index
     trusts_prior: bool = False
@@ -38,7 +36,7 @@ class Question:
     # While the input goes on, a key that has only rejects fails if it had any since this time.
     # Once the input is over, `live_since` is None.
     live_since: int | None = None
-    is_live: bool = False  # if so, records may be late by the window's `grace`
+    is_live: bool = False  # on live input, the Silence check lets a key trail by the `grace`
 
     def chooses(self, key: Key) -> bool:
         return all(key[index] == value for index, value in self.only.items())
@@ -100,7 +98,7 @@ class Verdict:
             for values in product(*listed.values())
             if values not in seen
         ]
-        # Build the missing keys by putting each lacking arm or outcome into the judged keys.
+        # Build the missing keys: each judged `by` value, with each arm or outcome that no key has.
         groups = (
             {each.key[: len(spec.by)]: each.key for each in self.keys}.values() if lacking else ()
         )
@@ -157,7 +155,7 @@ def _evidence(
     if limit is None and not recounter.is_recountable:
         limit = MAX_REJECTED
     elif spec.window and question.live_since is None:
-        limit = None  # one window may exceed it by chance, so `Gates` checks the whole input
+        limit = None  # `Gates` applies it to the whole input, as one window may be over by chance
     grace = spec.window.grace if spec.window and question.is_live else 0
     return Evidence(reports, traffic, recounter, assumptions, limit, max(JITTER, grace))
 
@@ -181,7 +179,7 @@ def _reported(evidence: Evidence, question: Question, keys: list[Key]) -> Iterat
     for start in range(0, len(judged), _KEYS_AT_ONCE):
         cases = {key: cases_of(key) for key in judged[start : start + _KEYS_AT_ONCE]}
         yield from _judge_keys(evidence, cases, explained=0 if start else _PASSES_EXPLAINED)
-    # A baseline isn't judged, but check the split if it is alone and has all its group's traffic.
+    # Baselines aren't judged, but run the Split check on one that has no other arm beside it.
     groups = {key[:-1] for key in judged} if spec.split else set()
     alone = [key for key in keys if key[:-1] not in groups] if spec.split else []
     if lone_cases := [case for key in alone for case in cases_of(key)]:
@@ -191,7 +189,7 @@ def _reported(evidence: Evidence, question: Question, keys: list[Key]) -> Iterat
 def _judge_keys(
     evidence: Evidence, cases: Mapping[Key, Sequence[Case]], explained: int
 ) -> Iterator[KeyVerdict]:
-    """Run the checks. Only the first `explained` passes get their figures, as few are shown."""
+    """Run the checks. Only the first `explained` passing keys get figures, as few are shown."""
     failures: dict[Key, Failure] = {}
     for check in CHECKS:
         if left := [case for key, own in cases.items() if key not in failures for case in own]:
@@ -214,12 +212,12 @@ def _judge_keys(
 def _unreported(
     evidence: Evidence, question: Question, requirement: Requirement
 ) -> Iterator[KeyVerdict]:
-    """Fail keys with no report that fell silent or had only rejects, or they would escape."""
+    """Fail silent or wholly rejected keys that have no report, since `CHECKS` never sees them."""
     spec, traffic, since = evidence.spec, evidence.traffic, question.live_since
 
     def chosen(keys: Iterable[Key]) -> list[Key]:
         lacking = [key for key in keys if not (evidence.reports.get(key) or spec.is_baseline(key))]
-        # A null may be any value that couldn't be read, so it matches whatever is asked for.
+        # A null in a key may be any value that couldn't be read, so it matches any `for` or `only`.
         whole = _matching(spec, requirement, [key for key in lacking if None not in key])
         in_part = (k for k in lacking if None in k and not evidence.recounter.is_shared_out(k))
         return [

@@ -32,7 +32,8 @@ class Destinations:
 
     connections: Connections
     stack: ExitStack
-    # Each file's committed length, to cut it back to, as the rest is sent again. None cuts nothing.
+    # Each output file's length at the last commit. Opening truncates the file to that length,
+    # because what came after will be written again. With None, no file is truncated.
     lengths: Mapping[str, int] | None
     spec: Callable[[], Spec]  # returns the spec in force at the time
     screen: Screen | None

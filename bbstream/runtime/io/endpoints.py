@@ -101,13 +101,13 @@ def receivers_of(spec: Spec) -> tuple[Address, ...]:
 def is_trial(spec: Spec, options: Options) -> bool:
     """Whether `--to` takes the reports away from where the spec sends them.
 
-    Such a trial run may be beside production, so it writes to no destination of the spec.
+    Such a trial may run alongside production, so it writes to none of the spec's destinations.
     """
     if not (spec.to and options.to):
         return False
     try:
         own = _located(spec, spec.to) or spec.to
-    except UsageError:  # the variable in `to` is not set, so this is not where the spec runs
+    except UsageError:  # the variable in `to` is not set, so this can't be the production run
         return True
     if own.kind == options.to.kind and own.traits.is_path:
         return Path(own.names[0]).resolve() != Path(options.to.names[0]).resolve()

@@ -13,7 +13,7 @@ from bbstream.events.model import RejectedRecord
 from bbstream.runtime.io.endpoints import ALERTS, REJECTS, REPORTS
 
 KAFKA_MAX_BYTES = 1_000_000  # the message limit under Spark and Quix, which can't ask the topic
-_OVERHEAD = 400  # the bytes of a reject's member names and of Kafka's framing
+_OVERHEAD = 400  # bytes to reserve in a reject's message for its JSON names and Kafka's framing
 
 # Batches of messages, each with the name of its output.
 Routed = Iterator[tuple[str, Messages]]

@@ -97,7 +97,8 @@ class RankedSink(Sink):
             self._latest.add(part)
 
     def sync(self) -> dict[str, int]:
-        """Write the held reports. Ranking forbids saved state, so a window or the run has ended."""
+        """Write the held reports. A ranked run has no state, so it syncs only when a window or
+        the run has ended."""
         self._release()
         return self._sink.sync()
 

@@ -19,8 +19,10 @@ _SECONDS_BETWEEN_LOOKS = 2
 # How many end offsets are remembered for a partition. They cover ten minutes, which is enough
 # to see that reading is behind.
 _MOST_MARKS = 300
-_GAINING_SECONDS = 60  # a catch-up is making progress if its lag has hit a new low this recently
-_STALL_SECONDS = 90  # longer than a quiet partition takes to become idle
+_GAINING_SECONDS = 60  # a backlog counts as shrinking if the lag hit a new low within this long
+# Report a stall once windows have been held open this long. The limit must exceed `IDLE_AFTER`,
+# after which the engine stops waiting for a partition that merely has no events.
+_STALL_SECONDS = 90
 _SECONDS_BETWEEN_REPEATS = 300
 
 
@@ -101,7 +103,7 @@ class StallLog(Observer):
             self._watermark, self._moved_at, self._trails_since = engine.watermark, now, now
         if partition is None:
             self._trails_since = now
-            # Allow time to stand still for one step, since hourly rows may feed hourly windows.
+            # Excuse one step with no advance in event time: hourly rows advance it only hourly.
             step = engine.spec.window.step if engine.spec.window else engine.spec.within or 0
             stall = Stall(self._fed_by or "The input", self._still_seconds(engine) - step / SECOND)
         else:

@@ -17,7 +17,7 @@ from bbstream.runtime.status import TROUBLE_SECONDS, Status, Trouble
 logger = logging.getLogger(__name__)
 
 _RECENT_SECONDS = 30
-_SILENT_SECONDS = 900  # after this long with no record, earlier rejects are no longer trouble
+_SILENT_SECONDS = 900  # if no record comes for this long, stop warning that most are rejected
 _SECONDS_TO_SETTLE = 5  # wait this long before warning, as a field may be in only some events
 _SECONDS_BETWEEN_LOOKS = 1
 _SECONDS_BETWEEN_REPEATS = 60

@@ -23,7 +23,7 @@ logger = logging.getLogger(__name__)
 _MOST_KEYS = 500
 # A terminal's colour codes, control characters other than spacing, and characters of no width.
 _INVISIBLE = re.compile(r"\x1b\[[0-9;]*m|[\x00-\x08\x0e-\x1f\x7f\u200b\u2060\ufeff]")
-_SECONDS_BETWEEN_LOOKS = 5  # counting the units means going through all of them
+_SECONDS_BETWEEN_LOOKS = 5  # count the units of `per` only this often, as that visits them all
 _SECONDS_BETWEEN_LINES = 60
 _FAR_AHEAD = 86_400 * SECOND
 
@@ -107,7 +107,7 @@ class UsualLog(Observer):
 
 
 class UnitLog(Observer):
-    """Logs the units that are still waiting, or were seen in several arms."""
+    """Logs how many units of `per` are waiting for `within` to pass, or were in several arms."""
 
     def __init__(self, clock: Clock) -> None:
         self._clock = clock

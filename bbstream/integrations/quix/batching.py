@@ -51,7 +51,7 @@ class _Batcher(StreamFunction, BaseSink):
         self._process = process
         self._on_error = on_error
         self._held: list[Message] = []
-        self._due_at = 0.0  # when to flush. After a lull it has passed, so a message goes at once
+        self._due_at = 0.0  # the next flush time, so the first message after a lull needn't wait
 
     def get_executor(self, *child_executors: VoidExecutor) -> VoidExecutor:
         self._downstream = self._resolve_branching(*child_executors)

@@ -35,7 +35,7 @@ from bbstream.runtime.records import RejectLog
 from bbstream.spec.model import EveryEvents, Spec
 from bbstream.spec.variables import bind
 
-# What passes between our operators: a count or an output message, as `kind`, `key` and `value`.
+# What our Quix operators pass on: an event's counts or an output message, as {kind, key, value}.
 _Item = dict[str, Any]
 _COUNT = "count"
 _HOST = "A Quix Streams step"
@@ -101,7 +101,7 @@ class _MessageReader:
 
 
 class _KeyCounter:
-    """Turns counts, each with its key's state, into reports and alert changes."""
+    """Adds events' counts to their keys' saved state, and yields the reports and alert changes."""
 
     def __init__(self, spec: Spec, rejects: _Rejects) -> None:
         self._rejects = rejects
@@ -228,7 +228,7 @@ def _items(routed: Routed) -> Iterator[_Item]:
 
 
 def _origins(messages: dict[int, Message], indices: Sequence[int]) -> list[Origin]:
-    """Where rejects came from. Regrouping lost the raw messages, so quote their counts instead."""
+    """Where rejects came from. The raw messages are gone after `group_by`, so quote the counts."""
     origins = []
     for message in map(messages.__getitem__, indices):
         at = message.context.run(message_context)

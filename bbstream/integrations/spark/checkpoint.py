@@ -29,7 +29,7 @@ class Commit:
     batch: int = -1
     segments: list[Segment] = field(default_factory=list)
     keys: int = 0
-    shared: dict[str, bytes] = field(default_factory=dict)  # the engine's entries that have no key
+    shared: dict[str, bytes] = field(default_factory=dict)  # saved entries that belong to no key
     topics: dict[str, str | None] = field(default_factory=dict)  # each topic's ID
     files: dict[str, str] = field(default_factory=dict)  # each counted file's `File.stamp`, by path
     lengths: dict[str, int] = field(default_factory=dict)  # each output file's committed length

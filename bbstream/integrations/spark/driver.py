@@ -99,8 +99,8 @@ class Driver:
             will_resume=checkpoint is not None,
         )
         self.engine.start_timers(wall_clock())
-        # The shards (hashes of keys) with counts not yet reported, or None for all. After a restart
-        # it is all, because the spec may have been edited.
+        # The shards (hashes of keys) with counts not yet reported, or None for all. A restart
+        # begins with None, because the spec may have been edited.
         self._unreported: set[int] | None = None if self.commit.segments else set()
         self._has_read_all = False
 

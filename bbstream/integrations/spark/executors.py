@@ -157,7 +157,7 @@ class Evaluation:
     shared: Mapping[str, bytes]  # the saved entries that belong to no key, as of the last step
     due: Due
     is_saved: bool
-    has_all_keys: bool  # if so, all entries are saved, and not just the changed ones
+    has_all_keys: bool  # this step evaluates every key, so save all entries, not just changed ones
     judges_unreported: bool  # whether --fail-on-alert must see the windows that are still open
 
     def __call__(self, batches: Iterator[pl.DataFrame], summary: Summary) -> TaggedRows:

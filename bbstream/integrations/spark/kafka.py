@@ -92,7 +92,7 @@ def _tls_options(tls: Tls) -> dict[str, str]:
         options |= {"truststore.type": "PEM", "truststore.certificates": authorities}
     if identity := pem.get("ssl.key.pem"):
         options["keystore.type"] = "PEM"
-        # Spark hides an option from its plans and logs if the word "secret" is in its value.
+        # Prefix the key with "secret": Spark hides values with that word from its plans and logs.
         options["keystore.key"] = options["keystore.certificate.chain"] = f"secret\n{identity}"
     if password := pem.get("ssl.key.password"):
         options["key.password"] = password

@@ -60,7 +60,7 @@ class Summary:
     observations: Observations = field(default_factory=Observations)
     shards: set[int] = field(default_factory=set)  # the shards that have new sums
     seen_fields: set[Field] = field(default_factory=set)
-    # An entry in the next two dicts is ignored if any task has its field in `seen_fields`.
+    # A field in the next two dicts is ignored if another task saw it, as `seen_fields` shows.
     missing_fields: dict[Field, str] = field(default_factory=dict)
     field_warnings: dict[Field, InputWarning] = field(default_factory=dict)
     needs: OutcomeNeeds | None = None
@@ -124,7 +124,8 @@ def shards_of(spec: Spec, keys: Iterable[Key]) -> pl.Series:
 def mapped(
     spec: Spec, given: DataFrame, work: Callable[[Iterator[pl.DataFrame], Summary], TaggedRows]
 ) -> DataFrame:
-    """Run `work` in each task. An error goes in the summary, as Spark would retry and garble it."""
+    """Run `work` in each task. A `BbstreamError` is returned in the summary, since Spark would
+    retry the task and garble the message if it were raised."""
     columns, schema = _columns(spec), _schema(spec)
     wanted = to_arrow_schema(schema)
 
@@ -155,7 +156,7 @@ def most_tasks(spark: SparkSession) -> int:
 
 
 def placeholder(spark: SparkSession, spec: Spec) -> DataFrame:
-    """A row that holds no data, so that a task runs. Its shard is that of a spec with no `by`."""
+    """An empty row, to make a task run. It goes to the shard that a spec with no `by` uses."""
     values = {"shard": shards_of(spec, [()]).item()}
     columns = (sql.lit(values.get(f.name)).cast(f.dataType).alias(f.name) for f in _schema(spec))
     return spark.range(0, 1, 1, 1).select(*columns)

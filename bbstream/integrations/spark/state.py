@@ -21,12 +21,13 @@ from bbstream.spec.model import Spec
 _COLUMNS = "shard long, name string, value binary"
 _ROWS_PER_PAGE = 500
 _MOST_SEGMENTS = 8
-_MOST_SHARDS_LISTED = 2000  # past this, most Parquet pages are read anyway, so a join is quicker
+# List up to this many shards in a SQL `IN`. More touch most Parquet pages, so a join is quicker.
+_MOST_SHARDS_LISTED = 2000
 
 
 class Segment(NamedTuple):
     name: str
-    entries: int | None  # how many it holds. None in checkpoint format 1, which had no shards
+    entries: int | None  # the number of entries. None in checkpoint format 1, which had no shards
 
 
 def entry_rows(spec: Spec, entries: Iterable[tuple[str, bytes | None]]) -> pl.DataFrame:

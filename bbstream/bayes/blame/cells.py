@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from bbstream.bayes.arrays import Bools, Floats, Ints
 from bbstream.bayes.saddle import binomial_deviance
 
-MOST_FIELDS = 3  # in one slice
+MOST_FIELDS = 3  # the most fields that may define one slice
 MOST_BLOCKS = 32  # the past counts as at most this many independent blocks of time
 
 _FEWEST_BLOCKS = 8
@@ -91,15 +91,17 @@ class Cells:
 
 @dataclass(frozen=True)
 class Dispersion:
-    """Failures with a binomial variance V really vary by `burst` V + `spread` V²."""
+    """How noisy counts of failures are. If independent events would give them a variance of V,
+    their real variance is `burst` V + `spread` V²."""
 
     burst: float = 1.0  # how many failures come together, as when one client retries
-    spread: float = _LEAST_SPREAD  # how far a cell's rate wanders by itself
+    spread: float = _LEAST_SPREAD  # the variance of a cell's log odds of failure over time
     failures: float = 0  # how many failures `burst` and `spread` were estimated from
 
     @property
     def burst_size(self) -> float:
-        """The mean failures in a burst, overestimated if few were seen, as large ones are rare."""
+        """The mean number of failures in a burst. The estimate is raised when few failures were
+        seen, because a small sample tends to miss the rare large bursts."""
         caution = min(2, 1 + 5 * (self.burst / (self.failures + 1)) ** 0.5)
         return float(1 + caution * (self.burst - 1) / 2)
 
@@ -149,7 +151,7 @@ def surprise(seen: Floats, expected: Floats, size: float) -> Floats:
 
 
 def pooled_rate(n: Floats, failures: Floats) -> Floats:
-    """The rate, moved half an event away from 0 and 1."""
+    """The failure rate, with half a failure and half a success added so it is never 0 or 1."""
     return np.clip((failures + 0.5) / (n + 1), 1e-12, 1 - 1e-12)
 
 
@@ -167,8 +169,8 @@ def blocks(past: Counts, length: int, most: int = 10**6) -> Ints:
 def spikes(cells: Cells, past: Counts, length: int) -> Bools:
     """Which rows of `past` are in a spike: a time when one value of a field did unusually badly.
 
-    An earlier incident, or the start of this one, would otherwise pass for normal and hide it.
-    Spikes no larger than the usual bursts don't count. The worst two runs don't set what is usual.
+    Left in the baseline, an earlier incident or the start of this one would hide the current rise.
+    A spike must exceed ordinary bursts of failures, measured without the two worst stretches.
     """
     groups = [cells.slices(each)[past.cell] for each in cells.combinations(most=1)]
     is_spike = np.zeros(len(past.n), bool)
@@ -208,7 +210,7 @@ def spike_heights(n: Floats, failures: Floats) -> Floats:
 
 
 def _worst_runs(heights: Floats) -> Bools:
-    """Which blocks are in the two highest runs of spikes. At most half of all blocks are."""
+    """Marks the two worst stretches of consecutive spikes, but never over half of all blocks."""
     is_high = heights > max(_SPIKE, np.median(heights))
     run: Ints = np.cumsum(np.diff(is_high, prepend=False) & is_high, dtype=np.intp)
     run[~is_high] = 0
@@ -240,7 +242,7 @@ def dispersion(counts: Counts, block: Ints) -> Dispersion:
 
 
 def baseline(cells: Cells, n: Floats, failures: Floats) -> Baseline:
-    """Each cell's past rate. One with little or no past borrows from the slices that hold it.
+    """Estimates each cell's past failure rate, using its slices' rates if it has few events.
 
     All cells start at the pooled rate. Then slices, from the simplest to single cells, each move
     towards their own rate, as far as the past shows that such slices really differ.
@@ -263,7 +265,8 @@ def with_odds(rate: Floats, factor: Floats) -> Floats:
 
 
 def _own_odds(n: Floats, failures: Floats, expected: Floats) -> tuple[Floats, Floats]:
-    """For each group, the factor from its `expected` odds to its own, and its log's variance."""
+    """For each group, the factor that turns its expected odds of failure into its observed ones,
+    shrunk towards 1, and the variance of that factor's log."""
     is_seen = n > 0
     factor, variances = np.ones(len(n)), np.zeros(len(n))
     n, failures, rate = n[is_seen], failures[is_seen], expected[is_seen] / n[is_seen]

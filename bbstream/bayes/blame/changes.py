@@ -10,9 +10,11 @@ from bbstream.bayes.arrays import Bools, Floats, Ints, chunks
 from bbstream.bayes.blame.cells import pooled_rate, with_odds
 
 _STEP = 0.2  # the spacing, in log odds, of the grid of sizes of change that are tried
-_LEAST_STEPS = 2  # A slice's failure odds must rise 1.5-fold, and 1.5 times as much as the rest's.
-_UNEVENNESS = np.array([0, 0.3, 0.6])  # how much a large change differs from cell to cell
-_LARGE = 1.5  # in log odds. For a smaller change, `_UNEVENNESS` is scaled down in proportion.
+# A slice's failure odds must rise this many steps (1.5-fold), and this many more than other cells'.
+_LEAST_STEPS = 2
+# The standard deviations that are tried, in log odds, for how a change differs between cells.
+_UNEVENNESS = np.array([0, 0.3, 0.6])
+_LARGE = 1.5  # For a change in log odds below this, `_UNEVENNESS` shrinks in proportion.
 _KINDS = 2
 _MOST_EVENTS = 1e9  # A cell's counts are scaled down to this, as more adds only rounding error.
 
@@ -85,13 +87,14 @@ class Changes:
         return log_sum(flat, axis=-2) - math.log(flat.shape[-2])
 
     def background(self, logs: Floats, has_past: bool) -> Floats:
-        """Log evidence for each size of a change that all cells share. 0 has half of the prior."""
+        """The log evidence for each size of a change that all cells share. With `has_past`, half of
+        the prior is on a change of 0."""
         prior = 0.5 / len(self._steps) + 0.5 * (self._steps == 0) * has_past
         evidence: Floats = self.by_step(logs) + np.log(prior)
         return evidence
 
     def rise(self, logs: Floats, has_past: bool) -> Floats:
-        """For each size of change in all other cells, the log evidence that these rose by more."""
+        """For each size of change elsewhere, the log evidence that `logs`' cells rose by more."""
         at_least = np.logaddexp.accumulate(self.by_step(logs)[..., ::-1], axis=-1)[..., ::-1]
         floor = np.maximum(self._steps, 0) if has_past else self._steps
         start = floor - self._steps[0] + _LEAST_STEPS

@@ -25,7 +25,7 @@ from bbstream.bayes.blame.cells import (
 _MOST_CELLS, _MOST_KEPT = 5000, 8
 _MOST_COMBINED = 12  # only this many fields, those that score best alone, are tried together
 _TRIED = 12  # how many of the best-scoring sets of fields are considered for keeping
-_PRIOR_FAILURES = 2  # added to each slice's past, with enough events to match the pooled rate
+_PRIOR_FAILURES = 2  # pseudo-failures, at the overall rate, that smooth each slice's past rate
 
 
 def telling_fields(cells: Cells, past: Counts, present: Counts) -> Fields:
@@ -46,9 +46,9 @@ def telling_fields(cells: Cells, past: Counts, present: Counts) -> Fields:
 
 
 def _merits(cells: Cells, past: Counts, present: Counts) -> Iterator[tuple[float, Fields]]:
-    """For each set of fields, how much clearer its worst slice is than that of any subset."""
+    """Scores each set of fields by its worst slice's evidence, less that of its best subset."""
     columns = [*past.by(past.cell, len(cells)), *present.by(present.cell, len(cells))]
-    # Most cells have no events in one period, or no failures, so sum only the others there.
+    # Many cells have a count of 0. For speed, sum only the nonzero entries of a mostly zero column.
     chosen = (np.flatnonzero(each) if (each > 0).mean() < 0.5 else slice(None) for each in columns)
     sparse = [(indexes, column[indexes]) for indexes, column in zip(chosen, columns, strict=True)]
 

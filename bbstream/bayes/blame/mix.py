@@ -1,4 +1,4 @@
-"""Falls that come from the mix of traffic: no cell got worse, but bad cells got more of it."""
+"""Explains a fall in the success rate in which no slice got worse, but a bad one got busier."""
 
 import numpy as np
 
@@ -6,17 +6,18 @@ from bbstream.bayes.arrays import Bools, Floats
 from bbstream.bayes.blame.cells import Cells, Counts, deviance, pooled_rate, sums
 from bbstream.bayes.blame.model import Cause
 
-_SURE_DEVIANCE = 12  # past this, the rise that the new mix foresees is more than chance
-_PER_FIELD = 1.2  # how many times more a slice must explain, for each further field that it has
+_SURE_DEVIANCE = 12  # the deviance at which a shift in traffic explains more failures than chance
+_PER_FIELD = 1.2  # A slice with one more field must explain this many times as much to be chosen.
 _SURELY_MISSED = 10  # a slice is new if it had no events in a time when this many were expected
 
 
 def grown_slice(
     cells: Cells, past: tuple[Floats, Floats], present: tuple[Floats, Floats], expected: Floats
 ) -> Cause | None:
-    """The bad slice whose growth explains the most, if the mix explains over half of the fall.
+    """Finds the slice that was always bad, and whose growing traffic best explains the fall.
 
-    `past` and `present` have each cell's events and failures, and `expected` its past failure rate.
+    Returns None unless the shift in traffic explains over half of the extra failures. `past` and
+    `present` have each cell's events and failures, and `expected` its past failure rate.
     """
     (past_n, past_failures), n, failures = past, present[0].sum(), present[1].sum()
     usual, foreseen = pooled_rate(past_n.sum(), past_failures.sum()), present[0] @ expected
@@ -27,7 +28,7 @@ def grown_slice(
     best, found = 0.0, None
     for fields in cells.combinations(most=2):
         group = cells.slices(fields)
-        # Take the lesser of two effects: the whole slice's growth, and that of its bad cells.
+        # Score a slice by the failures that its growth adds, or its bad cells' growth if less.
         badness = (sums(group, past_failures) + usual) / (sums(group, past_n) + 1) - usual
         effect = np.minimum(
             np.maximum(sums(group, growth), 0) * badness,

@@ -35,11 +35,12 @@ from bbstream.bayes.blame.wander import Period, rise_evidence
 
 MOST_SLICES = 3
 
-_SURE = math.log(20)  # A slice is named at odds of 20 to 1.
-# The log odds a slice needs over mere noise: lower if the onset was given, as it was suspected.
+_SURE = math.log(20)  # A slice is blamed only if the odds that it got worse exceed 20 to 1.
+# The log odds needed that a slice's rise is real, and not noise like that of similar slices. They
+# are lower if the onset was given than if it was found, since trouble was already suspected.
 _BEYOND_GIVEN, _BEYOND_FOUND = math.log(2), math.log(10)
 _LEAST_SHARE = 0.1  # A slice with a smaller share of the extra failures is not named as a cause.
-_LEAST_FREEDOM = 8  # the fewest degrees of freedom of the Student-t that tempers the evidence
+_LEAST_FREEDOM = 8  # The fewest degrees of freedom of the Student's t in `_discounted`.
 _CANDIDATES = 40
 _MOST_PEERS = 24  # A slice's usual noise is learnt from this many slices, the nearest in size.
 
@@ -52,8 +53,8 @@ class Cause(NamedTuple):
 class Diagnosis(NamedTuple):
     causes: list[Cause]
     suspects: list[Cause]  # slices that got worse, but no more than similar ones do by chance
-    expected: Floats  # each cell's rate, had nothing changed
-    has_risen: bool  # whether the cells' rates surely rose, taken together
+    expected: Floats  # each cell's expected failure rate if nothing had changed
+    has_risen: bool  # whether the failure rate of all cells together rose by more than chance
     is_even: bool  # whether the counts show that all slices' failure rates rose about equally
 
 
@@ -100,7 +101,7 @@ class _Model:
         is_earlier = calm.time < present.time.min()
         past = calm.where(is_earlier) if is_earlier.any() else calm
         self._has_past = bool(len(past.n))
-        # The dispersion is learnt from a period in which nothing is thought to have changed.
+        # Estimate noise from the calm period, or from `present` if there is too little calm.
         is_long = self._has_past and calm.time.min() < calm.time.max()
         self._calm = calm if is_long else present
         self._block = blocks(self._calm, int(np.ptp(present.time)) + 1)
@@ -119,15 +120,16 @@ class _Model:
         self._everything = self._n > 0
 
     def causes(self, beyond: float) -> tuple[list[Cause], list[Cause]]:
-        """The causes and the suspects. Adds the best slice in turn, and keeps the best model.
+        """Returns the slices that surely got worse, and those whose rise may be only noise.
 
-        If a slice doesn't help, one more is tried: two bad regions of three show only together.
-        `beyond` is the log odds that a cause needs over the noise seen in similar slices.
+        Adds slices greedily, and tries one more after one that doesn't help: if two regions of
+        three are bad, neither stands out alone. A sure slice has log odds of `beyond` over noise.
         """
         changes, rest = self._changes, self._everything
-        rises = np.zeros(changes.sizes.shape)  # log evidence of `found`, by change in other cells
+        # For each size of change in the other cells, the log evidence that `found`'s slices rose.
+        rises = np.zeros(changes.sizes.shape)
         to_beat = log_sum(changes.background(changes.of(rest), self._has_past)) + _SURE
-        found: list[tuple[_Candidate, Bools]] = []  # each with the cells that it added
+        found: list[tuple[_Candidate, Bools]] = []  # each slice, and its cells in no earlier slice
         kept, background = 0, changes.no_change
         while len(found) < min(MOST_SLICES, kept + 2):
             if not (candidates := list(self._candidates(rest))):
@@ -146,7 +148,7 @@ class _Model:
                 background = Change.likeliest(outside[best], step)
                 kept, to_beat = len(found), score + _SURE
         if self._has_past and background.step < changes.none:
-            background = changes.no_change  # A slice that only failed to improve is no cause.
+            background = changes.no_change  # Don't blame a slice just because the others improved.
         causes, suspects = list[Cause](), list[Cause]()
         for each, cells in found[:kept]:
             if self._stands_out(each, cells, background):
@@ -161,7 +163,8 @@ class _Model:
         return self._discounted(gain, self._everything, whole, changes.no_change) > self._sure
 
     def is_even(self) -> bool:
-        """Whether each field's value with enough events has its fair share of the new failures."""
+        """Whether the extra failures are spread over all values of every field, with none far below
+        its share. False if there are too few events to tell."""
         extra, passes = self._failures - self._expected, self._n - self._expected
         is_told = False
         for fields in self._cells.combinations(most=1):
@@ -186,7 +189,7 @@ class _Model:
             inside, wanted = sums(group, seen), sums(group, expected)
             if (count := np.count_nonzero(wanted)) < 2:
                 continue
-            # Each size of slice is as likely as another, and so is each slice of one size.
+            # The prior is equal for slices of 1, 2 and 3 fields, and is split evenly within each.
             peers = sum(len(each) == len(fields) for each in combinations)
             log_prior = -math.log(peers * count) - np.log(self._crowds[list(fields)]).sum()
             raised = np.flatnonzero((gain := excess(inside, wanted)) > 0)
@@ -215,11 +218,11 @@ class _Model:
         peers = known[np.argsort(np.abs(np.log(sizes[known])), kind="stable")[:_MOST_PEERS]]
         row = np.full(len(sizes), -1)
         row[peers] = np.arange(len(peers))
-        # Drop the slice's own past spikes, which may be this trouble. Keep others', as noise.
+        # Drop this slice's past spikes, which may be the same incident. Other slices' are noise.
         past = self._history.where(~(self._is_spike & named.cause.cells[self._history.cell]))
         present = Period(self._present, cells - 1, self._changes.applied(background, rate))
         evidence = rise_evidence(Period(past, row[group], rate), present, self._burst)
-        # Half of a slice's prior is in proportion to its size, or tiny ones would hide a large one.
+        # Spread half of the prior by slice size, or many tiny slices would dilute a large one's.
         return evidence + named.log_prior + math.log((1 + 1 / sizes[sizes > 0].mean()) / 2)
 
     def _discounted(self, gain: float, cells: Bools, peers: Ints, background: Change) -> float:
@@ -233,7 +236,7 @@ class _Model:
         spread = self._spread[cells] + changes.spreads[background.unevenness, background.step]
         information = (variances / (1 + spread * variances)).sum()
         noise = dispersion(self._calm._replace(cell=peers[self._calm.cell]), self._block)
-        # A change outside this slice is measured on other slices, whose noise doubles the variance.
+        # If other slices changed too, that change is a noisy estimate, so double the variance.
         wander = noise.spread * (1 if background.step == changes.none else 2)
         factor = max(1, information * (noise.burst / self._burst / variances.sum() + wander))
         if self._has_past:
@@ -247,8 +250,8 @@ class _Model:
     def _most_gain(
         self, cells: Bools, background: Change, wander: float, noise: Dispersion
     ) -> float:
-        """A cap on the log Bayes factor, since the model's Beta makes large rises seem too rare.
-        It is the lesser of the evidence against normal noise in the log odds and against bursts."""
+        """A cap on the log Bayes factor, as the Beta model overstates how rare large rises are. The
+        cap is the weaker of the evidence against normal noise in log odds and against bursts."""
         changes = self._changes
         usual = changes.sizes[background.step]
         rise = changes.sizes[changes.by_step(changes.of(cells)).argmax()] - usual

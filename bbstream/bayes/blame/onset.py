@@ -18,14 +18,16 @@ from bbstream.bayes.blame.cells import (
 )
 
 _MOST_EPISODES = 4
-_MOST_BINS = 400  # All series are searched in this many bins of time, and then the best in full.
+# The worst field value is picked on this many bins of time, then searched at full resolution.
+_MOST_BINS = 400
 _BLOCKS = 24  # A series' noise is measured by how its rate varies among this many blocks of time.
-_FACTORS = np.array([1.1, 1.5, 3, 20])  # the rises in the odds of failure from which searches start
+_FACTORS = np.array([1.1, 1.5, 3, 20])  # starting guesses for the factor by which failure odds rose
 _ROUNDS = 3
-_LENGTHS = 4  # For `log_choices`, each start time counts as this many independent episodes.
-_FAINTEST = 12  # An episode with a smaller deviance could never be told from chance.
-_SURELY_OVER = 5  # An episode has ended once later events favour that by this log likelihood ratio.
-_DIP, _MANY_DIPS = 4, 3  # A dip is 4 standard deviations deep, and 3 dips count as repeated.
+# To correct for the many episodes searched, each start time counts as this many lengths.
+_LENGTHS = 4
+_FAINTEST = 12  # Episodes with a smaller deviance are ignored, as they could always be chance.
+_SURELY_OVER = 5  # An episode is over only if the log likelihood ratio for recovery reaches this.
+_DIP, _MANY_DIPS = 4, 3  # a dip's size in standard deviations, and how many make a pattern
 
 
 class Episode(NamedTuple):

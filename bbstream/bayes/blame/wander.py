@@ -20,14 +20,16 @@ from bbstream.bayes.blame.changes import log_sum
 _MOST_BLOCKS, _MOST_PAST_BLOCKS = 8, 200
 _GAP = 0.2  # the spacing of the grid of *offsets*: how far a block's log odds are from the usual
 _OFFSETS = np.arange(-40, 41) * _GAP
-_RISES = np.arange(2, 36) * _GAP  # the real rises in the log odds that are tried, all as likely
+_RISES = np.arange(2, 36) * _GAP  # the sizes of rise tried, in log odds, with equal priors
 _SCALES = np.geomspace(0.03, 1.5, 12)  # the scales of noise that are tried, in log odds
-# Student's t noise: its degrees of freedom, and their priors. Both tails are heavy, or the upper.
+# Maps each number of degrees of freedom that is tried for Student's t noise to its prior. Each is
+# tried twice: with both tails heavy, and with only the upper tail heavy.
 _TAILS = {2: 0.1, 3: 0.2, 5: 0.3, 30: 0.4}
-# Nearly normal noise with spikes: the share of blocks that have a spike, and each share's prior.
+# For nearly normal noise with spikes, maps each share of blocks that have a spike to its prior.
 _SPIKY = {0.03: 0.005, 0.12: 0.005}
 _SPIKE = 1.5  # the mean height of a spike in the noise, in log odds
-_FAR = 3 / 1.35  # a past incident is 3 standard deviations high, and the quartiles are 1.35 apart
+# A past incident is this many interquartile ranges above the median, or 3 standard deviations.
+_FAR = 3 / 1.35
 
 
 class Period(NamedTuple):
@@ -65,7 +67,7 @@ def _evidence(past: Floats, present: Floats) -> float:
     is_usual = is_seen & ~_worst_incident(offsets, is_seen)
     belief = log_prior + np.log(likelihoods[is_usual] @ still.T).sum(axis=0)
     now = _likelihoods(present)[present[0] > 0]
-    # The rise may cover any run of the blocks, and half of the prior is on all of them.
+    # The rise may cover any consecutive blocks. Half of the prior is on the whole period.
     starts, ends = np.triu_indices(len(now) + 1, 1)
     prior = (1 / len(starts) + (ends - starts == len(now))) / 2
     # When noise is correlated from block to block, a run of blocks is weaker evidence.
@@ -134,7 +136,7 @@ def _noises() -> tuple[Floats, Floats, Floats]:
     after each rise."""
     reach = 2 * len(_OFFSETS)
     edges = np.append(0, np.arange(reach) + 0.5) * _GAP  # bounds of the bins around grid points
-    # One side of the noise, by scale and distance.
+    # One half of the noise's distribution: the chance of each distance from 0, at each scale.
     scores = edges / _SCALES[:, None]
     sides = {each: -np.diff(scipy.special.stdtr(each, -scores)) for each in _TAILS}
     light, spikes = sides[max(_TAILS)], -np.diff(np.exp(-edges / _SPIKE))

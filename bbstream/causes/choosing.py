@@ -22,7 +22,8 @@ _FIRST = 20  # with no known onset, `symptoms` takes this many failures as the e
 
 
 def candidates(spec: Spec, names: Mapping[str, str]) -> tuple[Field, ...]:
-    """The input's fields that could be blamed. `names` is `Fields.names`, from a first look."""
+    """The input's fields that could be blamed. `names` maps each field seen in the input to the
+    statement that a spec would need in order to read it, if any."""
     tests = (rule.test for rule in spec.rules)
     deciding = fields_in(*tests, spec.weight) if spec.rules else Fields(spec).used
     taken = {loosely(each.name) for each in (*deciding, *spec.event_key_fields, time_field(spec))}
@@ -60,10 +61,10 @@ def useless(layout: Layout, rows: pl.DataFrame) -> Iterator[str]:
 
 
 def symptoms(layout: Layout, rows: pl.DataFrame, onset: int | None = None) -> Iterator[str]:
-    """The columns that follow from one key's outcome, as `level = error` does.
+    """The columns that merely reflect failure in one key's rows, as `level = error` does.
 
-    In such a column, nearly all failures have a value that never succeeds. That must also hold for
-    the first failures, or those before `onset`, or a new version that always fails would qualify.
+    In such a column, nearly all failures have a value that never succeeds. So must the earliest
+    failures (before `onset`, if given), or a new version that always fails would count as one.
     """
     failed = rows.filter(pl.col("failures") > 0).sort("time")
     time, is_first = pl.col("time"), pl.col("failures").cum_sum() - pl.col("failures") < _FIRST

@@ -18,7 +18,7 @@ class Verdict(StrEnum):
 class Slice:
     """The events since the onset that have these values."""
 
-    values: Mapping[str, str | None]  # by field. None stands for events that lack the field
+    values: Mapping[str, str | None]  # each field's value, or None for "the field is missing"
     n: int
     failures: int
     before: float | None  # the slice's rate before the onset. None if it had no events then
@@ -47,7 +47,7 @@ class Finding:
     failures: int = 0
     before: float | None = None  # the key's rate before the onset
     end: int | None = None  # when the trouble, or the period asked for, ended. None if it goes on
-    later: int | None = None  # the onset of another fall, which goes on though this one has ended
+    later: int | None = None  # if this fall has ended, the onset of a later one that has not
     suspects: tuple[Slice, ...] = ()  # with `UNCLEAR`: slices that fell, but perhaps by chance
     is_estimate: bool = False  # whether the figures are from a sample of the events
 
@@ -57,7 +57,7 @@ class Finding:
 
 
 def _condition(field: str, value: str | None) -> str:
-    """A value is quoted if it is blank, has spaces at its ends, or could pass for two fields."""
+    """Writes `field = value`, quoting a value that is blank, padded or contains " and "."""
     if value is None:
         return f"{field} is missing"
     is_plain = value and value == value.strip() and " and " not in value

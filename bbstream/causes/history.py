@@ -9,7 +9,8 @@ _FEWEST_TIMES = 100  # Rows stop being merged into longer periods at about this 
 
 
 class History:
-    """A finite input's counts. Merged periods are aligned to `origin`, so no row straddles it."""
+    """A finite input's counts. When times are merged into longer periods, one period starts exactly
+    at `origin`, so that no row mixes events from before and after that time."""
 
     def __init__(self, layout: Layout, origin: int) -> None:
         self.layout, self._origin = layout, origin

@@ -25,7 +25,8 @@ from bbstream.spec.conditions import Field
 from bbstream.spec.durations import SECOND
 from bbstream.spec.model import Spec, Window
 
-_ANY_WINDOW = Window(SECOND, SECOND, 0)  # A reader reads times only for a spec that needs them.
+# A dummy window for a spec that has none, since `EventReader` may otherwise skip events' times.
+_ANY_WINDOW = Window(SECOND, SECOND, 0)
 _SAMPLED = "There are too many slices to count them all, so the figures are from a sample."
 
 
@@ -41,7 +42,7 @@ class Answer(NamedTuple):
     key_fields: Sequence[str]
     fields: list[str]  # the fields that were searched for slices
     findings: dict[Key, Finding]  # keys with slices to blame first, then by most extra failures
-    notes: list[str]  # about how the input was read
+    notes: list[str]  # notes for the user on how the input was read, such as that it was sampled
 
 
 Read = Callable[[EventReader], Iterable[Events]]
@@ -117,7 +118,7 @@ def _candidates(spec: Spec, glance: Read) -> tuple[Field, ...]:
     reader.fields.gathers_names = True
     for _ in glance(reader):
         pass
-    # With no field to try, read the input anyway, since a fault in it would be the better error.
+    # With no field to blame, read the input with a dummy one, so a broken input is reported first.
     return choosing.candidates(spec, reader.fields.names) or (Field(""),)
 
 
@@ -141,7 +142,7 @@ def _tally(spec: Spec, batches: Iterable[Events], question: Question, is_choosin
 
 
 def _check_found(reader: EventReader, rows: pl.DataFrame) -> None:
-    """Fails on a field that no event has, with the reader's own hint at its spelling."""
+    """Raises an error, with a spelling hint, if no event has one of the blame fields."""
     columns = blame_columns(reader.spec)
     if absent := [field for column, field in columns.items() if not rows[column].count()]:
         reader.fields.unseen = frozenset(absent)
@@ -171,8 +172,8 @@ def _judge(rows: pl.DataFrame, question: Question, layout: Layout) -> Finding:
 def _without_symptoms(
     judge: Callable[[Layout], Finding], layout: Layout, rows: pl.DataFrame
 ) -> Finding:
-    """Judges without the fields that seem to follow from the outcome, such as a log level. If that
-    names no slice, it tries those that may be causes, as little failed before the onset."""
+    """Looks for a cause without the fields that seem to be symptoms of failure, such as log level.
+    If it finds no slice, it retries with those that were not yet symptoms before the onset."""
     left_out = list(choosing.symptoms(layout, rows))
     finding = judge(layout.without(left_out))
     if not left_out or finding.slices or finding.verdict == Verdict.UNCHANGED:

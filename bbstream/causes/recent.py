@@ -11,9 +11,9 @@ from bbstream.spec.durations import UNITS
 
 _MOST_ROWS = 300_000
 _FEWEST_SAMPLED = 300  # sampling leaves at least this many rows for each key and time
-_MOST_VALUES = 200  # a key keeps this many values of a field apart, and merges the rarer ones
+_MOST_VALUES = 200  # the most values of one field counted separately for a key. Others are `RARE`
 _MOST_PARTS, _MOST_RAW_ROWS, _MOST_SUMMED_ROWS = 32, 50_000, 250_000
-_SHARPNESS = 6  # Older rows cover longer periods, but at most a sixth of their age.
+_SHARPNESS = 6  # Old rows are merged into periods no longer than their age divided by this.
 _OLDEST = 3 * UNITS["d"]
 
 
@@ -22,7 +22,7 @@ class Recent:
     """Recent counts. Immutable, so any thread may read them, and a lost commit can be undone."""
 
     layout: Layout
-    # Rows move from `raw` to `summed` to `trimmed`. The second move costs more, so it is rarer.
+    # When `raw` fills, its rows move to `summed`, and when that fills, to `trimmed`, which is slow.
     raw: tuple[pl.DataFrame, ...] = ()  # batches of rows, just as they were added
     summed: tuple[pl.DataFrame, ...] = ()
     trimmed: tuple[pl.DataFrame, ...] = ()  # at most one frame, cut down to `_MOST_ROWS`
@@ -66,8 +66,8 @@ class Recent:
         return layout.detached(rows)
 
     def _most_wanted(self, rows: pl.DataFrame, age: pl.Expr) -> pl.DataFrame:
-        """Forgets the oldest rows of the healthiest keys. All of a key's rows for one time go
-        together, or a slice whose row was dropped would seem to be new."""
+        """Drops the oldest rows of the healthiest keys, down to `_MOST_ROWS`. A key's rows for one
+        time are dropped together, or a slice that lost its row would seem new."""
         keys = self.layout.keys
         n, failures = (
             (pl.col(name) * UNITS["m"] / age).sum().over(keys or pl.lit(0))

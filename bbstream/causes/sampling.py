@@ -12,19 +12,20 @@ import polars as pl
 from bbstream.bayes.arrays import Bools, Floats, Ints
 from bbstream.causes.tally import Layout
 
-# The work allowed for a batch, in reads of a field. An event costs 3, plus 1 for each blame field.
+# A batch's allowance is 24,000 units of work. Each event costs 3, plus 1 for each blame field.
 _READS_A_BATCH, _READS_AN_EVENT = 24_000, 3
 _MOST_SPARE = 40_000  # the most events of unused allowance that are saved up for a large batch
-# The *reserve* is a second allowance, for keys that are getting worse. A batch may use this share.
+# The *reserve* is a second allowance of events, only for keys whose failure rate is rising. These
+# are its largest size, and the share of it that one batch may use.
 _MOST_RESERVE, _RESERVE_A_BATCH = 60_000, 1 / 5
 _WORSE = 3  # a key is getting worse if its failures are this many standard deviations over usual
 _FADING = 0.98  # each sampled batch multiplies a key's usual counts by this, so old ones fade
-_SLOTS = 2**15  # Keys are told apart by a hash. Two that share a slot pass for one key.
-_FEWEST_SUMS = 300  # `thinned` keeps this many rows of each key, even beyond the allowance
+_SLOTS = 2**15  # Keys are hashed into this many slots. Keys that collide are sampled as one key.
+_FEWEST_SUMS = 300  # `thinned` never cuts a key below this many rows, whatever the allowance
 
 
 class Sampler:
-    """Samples batches that exceed the allowance. Give each to `choose` or to `thinned`, once."""
+    """Samples batches over the allowance. Call `choose` or `thinned` just once for each batch."""
 
     def __init__(self, layout: Layout) -> None:
         self._layout = layout
@@ -63,7 +64,8 @@ class Sampler:
         return self._layout.sampled(self._layout.summed([rows]), room, _FEWEST_SUMS, by_time=False)
 
     def _take_room(self, wanted: int) -> int:
-        """Adds a batch's allowance, up to a quarter of it to the reserve, and takes what it can."""
+        """Returns how many of the `wanted` events may be counted, and deducts them. First it adds
+        this batch's allowance, of which up to a quarter refills the reserve."""
         saved = min(self._earned // 4, _MOST_RESERVE - self._reserve)
         self._reserve += saved
         self._spare = min(self._spare + self._earned - saved, _MOST_SPARE)

@@ -16,7 +16,7 @@ from bbstream.text import percent
 
 _SHORTEST_PAST = UNITS["h"]
 _PAST_PER_PRESENT = 10
-_YOUNG = 10  # With fewer windows of history than this, the trouble may have begun before it.
+_YOUNG = 10  # A key with fewer windows of history than this may have been failing from the start.
 
 _NO_ONSET = "Nothing changed beyond chance: no fall stands out, as a whole or in any slice."
 _ONLY_ROSE = (
@@ -68,7 +68,7 @@ def _flapping(traffic: Traffic, latest_since: float = -math.inf) -> Finding | No
 
 
 def _with_later(fall: Finding, others: Iterator[Finding]) -> Finding:
-    """Notes any ongoing fall that began after `fall` ended, so that a larger one can't hide it."""
+    """If `fall` has ended, notes any later fall that still goes on, which `fall` would hide."""
     if later := fall.end and _going_on(others, after=fall.end - 1):
         return replace(fall, text=f"{fall.text} {wording.LATER}", later=later.onset)
     return fall
@@ -80,10 +80,10 @@ def _going_on(changes: Iterable[Finding], after: int) -> Finding | None:
 
 
 def blame_now(traffic: Traffic, since: int | None, window: int) -> Finding:
-    """Finds the trouble that was going on at `since`, or else the one that is going on now.
+    """Finds the fall in the rate that was going on at `since`, or with no `since` the current one.
 
-    An earlier incident may be far larger, and must not take the blame for this one. But if the
-    trouble of `since` has ended and another has begun, it is that one which keeps the alert open.
+    An earlier incident may be far larger, and must not take the blame. If the fall at `since` has
+    ended and another has begun, the new fall is returned, because it keeps the alert open.
     """
     times, ended = traffic.counts.time, []
     moment = int(times.max()) if since is None else since
@@ -114,10 +114,10 @@ def blame_now(traffic: Traffic, since: int | None, window: int) -> Finding:
 def _changes(
     traffic: Traffic, length: int | None = None, is_live: bool = False
 ) -> Iterator[Finding]:
-    """Yields the falls that are beyond chance, the clearest first. No fall is another's baseline.
+    """Yields the falls in the rate that are beyond chance, the clearest first.
 
-    A fall has no onset if the input began in trouble, so that the rate has only risen.
-    On live input the baseline is recent, or a change of yesterday's would pass for today's.
+    A sure fall is left out of later baselines. A fall at the very start of the input has no onset.
+    With `is_live` the baseline is recent, or yesterday's change would be reported as today's.
     """
     times = traffic.counts.time
     is_calm = np.ones(len(times), bool)
@@ -133,7 +133,7 @@ def _changes(
             is_compared &= times >= earlier.max() - span
         finding = traffic.compare(is_compared, is_present, episode.log_choices)
         if finding.verdict != Verdict.UNCHANGED:
-            if not finding.suspects:  # Keep mere noise in the baseline, to show how large it gets.
+            if not finding.suspects:  # Leave a doubtful dip in the baseline, as a sample of noise.
                 is_calm &= ~is_inside
             yield replace(finding, onset=episode.start if len(earlier) else None, end=episode.end)
 

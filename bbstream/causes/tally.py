@@ -17,9 +17,9 @@ from bbstream.spec.model import Spec
 
 COUNTS = "n", "failures", "all_n", "all_failures"
 RARE = "\0rare"  # stands for all the values of a field that are too rare to keep apart
-# The lengths of time that a row may sum. Each divides the next, so rows can always be merged.
+# The periods of time that one row of counts may cover. Each divides the next, so rows can merge.
 WIDTHS = SECOND * np.array([1, 5, 15, 30, 60, 300, 900, 1800, 3600, 3 * 3600, 6 * 3600, 86_400])
-MOST_VALUES = 1000  # a key keeps this many values of a field apart, and merges the rarer ones
+MOST_VALUES = 1000  # the most values of one field counted separately for a key. Others are `RARE`
 
 _FIRST_ROWS = 2000
 _LONGEST_VALUE = 200  # characters
@@ -54,7 +54,7 @@ class Layout(NamedTuple):
         return self.summed([rows]) if is_worth else rows.filter(pl.col("n") > 0)
 
     def detached(self, rows: pl.DataFrame) -> pl.DataFrame:
-        """Copies the text, which would otherwise keep its whole input buffer alive."""
+        """Truncates long values, and copies strings so they don't keep the input's buffer alive."""
         long = [name for name in self.fields if (rows[name].str.len_bytes() > _LONGEST_VALUE).any()]
         rows = rows.with_columns(pl.col(long).str.slice(0, _LONGEST_VALUE))
         return rows.with_columns(pl.col(pl.String) + "")
@@ -67,7 +67,7 @@ class Layout(NamedTuple):
         crowded = [column for column in self.fields if rows[column].n_unique() > most]
         if not crowded:
             return rows
-        # Skip keys with few rows: they have few values, and ranking a flood of them is slow.
+        # A key with at most `most` rows can't have too many values. Skip it, as ranking is slow.
         is_large = rows.with_columns(is_large=self._in_key(pl.len()) > most)["is_large"]
         small, rows = rows.filter(~is_large), rows.filter(is_large)
         for column in crowded:

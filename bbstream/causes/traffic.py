@@ -17,7 +17,7 @@ from bbstream.causes.tally import MOST_VALUES, RARE, Layout
 from bbstream.events.model import NESTED
 from bbstream.text import percent
 
-_NAMELESS = frozenset([RARE, NESTED])  # These stand for many values, so are never blamed.
+_NAMELESS = frozenset([RARE, NESTED])  # placeholders for many values, so never blamed
 
 
 class _Sums(NamedTuple):
@@ -38,7 +38,8 @@ class Traffic:
         self._names = list(layout.fields.values())
         self._values: list[list[str | None]] = []  # for each field, its values, indexed by code
         self.codes = np.empty((len(self._names), rows.height), np.int16)  # by field and row
-        self._crowds = np.ones(len(self._names))  # see `diagnose`
+        # For each field, its true number of values over the number left after merging rare ones.
+        self._crowds = np.ones(len(self._names))
         for field, column in enumerate(rows.select(list(layout.fields))):
             values = column.unique().sort(nulls_last=True)
             codes = column.cast(pl.Enum(values.drop_nulls())).to_physical().cast(pl.Int16)
@@ -58,10 +59,9 @@ class Traffic:
         return round(self._shown.n.sum()), round(self._shown.failures.sum())
 
     def compare(self, is_calm: Bools, is_present: Bools, log_choices: float = 0) -> Finding:
-        """Compares the present rows with the calm ones before them, or else with those after them.
-
-        With no calm rows, it compares slices with each other.
-        """
+        """Finds what is to blame in the `is_present` rows, by comparing them with the `is_calm`
+        rows that are earlier, or failing that later. With no calm rows, slices are compared with
+        each other."""
         times = self.counts.time
         is_past = is_calm & (times < times[is_present].min(initial=times.max() + 1))
         past, present = self._sums(is_past if is_past.any() else is_calm), self._sums(is_present)
@@ -141,7 +141,6 @@ class Traffic:
 
 
 def _blamed(slices: tuple[Slice, ...], has_past: bool) -> Iterator[str]:
-    """A sentence for each slice that is to blame."""
     for index, each in enumerate(slices):
         rate = f"{'it is new, ' * has_past}its rate is {percent(each.rate)}"
         if each.before is not None:

@@ -15,9 +15,9 @@ from bbstream.spec.model import Spec
 
 
 class Trials:
-    """Makes rows of counts, with times rounded down to `width`s from `origin`, or else `now`.
+    """Turns events into rows of counts by key, slice and time. On live input it may sample them.
 
-    On live input, the rows may be a sample.
+    Times are rounded down to `origin` plus a multiple of `width`. An event with no time gets `now`.
     """
 
     def __init__(self, spec: Spec, width: int, origin: int = 0, *, is_live: bool = False) -> None:
@@ -81,7 +81,6 @@ class Trials:
 
 
 def _with_slices(events: Events) -> pl.DataFrame:
-    """The accepted rows, with their blame columns."""
     assert events.slices
     rows = events.accepted["row"].cast(pl.Int64).to_numpy()
     if (rows[1:] > rows[:-1]).all():

@@ -1,4 +1,4 @@
-"""The words that several findings share. They leave out times, which each caller formats itself."""
+"""Sentences that several of blame's findings share. Callers add times, in their own format."""
 
 from bbstream.text import counted, percent
 

@@ -53,7 +53,6 @@ def _conjuncts(node: Node) -> list[Node]:
 
 
 def _builtin(when: Node, spec: Spec) -> str | None:
-    """Read the name of the built-in condition, if the alert has one."""
     found = [each for each in _conjuncts(when) if each.data == "builtin"]
     if not found:
         return None
@@ -141,7 +140,8 @@ def read_requirement(node: Node, spec: Spec) -> Requirement:
 
 
 def _known_of_keys(spec: Spec) -> Iterator[tuple[list[Condition], str]]:
-    """Yield facts true of every gated key, each with the hint for a `for` that contradicts it."""
+    """Yield conditions that every key judged by a gate meets, each with the hint to show if a
+    `require … for` contradicts it and so matches no key."""
     yield [], "is an `and` meant to be `or`?"
     if spec.outcomes:
         names = tuple(each.name for each in spec.outcomes)
@@ -153,6 +153,6 @@ def _known_of_keys(spec: Spec) -> Iterator[tuple[list[Condition], str]]:
             baseline = f"{format_field(compare.field)} {format_value(compare.baseline)}"
             hint = f"{baseline} is the baseline, which a gate doesn't judge; name another arm"
             yield [Comparison(compare.field, "!=", compare.baseline)], hint
-    # Skip a `where` that tests `outcome`: there it is the event's field, not the outcome's name.
+    # Ignore a `where` that tests `outcome`, since it means the event's field, not the key's.
     if spec.where and not (spec.outcomes and OUTCOME in subjects(spec.where)):
         yield [spec.where], "`where` leaves out the events of all such keys"

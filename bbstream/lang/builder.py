@@ -41,7 +41,7 @@ class Builder:
         self._keywords: dict[str, Token] = {}  # by kind of statement, for messages to point at
 
     def build(self, optional: Collection[str]) -> Spec:
-        """Each step may read what those before it have set. With no `name`, the name is empty."""
+        """Build the spec in stages, each using earlier ones. Its name is "" if it has no `name`."""
         for statement in self._statements:
             with self._mistakes.caught(defines=_meant(statement.words)):
                 statement.tree = parse_words(statement.words)
@@ -81,7 +81,7 @@ class Builder:
             message = "the other keys have no objective"
             mistakes.add(missing_line(overrides[0].words[0], message, "objective 99.9%"))
         if self._spec.source and self._spec.source.kind == "prometheus":
-            # Weight each event by its counter's rise. One from a test or a file has none, so use 1.
+            # Weight each event by its counter's rise. Events from tests or files have none: use 1.
             self._set(weight=RISE, defaults=(*self._spec.defaults, Default(RISE, "1")))
 
     def _read_once(self, readers: Mapping[str, Callable[..., Any]]) -> None:

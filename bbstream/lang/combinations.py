@@ -10,7 +10,7 @@ from bbstream.lang.syntax_errors import EXAMPLES
 from bbstream.spec.addresses import Address
 from bbstream.spec.model import Spec
 
-# In each pair, the second can't be used with the first, for this reason.
+# Pairs of statements that can't be used together, each with the hint that says why.
 _CONFLICTS = {
     ("success", "counts"): "`counts` already says how many events succeeded",
     ("window", "emit"): "a window reports when it closes; to report more often, give it `every`",
@@ -63,7 +63,7 @@ def bad_combinations(spec: Spec, keywords: dict[str, Token]) -> Iterator[Mistake
 
 
 def _forms(spec: Spec, keywords: dict[str, Token]) -> Iterator[tuple[str, Token]]:
-    """The forms of statements that the spec uses and `_CONFLICTS` names, each with a token."""
+    """Yield each variant in use that `_CONFLICTS` names, like `stratify by`, with its token."""
     if "halflife" in keywords:
         yield "decay", keywords["halflife"]
     if spec.stratify and spec.stratify.fields:

@@ -85,8 +85,6 @@ _CONTEXT = 80  # characters shown on each side of the caret
 
 @dataclass(frozen=True)
 class Diagnostic:
-    """One message about a spec, with its position and a hint."""
-
     origin: str
     line: int
     column: int
@@ -137,7 +135,8 @@ def _masked_strings(match: re.Match[str]) -> str:
 
 
 class Mistake(Exception):
-    """An error or warning at a token. `missing` has the names that the spec failed to define."""
+    """An error or warning at a token. If the complaint is that some names are undefined, `missing`
+    lists them, so that it can be dropped when a broken statement may have defined them."""
 
     def __init__(
         self, token: Token, message: str, hint: str, *, missing: Sequence[str] = ()

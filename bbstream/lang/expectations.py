@@ -1,4 +1,4 @@
-"""Reads one check of an `expect`: the value of a report that it names, and what that should be."""
+"""Reads one check of an `expect`, such as `mean = 0.75`: which value to test, and against what."""
 
 import re
 from collections.abc import Sequence

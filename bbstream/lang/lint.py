@@ -39,7 +39,8 @@ from bbstream.spec.priors import Beta, BetaAtObjective, error_budget
 from bbstream.spec.traps import trap_in
 from bbstream.text import exact_percent, rounded
 
-# Each `… for` line is compared with only this many before it, as comparing all 200 would be slow.
+# A `… for` line is checked for being unreachable against only this many earlier lines, as comparing
+# all 200 would be slow.
 _LOOK_BACK = 20
 _SMALLEST_SHAPE = 0.1
 _ALWAYS = {True: "always true", False: "never true"}
@@ -132,7 +133,7 @@ def _alert_warnings(node: Node, alert: Alert, spec: Spec) -> Iterator[Mistake]:
 
 
 def _report_warnings(nodes: Sequence[Node], spec: Spec) -> Iterator[Mistake]:
-    """Warn of unreachable burn rates in `report`. Those that alerts read are checked with them."""
+    """Warn of unreachable burn rates in `report`, except those that an alert's warnings cover."""
     whens = (alert.condition for alert in spec.alerts if alert.condition)
     alerted = {each for when in whens for each in quantities(when)}
     for subject, _ in (node.children for node in nodes):
@@ -224,7 +225,7 @@ def _out_of_range(node: Node, test: Predicate, outcome: bool) -> Mistake:
 def _for_warnings(
     node: Node, keys: Condition, earlier: list[Condition], spec: Spec
 ) -> Iterator[Mistake]:
-    """Warn if a `for` is suspect, or an `earlier` one matches all its keys. Then add it to them."""
+    """Warn if a `for` is suspect, or an `earlier` one takes all its keys. Appends to `earlier`."""
     if found := list(condition_warnings(node, keys, spec)):
         yield from found
     elif any(True not in truth_values(And((keys, Not(each)))) for each in earlier[-_LOOK_BACK:]):

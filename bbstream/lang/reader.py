@@ -30,7 +30,7 @@ _HERE = Path()
 class Review(NamedTuple):
     statements: Sequence[Statement]
     spec: Spec  # without the parts that have errors
-    diagnostics: Sequence[Diagnostic]  # as in `check`: the errors, or else the warnings
+    diagnostics: Sequence[Diagnostic]  # the errors, or the warnings if there are no errors
 
     @property
     def has_errors(self) -> bool:
@@ -135,7 +135,6 @@ def parse_prior(text: str, spec: Spec, origin: str = "--prior") -> Prior:
 
 
 def parse_share(text: str) -> float:
-    """Read a number from 0 to 1, written as in a spec."""
     tokens = tokenize(text)
     with suppress(Mistake):
         is_number = [token.type for token in tokens] == ["NUMBER"]

@@ -96,7 +96,7 @@ def split_statements(text: str) -> Iterator[Statement]:
     closers = _match_brackets(tokens)
     before_clauses = _before_alert_clauses(tokens)
     current: list[Token] = []
-    last = ""  # the type of the statement's latest token that is no comment
+    last = ""  # the type of the statement's latest token, ignoring comments
     open_until = -1
     for index, token in enumerate(tokens):
         inside = index <= open_until
@@ -179,7 +179,8 @@ def accepted_after(words: Sequence[Token], start: str = "statement") -> set[str]
 
 
 def _mark_builtin(parser: Any, pair: Sequence[Token]) -> None:
-    """Mark a pair like `burning fast` as BUILTIN. That is safe, as no bare word follows a field."""
+    """Mark two words like `burning fast` as BUILTIN. They can't be a field's name and something
+    else, because the grammar never allows a plain word right after a field."""
     is_pair = [token.type for token in pair] == ["WORD", "WORD"]
     if is_pair and pair[0].lower() in _BUILTIN_STARTS and "BUILTIN" in parser.choices():
         pair[0].type = pair[1].type = "BUILTIN"

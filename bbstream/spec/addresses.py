@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 class AddressKind(NamedTuple):
     noun: str
-    is_path: bool = False  # its names are paths, relative to the spec's folder
-    is_receiver: bool = False  # it gets alerts after each commit, and its names are secret URLs
-    is_stream: bool = False  # it has no end, gives each record a time, and can start at --since
+    is_path: bool = False  # whether such an address holds paths, relative to the spec's folder
+    is_receiver: bool = False  # whether the address is a secret URL, sent alerts after commits
+    is_stream: bool = False  # whether the source is endless, timestamps records, and takes --since
 
 
 ADDRESS_KINDS = {
@@ -43,7 +43,7 @@ class Address:
         url, *selectors = self.names
         scheme = found[0] if (found := re.match(r"\s*(\$\{\w+:-)?\w+://", url)) else ""
         rest = url.removeprefix(scheme)
-        if re.search(r"(?s)\?.*@", rest):  # hide all: the @ may follow a password or be in a token
+        if re.search(r"(?s)\?.*@", rest):  # With ? before @, any part may be secret, so hide all.
             return f"{scheme}…", *selectors
         return scheme + re.sub(r"(?s).*@|\?.*", "", rest), *selectors
 

@@ -13,9 +13,9 @@ _MINUTE, _HOUR, _DAY = UNITS["m"], UNITS["h"], UNITS["d"]
 
 @dataclass(frozen=True)
 class Builtin:
-    """A built-in condition, which knows by itself when to fire and when to end.
+    """A built-in alert condition, such as `burning fast`, with its own rules to fire and to end.
 
-    It reads spans, so like `over` it needs a window that is a whole number of its steps.
+    Like `over`, it sums spans, so the window's size must be a multiple of the window's step.
     """
 
     summary: str
@@ -24,7 +24,7 @@ class Builtin:
     usual_over: int | None = None  # for `below usual` and `above usual`, the default `over`
 
     def spans(self, window: "Window") -> tuple[int, ...]:
-        """`durations`, each rounded to whole steps of the window. Long steps make some equal."""
+        """`durations`, each rounded to whole steps of the window, which may make some equal."""
         return tuple(window.in_steps(each) for each in self.durations)
 
 

@@ -60,7 +60,7 @@ def migrated(old: Spec, new: Spec) -> Spec:
         old = replace(old, success=None, outcomes=(NamedOutcome(heir, old.rules),))
     if not (old.outcomes and new.outcomes):
         return old if new.outcomes or old.outcomes else replace(old, success=new.success)
-    if old.is_cumulative:  # keep the rules: saved samples fit only the old counters
+    if old.is_cumulative:  # Keep the old rules, since the saved samples are of the old counters.
         return old
     rules = {each.name: each.rules for each in new.outcomes}
     outcomes = (replace(each, rules=rules.get(each.name, each.rules)) for each in old.outcomes)
@@ -113,7 +113,7 @@ def _recounted_outcomes(old: Spec, new: Spec) -> Iterator[str]:
 
 
 def edit_caveat(old: Spec, new: Spec) -> str | None:
-    """Warn of what an edit that keeps the counts may not do as its author expects."""
+    """A warning for an edit that keeps the counts but may surprise its author, or None."""
     return " ".join(_caveats(old, new)) or None
 
 

@@ -13,7 +13,7 @@ OBJECTIVE = "objective"  # the threshold in `P(rate < objective)`: each key's ow
 
 @dataclass(frozen=True)
 class Measure:
-    """A measure with a value for every parameter, in the table's order."""
+    """A measure such as `interval`, with a value for each parameter in the order of `MEASURES`."""
 
     name: str
     arguments: tuple[tuple[str, Argument], ...] = ()
@@ -48,8 +48,6 @@ COMPONENT_PARTS = ("weight", "alpha", "beta")
 
 
 class ParameterKind(Enum):
-    """The values that a parameter takes."""
-
     TRIALS = auto()  # a whole number from 1 up to a limit
     COUNT = auto()  # a whole number like TRIALS, but with a far higher limit
     LEVEL = auto()  # strictly between 0 and 1
@@ -66,8 +64,8 @@ class Needs(Enum):
     ARMS = auto()
     BASELINE = auto()
     OBJECTIVE = auto()
-    STEPS = auto()  # a span, with the counts of each of its steps
-    PAST = auto()  # a span of earlier windows, to learn the key's usual rate from
+    STEPS = auto()  # the measure needs a span, and separate counts for each step in that span
+    PAST = auto()  # the measure needs a span of earlier windows, to learn the key's usual rate
 
 
 @dataclass(frozen=True)
@@ -75,7 +73,7 @@ class Parameter:
     name: str
     kind: ParameterKind
     default: Argument | None = None
-    mirror: str | None = None  # another name, for the opposite side, as `below` is to `above`
+    mirror: str | None = None  # a second name that flips the direction: `below` for `above`
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -243,5 +241,5 @@ MEASURES = {
     ),
 }
 
-# The measures that are written as P(… < x), by the word in the brackets.
+# Maps the word in `P(rate < x)` or `P(burn > x)` to the name of that measure in `MEASURES`.
 TAILS = {"rate": "p", "burn": "P(burn)"}

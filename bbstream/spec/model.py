@@ -132,7 +132,7 @@ class Override(Generic[T]):
 @dataclass(frozen=True)
 class Alert:
     name: str
-    condition: Condition | None  # with `builtin`, only the tests of key fields, or None
+    condition: Condition | None  # with `builtin`, just the tests of key fields joined to it, if any
     reports: int = 1
     until: Condition | None = None
     labels: tuple[tuple[str, str], ...] = ()  # in the order of their names
@@ -228,8 +228,8 @@ class Spec:
         does="The field or condition that says whether an event succeeded. With `as NAME` it may "
         "repeat, and each name gets keys of its own.",
     )
-    # With named outcomes, `success` is None, `within` is the longest `within` of any outcome, and
-    # `counts` is the first `counts` rule. Those two thus still show how the spec counts.
+    # With named outcomes, `success` is None, but `within` (the longest of any outcome) and `counts`
+    # (the first `counts` rule) are still set, so that code can test them to see how events count.
     outcomes: tuple[NamedOutcome, ...] = statement("success … as", _LIVE, "", (), is_unordered=True)
     within: int | None = statement("success … within", _RECOUNT, "")
     weight: Field | None = statement(
@@ -336,8 +336,8 @@ class Spec:
     )
 
     revision: str = ""
-    # The counts and measures that a gate reads. The engine keeps history for their spans, but those
-    # spans don't make it report a quiet key for longer.
+    # The counts and measures that a gate reads. The engine keeps history for their spans, but
+    # unlike the spec's own spans, they don't prolong the reports of a key that has gone quiet.
     gated: tuple[Count | Measure, ...] = field(default=(), compare=False, repr=False)
     # The warnings of `check`, each with its position and a hint.
     warnings: tuple[str, ...] = field(default=(), compare=False, repr=False)
@@ -358,7 +358,6 @@ class Spec:
         return tuple(field.name for field in self.key_fields)
 
     def named(self, key: Iterable[str | None]) -> dict[str, str | None]:
-        """A key's values, each under the name of its field."""
         return dict(zip(self.key_names, key, strict=True))
 
     def is_baseline(self, key: tuple[str | None, ...]) -> bool:
@@ -377,12 +376,10 @@ class Spec:
 
     @property
     def arm_index(self) -> int | None:
-        """The index of the arm in a key, if the spec has `compare`."""
         return len(self.group_fields) if self.compare else None
 
     @property
     def outcome_index(self) -> int | None:
-        """The index of the outcome's name in a key, if the outcomes are named."""
         return len(self.by) if self.outcomes else None
 
     @property
@@ -423,7 +420,7 @@ class Spec:
 
     @property
     def line_format(self) -> str:
-        """The format of a whole line or message, or "" if it is to be told from the content."""
+        """The format that `parse as` gives whole lines or messages, or "" to detect the format."""
         return next((each.format for each in self.parses if each.field is None), "")
 
     def without_measures(self) -> "Spec":

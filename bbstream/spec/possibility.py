@@ -26,7 +26,9 @@ from bbstream.spec.conditions import (
 )
 
 Bounds = tuple[float, float]
-_Unknown = tuple[Subject, str]  # a subject, with "number", "text" or the repr of another test
+# A variable to try values for: a subject, and whether it is compared as a "number" or as "text".
+# Any other test is a true-or-false variable of its own, identified by the test's repr.
+_Unknown = tuple[Subject, str]
 
 _MOST_STEPS = 20_000
 _OTHER_TEXT = "\0"  # stands for any text that the condition doesn't name; no spec holds NUL

@@ -13,8 +13,8 @@ from bbstream.spec.addresses import Address
 from bbstream.spec.measures import Measure
 from bbstream.spec.model import STATEMENTS, Spec
 
-# The canonical words for each class: its name, then one for each field in order. A field added
-# after the class was released ends in "?", and is omitted at its default, so old revisions hold.
+# The names that stand for each class and its fields, in order, in the text that is hashed. A field
+# added after a release ends in "?", and is omitted at its default so old revisions don't change.
 _WORDS: dict[type, str] = {
     Address: "Address kind names",
     Measure: "Measure name arguments span?",

@@ -15,7 +15,7 @@ class Scope:
 
 @dataclass(frozen=True)
 class Outcome:
-    """A given success or failure. It bypasses the spec's `where`, `success` and `counts`."""
+    """Successes or failures in a test's `given`. They skip `where`, `success` and `counts`."""
 
     is_success: bool
     copies: int

@@ -1,4 +1,4 @@
-"""Describes a statement, apart from its syntax. Each field of `Spec` has one description."""
+"""The description of a statement: its keyword, example, summary, and what editing it does."""
 
 from dataclasses import field
 from enum import Enum
@@ -23,7 +23,7 @@ class StatementInfo(NamedTuple):
     is_unordered: bool = False  # whether order is ignored, as for alerts, when specs are compared
 
 
-# The statements of tests. They are not in `Spec`'s table, so editing them is no edit to a pipeline.
+# The statements of `test` blocks. Changing them has no effect on a running pipeline.
 TEST_STATEMENTS = (
     StatementInfo(
         "test", EditKind.NONE, 'test "a title" {', "Holds an example that `bbstream test` runs."

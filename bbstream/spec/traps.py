@@ -1,6 +1,6 @@
 """Strings in conditions that hardly ever mean what their author intends.
 
-`check` warns of such strings, and a run's gate fails if the input shows that one was misread.
+`check` warns of such strings. A run's gate fails if the input confirms that one was a mistake.
 """
 
 import re

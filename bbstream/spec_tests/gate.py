@@ -34,9 +34,9 @@ class GateResult:
 def verdict_on(
     spec: Spec, feeds: Iterable[Feed], readers: Iterable[EventReader], max_keys: int = MAX_KEYS
 ) -> GateResult:
-    """The verdict of a run whose whole input is these batches, which the `readers` made.
+    """The gate's verdict on a run whose whole input is `feeds`, which were read by `readers`.
 
-    As in a run, the gate fails if the baseline arm had no events, or an input warning closes it.
+    As in a run, it fails if the baseline arm had no events, or a warning puts the counts in doubt.
     """
     gates = Gates(spec, Options())
     engine = Engine(gates.spec, max_keys=max_keys)

@@ -29,8 +29,6 @@ _MOST_TRIALS = 10**18
 
 
 class Harness:
-    """One test's engine, reader and clock."""
-
     def __init__(self, spec: Spec) -> None:
         self._spec = spec
         self._engine = Engine(spec)
@@ -119,7 +117,7 @@ class Harness:
         accepted = pl.DataFrame({"row": [0], **counts, "is_trial": [True]}).with_columns(
             pl.lit(key.get(field.name), pl.String).alias(column) for column, field in names
         )
-        if self._spec.outcomes and OUTCOME.name not in key:  # none named, so count for them all
+        if self._spec.outcomes and OUTCOME.name not in key:  # no outcome given: count for all
             column, every = outcome_column(self._spec), [each.name for each in self._spec.outcomes]
             accepted = accepted.drop(column).join(pl.DataFrame({column: every}), how="cross")
         return self._dated(replace(self._untimed_reader.read_objects([]), accepted=accepted), scope)
@@ -148,7 +146,7 @@ class Harness:
         )
 
     def _rejects(self, rejected: pl.DataFrame, repeat: Repeat | None, copies: int) -> pl.DataFrame:
-        """Repeats a rejected event's rows for each copy and repeat, if a gate will count them."""
+        """Repeats a rejected event as often as its `given` says, if a `require` will count it."""
         if rejected.is_empty() or not self._spec.requirements:
             return rejected
         rejected = _spread(rejected, repeat)

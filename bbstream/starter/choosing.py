@@ -96,7 +96,8 @@ def _candidates(table: Table) -> Iterator[Candidate]:
 
 
 def _outcomes(table: Table, meanings: dict[str, str]) -> Iterator[Candidate]:
-    """Each guess at the outcome. `meanings` has names to judge columns by, such as a metric's."""
+    """Yields each guess at the outcome. `meanings` maps a column to a more telling name to guess
+    from: for a `value` column, the name of the metric that it holds."""
     frame = table.frame
     found = list(totals_in(frame))
     # An outcome tends to be a table's last column, so go backwards to let later columns win ties.

@@ -45,7 +45,8 @@ class Metric(NamedTuple):
 
 
 def metrics_in(frame: pl.DataFrame) -> tuple[list[Metric], bool]:
-    """The metrics likeliest to hold an outcome, and whether an event has lines for several."""
+    """For a table with a row per measurement, as k6 writes: the metrics likeliest to hold an
+    outcome, and whether one event seems to have rows for several metrics."""
     names = (c for c in frame if words_in(c.name)[-2:] in (("metric",), ("metric", "name")))
     values = (c for c in frame if ends_in(c.name, "value") and numbers(c).count() > len(c) / 2)
     name, value = next(names, None), next(values, None)
@@ -88,7 +89,7 @@ def kept_by(filters: tuple[Filter, ...], frame: pl.DataFrame) -> pl.DataFrame:
 
 
 def _unfinished(frame: pl.DataFrame, outcome: pl.Series) -> Iterator[Filter]:
-    """Finds jobs that are running or were skipped, by their outcome or by a field beside it."""
+    """Filters out jobs that are running or were skipped, as their outcome or status field shows."""
     for column in frame:
         if column.name == outcome.name:
             words = common_values(column)

@@ -94,7 +94,7 @@ def _is_repeated_id(column: pl.Series) -> bool:
 
 
 def _rank(column: pl.Series, has_totals: bool) -> int | None:
-    """Ranks the column as a key, the likeliest lowest. Returns None if it is no key."""
+    """Ranks the column as a `by` field, the best lowest, or returns None if it is unsuitable."""
     name, distinct = column.name, column.n_unique()
     is_few = distinct <= (len(column) if has_totals else min(_MOST_KEYS, max(2, len(column) / 2)))
     if not is_few or mentions(name, _NO_KEYS) or not (values := common_values(column)):

@@ -34,9 +34,9 @@ Event = Mapping[str, object]
 
 _CODE_KINDS = f"{VERDICTS} {FAILURE} exit return response grpc"
 _QUANTITIES = f"{DURATIONS} time byte size length count id amount price port"
-# With one of these words a flag is a setting or a detail, such as allow_failure or cache_hit.
+# Words that mark a field as a setting or detail, not the outcome: allow_failure, cache_hit.
 _DETAILS = "allow allowed continue ignore retry on notify expect expected cache cached"
-# With one of these words a field is about another hop, attempt or job than the record's own.
+# Words that mark a field as describing another hop, attempt or job, as in upstream_status.
 _INDIRECT = "upstream origin target backend previous prev last parent"
 # Proxies add a few codes of their own to the registered ones.
 _HTTP_CODES = [*map(float, [*HTTPStatus, 444, 460, 463, 499, *range(520, 531), 561])]
@@ -47,11 +47,11 @@ class Rank(IntEnum):
     """How strong the evidence for a guess is, from the weakest."""
 
     COMMONEST = auto()  # Any field's commonest value.
-    WEAK_CONSTANT = auto()  # A guess below NAMED that gives every event the same outcome.
+    WEAK_CONSTANT = auto()  # Would rank below NAMED, but gives all events the same outcome.
     DURATION = auto()
-    UNNAMED = auto()  # A yes or no whose name suggests nothing.
+    UNNAMED = auto()  # A yes/no field whose name doesn't say what it means.
     PAIR = auto()  # A column of numbers that never exceeds another column.
-    CONSTANT = auto()  # A guess from NAMED up that gives every event the same outcome.
+    CONSTANT = auto()  # Would rank NAMED or higher, but gives all events the same outcome.
     HINTED = auto()  # A log level, or an error that only some events have.
     NAMED = auto()  # A name such as `clicked`, or words such as "ok" and "failed".
     CODE = auto()  # An HTTP status or an exit code.
@@ -153,7 +153,7 @@ def _exit_code(column: pl.Series, name: str) -> Iterator[Outcome]:
     codes, own = numbers(column), field(column.name)
     if codes.count() < 0.9 * column.count() or (codes % 1 != 0).any():
         return
-    # A `status` of only 0 and 1 is a no or a yes. With other numbers too, 0 means no error.
+    # A `status` of only 0 and 1 is a yes/no flag. With other numbers too, 0 means success.
     has_more = not codes.is_between(0, 1).all() and codes.mode().min() == 0
     if is_exit or has_more or (is_code and (codes == 0).any()):
         is_named = is_exit or words_in(name) == ("code",) or mentions(name, _CODE_KINDS)

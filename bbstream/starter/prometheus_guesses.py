@@ -75,7 +75,8 @@ class Search:
         if best is None:
             return None
         histogram = next((name for name in histograms if _is_alike(name, best)), None)
-        # A histogram with a status gives errors and latency, so its `_count` would count twice.
+        # If the histogram has a status label, read errors from it too. Reading its `_count` as well
+        # would count each request twice.
         counter = histogram if histogram in labelled else _first_alike(counters, best)
         errors = None if counter else _first_alike([name for name, _ in pairs], best)
         chosen = (counter, errors, dict(pairs).get(errors or ""), histogram)
@@ -128,7 +129,8 @@ def blamed_labels(guess: Guess, key: str | None) -> list[str]:
 
 
 def latency_limit(histogram: Metric) -> float | None:
-    """The lowest bucket bound from about 300 ms up that holds nearly all events, else the top."""
+    """The latency to count as slow: the lowest bucket bound of about 300 ms or more that nearly all
+    events are under, or else the highest finite bound."""
     events: Counter[float] = Counter()
     for labels, value in histogram.series:
         if (bound := bound_of(labels)) is not None and math.isfinite(value):
@@ -153,7 +155,7 @@ def _is_latency(name: str) -> bool:
 
 
 def _rank(name: str) -> tuple[object, ...]:
-    """Sorts metrics, with a service's own requests first and the monitoring's own last."""
+    """A sort key for metrics: requests that a service handles first, monitoring's own last."""
     is_outgoing = mentions(name, "client upstream outgoing")
     return (
         name.startswith(_MONITORING),

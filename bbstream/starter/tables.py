@@ -84,8 +84,8 @@ def _cells(lines: list[str], name: str) -> Iterator[Row]:
     plain = [line for line in lines if not line.startswith("#")]
     comments = list(takewhile(lambda line: line.startswith("#"), lines)) or [""]
     comment = next((line for line in comments if line.lower().startswith("#fields")), comments[-1])
-    # `Head` finds a header by the fields that a spec needs. So try a spec that needs none, and then
-    # one that needs the comment's last word.
+    # `Head` recognises a header by the fields that a spec needs. Try a dummy spec that needs none,
+    # and then, in case the header is in a comment, one that needs that comment's last word.
     probes = (
         (plain, Spec(success=_ANY, defaults=(Default(_ANY, None),))),
         (lines, Spec(success=Field(re.split(r"[\s,;|]", comment.strip())[-1].strip('"')))),
@@ -165,7 +165,7 @@ def _frame(rows: list[Any]) -> pl.DataFrame:
 
 
 def _with_parts(table: Table, names: Iterable[str]) -> Table:
-    """Adds the parts of each field whose text is JSON, logfmt or a line of an access log."""
+    """Replaces each column of JSON, logfmt or access-log text with the fields parsed from it."""
     for name in names:
         texts = table.frame[name]
         found = _common_format(texts.drop_nulls().head(_VALUES_SNIFFED))

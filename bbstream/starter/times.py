@@ -44,7 +44,8 @@ class Times(NamedTuple):
         return next((unit for unit in "dh" if not (known % UNITS[unit]).any()), "m")
 
     def window_unit(self) -> str:
-        """The largest unit that gives several windows, or to which the times are rounded."""
+        """ "d", "h" or "m": the largest unit that splits the sample into several windows, but never
+        finer than the unit to which its times are rounded."""
         length, rounding = np.ptp(self.times.drop_nulls().to_numpy()), self.rounding_unit()
         return next((u for u in "dh" if u == rounding or length >= _FEWEST_WINDOWS * UNITS[u]), "m")
 

@@ -1,4 +1,4 @@
-"""Finds the fields by which one record stands for many events: counts and weights."""
+"""Finds the fields that say how many events one record stands for, for `counts` and `weight`."""
 
 from collections.abc import Iterator
 from itertools import permutations
@@ -61,12 +61,12 @@ def totals_in(frame: pl.DataFrame) -> Iterator[Outcome]:
 def weight_in(frame: pl.DataFrame, outcome: Outcome) -> tuple[str | None, bool]:
     """The field whose name suggests a weight, if any, and whether the values bear that out."""
     for name, values in _whole_numbers(frame).items():
-        # Every word must suggest a weight: `retry_count` describes one event, and is no weight.
+        # Every word of the name must suggest a weight, so `count` qualifies but `retry_count` not.
         is_named = words_in(name) and all(mentions(word, _WEIGHTS) for word in words_in(name))
         if is_named and name not in outcome.fields and not outcome.is_totals:
             if _is_serial(values.drop_nulls()):
                 continue
-            # In a table of measurements, such as ages, `weight` or `hits` is likely just one more.
+            # Beside measurements such as age, `weight` or `hits` is probably a measurement too.
             is_plain = mentions(name, "count n freq frequency occurrence")
             others = frame.drop(name, *outcome.fields)
             is_likely = is_plain or not any(map(_is_measurement, others))

@@ -10,7 +10,8 @@ from bbstream.lang.printer import format_field
 from bbstream.spec.conditions import Field
 from bbstream.text import printable, wrapped
 
-# A vocabulary is a string of words. Unlike GOOD and BAD, SUCCESS and FAILURE have no other meaning.
+# Space-separated words to look for in fields' names and values. SUCCESS and FAILURE hold the
+# unambiguous ones. GOOD and BAD add words that can also mean other things, such as "hit".
 SUCCESS = "success successful succeeded ok passed pass"
 FAILURE = "error err errored fail failed failure unsuccessful ko"
 GOOD = f"""{SUCCESS} passing healthy up valid correct hit won win click clicked converted
@@ -71,7 +72,6 @@ def field(name: str) -> str:
 
 
 def comment(text: str) -> list[str]:
-    """The text as lines of comment in a spec."""
     return wrapped(printable(text), _WIDTH, "# ", "# ")
 
 

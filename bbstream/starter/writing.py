@@ -19,16 +19,15 @@ from bbstream.text import printable
 _OTHERS_NAMED = 5
 _OBJECTIVES = (99.9, 99, 95, 90, 80, 50)  # in percent
 _MOST_BLAMED = 4
-# By time unit, a window and the history for `usual`. Longer windows need a longer history.
+# The window and `over` span to suggest for `usual`, by the unit that the sample's times are rounded
+# to. Longer windows need a longer history.
 _USUAL = {"m": ("10m", "14d"), "h": ("1h", "14d"), "d": ("1d", "60d")}
 
 
 class Guesses(NamedTuple):
-    """Everything that one starter spec says."""
-
     table: Table
     outcome: Outcome
-    alternatives: list[tuple[Outcome, list[str] | None]]  # Other outcomes, each with `series`.
+    alternatives: list[tuple[Outcome, list[str] | None]]  # other guesses, each with its `series`
     weight: str | None
     doubtful_weight: str | None  # A possible weight, which is only offered in a comment.
     keys: Keys
@@ -247,7 +246,7 @@ def _test(guesses: Guesses) -> Iterator[str]:
     shared: dict[str, object] = {
         name: next(iter(common_values(table.frame[name])), "a") for name in guesses.keys.fields
     }
-    if table.line_format == "otlp":  # One OTLP event would take half a page, so give outcomes.
+    if table.line_format == "otlp":  # An OTLP event is too long, so just state the counts.
         key = ", ".join(f"{field(name)} {format_value(value)}" for name, value in shared.items())
         yield 'test "eight successes in ten" {'
         yield f"given {f'for {key}: ' * bool(key)}8 successes, 2 failures"

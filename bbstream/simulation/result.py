@@ -81,7 +81,7 @@ def _details(alert: AlertTimes, since: int) -> Iterator[str]:
         yield f"It fired before the change in {_share(early, runs)}."
     ordered = np.sort(waits(alert.pages, since))
     if math.isfinite(median := float(np.median(ordered))):
-        # The number of runs under the true median is binomial, which gives the ranks of its range.
+        # A confidence interval for the median, from ranks: the count of runs under it is binomial.
         rank = int((scipy.special.bdtr(np.arange(runs), runs, 0.5) <= (1 - _LEVEL) / 2).sum())
         low, high = (ordered[rank - 1], ordered[-rank]) if rank else (0, math.inf)
         bounds = f"{_time(low)} to {_time(high)}"

@@ -20,7 +20,7 @@ from bbstream.spec.model import Spec
 
 logger = logging.getLogger(__name__)
 
-_RUN = Field("$run", is_metadata=True)  # a key field that no spec can name
+_RUN = Field("$run", is_metadata=True)  # the key field that holds each simulated run's number
 _KEYS_PER_ENGINE = 2_000  # a larger engine is no quicker, and takes more memory
 _BATCHES_PER_DRAW = 10_000
 _PARTS_PER_ENGINE = 100_000  # the most clusters or strata that one engine's keys have in all
@@ -43,7 +43,7 @@ def simulate(
         raise UsageError("There is nothing to simulate. Give the spec an `alert` or a `require`.")
     counting = _counting_trials(spec, scenario)
     options = Options(require=require, trust_prior=trust_prior)
-    Gates(counting, options, logger.warning)  # reports the faults of --require, and only once
+    Gates(counting, options, logger.warning)  # built only to warn, once, about a bad --require
     for caveat in _caveats(spec, scenario):
         logger.warning("%s", caveat)
     alerts = {
@@ -103,13 +103,15 @@ def _reports(
     spec, step, length = gates.spec, scenario.step, scenario.past + scenario.duration
     engine = Engine(spec.without_measures())
     engine.mute_alerts(scenario.past + 1 if scenario.past else None)
-    # With windows, draw many steps at once, as each gets its own report. Totals need one at a time.
+    # With a window, many steps can be fed at once, since the engine reports on each window. Without
+    # one, it reports only the totals so far, so feed a step at a time.
     stride = step * max(1, _BATCHES_PER_DRAW // traffic.trials.size) if spec.window else step
     for start in range(0, length, stride):
         end = min(start + stride, length)
         engine.feed(events := traffic.draw(start, end), end)
         if gates.requirements and scenario.ramp and _has_times(spec):
-            gates.see(events)  # for the Ramp check, which changes nothing while the split is steady
+            # The gate checks events for a changing split between arms, which takes a --ramp.
+            gates.see(events)
         engine.release(Due(end if end < length else _last_end(spec, end), changed=True))
         for batch in engine.drain():
             if spec.window:

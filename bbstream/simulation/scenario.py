@@ -14,9 +14,9 @@ from bbstream.spec import limits
 from bbstream.spec.durations import UNITS, format_duration
 from bbstream.spec.model import OUTCOME, Spec
 
-_OTHER_KEY = "simulated"  # for a key field that was given no value
+_OTHER_KEY = "simulated"  # the value of a `by` field for which the user gave none
 _MOST_STEPS = 10**7
-_Values = dict[str | None, float]  # an option's values by name, with its default under None
+_Values = dict[str | None, float]  # an option's NAME=VALUE pairs. A bare VALUE is under None
 
 
 class Phase(NamedTuple):
@@ -34,8 +34,8 @@ class Scenario:
     key: tuple[str, ...] = ()  # a value for each `by` field
     outcomes: tuple[str, ...] = ()  # empty unless the spec names its outcomes
     burstiness: float = 0
-    drift: tuple[float, ...] = ()  # the rates at the end, if they move steadily until then
-    ramp: tuple[float, ...] = ()  # the traffic at the end, if it moves steadily until then
+    drift: tuple[float, ...] = ()  # each key's final rate, if rates change steadily during the run
+    ramp: tuple[float, ...] = ()  # each key's final traffic, if it changes steadily during the run
     users: int = 0  # how many users each of `keys` has, or 0 if no user comes twice
     likeness: float = 0  # the correlation between the trials of one user
     past: int = 0  # the length of history simulated before time 0, at the first rates and traffic
@@ -208,7 +208,7 @@ def _value(option: str, values: _Values, ending: tuple[str, ...]) -> float:
 def _changed(
     option: str, before: _Values, after: _Values, endings: Sequence[tuple[str, ...]]
 ) -> tuple[float, ...]:
-    """Each key's value after a change, if there is one. A key that isn't named keeps its own."""
+    """Each key's value from `after`, or else from `before`. Returns () if `after` is empty."""
     if not after:
         return ()
     return tuple(_value(option, {None: _value(option, before, e)} | after, e) for e in endings)

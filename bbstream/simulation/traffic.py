@@ -11,7 +11,7 @@ from bbstream.simulation.scenario import Scenario
 from bbstream.spec.model import Spec
 
 _NO_ROWS = pl.DataFrame(schema={"row": pl.Int64})
-_LEAST_BURSTINESS = 1e-15  # less is ignored, as every Beta draw would equal the mean
+_LEAST_BURSTINESS = 1e-15  # A lower burstiness is treated as 0, as its noise would round away.
 _STAIRS = 50  # a ramp or a drift is drawn as at least this many constant periods
 
 
@@ -92,7 +92,8 @@ class Traffic:
         return flows, rates
 
     def _scattered(self, rates: Floats, bursts: Ints) -> Floats:
-        """Moves the rates of each burst, which is one key's step, by one draw from a Beta."""
+        """Adds noise to `rates`, from a Beta. Rows with the same number in `bursts`, which are one
+        key's rows in one step, all move by the same amount."""
         _, firsts, burst = np.unique(bursts, return_index=True, return_inverse=True)
         means, drawn = rates[firsts], rates[firsts]
         strength, inner = 1 / self._scenario.burstiness - 1, (means > 0) & (means < 1)
@@ -110,7 +111,7 @@ class Users:
 
     def __init__(self, keys: int, scenario: Scenario, random: np.random.Generator) -> None:
         self._size, self._habit = scenario.users, math.sqrt(scenario.likeness)
-        # Adding each key's number puts all the draws in one order, for a single binary search.
+        # Shift key k's draws to lie between k and k + 1, so one binary search serves all keys.
         draws = np.sort(random.random((keys, self._size))) + np.arange(keys)[:, None]
         self._draws = draws.ravel()
 

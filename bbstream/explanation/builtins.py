@@ -23,7 +23,7 @@ _HEALTHY = 0.5  # the share of its budget that a healthy key spends
 _MOST_OBJECTIVES = 4
 _QUANTILES = (np.arange(15) + 0.5) / 15
 YEAR = 365 * UNITS["d"]
-_RARE = 0.01  # false alarms a year; under this, `how_often` gives no figure
+_RARE = 0.01  # Fewer false alarms a year than this are described as "less than once in 100 years".
 
 
 def describe_burning(spec: Spec, name: str) -> Iterator[str]:
@@ -84,7 +84,7 @@ def delay(
         return (spans[index] * traffic - failures) / _MINUTE, failures / _MINUTE
 
     def seen(index: int) -> Counts:
-        """The span's expected counts, scaled up to one event if fewer: no empty span is judged."""
+        """The span's expected counts, raised to one event if fewer, as alerts skip empty spans."""
         successes, failures = counts(index)
         scale = max(1, _MINUTE / (spans[index] * traffic))
         return successes * scale, failures * scale

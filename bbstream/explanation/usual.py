@@ -70,7 +70,7 @@ def describe_departure(spec: Spec, name: str, span: int) -> Iterator[str]:
         waits = [windows_to_fire(judge, *key, rate, most) for key in keys]
         after = listed_waits([wait and wait * step + size - step for wait in waits], most * step)
         yield f"A rise to {rate:.0%} {outcomes} typically fires it after {after}."
-    # Double the chance: runs of several windows fire falsely about as often as single windows do.
+    # Double the chance, as the test on several windows together adds about as many false alarms.
     yearly = 2 * judge.chance * YEAR / math.sqrt(size * step)
     yield (
         f"A key that keeps to its habits fires it falsely {how_often(yearly)}, or less. "
@@ -114,7 +114,7 @@ def windows_to_fire(judge: Judge, trials: int, usual: Usual, rate: float, most: 
     if (fewest := fewest_to_fire(judge, trials, usual)) and rate * trials >= fewest:
         return 1
     window = judge.window(np.full(most, trials), np.full(most, rate * trials), usual)
-    watches = np.zeros((WATCH_SIZE, most))  # the nth has the sums of the windows before the nth
+    watches = np.zeros((WATCH_SIZE, most))  # column i: the alert's sums before window i
     watches[: len(window.sums), 1:] = window.sums.cumsum(axis=1)[:, :-1]
     ends = judge.step_length * np.arange(1, most + 1)
     fires = judge.step(watches, window, ends, np.zeros(most, bool))[IS_FIRING]

@@ -14,7 +14,7 @@ from bbstream.spec.model import Spec
 from bbstream.spec.variables import bind
 from bbstream.stored import stored_json
 
-# This entry of a snapshot holds the starts of container log lines that have not ended yet.
+# The key, in a snapshot, for pieces of split container log lines whose last piece is still to come.
 _PARTIAL = '["partial"]'
 
 

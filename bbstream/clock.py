@@ -5,7 +5,7 @@ from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
 from typing import NamedTuple
 
-POLARS_TIMESTAMP = "%Y-%m-%dT%H:%M:%S%.fZ"  # the form of `timestamp`, in Polars' codes
+POLARS_TIMESTAMP = "%Y-%m-%dT%H:%M:%S%.fZ"  # the format that `timestamp` writes, for Polars
 _EPOCH, _MICROSECOND = datetime.fromtimestamp(0, UTC), timedelta(microseconds=1)
 
 
@@ -17,7 +17,7 @@ class Clock(NamedTuple):
     """The clocks that a pipeline reads. They are passed in so that a test can set the time."""
 
     now: Callable[[], int]  # The wall clock, in microseconds.
-    monotonic: Callable[[], float]  # Seconds that never go back, for timeouts.
+    monotonic: Callable[[], float]  # Seconds on a clock that never goes back, for timeouts.
 
 
 SYSTEM_CLOCK = Clock(wall_clock, time.monotonic)

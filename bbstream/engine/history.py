@@ -170,9 +170,12 @@ class History(ChangeTracker[tuple[Key, int, int]]):
                 self._touch(key, level + 1, _floor(start, width), frontier)
             tier.drop_before(frontier)
 
-    def since(self, keys: Sequence[Key], starts: Ints) -> Tallies:
-        """Each key's counts from each of these steps on. They go by `starts`, and then by key."""
-        steps = np.append(np.unique(starts), FAR_FUTURE)
+    def between(self, keys: Sequence[Key], starts: Ints, ends: Ints) -> Tallies:
+        """Each key's counts from the steps in each row of `starts` up to those in `ends`.
+
+        They go by row, column and key.
+        """
+        steps = np.unique(np.append(starts, ends))
         before = np.zeros((len(keys), len(steps), 3), np.int64)
         listed = steps.tolist()
         for key, own in zip(keys, before, strict=True):
@@ -182,9 +185,11 @@ class History(ChangeTracker[tuple[Key, int, int]]):
                 elif tier.steps and (count := bisect_right(listed, tier.steps[-1])):
                     # Only differences matter, so the steps after this tier's end are left alone.
                     own[:count] += np.subtract(tier.sums_before(steps[:count]), tier.sums[-3:])
-        by_step = before.swapaxes(0, 1)
-        since: Tallies = np.subtract(by_step[-1], by_step, order="C")
-        return since.take(steps.searchsorted(starts), axis=0)
+        # NumPy moves each cell's three numbers several times faster if it sees them as one item.
+        by_step = np.ascontiguousarray(before.view("V24").swapaxes(0, 1)).view(np.int64)
+        at_ends = by_step.take(steps.searchsorted(ends), axis=0)
+        counts: Tallies = by_step.take(steps.searchsorted(starts), axis=0)
+        return np.subtract(at_ends, counts, out=counts)
 
     def steps(self, key: Key, start: int, end: int) -> NDArray[np.int64]:
         """The number, successes and failures of each recent step that has a trial."""

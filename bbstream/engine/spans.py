@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from bbstream.bayes.arrays import Bools
+from bbstream.bayes.arrays import Bools, Ints
 from bbstream.engine.counts import Key, Tally
 from bbstream.engine.history import History, Horizon, span_start
 from bbstream.engine.panes import Taken
@@ -56,9 +56,7 @@ class Spans:
             self.history.add(keys[place], step, tally)
         self.history.extend(keys, windows.start + self._width - 1, added)
         ends = np.arange(windows.start, windows.stop) + self._width
-        spans = self.history.since(keys, np.array([span_start(ends, n) for n in self._lengths]))
-        if len(windows) > 1:  # subtract from each window's spans what the later windows added
-            spans[:, :-1] -= added[:0:-1].cumsum(axis=0)[::-1]
+        spans = self._ending_at(keys, ends)
         for place, _, tally in taken.late:
             added[0, place] += tally
         return added, spans
@@ -75,8 +73,8 @@ class Spans:
             self.history.age(key, Horizon.without(window + self._width))
 
     def counts(self, key: Key, window: int) -> tuple[Tally, ...]:
-        starts = [span_start(window + self._width, length) for length in self._lengths]
-        return tuple(map(tuple, self.history.since([key], np.array(starts))[:, 0].tolist()))
+        spans = self._ending_at([key], np.array([window + self._width]))
+        return tuple(map(tuple, spans[:, 0, 0].tolist()))
 
     def steps(self, key: Key, window: int) -> NDArray[np.int64]:
         end = window + self._width
@@ -85,3 +83,7 @@ class Spans:
     def hold_events(self, spans: Tallies) -> Bools | bool:
         """Whether any span of the spec has events. A span that only a gate reads doesn't count."""
         return bool(self._own) and spans[self._lengths.index(self._own), ..., 0] != 0
+
+    def _ending_at(self, keys: Sequence[Key], ends: Ints) -> Tallies:
+        starts = np.array([span_start(ends, length) for length in self._lengths])
+        return self.history.between(keys, starts, ends)

@@ -61,7 +61,7 @@ def with_counts(incidents: Sequence[Incident], sums: Sums, until: int) -> list[I
     window = sums.window
     bounds = pl.DataFrame(
         {
-            "key": pl.Series([sums.key_numbers[each.key] for each in incidents], dtype=pl.UInt32),
+            "key": [sums.key_numbers[each.key] for each in incidents],
             "leaves": [window.step_of(each.start - window.size) for each in incidents],
             "enters": [
                 window.step_of(min(each.period.end - 1, until) - window.size) for each in incidents
@@ -113,7 +113,7 @@ def with_timelines(summaries: Sequence[KeySummary], sums: Sums, period: Period) 
     counts = np.zeros((len(summaries), len(edges) - 1, 2), np.int64)
     numbers = [sums.key_numbers[each.key] for each in summaries]
     is_wanted = pl.col("key").is_in(numbers) & _is_in(period, window)
-    place = pl.col("key").replace_strict(numbers, range(len(numbers)), return_dtype=pl.Int64)
+    place = pl.col("key").replace_strict(numbers, range(len(numbers)))
     for part in sums.in_parts():
         rows = _with_n(part.filter(is_wanted))
         cells = rows.select(place, (_STEP - first) // width).to_numpy()
@@ -140,8 +140,7 @@ def _budgets(
 
 
 def _with_n(rows: pl.DataFrame) -> pl.DataFrame:
-    counted = rows.with_columns(pl.col("successes", "failures", "enters", "leaves").cast(pl.Int64))
-    return counted.with_columns(n=pl.col("successes") + pl.col("failures"))
+    return rows.with_columns(n=pl.col("successes") + pl.col("failures"))
 
 
 def _is_in(period: Period, window: Window) -> pl.Expr:

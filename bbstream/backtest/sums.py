@@ -96,7 +96,9 @@ class Sums:
     def in_parts(self) -> Iterator[pl.DataFrame]:
         """Yields all the rows, a few blocks at a time."""
         for first in range(0, len(self), self._part_size):
-            yield pl.concat(map(self._read, self._blocks[first : first + self._part_size]))
+            blocks = map(self._read, self._blocks[first : first + self._part_size])
+            rows = pl.concat(blocks, how="vertical_relaxed", rechunk=True)
+            yield rows.cast({pl.selectors.integer(): pl.Int64})
 
     def close(self) -> None:
         self._file.close()
@@ -110,15 +112,18 @@ class Sums:
         return len(self.combiner) + sum(map(len, self._unsummed))
 
     def _add(self, events: Events) -> None:
-        """Sums a batch, unless it already has one row for each key and step. Summing such a batch
-        would take a third of the backtest's time, and save nothing."""
+        """Sums a batch, unless the input seems to have one row for each key and step already.
+        Summing that would take much time, and save nothing. Each sort looks at the input anew."""
         rows, schema = events.accepted, self.combiner.schema
-        if rows.height >= _SAMPLE and "events" not in rows:
-            sample = rows.head(_SAMPLE).select("enters", *key_columns(self.spec))
-            if sample.n_unique() == _SAMPLE:
-                self._unsummed.append(rows.with_columns(events=1).select(*schema).cast(schema))
-                return
-        self.combiner.add(events)
+        if self._unsummed or self._starts_unique(rows):
+            rows = rows if "events" in rows else rows.with_columns(events=1)
+            self._unsummed.append(rows.select(*schema).cast(schema))
+        else:
+            self.combiner.add(events)
+
+    def _starts_unique(self, rows: pl.DataFrame) -> bool:
+        sample = rows.head(_SAMPLE).select("enters", *key_columns(self.spec))
+        return sample.height == _SAMPLE and sample.n_unique() == _SAMPLE
 
     def _put_aside(self) -> None:
         summed = [self.combiner.take()] if len(self.combiner) else []
@@ -126,12 +131,15 @@ class Sums:
         self._unsummed = []
         keys, places = keys_in(rows, columns := key_columns(self.spec))
         numbers = [self.key_numbers.setdefault(key, len(self.key_numbers)) for key in keys]
-        rows = rows.with_columns(key=np.array(numbers, np.uint32)[places]).drop(columns)
-        rows = rows.sort("enters")
+        rows = rows.with_columns(key=np.array(numbers)[places]).drop(columns)
+        # Narrow integers are much quicker to compress and to read back.
+        integers = rows.select(pl.selectors.integer().cast(pl.Int64))
+        rows = rows.with_columns(column.shrink_dtype() for column in integers).rechunk()
+        rows = rows if rows["enters"].is_sorted() else rows.sort("enters")
         first = rows.select(pl.col("leaves").min()).item() - 1
         self.first_step = first if self.first_step is None else min(first, self.first_step)
         for block in rows.iter_slices(_ROWS_PER_BLOCK):
-            block.write_ipc_stream(data := io.BytesIO(), compression="zstd")
+            block.write_ipc_stream(data := io.BytesIO(), compression="lz4")
             offset, size = self._file.tell(), self._file.write(data.getvalue())
             self._blocks.append(_Block(block["enters"][0], offset, size))
 

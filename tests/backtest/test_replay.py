@@ -185,3 +185,18 @@ def test_the_engine_never_holds_the_whole_history(small_blocks, monkeypatch):
     monkeypatch.setattr(DistributedEngine, "merge", watched)
     assert len(replayed(f"{DOWN}; report mean", minutes(600, bad=[300])).incidents) == 1
     assert 15 < max(held) < 40
+
+
+def test_counts_stay_exact_when_later_blocks_have_more_keys_and_larger_numbers(small_blocks):
+    spec = f"""{COUNTS}; by service; time ts; window 1m
+        prior jeffreys; report mean; alert low when mle < 0.5"""
+    large = 2**40 + 1
+    events = [{"ts": START + 60, "service": str(n), "total": 100, "bad": 0} for n in range(300)]
+    events += [
+        {"ts": START, "service": "299", "total": 100, "bad": 0},
+        {"ts": START + 120, "service": "299", "total": large, "bad": large},
+    ]
+    result = replayed(spec, events, timelines=1)
+    assert [(each.key, each.n) for each in result.incidents] == [(("299",), large)]
+    assert [each.n for each in result.keys] == [200 + large, *[100] * 299]
+    assert result.keys[0].timeline.n.tolist() == [100, 100, large]

@@ -16,8 +16,8 @@ Bytes = NDArray[np.uint8]
 Bits = NDArray[np.uint64]
 Offsets = NDArray[np.int64]
 
-_FEW_IN_A_WORD = 3  # with more marks than this in a word, `offsets` leaves the search to Polars
-_PIECE = 2**16  # the offsets inside a piece of this many bytes fit in 16 bits
+_FEW_IN_A_WORD = 3  # if a 64-bit word has more bits set than this, `offsets` uses Polars
+_PIECE = 2**16  # `_dense_offsets` splits text into pieces this long, so offsets fit in 16 bits
 _IN_PIECE = pl.Series(np.arange(_PIECE, dtype=np.uint16))
 _EVEN = np.uint64(0x5555_5555_5555_5555)  # marks the bytes at even offsets
 
@@ -31,7 +31,7 @@ def below(text: Bytes, character: str) -> Bits:
 
 
 def _from_booleans(column: pl.Series) -> Bits:
-    """Polars holds booleans as bits, and makes them several times as quickly as NumPy can."""
+    """Copies out a boolean column's bits. Polars packs them several times as quickly as NumPy."""
     whole, rest = divmod(length := len(column), 8)
     bits = np.empty((length // 64 + 3) * 8, np.uint8)
     bits[whole:] = 0
@@ -53,7 +53,7 @@ def offsets(bits: Bits) -> Offsets:
     at = np.flatnonzero(counts != 0)
     words = bits.take(at)
     found = [(at << 6) + _zeros_below(words)]
-    for _ in range(1, most):  # each round takes the next mark of the words that have one
+    for _ in range(1, most):  # each round clears every word's lowest set bit, and finds the next
         words &= words - 1
         going_on = np.flatnonzero(words != 0)
         at, words = at.take(going_on), words.take(going_on)
@@ -62,7 +62,7 @@ def offsets(bits: Bits) -> Offsets:
 
 
 def _dense_offsets(bits: Bits, counts: NDArray[np.uint8]) -> Offsets:
-    """Uses the marks as a filter on each byte's offset within its piece of the text."""
+    """`offsets` for many set bits: filters 0, 1, 2, ... by the bits, `_PIECE` bytes at a time."""
     starts = np.arange(0, length := 64 * len(bits), _PIECE)
     found = np.repeat(starts, np.add.reduceat(counts, starts // 64, dtype=np.int32))
     found += _in_pieces(len(starts)).slice(0, length).filter(_as_booleans(bits, length)).to_numpy()
@@ -75,7 +75,7 @@ def _in_pieces(count: int) -> pl.Series:
 
 
 def next_from(bits: Bits, at: Offsets) -> Offsets:
-    """The first mark at or after each offset. There must be one."""
+    """The offset of the first set bit at or after each offset in `at`. There must be one."""
     word, bit = at >> 6, (at & 63).view(np.uint64)
     ahead = bits.take(word) >> bit | bits[1:].take(word) << 64 - bit
     found: Offsets = at + _zeros_below(ahead)
@@ -95,14 +95,14 @@ def count_before(bits: Bits, at: Offsets) -> Offsets:
 
 
 def after(bits: Bits) -> Bits:
-    """The bytes that follow a mark."""
+    """Marks each byte that comes just after a marked byte."""
     moved: Bits = bits << np.uint64(1)
     moved[1:] |= bits[:-1] >> 63
     return moved
 
 
 def before(bits: Bits, distance: int) -> Bits:
-    """The bytes that have a mark this many bytes later."""
+    """Marks each byte that comes `distance` bytes before a marked byte."""
     moved, later, shift = np.zeros_like(bits), bits[distance // 64 :], distance % 64
     moved[: len(later)] = later >> shift
     moved[: len(later[1:])] |= later[1:] << 64 - shift
@@ -110,7 +110,7 @@ def before(bits: Bits, distance: int) -> Bits:
 
 
 def between_pairs(bits: Bits) -> Bits:
-    """The bytes that have an odd number of marks before them or on them."""
+    """Marks the bytes inside each pair of marks, as from an opening quote up to its closing one."""
     odd = bits.copy()
     for shift in (1, 2, 4, 8, 16, 32):
         odd ^= odd << shift
@@ -125,7 +125,7 @@ def _runs_from(runs: Bits, starts: Bits) -> Bits:
     """
     total = runs + starts
     carries = total < runs
-    if (is_full := total == 2**64 - 1).any():  # a word of ones passes on the carry that it gets
+    if (is_full := total == 2**64 - 1).any():  # a carry ripples through a word that is all ones
         carries = carries.take(np.maximum.accumulate(np.arange(len(runs)) * ~is_full))
     total[1:] += carries[:-1]
     cleared: Bits = runs & ~total
@@ -142,6 +142,6 @@ def escaped(backslashes: Bits) -> Bits:
 
 
 def _zeros_below(words: Bits) -> NDArray[np.uint8]:
-    """The place of each word's lowest mark."""
+    """The index of each word's lowest set bit."""
     places: NDArray[np.uint8] = np.bitwise_count((words - 1) & ~words)
     return places

@@ -34,7 +34,7 @@ class CheckedRecords:
     def __init__(self, records: Records, text: dict[Field, pl.Series]) -> None:
         self.rows = records.frame["row"]
         self.text = text
-        self.nested: dict[Field, pl.Series] = {}  # where a field is an object or a list
+        self.nested: dict[Field, pl.Series] = {}  # for each field, the rows with an object or list
         self.times: dict[Subject, pl.Series] = {}  # the field of the `time` statement, parsed
         self.readings: Readings = {}  # the fields that conditions have parsed so far
         self.has_decimal_commas = records.has_decimal_commas
@@ -82,7 +82,7 @@ class EventCondition:
         self._time_format = time_format
 
     def successes(self, batch: CheckedRecords) -> pl.Series:
-        """Evaluate `success`. An outcome must be known, so a missing field rejects too."""
+        """Evaluate `success`, and reject records where a missing or bad value makes it unknown."""
         prefix = "success is unknown: "
         truth = self.truth(batch, prefix)
 
@@ -92,7 +92,7 @@ class EventCondition:
         return batch.require(truth, explain, *self.fields)
 
     def unit_successes(self, batch: CheckedRecords) -> pl.Series:
-        """Evaluate `success` under `trial`, where an event may have no outcome, or NA."""
+        """Evaluate `success` under `trial`, where a missing or NA outcome just means no success."""
         return self.truth(batch, absent=NULL_WORDS).fill_null(False)
 
     def truth(
@@ -100,8 +100,8 @@ class EventCondition:
     ) -> pl.Series:
         """Evaluate the condition, with null for unknown.
 
-        If the cause is a value that is present, and not one of the `absent` words, the record is
-        also rejected. `prefix` starts the reason.
+        A record is also rejected if the result is unknown because a value can't be parsed, unless
+        that value is one of the `absent` words. `prefix` starts the reason for the reject.
         """
         given: dict[Subject, pl.Series] = dict(batch.text.items())
         columns = self._compiled.read(given, batch.times, self._time_format, batch.readings)
@@ -128,7 +128,7 @@ class EventCondition:
 
 
 def stated_successes(field: Field, batch: CheckedRecords) -> pl.Series:
-    """Read an outcome field under `trial`, where an event with no outcome is simply no success."""
+    """Read an outcome field under `trial`, where a blank is not rejected but means no success."""
     text = batch.text[field]
     batch.text[field] = text.set((text == "").fill_null(True), "0")
     found, batch.text[field] = read_outcomes(field, batch), text
@@ -151,7 +151,7 @@ def read_counts(counts: Counts, batch: CheckedRecords) -> tuple[pl.Series, pl.Se
         what = "failures" if counts.is_failures else "successes"
         return f"more {what} ({quoted(part)}) than trials ({quoted(trials)})"
 
-    # A default of 0 would make a gap in a cumulative counter look like a restart.
+    # Don't suggest `default ... = 0` for cumulative counters: a gap would look like a restart.
     read = partial(read_count, batch=batch, offers_default=counts.series is None)
     part, trials = read(counts.part), read(counts.trials)
     batch.reject(part > trials, explain, counts.part, counts.trials)
@@ -160,7 +160,7 @@ def read_counts(counts: Counts, batch: CheckedRecords) -> tuple[pl.Series, pl.Se
 
 def read_unit(field: Field, batch: CheckedRecords) -> pl.Series:
     units = batch.text[field]
-    # Searching one long string is quick, and spares most batches the checks of each row.
+    # One search of the joined text is quick, and lets most batches skip the row-by-row checks.
     joined = units.str.join("\n").item() + "\n"
     if units.has_nulls() or (units < "!").any() or not joined.isascii():
         is_missing = (units.str.strip_chars() == "").fill_null(True)
@@ -178,7 +178,7 @@ def read_group(field: Field, batch: CheckedRecords) -> pl.Series:
 
 
 def _whole_ids(ids: pl.Series) -> pl.Series:
-    """pandas writes the ID 101 as 101.0 when its column has a gap, so both are one ID."""
+    """Strip a final .0, as pandas writes the ID 101 as 101.0 if its column has missing values."""
     return ids.str.replace(r"^(-?[0-9]+)\.0$", "${1}")
 
 
@@ -201,7 +201,7 @@ def check_arms(compare: Compare, batch: CheckedRecords, needs_one: pl.Series | N
 
 
 def counts_in(text: pl.Series, has_decimal_commas: bool) -> pl.Series:
-    """Read whole numbers, with null for anything else. As a count is whole, 4,310 is 4310."""
+    """Read whole numbers, or null. 4,310 is read as 4310, unless `has_decimal_commas`."""
     counts = text.cast(pl.Int64, strict=False)
     if not counts.has_nulls():
         return counts

@@ -25,7 +25,7 @@ _SHORT_UNITS = {
     for spellings, length in FIELD_UNITS.items()
     if re.fullmatch(spellings, unit)
 }
-_MOST_DIGITS = 38  # of an Int128
+_MOST_DIGITS = 38  # the most decimal digits that always fit in an Int128
 _FLAGS = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
 
 
@@ -86,7 +86,7 @@ def _integers(text: pl.Series) -> pl.Series:
 
 
 def _floats(text: pl.Series) -> pl.Series:
-    """Read floats, except from text too long for `_integers`, which a float would round."""
+    """Read floats. Text of over `_MOST_DIGITS` bytes gives null, since a float would round it."""
     return numbers(text.set((text.str.len_bytes() > _MOST_DIGITS).fill_null(False), None))
 
 

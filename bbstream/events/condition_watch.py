@@ -49,7 +49,7 @@ class _String(NamedTuple):
 
     field: Field
     value: str
-    how: str  # "==", "like", "matches", or "<" for any of <, <=, > and >=
+    how: str  # the operator: "==", "like", "matches", or "<" for any of <, <=, > and >=
     trap: Trap | None
 
 
@@ -99,7 +99,7 @@ class ConditionWatch:
     ) -> None:
         """Look for a status of 0 among successes. `statuses` is what `blind_statuses` gave."""
         for status in statuses:
-            # A quick test on the text, which every 0 and -1 passes, saves parsing most batches.
+            # 0 and -1 sort no later than "000" as text, so most batches need no parsing.
             may_be_zero = ((text[status] <= "000") & is_success).any()
             if may_be_zero and ((numbers(text[status]) <= 0) & is_success).any():
                 self.found[status, "status"] = (
@@ -143,7 +143,7 @@ class ConditionWatch:
         self.settled |= other.settled
 
     def warnings(self) -> list[InputWarning]:
-        """One warning for each field's check, and only the most specific one for each string."""
+        """The warnings not withdrawn: one for each field and check, but at most one per string."""
         texts: dict[object, str] = {}
         for topic, text in sorted(self.found.copy().items(), key=lambda it: it[0][1] != "match"):
             if topic not in self.settled and (topic[0], "match") not in self.settled:
@@ -173,7 +173,7 @@ class ConditionWatch:
         for kind in ("a number", "true or false"):
             if (string, kind) in self.settled:
                 continue
-            # If the spec also compares the field with a number, it expects numbers and words.
+            # A field that the spec also compares with a number may mix numbers and words.
             is_expected = string.field in self.numeric and not re.search(r"\d", string.value)
             # The first few values are enough to rule out most fields.
             may_warn = not is_expected and _are_all(kind, _present(text.head(10)))
@@ -264,7 +264,7 @@ def _are_all(kind: str, values: pl.Series) -> bool:
 
 
 def _could_be(kind: str, string: _String) -> bool:
-    """Whether a value of this type might match the string. Any type may hold "NULL" or "N/A"."""
+    """Whether a value of this `kind` could match the string. "NULL" or "N/A" fits any kind."""
     value = string.value
     if value in NULL_WORDS:
         return True

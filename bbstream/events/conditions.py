@@ -45,10 +45,10 @@ class CompiledCondition:
     """
 
     def __init__(self, condition: Condition) -> None:
-        # The name of each column that the expression needs, by its subject and how that is read. A
-        # kind of None means the subject as it is given.
+        # The name of each column that the expression needs, keyed by the subject and the type that
+        # it is parsed as, such as "number". None means that the subject is used unparsed.
         self.columns: dict[tuple[Subject, ValueKind | None], str] = {}
-        # the columns of truth values that `read` computes
+        # For each comparison of two fields, the name of the column that holds its result.
         self.pairs: dict[FieldComparison, str] = {}
         self._truth = self._compile(condition)
 
@@ -146,7 +146,7 @@ class CompiledCondition:
 def holds(condition: Condition, given: Mapping[Subject, pl.Series]) -> pl.Series:
     """Whether the condition is true in each row. Unknown counts as false."""
     if isinstance(condition, Comparison) and given[condition.subject].dtype == pl.Float64:
-        # Most alerts compare one measure, which takes a tenth of the time that a query does.
+        # Most alerts compare one measure, and doing so directly is ten times as quick as a query.
         truth: pl.Series = OPERATORS[condition.operator](given[condition.subject], condition.value)
     else:
         compiled = _compiled(condition, repr(condition))
@@ -156,7 +156,7 @@ def holds(condition: Condition, given: Mapping[Subject, pl.Series]) -> pl.Series
 
 @lru_cache(maxsize=1024)
 def _compiled(condition: Condition, _text: str) -> CompiledCondition:
-    """Compile once. `_text` keeps `== 1` apart from `== true`, which Python takes for equal."""
+    """Cache by `_text` (the repr) too, or `== 1` and `== true` would clash, as 1 == True."""
     return CompiledCondition(condition)
 
 
@@ -166,7 +166,7 @@ def glob_regex(pattern: str) -> str:
 
 
 def _checked(pattern: str) -> str:
-    """Check a pattern again, as one with a variable could not be checked with the spec."""
+    """Check a pattern now, since one that holds a variable couldn't be checked with the spec."""
     try:
         check_pattern(pattern)
     except BadPattern as error:

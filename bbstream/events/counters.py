@@ -14,12 +14,12 @@ from bbstream.events.model import keys_of
 
 _FEWEST_ROWS = 20
 _ROWS_WATCHED = 5000
-_MOST_RUNS = 35  # stop watching past this, as `are_few` allows no more in `_ROWS_WATCHED` rows
+_MOST_RUNS = 35  # stop watching once a key has more runs, as `are_few` could never be true for it
 
 
 @dataclass
 class _Runs:
-    ends: list[tuple[int, int]] = field(default_factory=list)  # each run's last successes, failures
+    ends: list[tuple[int, int]] = field(default_factory=list)  # each run's last pair of counts
     rows: int = 0
     rises: int = 0
 

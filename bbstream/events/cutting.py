@@ -23,7 +23,7 @@ def cut(text: Bytes, starts: Offsets, ends: Offsets) -> pl.Series:
         return _column(nanoarrow.string_view(), len(starts), _views(text, starts, ends), None)
     # Arrow's strings lie end to end, so the gaps become strings too, and are filtered out.
     is_span = np.ones(2 * len(starts) - 1, bool)
-    is_span[1::2] = False  # a filter takes a fifth of the time of `gather_every`
+    is_span[1::2] = False  # filtering out the gaps is five times as quick as `gather_every`
     offsets = np.column_stack((starts, ends)).ravel()
     return _column(nanoarrow.large_string(), len(is_span), offsets, text).filter(pl.Series(is_span))
 
@@ -33,7 +33,7 @@ def _column(kind: object, length: int, *buffers: object) -> pl.Series:
 
 
 def _views(text: Bytes, starts: Offsets, ends: Offsets) -> NDArray[np.uint32]:
-    """The views of short spans, as four numbers each."""
+    """Builds Arrow's 16-byte view of each short string: a 4-byte length, then the padded text."""
     windows = np.ndarray(len(text) - 15, "V16", text, strides=1)
     lengths, at = ends - starts, starts - 4
     views = windows[clipped := at.clip(0, len(windows) - 1)]

@@ -22,7 +22,7 @@ from bbstream.spec.conditions import Condition, Field, Predicate, predicates, su
 from bbstream.spec.model import Counts, Spec
 from bbstream.text import printable
 
-VALUE = Field("value")  # also what a bare value, or a table's only column, is read as
+VALUE = Field("value")  # the field for a bare value, such as a line `1`, or a table's only column
 KEY = Field("$key", is_metadata=True)
 TIME = Field("$time", is_metadata=True)
 TOPIC = Field("$topic", is_metadata=True)
@@ -35,7 +35,7 @@ NO_TIME = (
 _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 _MOST_NAMES = 1000
 _NAMES_SHOWN = 12
-_MISSPELT = 0.85  # two names that are at least this alike may be one name, misspelt
+_MISSPELT = 0.85  # difflib similarity from which one name is taken for a misspelling of another
 
 
 class Fields:
@@ -57,7 +57,7 @@ class Fields:
         gate_time = [spec.time.field] if spec.compare and spec.time else []
         all_fields = named | dict.fromkeys([*gate_time, *spec.blame])
         self.columns = {field: f"field_{index}" for index, field in enumerate(all_fields)}
-        # The columns that only `blame` reads, straight from a record's own members.
+        # The columns that only `blame` reads. With no `parse` or `each`, they can be decoded later.
         blamed = () if parsed or spec.each else all_fields.keys() - {*named, *gate_time}
         self.only_blamed = {self.columns[field] for field in blamed if not field.is_metadata}
         # Pairs of fields that hold counts: (trials, successes or failures), or (weight, weight).
@@ -74,18 +74,18 @@ class Fields:
             or RAW in parsed
             or any(field.name.startswith(f"{each.name}.") for each in parsed)
         }
-        # For each rule of a named outcome, the fields that it reads beyond those all rules share.
+        # For each named outcome's rule, the fields that it reads, less those that all rules need.
         shared = {*_shared_by_outcomes(spec), *parsed, *self.lists}
         rules = [fields_of(rule) - shared for rule in spec.rules if spec.outcomes]
         self._rules = rules or [frozenset()]
         self.needs = OutcomeNeeds(spec, frozenset[Field]().union(*rules))
-        # By table, an error message for each field that a named outcome reads and the header lacks.
+        # For each table, an error for each field that a named outcome reads but its header lacks.
         self.absent: dict[str, dict[Field, str]] = {}
         self.unseen = frozenset(named) - {RAW, *self.lists[:-1]}
         # Each name seen in the input, with the `parse` or `each` statement, if any, that reads it.
         self.names: dict[str, str] = {}
         self._objects_seen = 0
-        self.gathers_names = False  # if set, `names` is filled even though no field is missing
+        self.gathers_names = False  # if true, collect `names` even when no field is missing
 
     @property
     def needs_only_value(self) -> bool:
@@ -97,7 +97,7 @@ class Fields:
 
     @property
     def takes_any_value(self) -> bool:
-        """Whether a line that is no JSON object may still be a record, whatever it holds."""
+        """Whether any line that is not a JSON object counts as a record, with itself as `value`."""
         return self.needs_only_value or self.lists == [VALUE]
 
     @property
@@ -113,7 +113,7 @@ class Fields:
         return [field for field in self.defaults if field in self.unseen]
 
     def lookups(self, prefix: str) -> dict[str, list[str]]:
-        """For each column whose field starts with the prefix, the rest of its name."""
+        """For each field that starts with `prefix`, maps its column to the rest of its name."""
         own = (field for field in self.columns if field.name.startswith(prefix))
         return {self.columns[field]: [field.name.removeprefix(prefix)] for field in own}
 
@@ -203,9 +203,9 @@ class Fields:
         }
 
     def missing_from(self, header: Sequence[str], source: str = "") -> int:
-        """How many of the fields a header lacks, aside from $time and those in the file's path.
+        """How many required fields a header lacks, aside from $time and those in the file's path.
 
-        Named outcomes read different fields, so this counts for the rule that lacks the fewest.
+        Named outcomes need different fields, so the answer is for the outcome that lacks fewest.
         """
         names, given = set(map(loosely, header)), {TIME, *self.in_path(source)}
         shared = self.columns.keys() - self.needs.own
@@ -215,7 +215,7 @@ class Fields:
 
     def _lacking(self, names: set[str], needed: set[Field]) -> int:
         lacks_list = bool(self.lists) and not any(loosely(f.name) in names for f in self.lists)
-        # If every field is optional, require one of them, or any title would pass for the header.
+        # If all fields are optional, require at least one, or a title line would pass as a header.
         lacks_all = not needed and not any(loosely(f.name) in names for f in self._optional)
         missing = sum(loosely(field.name) not in names for field in needed)
         return missing + (lacks_list or (lacks_all and bool(self._optional)))
@@ -238,7 +238,7 @@ class Fields:
             places = {VALUE: named[0]}
         else:
             places = {field: _place(field, header, source) for field in wanted}
-        # Any text passes for a table of one column, so fail if it has none of the fields.
+        # Any text looks like a one-column table, so `_place` raises if it has none of the fields.
         if len(named) == 1 and not places and not given:
             _place(next(iter(self.columns)), header, source)
         self.saw([*places, *given])

@@ -26,9 +26,9 @@ from bbstream.spec.conditions import Field
 Headers = Sequence[tuple[str, bytes | None]]
 
 VALUE_SCHEMA = "__value_schema_id"  # the header that may name a value's schema
-# A key this long fits Kafka's 1 MB even when escaped, and in both a message's key and its value.
+# A key this long fits Kafka's 1 MB limit even if escaped and put in both a message's key and value.
 _MAX_KEY_BYTES = 32 * 1024
-_EARLIEST_STAMP_MS = 10**12  # the year 2001. An earlier timestamp is in seconds, or was never set
+_EARLIEST_STAMP_MS = 10**12  # 2001. A smaller Kafka timestamp is in seconds, or was never set
 _HOUR = 3600 * 10**6
 _STAMPS_BEHIND = (
     "Events are dated over an hour after their Kafka timestamps. Time moves by the earlier of the "
@@ -45,7 +45,7 @@ class RawMessages:
     """A batch of messages, as columns."""
 
     values: list[bytes | None]
-    runs: list[tuple[str, int, int]]  # topic, partition and first row of each partition's stretch
+    runs: list[tuple[str, int, int]]  # topic, partition and first row of each run of messages
     offsets: Sequence[int]
     keys: list[bytes | None] | None = None
     times: Sequence[int] | None = None  # milliseconds; negative where a message has none
@@ -111,7 +111,7 @@ class MessageDecoder:
             values = self._joined(values, messages)
         records = self._reader.decoder.of_values([value or b"" for value in values])
         frame, rejected = records.frame, records.rejected | rejected
-        if self._format == "protobuf":  # an empty message is an event here, but a tombstone is not
+        if self._format == "protobuf":  # empty Protobuf is a valid event, so drop only tombstones
             frame = frame.filter(pl.Series([value is not None for value in values]))
         if frame.height + len(rejected) < len(values):
             blank = np.setdiff1d(np.arange(len(values)), [*frame["row"], *rejected])
@@ -228,7 +228,7 @@ def _key_text(
 ) -> str | None:
     if key is None:
         return None
-    # Other keys, such as big-endian integers, may start with a zero too.
+    # A plain key, such as a big-endian integer, may look framed, so on failure use its bytes.
     with suppress(Undecodable, orjson.JSONDecodeError):
         if header or is_framed(key):
             text = unframed(key, header, f"{topic}-key", registry)

@@ -17,7 +17,7 @@ from bbstream.events.warnings import InputWarning
 from bbstream.spec.conditions import Field
 from bbstream.spec.model import Spec
 
-# The time of an event that has none. It is so large that a minimum of times passes over it.
+# Stands for a missing time. It is later than any real time, so `min` ignores it.
 NO_STAMP = 2**62
 NESTED = "\0nested"  # stands for any list or object in a blame column
 NONE_ACCEPTED = "No event was accepted, and some were rejected"
@@ -27,7 +27,8 @@ class Origin(NamedTuple):
     """Where a record came from, and its bytes."""
 
     source: str  # a file's name, or a topic
-    unit: str  # "line ", "row ", or a topic and a partition as in "payments/3/"
+    # What precedes `number`: "line ", "row ", or topic and partition, as in "payments/3/".
+    unit: str
     number: int
     raw: bytes
 
@@ -42,7 +43,7 @@ class RejectedRecord(NamedTuple):
 
 
 class Fates(NamedTuple):
-    """How many of a batch's events met each fate. The first three add up to all of them."""
+    """How many of a batch's events were accepted, filtered or rejected. Each is in exactly one."""
 
     accepted: int  # counted, by at least one outcome
     filtered: int
@@ -57,16 +58,16 @@ class Events:
     `time` (Int64 microseconds since the epoch) is there only when the spec is timed.
     """
 
-    # row, the key columns (String), successes and failures (any integer type), time; under `per`,
-    # unit and is_trial; under `cumulative`, the series columns; under `stratify` and `cluster`, the
-    # grouping columns. With named outcomes, the reader gives wide rows and the engine returns a row
-    # for each outcome: see `outcomes.py`.
+    # Columns: row, the key columns (String), successes and failures (any integer type), time; under
+    # `per`, unit and is_trial; under `cumulative`, the series columns; under `stratify` and
+    # `cluster`, the grouping columns. With named outcomes, the reader gives count columns for each
+    # outcome, and the engine turns those into rows: see `outcomes.py`.
     accepted: pl.DataFrame
-    # row, time (null where it can't be read)
+    # Columns: row, and time, which is null where it can't be read.
     filtered: pl.DataFrame
-    # row, reason, is_harmless (it was never an event, or not of a listed arm); the key
-    # columns and time, which are null or absent where they can't be read. A record has a row for
-    # each named outcome that rejects it, or one with a null outcome if it is rejected as a whole.
+    # Columns: row, reason, is_harmless (the record was never an event, or its arm isn't listed),
+    # and the keys and time, null or absent if unreadable. A record has a row for each named outcome
+    # that rejects it, or one row with a null outcome if it is rejected as a whole.
     rejected: pl.DataFrame
     # Finds the origins of some rows, given in ascending order. This is a function because most
     # records are never asked about.
@@ -78,15 +79,15 @@ class Events:
     is_retraction: bool = False
     # By row, each message's own Kafka timestamp in microseconds, or `NO_STAMP`.
     stamps: NDArray[np.int64] | None = None
-    # By row, the record that it came from, if a record can hold several events.
+    # For each row, the number of its record. Set only if a record can hold several events.
     sources: NDArray[np.int64] | None = None
-    # Gives `row` and `time`, if the spec has `compare` and `time` but is not timed. It is lazy,
-    # because only gates and pages ask.
+    # Returns the columns `row` and `time`, if the spec has `compare` and `time` but its counts need
+    # no times. It is a function so that times are parsed only if a gate or a page asks for them.
     optional_times: Callable[[], pl.DataFrame] | None = None
-    # Gives the blame columns (String) of some ascending rows, if the spec has `blame`. It is lazy,
-    # because only live pipelines and the `blame` command ask, and often for a sample.
+    # With `blame`, returns the blame columns (String) of the given rows (ascending). It is a
+    # function because only live pipelines and the `blame` command need them, often for a sample.
     slices: Callable[[NDArray[np.int64]], pl.DataFrame] | None = None
-    # The reader's own dict, in which the engine adds and removes its warnings, by subject.
+    # The engine keeps its warnings in this dict, by subject. The reader shares it and reports them.
     engine_warnings: dict[str, InputWarning] = field(default_factory=dict)
     has_outcomes: bool = False  # the spec names its outcomes, so `row` may repeat in a frame
     # If the source knows it, the time before which no later batch will have an event. Windows up to

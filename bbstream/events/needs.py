@@ -8,15 +8,15 @@ from bbstream.spec.model import Counts, OutcomeRule, Spec
 
 
 class OutcomeNeeds:
-    """Tracks `own`, the fields that only named outcomes read. Other fields are always required.
+    """Tracks which fields the named outcomes need. `own` has the fields that only they read.
 
-    A field in `own` is required only once some record reaches the outcome's test that reads it.
+    Such a field is required only once a record reaches a test that reads it. Others always are.
     """
 
     def __init__(self, spec: Spec, own: frozenset[Field]) -> None:
         self.own = own
         self.needed = {outcome.name: set[Field]() for outcome in spec.outcomes}
-        # A message for each column that one table needed and lacked, though others may have it.
+        # An error for each needed column that some table lacked, even if other tables have it.
         self.lacked: dict[Field, str] = {}
 
     def note(self, outcome: str, fields: frozenset[Field], absent: Mapping[Field, str]) -> None:
@@ -33,7 +33,7 @@ class OutcomeNeeds:
     def judge(self, missing: Mapping[Field, str]) -> tuple[list[str], list[InputWarning]]:
         """Sort the messages about missing fields into errors and warnings.
 
-        If some named outcome has every field that it needs, they are warnings, so it still reports.
+        They are only warnings if some named outcome has all its fields, so that it still reports.
         """
         missing = {**missing, **self.lacked}
         needs = [set(each) for each in self.needed.values() if each]

@@ -34,7 +34,7 @@ from bbstream.spec.model import Counts, NamedOutcome, OutcomeRule, Spec
 
 CountColumns = dict[str, pl.Series]  # `successes` and `failures`
 
-COUNT_COLUMNS = "^(successes|failures)( .+)?$"  # selects them in both kinds of row
+COUNT_COLUMNS = "^(successes|failures)( .+)?$"  # matches `successes` and `successes NAME` alike
 
 
 class RuleReader:
@@ -76,8 +76,8 @@ class NamedCounts(NamedTuple):
     columns: dict[str, pl.Series]  # `successes NAME` and `failures NAME`, for each outcome
     is_counted: Mask  # whether any outcome counts each record
     rejected: pl.DataFrame  # row, outcome, reason
-    unfiltered: list[CountColumns]  # what each rule reads in every record, counted or not
-    needs: list[tuple[str, frozenset[Field]]]  # each outcome, with fields that it read in a record
+    unfiltered: list[CountColumns]  # each rule's counts for all records, even filtered ones
+    needs: list[tuple[str, frozenset[Field]]]  # an outcome, and fields that it had to read
 
 
 class OutcomesReader:
@@ -135,7 +135,7 @@ class OutcomesReader:
         return counts
 
     def _is_for_others(self, rule: OutcomeRule, own: CheckedRecords) -> pl.Series:
-        """The rows that `rule` skips. Each Prometheus row is for a `counts` or for `success`."""
+        """The rows that `rule` skips. A Prometheus row feeds either one `counts` or `success`."""
         if isinstance(rule.test, Counts):
             return own.text[rule.test.trials].is_null()
         return reduce(or_, (own.text[trials].is_not_null() for trials in self._summed))
@@ -191,9 +191,9 @@ def rejects_by_outcome(spec: Spec, rejected: pl.DataFrame) -> pl.DataFrame:
 
 
 def sums_by_outcome(spec: Spec, wide: pl.DataFrame, by: list[str]) -> pl.DataFrame:
-    """Sum the wide rows that agree in their keys and `by`, so that they are grouped only once.
+    """Sum the successes and failures by key and `by`, grouping just once for all the outcomes.
 
-    The sums have one row for each outcome, and a column `events`.
+    `wide` has count columns for each outcome. The result has a row for each, and a column `events`.
     """
     names = [each.name for each in spec.outcomes]
     sums = [pl.col(COUNT_COLUMNS).sum()]
@@ -204,7 +204,7 @@ def sums_by_outcome(spec: Spec, wide: pl.DataFrame, by: list[str]) -> pl.DataFra
 
 
 def _long_rows(spec: Spec, wide: pl.DataFrame) -> pl.DataFrame:
-    """Make a row for each wide row and outcome. Columns are shared, so little is copied."""
+    """Turn each outcome's count columns into rows. Other columns are shared, not copied."""
     column, columns = outcome_column(spec), wide.to_dict()
     shared = [each for name, each in columns.items() if " " not in name and name != column]
     kinds = list(dict.fromkeys(name.partition(" ")[0] for name in columns if " " in name))
@@ -220,5 +220,5 @@ def _long_rows(spec: Spec, wide: pl.DataFrame) -> pl.DataFrame:
 
 
 def _in_order(spec: Spec) -> list[NamedOutcome]:
-    """Sort by name, so that reports, like the revision, ignore the order of a spec's lines."""
+    """The outcomes sorted by name, so that reports don't depend on the order of a spec's lines."""
     return sorted(spec.outcomes, key=lambda each: each.name)

@@ -29,7 +29,7 @@ from bbstream.spec.model import Parse, Spec
 # value can hold several events, each row also has its own text as `raw`.
 Parser = Callable[[pl.Series], pl.DataFrame]
 
-_MOST_BYTES = 16 * MAX_RECORD_BYTES  # the limit on all the events of one record
+_MOST_BYTES = 16 * MAX_RECORD_BYTES  # the most bytes that one record's events may take together
 
 
 class Parsers(NamedTuple):
@@ -64,7 +64,7 @@ class Parsers(NamedTuple):
         raise AssertionError(f"the format {parse.format} has no parser")
 
     def of_elements(self, path: Field) -> Parser:
-        """The parser for `each`. In an element, a field goes by its own name or its whole path."""
+        """The parser for `each`. Under `each items`, an element's `x` is named `x` or `items.x`."""
         prefix, fields = f"{path.name}.", self.fields
         inside = fields.lookups(prefix)
         outer = [name for f, name in fields.columns.items() if f.is_metadata or f in fields.lists]
@@ -103,7 +103,7 @@ class TextParser:
         self._verb = verb
 
     def __call__(self, values: pl.Series, lines: Lines | None = None) -> pl.DataFrame:
-        """`lines` are the same values, if they were read as lines."""
+        """Parses each value. `lines`, if given, holds the same values as bytes, to save a copy."""
         text, fields = as_text(values), self._fields
         if lines is None and text.str.ends_with("\n").any():  # Docker keeps each line's end
             text = text.str.strip_chars_end("\r\n")

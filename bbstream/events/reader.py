@@ -61,14 +61,14 @@ class EventReader:
     """Reads the input of one run. Several threads may read with it at once."""
 
     def __init__(self, spec: Spec, *, blames_all: bool = False) -> None:
-        """With `blames_all`, the `blame` fields are read at once, as every event's are wanted."""
+        """`blames_all` decodes the `blame` fields of every event now, not of a sample later."""
         self.spec = spec
         self.fields = Fields(spec)
         self.warnings = Warnings()
         self.condition_watch = ConditionWatch.about(spec)
         self.counters = CounterWatch(key_columns(spec))
         self.workers = Workers()
-        # holds the unfinished CRI lines that `read_objects` was given
+        # `partials` holds the start of each CRI line that `read_objects` has seen only part of.
         self.partials = PartialLines()
         parts = self.fields.lookups(""), self.fields, self.warnings, self.workers
         put_off = () if blames_all else self.fields.only_blamed
@@ -233,7 +233,7 @@ class EventReader:
     def _unnamed(
         self, rule: RuleReader, batch: CheckedRecords, is_wanted: pl.Series | None
     ) -> tuple[CountColumns, pl.Series | None, pl.Series | None]:
-        """Read the counts, which events are trials, and which have no part in any count."""
+        """For a spec with no named outcomes: the counts, a mask of trials, and a mask to drop."""
         counts = self._weighted(rule.counts(batch), batch)
         is_trial = self._trial.truth(batch).fill_null(False) if self._trial else None
         if self.spec.where and is_wanted is not None:
@@ -244,7 +244,7 @@ class EventReader:
     def _named(
         self, outcomes: OutcomesReader, batch: CheckedRecords, is_wanted: pl.Series | None
     ) -> tuple[NamedCounts, pl.Series | None, pl.Series | None]:
-        """Read named outcomes' counts, which events are trials, and which no outcome uses."""
+        """For named outcomes: the counts, a mask of trials, and a mask of events that none uses."""
         is_trial = self._trial.truth(batch).fill_null(False) if self._trial else None
         named = outcomes.read(batch, is_trial)
         if self.spec.where and is_wanted is not None:
@@ -256,7 +256,7 @@ class EventReader:
         if not named.is_counted.all():
             is_rejected = batch.rows.is_in(named.rejected["row"].cast(batch.rows.dtype).implode())
             is_unwanted = ~(pl.Series(named.is_counted) | is_rejected)
-        if self.spec.weight:  # an event that no outcome wants needs no weight
+        if self.spec.weight:  # don't reject an event for a bad weight if no outcome counts it
             is_spared = batch.leave_out(is_unwanted)
             named = named._replace(columns=self._weighted(named.columns, batch))
             batch.is_pending |= is_spared
@@ -285,7 +285,7 @@ class EventReader:
         return pl.concat([rejected, own], how="diagonal_relaxed").sort("row", maintain_order=True)
 
     def _rows_of_counts(self, events: Events) -> pl.DataFrame:
-        """The accepted rows that `counts` read, without those of any `success` beside it."""
+        """The accepted rows, but with named outcomes only the rows of those that use `counts`."""
         rows = by_outcome(self.spec, events, in_order=True).accepted
         if not self.spec.outcomes:
             return rows
@@ -367,7 +367,7 @@ def _rows(keep: Mask, **columns: pl.Series) -> pl.DataFrame:
 def _rejected_frame(
     records: Records, batch: CheckedRecords, kept: dict[str, pl.Series]
 ) -> pl.DataFrame:
-    """The rejects, with the `kept` columns of those that could be decoded."""
+    """A frame of the rejected rows. Those that were decoded also get their values from `kept`."""
     if not (reasons := records.rejected | batch.rejected):
         return _NONE_REJECTED
     rows = sorted(reasons)

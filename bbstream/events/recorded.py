@@ -10,7 +10,7 @@ RECORDED = b'{"$'  # how each recorded line starts
 
 
 def unwrapped(line: bytes) -> tuple[dict[str, Any], bytes]:
-    """Returns a line's metadata and its message. A line that is no recording is its own message."""
+    """Returns a recorded line's metadata and message. Any other line gives `{}` and itself."""
     with suppress(ValueError, TypeError, KeyError, AttributeError):
         about = orjson.loads(line)
         text, exact = about.pop("$value"), about.pop("$base64", None)

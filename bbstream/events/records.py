@@ -20,7 +20,7 @@ MAX_RECORD_BYTES = 4 * 2**20
 TOO_LONG = f"the record is longer than the limit of {MAX_RECORD_BYTES // 2**20} MiB"
 NOT_TEXT = 'not UTF-8 text; if it is Protobuf, add `parse as protobuf "FILE" "MESSAGE"`'
 NEWLINE = ord("\n")
-_LONG = 2**18  # from this many bytes, a search is worth the fixed cost of calling Polars
+_LONG = 2**18  # Polars is slow to call, so it scans only texts of at least this many bytes
 
 
 class Lines:
@@ -144,7 +144,7 @@ class Lines:
         return cut(self.bytes, starts, ends)
 
     def cells(self, separator: str, places: Sequence[int], width: int) -> list[pl.Series]:
-        """Cut every line at each separator, heeding no quotes. An empty or absent cell is null."""
+        """Cut every line at each separator, even inside quotes. An empty or absent cell is null."""
         wanted = sorted(set(places))
         table = pl.read_csv(
             separator.join(map(str, range(width))).encode() + b"\n" + self.data,
@@ -165,7 +165,7 @@ def _line_ends(data: NDArray[np.uint8]) -> Rows:
 
 def is_utf8(data: bytes) -> bool:
     try:
-        if len(data) > _LONG:  # Polars is three times as quick, and lets go of the GIL
+        if len(data) > _LONG:  # Polars checks three times as quickly, and releases the GIL
             buffers = [None, np.array([0, len(data)]), data]
             whole = nanoarrow.c_array_from_buffers(nanoarrow.large_binary(), 1, buffers)
             return bool(len(pl.Series(whole).cast(pl.String)))
@@ -176,20 +176,20 @@ def is_utf8(data: bytes) -> bool:
 
 @dataclass(frozen=True)
 class Records:
-    """A decoded batch. A row in neither `frame` nor `rejected`, like a blank line, is no record."""
+    """A decoded batch. A row in neither `frame` nor `rejected` is ignored, like a blank line."""
 
-    # The column `row`, ascending, and any of the columns that `Fields` names, with any `mark_of`.
+    # Columns: `row` (ascending), the fields named in `Fields.columns`, and any `mark_of` columns.
     frame: pl.DataFrame
     # For each row that could not be decoded, the reason.
     rejected: dict[int, str] = field(default_factory=dict)
-    is_ascii: bool = False  # if so, the reader need not normalise accents
+    is_ascii: bool = False  # true if all the text is ASCII, so accents need no normalising
     # The rejected rows that were never events, such as a repeated header.
     harmless: frozenset[int] = frozenset()
     has_decimal_commas: bool = False
-    # If each row of the frame is a line that is still to be parsed, those lines, to save a copy.
+    # The original lines, if the frame's rows are unparsed lines. A parser uses them to save a copy.
     lines: Lines | None = None
-    # If set, the columns that only `blame` reads are null in `frame`, and this reads them for some
-    # ascending rows. That saves time when blame counts only a sample.
+    # If set, the columns that only `blame` reads are null in `frame`, and this function decodes
+    # them for the given rows (ascending). That saves time when blame counts only a sample.
     put_off: Callable[[Rows], pl.DataFrame] | None = None
 
 
@@ -199,9 +199,9 @@ def in_row_order(frames: Sequence[pl.DataFrame]) -> pl.DataFrame:
 
 
 def mark_of(column: str) -> str:
-    """The name of the column that says what a field's text alone can't.
+    """The name of the boolean column that goes with a field's text, to say what JSON it came from.
 
-    It is true for a JSON object or list, and false for a null that is written out, as opposed to a
+    The mark is true for an object or list, and false for an explicit `null`, as opposed to a
     missing member.
     """
     return f"{column} mark"

@@ -45,7 +45,7 @@ def raw_rows(selected: pl.DataFrame, fields: Fields, rows: Sequence[int]) -> lis
 
 
 def as_table(data: Any, fields: Fields) -> pl.LazyFrame | None:
-    """Returns None for data that is no table, and so must be read item by item."""
+    """Converts an array or data frame to Polars. Other data gives None, to be read item by item."""
     if isinstance(data, np.ndarray):
         is_table = data.dtype != object and (data.ndim == 1 or data.shape[1:] == (1,))
         if not is_table:

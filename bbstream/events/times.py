@@ -12,12 +12,12 @@ from bbstream.events.warnings import Warnings
 _EARLIEST, _LATEST = -30_610_224_000 * 10**6, 253_402_300_800 * 10**6  # the years 1000 to 9999
 _IN_RANGE = "with a year from 1000 to 9999"
 _ZERO_TIME = re.compile(r"\s*(?:000[01]-|-621355968)")  # an unset time in Go, .NET or MySQL
-_SERIALS = (36_526 * 10**6, 54_789 * 10**6)  # a spreadsheet's numbers for the days of 2000 to 2049
+_SERIALS = (36_526 * 10**6, 54_789 * 10**6)  # spreadsheet dates in 2000-2049, misread as seconds
 _SERIAL_WARNING = (
     "times such as 46085 are read as seconds into 1970; if they are a spreadsheet's serial "
     "numbers for dates, save the column as YYYY-MM-DD HH:MM:SS"
 )
-# 20260304, 202603, 2026030412 and 20260304120000 are dates to some and epoch times to others.
+# 20260304, 202603, 2026030412 and 20260304120000 could each be either a date or an epoch time.
 _MONTH, _HOUR = "(?:0[1-9]|1[0-2])", "(?:[01][0-9]|2[0-3])"
 _DATE_OR_EPOCH = (
     rf"^(?:19|20)[0-9]{{2}}{_MONTH}[0-3][0-9](?:[0-2][0-9](?:[0-5][0-9]){{1,2}})?$"
@@ -97,7 +97,7 @@ def _strptime(text: pl.Expr, format: str) -> pl.Expr:
 
 
 def _whole_epoch(text: pl.Expr) -> pl.Expr:
-    """Guesses the unit from the size: from 1973 to 5138, s, ms, µs and ns don't overlap."""
+    """Reads epoch integers. For years 1973 to 5138, the size tells s, ms, µs and ns apart."""
     count = text.cast(pl.Int64, strict=False)
     size = count.abs()
     could_be_date = pl.when(text.str.len_bytes().is_in([6, 8, 10, 12, 14])).then(text)
@@ -157,9 +157,9 @@ _STANDARD: list[Parser] = [
 
 
 def _custom(format: str) -> Parser:
-    """A parser for a format as Python reads it.
+    """A parser for a strftime format, adapted so that Polars reads it as Python would.
 
-    Polars differs in how it reads %f, in not taking Z for %z, and in ignoring %Z.
+    Unadapted, Polars reads %f differently, doesn't accept Z for %z, and ignores %Z.
     """
     if not re.search("%[-_0]?[YyGgsFDxcv+]", format):
         raise UsageError(

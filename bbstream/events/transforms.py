@@ -16,7 +16,7 @@ from bbstream.spec.conditions import Field
 
 
 class Transformed(NamedTuple):
-    """Transformed records. If one can hold several events, each event has a row of its own."""
+    """Records after `parse` and `each`. If a record holds several events, each gets its own row."""
 
     records: Records
     sources: Rows | None = None  # for each row, the number of the record that it came from
@@ -53,7 +53,7 @@ class Transformer:
         return transformed._replace(records=records)
 
     def _transformed(self, records: Records) -> Transformed:
-        """Applies `parse` and `each`. Rejects stay in the frame meanwhile, to keep their order."""
+        """Applies `parse` and `each`. Rejects are taken out only at the end, to keep row order."""
         frame = records.frame.with_columns(reason=pl.lit(None, pl.String))
         if records.rejected:
             rejected = {"row": list(records.rejected), "reason": list(records.rejected.values())}
@@ -120,7 +120,7 @@ class Transformer:
 
 
 def _within_limit(frame: pl.DataFrame) -> pl.DataFrame:
-    """Rejects a record with over `MAX_EVENTS` events, which nested lists can reach together."""
+    """Rejects each record whose nested lists give over `MAX_EVENTS` events in all."""
     if frame.height <= MAX_EVENTS:
         return frame
     is_over = pl.len().over("row") > MAX_EVENTS

@@ -32,7 +32,7 @@ _OUTCOMES = {word: word in SUCCESS_WORDS for word in SUCCESS_WORDS + FAILURE_WOR
     for zeros in range(1, 19)
     if (digit, mark, zeros) != ("1", ",", 3)
 }
-_FULL_WIDTH = {chr(ord(char) + 0xFEE0): char for char in "0123456789+-.,"}  # as typed in East Asia
+_FULL_WIDTH = {chr(ord(char) + 0xFEE0): char for char in "0123456789+-.,"}  # full-width digits
 _QUOTED_LENGTH = 60
 
 Parser = Callable[[pl.Expr], pl.Expr]
@@ -64,7 +64,7 @@ def numbers(text: pl.Series) -> pl.Series:
 
 def outcome(text: pl.Expr) -> pl.Expr:
     """Read true for a success, false for a failure, and null for anything else."""
-    word = text.str.strip_chars().str.to_lowercase().str.strip_suffix("e+00")  # as NumPy saves it
+    word = text.str.strip_chars().str.to_lowercase().str.strip_suffix("e+00")  # NumPy's 1.0e+00
     return word.replace_strict(_OUTCOMES, default=None, return_dtype=pl.Boolean)
 
 
@@ -89,7 +89,7 @@ def read_rest(values: pl.Series, text: pl.Series, parser: Parser) -> pl.Series:
 
 
 def as_text(column: pl.Series) -> pl.Series:
-    """Spell a typed column as the same values would read from JSON."""
+    """Convert a typed column to the text that the same values would give if read from JSON."""
     dtype = column.dtype
     if dtype.is_float():
         return _float_text(column)

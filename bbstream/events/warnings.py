@@ -26,7 +26,7 @@ class Warnings:
         return iter(list(self._added))
 
     def add(self, text: str, *, closes_gate: bool = False) -> None:
-        """Log a warning now, unless it closes a gate: the run logs those with its verdict."""
+        """Log a warning once. If it closes a gate, keep it to be logged with the verdict."""
         if (warning := InputWarning(text, closes_gate)) not in self._added:
             self._added[warning] = None
             if not closes_gate:

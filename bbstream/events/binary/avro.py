@@ -15,9 +15,10 @@ from fastavro.read import LOGICAL_READERS
 from bbstream.events.json.documents import Undecodable
 from bbstream.events.json.objects import to_json
 
-# Our logical types get this prefix, so our lenient readers don't affect other users of fastavro.
+# We prefix the names of logical types, so that our lenient readers for them, which fastavro
+# registers globally, don't affect its other users.
 _LENIENT = "bbstream."
-_FLOAT = {"type": "float", "logicalType": f"{_LENIENT}float"}  # or 0.1 would read as 0.10000000149
+_FLOAT = {"type": "float", "logicalType": f"{_LENIENT}float"}  # reads 0.1 as 0.1, not 0.10000000149
 
 
 def decoder(text: str, references: dict[str, str]) -> Callable[[bytes], bytes]:
@@ -33,7 +34,7 @@ def decoder(text: str, references: dict[str, str]) -> Callable[[bytes], bytes]:
         whole = fastavro.parse_schema({"type": "record", "name": "_Whole", "fields": fields}, named)
     except Exception as error:  # fastavro's errors share no base class
         raise Undecodable(f"{type(error).__name__}: {error}") from None
-    # Deep data overflows the compiled reader's stack, where the Python one raises an error.
+    # Deep nesting crashes fastavro's compiled reader, so use its Python one for recursive schemas.
     is_recursive = _has_cycle({name: repr(each) for name, each in named.items()})
     read = _read_py.schemaless_reader if is_recursive else fastavro.schemaless_reader
     return partial(_to_json, read, whole)

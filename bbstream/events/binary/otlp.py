@@ -40,7 +40,7 @@ message Value {
   }
 }
 """
-_ID_BYTES = (16, 8)  # of a trace and of a span
+_ID_BYTES = (16, 8)  # the lengths of a trace ID and of a span ID
 
 
 def decode(data: bytes) -> dict[str, Any]:

@@ -66,15 +66,15 @@ def _members(message: Message) -> Any:
     if descriptor.full_name == "confluent.type.Decimal":
         return _decimal(message)
     members = {field.name: _member(message, field) for field in descriptor.fields}
-    # The parser sets aside what doesn't fit the descriptor. A field with a new number is harmless,
-    # but one with a known number would wrongly read as its default.
+    # The parser puts data that doesn't fit the descriptor in "unknown fields". A new field number
+    # is harmless, but a known one must be handled, or that field would wrongly read as its default.
     for unknown in UnknownFieldSet(message):  # type: ignore[attr-defined]
         if (field := descriptor.fields_by_number.get(unknown.field_number)) is None:
             continue
         if not (field.enum_type and unknown.wire_type == _VARINT):
             raise Undecodable(f"invalid Protobuf: {field.full_name} was written as another type")
         if not isinstance(members[field.name], list):
-            members[field.name] = unknown.data  # a value that this proto2 enum lacks
+            members[field.name] = unknown.data  # a number that this proto2 enum has no name for
     return members
 
 
@@ -90,7 +90,7 @@ def _member(message: Message, field: Any) -> Any:
 
 
 def _is_in_oneof(field: Any) -> bool:
-    """Whether the user put the field in a oneof. protoc's `_x` or `X_x` for `optional x` isn't."""
+    """Whether the schema's author put the field in a oneof, rather than protoc for `optional`."""
     oneof = field.containing_oneof
     return bool(oneof) and oneof.name.lstrip("X_") != field.name.lstrip("X_")
 
@@ -107,5 +107,5 @@ def _plain(value: Any, field: Any) -> Any:
     if field.enum_type and (known := field.enum_type.values_by_number.get(value)):
         return known.name
     if field.type == field.TYPE_FLOAT:
-        return np.float32(value)  # or 0.1 would read as 0.10000000149
+        return np.float32(value)  # as a 64-bit float, 0.1 would read as 0.10000000149
     return b64encode(value).decode() if isinstance(value, bytes) else value

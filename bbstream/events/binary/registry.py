@@ -16,7 +16,7 @@ PayloadDecoder = Callable[[bytes], bytes]
 Ask = Callable[[str, Mapping[str, str]], Any]
 
 _ID_BYTES = {b"\0": 5, b"\1": 17}  # the first byte says whether a number or a GUID follows
-_MOST_SCHEMAS = 10_000  # caps the cache, which junk that looks like schema ids could swell
+_MOST_SCHEMAS = 10_000  # caps the cache of schemas, which junk messages could fill with false ids
 _MOST_REFERENCES = 500
 
 
@@ -53,7 +53,7 @@ def _zigzag_varint(stream: Iterator[int]) -> int:
     for shift, byte in zip(range(0, 35, 7), stream, strict=False):
         value |= (byte & 127) << shift
         if byte < 128:
-            if value % 2:  # negative, which no length or index is
+            if value % 2:  # in zigzag coding odd means negative, which is invalid here
                 break
             return value // 2
     raise Undecodable("invalid Protobuf: it doesn't say which type of message it is")

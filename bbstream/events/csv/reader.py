@@ -77,7 +77,7 @@ class TableDecoder:
         return bool(self._counts)
 
     def read(self, lines: Lines, spans: Spans, origins: Origins) -> Events:
-        """Reads the lines. A row that may be totals is rejected last, so the reject has its key."""
+        """Reads events, and only then rejects possible totals, so each reject shows its key."""
         records, ambiguous = self.decode(lines, spans)
         events = self._reader.read(records, origins, self._source)
         if not ambiguous:
@@ -194,7 +194,7 @@ class TableDecoder:
         frame = frame.with_columns(
             pl.when(text.str.contains(grammar.well_quoted)).then(text).otherwise(doubled)
         )
-        # What is left of a row without its quoted cells shows where the real separators are.
+        # Replace each quoted cell with _, so that only the separators between cells are counted.
         bare = text.str.replace_all(grammar.quoted_cell, "${1}_")
         unpadded = bare.str.strip_chars_end(self._separator + " ")
         frame = frame.filter(~text.str.contains(grammar.blank)).with_columns(
@@ -219,7 +219,7 @@ class TableDecoder:
     def _header_rows(self, frame: pl.DataFrame, lines: Lines) -> Iterator[int]:
         """Finds the headers that joined files repeat, which a condition would count as failures."""
         names = [name for name in self._header if name.lower() not in SUCCESS_WORDS + FAILURE_WORDS]
-        # A name such as y or n is also an outcome, so it can't single out a header.
+        # A column name such as y or n could also be data, so it is not evidence of a header.
         telling = [column for column, at in self._places.items() if self._header[at] in names]
         suspects = frame
         for column in telling:
@@ -247,7 +247,7 @@ class TableDecoder:
 
     def _comment_rows(self, lines: Lines, is_alone: Mask) -> list[int]:
         """Finds `# note` lines that a spreadsheet has padded with separators to look like rows."""
-        if b"#" not in lines.data or b"# " not in lines.data:  # one byte is quicker to look for
+        if b"#" not in lines.data or b"# " not in lines.data:  # the one-byte test is a shortcut
             return []
         mark = self.grammar.mark
         is_comment = lines.text.str.contains(rf"^# \p{{L}}[^{mark}]*{mark}[{mark}\s]*$")

@@ -49,7 +49,8 @@ class RowGrammar:
     def whole_rows(self, lines: Lines, is_last: bool) -> tuple[int, Spans]:
         """How many of the lines make whole rows, and which of those rows span several lines.
 
-        Lines are joined only into a row of the header's width, so a stray quote swallows nothing.
+        Lines are joined only if that gives as many cells as the header has, so that a stray quote
+        can't swallow the rows after it.
         """
         spans: Spans = {}
         last = -1

@@ -6,7 +6,7 @@ import msgspec
 
 from bbstream.events.json.extract import describe_fault, mend
 
-MAX_EVENTS = 100_000  # the limit for one record
+MAX_EVENTS = 100_000  # the most events that one record may hold
 TOO_MANY = f"the record holds more than {MAX_EVENTS:,} events, the limit"
 
 _LIST = msgspec.json.Decoder(list[msgspec.Raw])

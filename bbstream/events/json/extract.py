@@ -20,7 +20,7 @@ from typing import Any, NamedTuple, get_args
 
 import msgspec
 
-JsonPath = tuple[str | int, ...]  # members' names, and places in lists
+JsonPath = tuple[str | int, ...]  # member names and list indexes: a.b[0] is ("a", "b", 0)
 
 _ABSENT = msgspec.Raw(b"")
 _SCALAR = str | int | float | bool | None
@@ -39,7 +39,7 @@ class _Nothing:
 
 
 class Extracted(NamedTuple):
-    # For each path that occurs, one line for each valid input line: its value, or empty.
+    # For each path found, its JSON value in each valid input line, one per line, empty if absent.
     values: dict[JsonPath, bytes]
     faults: dict[int, str]
 
@@ -51,9 +51,9 @@ def extract(
     ends: Sequence[int],
     rows: Sequence[int],
 ) -> Extracted:
-    """`data` is cut into runs of lines. `ends` has each run's end in bytes, and `rows` in lines.
+    """Finds each path's value in each line. `usual`, the paths likely to have one, is only a hint.
 
-    `usual` has the paths that are likely to have values. It changes only the speed.
+    `data` is decoded in runs of lines. `ends` has each run's end in bytes, and `rows` in lines.
     """
     parts: dict[JsonPath, list[bytes]] = {path: [] for path in paths}
     faults: dict[int, str] = {}
@@ -87,9 +87,9 @@ def _decode(
 ) -> Iterator[tuple[list[Any], bool]]:
     """Yields a few hundred objects at a time, and whether the narrow decoder made them all.
 
-    That few fit in the processor's cache. Each run of lines is decoded in one call, and if that
-    fails, it is cut around its bad line or decoded line by line. Only the first pass over the data
-    (`is_first`) adds bad lines to `faults`, and every pass leaves those lines out.
+    Lists that short fit in the processor's cache. Each run of lines is decoded in one call, and if
+    that fails, it is cut around its bad line or decoded line by line. Only the first pass over the
+    data (`is_first`) adds bad lines to `faults`, and every pass leaves those lines out.
     """
     objects: list[Any] = []
     decoder, is_narrow = narrow, True
@@ -168,7 +168,7 @@ def _decode_line(decoder: msgspec.json.Decoder[Any], line: bytes) -> Any:
 
 @lru_cache(maxsize=256)
 def _passes(paths: tuple[JsonPath, ...]) -> list[tuple[JsonPath, ...]]:
-    """Groups the paths into passes, since one pass can't read a member both whole and in parts."""
+    """Groups the paths into decoding passes, since one pass can't read both `a` and `a.b`."""
     shapes = {path: _shape(path) for path in paths}
     inner = {shape[:depth] for shape in shapes.values() for depth in range(len(shape))}
     odd = [path for path in paths if any(map(_is_odd, path))]
@@ -190,7 +190,7 @@ def _is_odd(step: str | int) -> bool:
 def _decoder(
     paths: tuple[JsonPath, ...], usual: frozenset[JsonPath] | None
 ) -> msgspec.json.Decoder[Any]:
-    """The narrow decoder for the `usual` shapes or, with None, the general one."""
+    """A decoder for `paths`. Given `usual`, it accepts only scalars, and only at those paths."""
 
     def leaf(shape: JsonPath) -> Any:
         return msgspec.Raw if usual is None else _SCALAR if shape in usual else _Nothing

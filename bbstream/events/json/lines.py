@@ -30,10 +30,12 @@ _SPACE = " \t\r"
 _NAME_SAMPLE, _TELLING_LINES = 50, 3
 _FEWEST_FOR_TEMPLATE = 2000  # with fewer lines, making a template costs more than it saves
 _RUN_LINES = 64
-_BYTES_FOR_WORKERS = 6 * 2**20  # workers are slow to start, so small inputs do without
+# Start worker processes only past this much JSON, as they start slowly.
+_BYTES_FOR_WORKERS = 6 * 2**20
 _STEP = re.compile(r"(?<=.)(?:\.(?=.)|((?:\[[0-9]{1,9}\])+)(?:\.(?=.)|$))")
-_MOST_STEPS = 5  # each dot doubles the paths that a name may mean, so longer names get fewer
-_LINES_CHECKED, _SUSPECTS_PARSED = 200, 20  # the sample checked for members named twice
+# A field name with more dots than this is split only at the first, as each doubles its meanings.
+_MOST_STEPS = 5
+_LINES_CHECKED, _SUSPECTS_PARSED = 200, 20  # how many lines to check for duplicate JSON names
 _BATCHES_A_CHECK = 16
 
 
@@ -97,7 +99,8 @@ class JsonDecoder:
         if self._fields.wants_names:
             for row in np.flatnonzero(~others)[:_NAME_SAMPLE]:
                 self._fields.saw_object(lines[row], self._prefix)
-        # A field with a default, such as `error`, may first appear late and in another letter case.
+        # Show `saw_object` lines that name an unseen field with a default, in any letter case, so
+        # that a default doesn't hide a misspelling such as `Error` for `error`.
         if hidden := [pl.escape_regex(f.name.rpartition(".")[2]) for f in self._fields.hidden]:
             has_one = lines.text.str.contains(rf'(?i)(?:{"|".join(hidden)})(?:\\?"\s*:|=)')
             for row in has_one.arg_true()[:_TELLING_LINES]:
@@ -150,7 +153,7 @@ class JsonDecoder:
             text = text.str.replace(r'^"([^"\\]+)"$', "${1}")
         is_value = (text != "").to_numpy()
         if not self._fields.takes_any_value:
-            # A stray line would otherwise pass for an event that lacks the other fields.
+            # Reject lines that aren't objects, or they would count as events with missing fields.
             is_stray = is_value.copy()
             if VALUE in self._fields.columns:
                 is_stray &= outcomes(text).is_null().to_numpy()
@@ -165,7 +168,7 @@ class JsonDecoder:
 
 
 class DeferringDecoder(JsonDecoder):
-    """Leaves some columns of a large batch to `Records.put_off`, as `blame` reads only a sample."""
+    """In a large batch, decodes `blame`'s own columns later, and only for the rows it samples."""
 
     def __init__(
         self,
@@ -195,12 +198,13 @@ class DeferringDecoder(JsonDecoder):
         found = self._later.members(lines.filter(is_chosen)).frame
         if found.height == len(rows):
             return found
-        every = pl.DataFrame({"row": np.arange(len(rows))})  # a bare value has no members
+        # Give lines with no object a row of nulls.
+        every = pl.DataFrame({"row": np.arange(len(rows))})
         return every.join(found, on="row", how="left", maintain_order="left")
 
 
 def values_as_text(values: Lines, name: str) -> pl.DataFrame:
-    """A column of text, and any `mark_of` column, from lines of one valid JSON value each."""
+    """Turns JSON values, one per line, into a text column `name` and, if needed, its `mark_of`."""
     return pl.DataFrame(_named(_column(values), name))
 
 
@@ -231,7 +235,7 @@ def _starts_object(lines: Lines) -> Mask:
 def _runs(lines: Lines) -> tuple[list[int], list[int]]:
     """Cuts the lines into the runs that `extract` decodes in one call.
 
-    A line that doesn't end in a brace is a run by itself, or its value could span two lines.
+    A line that doesn't end in a brace is decoded alone, or it could join the next as valid JSON.
     """
     last = lines.last_bytes
     if (is_return := last == ord("\r")).any():
@@ -244,7 +248,7 @@ def _runs(lines: Lines) -> tuple[list[int], list[int]]:
 
 
 def _plain(text: pl.Series) -> pl.DataFrame:
-    """The column of a member that every line has. Its nulls are marked as written, not missing."""
+    """The column of a member that every line has, so any null is marked as an explicit `null`."""
     column = text.to_frame("")
     if not text.has_nulls():
         return column

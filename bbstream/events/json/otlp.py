@@ -40,7 +40,7 @@ _SEVERITIES = _codes(
 # JSON can start with 0x0A too, which is a newline.
 _PROTOBUF = re.compile(rb"\n[\x80-\xff]*[\0-\x7f][\n\x12]")
 _TEXT = re.compile(rb'\s*[\[{][\s{]*"[\w$]+"')
-_BASE64 = re.compile(rb"C[g-v][A-Za-z0-9+/]+={0,2}")  # of bytes that start with 0x0A
+_BASE64 = re.compile(rb"C[g-v][A-Za-z0-9+/]+={0,2}")  # Base64 whose first byte is 0x0A
 
 
 class _Message(msgspec.Struct, rename="camel", gc=False):
@@ -134,7 +134,7 @@ def is_protobuf(start: bytes) -> bool:
 
 
 def as_line(message: bytes) -> bytes:
-    """Returns an export in Protobuf as Base64, which `events` reads, and any other as it is."""
+    """Encodes a Protobuf export as a line of Base64 for `events`. JSON is returned unchanged."""
     return b64encode(message) if is_protobuf(message) else message
 
 

@@ -18,7 +18,7 @@ from bbstream.spec.conditions import And, Comparison, Condition, Field
 from bbstream.spec.model import Spec
 
 RANDOMNESS = "traceRandomness"
-_DIGITS = 14  # a threshold and a randomness are fractions of this many hex digits
+_DIGITS = 14  # OpenTelemetry writes sampling thresholds and randomness with this many hex digits
 _OT_ENTRY = re.compile(r"(?:^|,)\s*ot=([^,\s]*)")
 _MEMBER = re.compile(r"(?:^|;)(th|rv):([0-9a-f]{1,14})(?=;|$)")
 _TRACE_ID = re.compile(r"[0-9a-fA-F]{32}")
@@ -26,7 +26,7 @@ _MOST_KEYS = 100_000
 
 
 class SamplingWatch:
-    """Warns if one key's spans have several sampling thresholds. Different keys' may differ."""
+    """Warns if spans with the same key were sampled at different thresholds."""
 
     def __init__(self, spec: Spec, warnings: Warnings) -> None:
         self._warnings = warnings
@@ -55,7 +55,7 @@ class SamplingWatch:
 
 
 def randomness(trace_id: str | None, trace_state: str | None) -> float | None:
-    """A trace's randomness is its `rv` if it has one, and otherwise the end of its ID."""
+    """A trace's random number from 0 to 1: `rv` in its traceState, or else the end of its ID."""
     if explicit := _members(trace_state or "").get("rv"):
         return _fraction(explicit)
     return _fraction(trace_id[-_DIGITS:]) if trace_id and _TRACE_ID.fullmatch(trace_id) else None
@@ -76,7 +76,7 @@ def _fraction(digits: str) -> float:
 
 
 def _rounded_up(threshold: float) -> float:
-    """Rounds up until 1 - threshold has two digits, so an adaptive sampler causes few warnings."""
+    """Rounds up until 1 - threshold has 2 significant digits, so small drifts don't warn again."""
     decimals = 1 - math.floor(math.log10(max(1 - threshold, 1e-14)))
     return float(math.ceil(threshold * 10**decimals) / 10**decimals)
 

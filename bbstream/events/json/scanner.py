@@ -15,7 +15,7 @@ from bbstream.events.records import Lines, Mask, Rows
 
 Words = NDArray[np.uint64]
 
-_WIDEST = 64  # the most bytes that one step looks at
+_WIDEST = 64  # `pass_text` compares at most this many bytes at a time
 
 
 class Scanner:
@@ -42,9 +42,10 @@ class Scanner:
         self.at = bits.next_from(self._string_stops, self.at)
 
     def pass_scalar(self, *, is_read: bool) -> None:
-        """Moves over a number, true, false or null.
+        """Moves each cursor past a number, true, false or null.
 
-        If the spec uses the value (`is_read`), a number must be spelt as msgspec would: not 1.50.
+        If the spec uses the value (`is_read`), a line fits only if its number is written as msgspec
+        would write it: 1.5, not 1.50.
         """
         first = self._bytes[self.at]
         is_word = first > ord("9")

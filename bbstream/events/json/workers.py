@@ -1,6 +1,6 @@
-"""Processes that decode JSON beside the main one, because msgspec holds the GIL.
+"""Worker processes that decode JSON in parallel, which threads can't, as msgspec holds the GIL.
 
-Each reads its work from a pipe, so it ends with its parent, however that ends.
+A worker reads its tasks from a pipe, so it exits when its parent does, even after a crash.
 """
 
 import mmap
@@ -19,12 +19,12 @@ from bbstream.errors import BbstreamError
 
 T = TypeVar("T")
 _PIPE_BYTES = 2**20
-_SPARE_BYTES = 2**16  # so that a block that is a few lines longer needs no new mapping
+_SPARE_BYTES = 2**16  # extra shared memory, so that a slightly longer block needs no new `mmap`
 _PROGRAM = f"import sys; sys.path = sys.argv[2:]; import {__name__} as w; w.serve()"
 
 
 class Workers:
-    """A process for each calling thread. Until `is_allowed` is set, calls run in this process."""
+    """Gives each calling thread a worker process. Until `is_allowed`, calls run in this process."""
 
     def __init__(self) -> None:
         self.is_allowed = False
@@ -81,7 +81,7 @@ class _Worker:
 
     def _share(self, data: bytes) -> None:
         if len(data) <= len(self._mapped):
-            self._mapped[: len(data)] = data  # quicker than a write, which looks up each page
+            self._mapped[: len(data)] = data  # quicker than `os.write`, which looks up each page
             return
         # The file grows by a write, which fails cleanly if there is no room.
         if os.pwritev(self._shared, [data, bytes(_SPARE_BYTES)], 0) < len(data) + _SPARE_BYTES:

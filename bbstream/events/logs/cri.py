@@ -10,7 +10,7 @@ from bbstream.events.records import MAX_RECORD_BYTES, Lines
 
 _LINE = re.compile(rb"(?s)([0-9][^ ]+ (stdout|stderr) )([PF])(?::[^ ]*)?(?: (.*))?")
 UNFINISHED = "a partial line has not ended, so it is not counted"
-SAVED_BYTES = 2**19  # what fits in one entry of state
+SAVED_BYTES = 2**19  # the most bytes of unfinished lines that fit in one entry of Kafka's state
 
 
 class PartialLines:
@@ -22,7 +22,7 @@ class PartialLines:
     def __init__(
         self, saved: Mapping[str, str] | None = None, room: int = MAX_RECORD_BYTES
     ) -> None:
-        # Unfinished lines, by writer and stream. An empty value marks one dropped for lack of room.
+        # Unfinished lines, by writer and stream. b"" marks a line dropped for lack of room.
         self._starts = {name: b64decode(text) for name, text in (saved or {}).items()}
         self._room = room
 
@@ -64,7 +64,7 @@ class PartialLines:
 
     def _hold(self, name: str, start: bytes) -> None:
         self._starts[name] = start if len(start) + len(name) <= self._room else b""
-        # A container that died in mid-line never ends it, so the oldest starts are dropped.
+        # A container may die in mid-line, so when room runs out, drop the oldest unfinished lines.
         while sum(len(name) + len(start) for name, start in self._starts.items()) > self._room:
             oldest = next((name for name, start in self._starts.items() if start), None)
             if oldest is None:

@@ -29,7 +29,7 @@ _CODED = r"\\x[0-9A-Fa-f]{2}|\\u[0-9A-Fa-f]{4}|\\U00(?:0[0-9A-Fa-f]|10)[0-9A-Fa-
 _ESCAPE = re.compile(rf"((?:\\u[0-9A-Fa-f]{{4}})+)|{_CODED}|\\.".encode())
 
 _WORD = rf'(?:[^\x00-\x20"\\]|\\[^\x00-\x20"]|{_QUOTED})+'
-_STATUS = "[0-9]{3}|0|-"  # any other number in its place is another field, such as a duration
+_STATUS = "[0-9]{3}|0|-"  # an HTTP status; other numbers belong to other fields, such as durations
 _USUAL_ACCESS = (
     rf"^{_WORD} {_WORD} {_WORD} \[[\w/:.+-]+(?: [-+][0-9]{{4}})?\] {_QUOTED} "
     rf"(?:{_STATUS}) (?:[0-9]+|-)(?:[ \t]+{_WORD})*\s*$"
@@ -118,7 +118,7 @@ def combined(
     *,
     keeps_time: bool = False,
 ) -> Matched:
-    """With `keeps_time`, the time stays as it is written, for a spec that gives its format."""
+    """Parses access logs. `keeps_time` leaves the time as written, for the spec's own format."""
     names = {"request" if name in _IN_REQUEST else name for name in wanted}
     words = _words(text, lines, fits := text.str.contains(_USUAL_ACCESS))
     columns = _usual_access(words, np.flatnonzero(fits.to_numpy()), names)
@@ -161,7 +161,7 @@ def _access_column(words: Words, name: str, rows: Rows, starts: Rows, ends: Rows
         return words.column(rows, words.lines.cut(starts + 1, ends - 1))
     if name in ("status", "bytes"):
         return words.column(rows, words.lines.cut(starts, ends))
-    if name in ("referrer", "agent"):  # if the word here has no quotes, it is some other field
+    if name in ("referrer", "agent"):  # these are always quoted, so a bare word is another field
         has_it = words.bytes.take(starts) == ord('"')
         rows, starts, ends = rows[has_it], starts[has_it], ends[has_it]
     return words.column(rows, _unquoted(words, starts, ends, is_all_escaped=True))
@@ -194,7 +194,7 @@ def _request_parts(request: pl.Series) -> dict[str, pl.Series]:
 
 
 def _as_iso(written: pl.Series) -> pl.Series:
-    distinct = written.drop_nulls().unique()  # a busy server logs each second many times
+    distinct = written.drop_nulls().unique()  # parse each once, as a busy log repeats its times
     iso = distinct.clear(len(distinct))
     for format in _ACCESS_TIMES:
         if iso.has_nulls():
@@ -234,7 +234,7 @@ MATCHERS: dict[str, Matcher] = {"combined": combined, "cri": cri, "logfmt": logf
 
 
 def _logfmt_names(lines: Lines) -> Iterator[str]:
-    """The names in the first lines. It is lazy, because few batches are asked for them."""
+    """The field names in the first few lines. A generator, since most callers never read them."""
     words = Words(lines.slice(0, _WORDS_NAMED))
     starts = words.starts()[:-1][:_WORDS_NAMED]
     some = words.lines.cut(starts, words.ends(starts))
@@ -266,7 +266,7 @@ def _misfits(fits: pl.Series) -> Rows:
 
 
 def _unquoted(words: Words, starts: Rows, ends: Rows, *, is_all_escaped: bool = False) -> pl.Series:
-    """The values, without quotes. In logfmt only quoted ones hold escapes."""
+    """Strips quotes. Escapes are decoded only in quoted values, unless `is_all_escaped`."""
     if (is_quoted := words.bytes.take(starts) == ord('"')).any():
         is_quoted &= words.bytes.take(ends - 1) == ord('"')
     text = words.lines.cut(starts + is_quoted, ends - is_quoted)
@@ -276,7 +276,7 @@ def _unquoted(words: Words, starts: Rows, ends: Rows, *, is_all_escaped: bool = 
 
 
 def _requoted(token: re.Match[str]) -> str:
-    """Puts a value in single quotes or brackets into double quotes, and drops a comma after one."""
+    """Turns ='a b' into ="a b" and =[a b] into ="[a b]", and drops a comma between two pairs."""
     if token.lastgroup is None:
         return token[0]
     if token.lastgroup == "comma":
@@ -308,7 +308,7 @@ def _unescaped(text: pl.Series) -> pl.Series:
 
 def _unescape(escape: re.Match[bytes]) -> bytes:
     spelt = escape[0].decode("latin-1")
-    if escape[1]:  # a run is decoded together, since it may hold a surrogate pair
+    if escape[1]:  # decode adjacent \u escapes together, since two may form a surrogate pair
         return bytes.fromhex(spelt.replace(r"\u", "")).decode("utf-16-be", "replace").encode()
     if len(spelt) == 2:
         return _ESCAPES.get(spelt, spelt).encode("latin-1")

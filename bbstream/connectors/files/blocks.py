@@ -18,10 +18,10 @@ class Block:
 
     decode: Callable[[], Events]
     end: Mark
-    fraction: float | None = None  # the share of the file read, if its offset doesn't show that
-    # Where the block starts, if it is a last line with no line end.
+    fraction: float | None = None  # the share of the file read, where the byte offset can't show it
+    # If the block is the file's last line and has no newline yet, where that line starts.
     unterminated_from: Mark | None = None
-    may_be_cut: bool = False  # whether half of that last line could look whole (JSON can't)
+    may_be_cut: bool = False  # true if a half-written last line could still parse (not JSON)
 
 
 class Split(NamedTuple):

@@ -19,7 +19,7 @@ else:
 
 Chunks = Iterator[bytes]
 
-CHUNK_BYTES = MAX_RECORD_BYTES  # no more, so that a line past the limit always spans chunks
+CHUNK_BYTES = MAX_RECORD_BYTES  # if it were larger, an over-long line could hide inside one chunk
 # A file is refused as a decompression bomb once it expands past both this size and this ratio.
 BOMB_BYTES = 64 * 2**20
 BOMB_RATIO = 500
@@ -73,8 +73,8 @@ def _next_chunk(file: io.BufferedReader) -> bytes:
     size, offset = CHUNK_BYTES - ahead, file.tell()
     tail = os.pread(file.fileno(), ahead, offset + size)
     if offset and tail.count(b"\n") in _LOG_LINES_A_KIB:
-        # Each block has a fixed cost, so the chunks of a log with long lines are doubled.
-        # `tail` has line ends, so a line past the size limit still can't fit in one chunk.
+        # Each chunk has a fixed cost, so read twice as much of a log with long lines. `tail` has a
+        # line end in the middle of that, so an over-long line still can't fit in one chunk.
         size *= 2
         tail = os.pread(file.fileno(), ahead, offset + size)
     return file.read(size + (tail.rfind(b"\n") + 1 or len(tail)))

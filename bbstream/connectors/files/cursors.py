@@ -26,7 +26,7 @@ _MARKS = ("mark", "retry")
 class Mark:
     """How much of a file has been read, with a checksum of it."""
 
-    lines: int = 0  # or rows of a Parquet file
+    lines: int = 0  # lines read, or rows for a Parquet file
     size: int = 0
     checksum: int = 0
 
@@ -52,7 +52,7 @@ class Cursor:
         path = Path(self.path)
         if _inode(path) == self.inode:
             return path
-        # Inodes get reused, so if nothing was read to check against, require a similar name too.
+        # Inodes get reused. If nothing was read, no checksum can tell, so require a similar name.
         siblings = path.parent.glob("*" if self.mark.size else f"{glob.escape(path.stem)}*")
         return next((each for each in siblings if _inode(each) == self.inode), None)
 

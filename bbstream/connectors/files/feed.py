@@ -33,10 +33,11 @@ class InputFile:
     path: str
     status: os.stat_result
     cursor: Cursor | None  # a pipe has none, because it can't be read again
-    mark: Mark = START  # how far the file is read; `cursor` follows as events are polled
+    mark: Mark = START  # how far the file has been read ahead; `cursor` moves later, on `poll`
     counted: Mark | None = None  # the end of a half-written line that an earlier run counted
     offset: int = 0  # how much has been read, for the progress bar
-    last_needed: float = field(default_factory=time.monotonic)  # last grew or matched an input name
+    # When the file last grew or matched an input name. Once this is old, it is no longer followed.
+    last_needed: float = field(default_factory=time.monotonic)
     is_followed: bool = False
     is_new: bool = True  # whether it has no saved cursor
     is_replaced: bool = False  # whether a copy of it is now read in its place
@@ -51,7 +52,8 @@ class ReadResult:
     is_caught_up: bool = False
     is_end: bool = False
     is_truncated: bool = False
-    copied: Mark | None = None  # the start of a new file that was already counted from another
+    # How much of a new file to skip, as it was counted from another file.
+    copied: Mark | None = None
 
 
 class Feed:
@@ -65,7 +67,7 @@ class Feed:
         saved: list[Cursor],
         will_resume: bool,
     ) -> None:
-        # A half-written line can't be undone under `per` or `cumulative`, so wait for its end.
+        # Under `per` or `cumulative` we can't retract a half-written line, so wait for its end.
         self._needs_line_ends = will_resume and reader.spec.has_memory
         self._names = names
         self._reader = reader
@@ -80,7 +82,7 @@ class Feed:
         self._unfinished: dict[tuple[int, int], InputFile] = {}
         # Finished files are known by size and time too, because an inode may be reused.
         self._finished: set[tuple[int, ...]] = set()
-        # Earlier runs' marks, and this run's followed files, for recognising copies of them.
+        # What earlier runs read, and the files followed in this run, so that copies can be skipped.
         self._saved = [(cursor.mark, cursor.path) for cursor in saved]
         self._read_before: list[InputFile] = []
         # The rest of a rotated file is read before the file that took its place.
@@ -162,7 +164,8 @@ class Feed:
                 self._finished.add(_version(opened))
                 yield ReadResult(input, is_end=True)
             else:
-                # Compressed and Parquet files aren't tailed, so one that grew is resumed later.
+                # Record the version that was read. Compressed and Parquet files aren't tailed, so
+                # if one has grown since, it is opened again and resumed.
                 self._finished.add(
                     _version(opened if input.is_followed else os.fstat(file.fileno()))
                 )
@@ -172,7 +175,7 @@ class Feed:
     def _skip_copied(
         self, input: InputFile, path: str, file: io.BufferedReader
     ) -> Iterator[ReadResult | None]:
-        """Moves the mark past any start of the file that was already counted from another file."""
+        """If the file starts with text already counted from another file, skips that text."""
         while input.is_followed and not os.fstat(file.fileno()).st_size:
             yield from (ReadResult(input, is_caught_up=True), None)
         waited_from = time.monotonic()

@@ -24,9 +24,9 @@ class Format(Protocol):
         is_followed: Callable[[], bool] = ...,
         counted: Mark | None = ...,
     ) -> Iterator[Block | None]:
-        """The blocks after `start`. None says that a followed file has nothing more for now.
+        """Yields the blocks after `start`, or None while a followed file has nothing more.
 
-        `counted` ends a half-written line that an earlier run counted. Its events are retracted.
+        `counted` is the end of a half-written line that an earlier run counted, to be retracted.
         """
 
     def content(self, file: io.BufferedReader, name: str, line_format: str) -> Chunks:

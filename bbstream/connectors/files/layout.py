@@ -70,7 +70,7 @@ class Head:
             if header and (self._is_rule(row, header) or self._confirms(row, header)):
                 return self._at_first_record(header, row)
             if candidate := self._as_header(row, header):
-                header = candidate  # a title or a comment may name the fields too
+                header = candidate  # replace any earlier match, which was a title or a comment
             elif not header and self._fields.needs_only_value and _BARE.fullmatch(line):
                 return self._bare_values(row, titles, is_whole)
             if not line.startswith("#"):
@@ -158,7 +158,7 @@ class Head:
             return Layout(titles[-1] + 1)
         if titles or not self._is_named_table or self._word(row) not in _LETTERS:
             return Layout(self._after_comments())
-        # A first line such as `y` is data if the next is a letter like y or n, and else a header.
+        # A first line such as `y` is data if the next line is also like y or n, else a header.
         following = next((each for each in self._filled if each > row), None)
         if following is None:
             return Layout(row) if is_whole else None
@@ -173,7 +173,7 @@ class Head:
         return is_name and not self._is_named_json and (stands_apart or self._is_named_table)
 
     def _best_guess(self, titles: list[int]) -> Layout:
-        """When no line has all the fields, picks the likeliest header to suggest names from."""
+        """If no line names all the fields, picks the likeliest header, to suggest names from."""
         if not titles:
             return Layout(len(self._lines))
         needed = [missing_statement(self._lines[row]) for row in titles[:_LINES_SNIFFED]]

@@ -96,7 +96,7 @@ def _finite_lines(file: io.BufferedReader, name: str, line_format: str) -> Chunk
 
 
 def _result_of(steps: Generator[None, None, T]) -> T:
-    """Runs a generator to its result. A file that is not followed never makes it wait."""
+    """Runs a generator to its end and returns its result. Only for files that aren't followed."""
     try:
         while True:
             next(steps)

@@ -10,15 +10,15 @@ from bbstream.events.json import otlp
 from bbstream.events.recorded import RECORDED
 from bbstream.events.records import MAX_RECORD_BYTES
 
-_LONGEST = MAX_RECORD_BYTES * 3 // 4  # so that a message fits a line in Base64
+_LONGEST = MAX_RECORD_BYTES * 3 // 4  # the longest message whose Base64 fits the limit on a line
 
 
 class Framing(NamedTuple):
     """How a file marks where each message ends."""
 
-    # Finds the message whose frame starts at an offset. None says that its length is incomplete.
+    # Given data and a frame's offset, gives the message's slice, or None if its length is cut off.
     message_at: Callable[[bytes, int], slice | None]
-    rule: str  # for error messages
+    rule: str  # the framing in words, for error messages
 
 
 def _after_varint(data: bytes, at: int) -> slice | None:
@@ -50,7 +50,7 @@ def framing_of(head: bytes, line_format: str) -> Framing | None:
     """Returns None if a file that starts with `head` is text."""
     if line_format == "protobuf" and not head.startswith(RECORDED):
         return _DELIMITED
-    # UTF-32 may start with a zero too, but then with its byte-order mark.
+    # A collector's file starts with a zero byte. So does UTF-32 text, but in a byte-order mark.
     if line_format == "otlp" and head.startswith(b"\0") and not head.startswith(b"\0\0\xfe\xff"):
         return _COLLECTOR_FILE
     return _BARE_EXPORTS if line_format == "otlp" and otlp.is_protobuf(head) else None

@@ -17,7 +17,7 @@ from bbstream.errors import BbstreamError
 
 T = TypeVar("T")
 
-_TOO_LONG_FOR_CHANCE = 1024  # bytes
+_TOO_LONG_FOR_CHANCE = 1024  # files that share this many first bytes are taken to be copies
 
 logger = logging.getLogger(__name__)
 
@@ -32,7 +32,7 @@ class Place(NamedTuple):
 def resume(
     cursors: list[Cursor], inputs: set[str], follow: bool, line_format: str
 ) -> dict[Cursor, Place | None]:
-    """Maps each cursor that is still valid to its file's place, or to None if that is no input.
+    """Maps each valid cursor to where its file is now, or to None if this run doesn't read it.
 
     `inputs` are absolute paths. A file that was renamed in its folder, as by log rotation, is still
     an input under its new name. Otherwise a cursor belongs to whatever now has its path, or to a
@@ -127,7 +127,7 @@ def _point_into(cursor: Cursor, path: Path, line_format: str) -> Place | None:
 
 
 def _has_grown(path: Path, start: Mark, end: Mark, line_format: str) -> bool:
-    """Whether the half-written line between the marks is still there, and so was only added to."""
+    """Whether the half-written line from `start` to `end` is unchanged, though it may be longer."""
     half, offset = b"", 0
     with path.open("rb") as file:
         for chunk in format_of(file).content(file, str(path), line_format):

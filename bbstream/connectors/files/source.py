@@ -18,12 +18,12 @@ from bbstream.events.json.workers import Workers
 from bbstream.events.model import Events
 from bbstream.events.reader import EventReader
 
-_MOST_DECODERS = 8  # more threads don't help, as reading and counting have only one each
+_MOST_DECODERS = 8  # more decoding threads don't help, as one thread reads and one counts
 # How often followed files are checked. Each check that finds a line makes the pipeline run, so a
 # pipeline that shares its process with others, as under `serve`, checks less often.
 _FOLLOW_SECONDS, _SHARED_FOLLOW_SECONDS = 0.05, 0.5
 
-# The queue holds a result with its future events, or an error, or None once all is read.
+# An item in the read-ahead queue: a result and its events to come, an error, or None at the end.
 _Item = tuple[ReadResult, Future[Events] | None] | BaseException | None
 
 
@@ -62,7 +62,7 @@ class _FileSource:
         self._items: queue.Queue[_Item] = queue.Queue(decoders + 2)  # so no decoder sits idle
         self._decoders = ThreadPoolExecutor(decoders, "bbstream-decode")
         self._is_closed = threading.Event()
-        # A daemon, because nothing can interrupt a read from a pipe.
+        # The thread is a daemon, so that a read blocked on a pipe can't stop the process exiting.
         self._thread = threading.Thread(target=self._read_ahead, name="bbstream-read", daemon=True)
         self._thread.start()
 

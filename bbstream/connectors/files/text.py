@@ -55,13 +55,13 @@ def open_text(
 
 
 def _is_array(head: bytes) -> bool:
-    """Whether the file is a JSON array. One that closes on line 1 of many is just a bad record."""
+    """Whether the file is a JSON array, and not JSON lines whose first line is a list."""
     first_line = _ARRAY_THEN_LINES.match(head)
     return bool(_ARRAY.match(head)) and not (first_line and is_closed(first_line[1]))
 
 
 def _ignores_lines(head: bytes) -> bool:
-    """Whether the first object spans lines, or all are on one line, as Firehose writes them."""
+    """Whether the JSON is not one object per line: objects span lines, or share one (Firehose)."""
     text = head[:_HEAD_BYTES].decode(errors="replace").strip()
     if not text.startswith("{"):
         return False
@@ -94,9 +94,9 @@ def _as_utf8(chunks: Chunks, encoding: str, name: str) -> Chunks:
 
 
 def whole_lines(chunks: Chunks) -> Chunks:
-    """Cuts the chunks so that each ends in a newline. A last line that has none comes alone.
+    """Recuts the chunks to end in newlines. A last line with no newline is a chunk of its own.
 
-    A line over `MAX_RECORD_BYTES` is cut just past that, so it is rejected without being held.
+    A line over `MAX_RECORD_BYTES` is cut just past that, so it is rejected without filling memory.
     """
     partial = b""
     for chunk in chunks:

@@ -57,7 +57,7 @@ class GroupView:
         running = {name for each in self._present().values() for name in each.running}
         return {name for name in known if self.has_file(name) or self.is_unretired(name)} | running
 
-    def is_run(self, name: str) -> bool:
+    def runs_elsewhere(self, name: str) -> bool:
         """Whether another member runs the pipeline, or might, as it makes no announcements."""
         others = (self.announcements.get(each) for each in self.members if each != self.me)
         return any(each is None or name in each.running for each in others)

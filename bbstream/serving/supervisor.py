@@ -145,7 +145,7 @@ class Supervisor:
                 continue
             if self._files.get(name, file) is not file:
                 yield path, (spec, file.error or _name_is_taken(file))
-            elif not (name in self._workers or (self._view and self._view.is_run(name))):
+            elif not (name in self._workers or (self._view and self._view.runs_elsewhere(name))):
                 yield path, (spec, file.error)
 
     def _wait(self, stopping: Callable[[], bool]) -> None:

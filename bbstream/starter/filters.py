@@ -79,7 +79,7 @@ def filters_for(frame: pl.DataFrame, outcome: pl.Series) -> list[Filter]:
 def endings(column: pl.Series, words: list[str]) -> Iterator[Filter]:
     """In a log with a line per stage (run, output, pass), keeps lines that hold one of `words`."""
     if ends_in(column.name, _RECORD_KINDS):
-        why = f"A record with another {field(column.name)} tells of no outcome."
+        why = f"A record with another {field(column.name)} has no outcome."
         condition = f"{field(column.name)} in ({format_values(words)})"
         yield Filter(column.name, condition, why, column.is_in(words).fill_null(False))
 

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import polars as pl
 
 from bbstream.connectors.files import open_files, parquet
-from bbstream.connectors.files.formats import format_of
+from bbstream.connectors.files.formats import file_format
 from bbstream.connectors.files.paths import STDIN, find_files, require_files
 from bbstream.errors import BbstreamError
 from bbstream.events.json.objects import to_json_lines
@@ -56,7 +56,7 @@ def read_sample(source: Address, since: int | None, kafka: KafkaOptions) -> Samp
         require_files(source.names)
         name = next(iter(find_files(source.names)))
         with open(0 if name == STDIN else name, "rb", closefd=name != STDIN) as file:
-            is_parquet = format_of(file) is parquet
+            is_parquet = file_format(file) is parquet
             lines = _first(_parquet_lines(file, name) if is_parquet else _text_lines(file, name))
         sample = Sample(source, "sample" if is_parquet or name == STDIN else Path(name).name, lines)
     if not any(line.strip() for line in sample.lines):
@@ -74,7 +74,7 @@ def _first(lines: Iterable[bytes]) -> list[bytes]:
 
 
 def _text_lines(file: io.BufferedReader, name: str) -> Iterator[bytes]:
-    for chunk in format_of(file).content(file, name, ""):
+    for chunk in file_format(file).content(file, name, ""):
         yield from chunk.split(b"\n")[:-1]
 
 

@@ -12,7 +12,7 @@ from pathlib import Path
 from bbstream.connectors.files.blocks import Block
 from bbstream.connectors.files.chunks import Incomplete, Truncated, is_regular
 from bbstream.connectors.files.cursors import START, Cursor, Mark, stamp_of
-from bbstream.connectors.files.formats import format_of
+from bbstream.connectors.files.formats import file_format
 from bbstream.connectors.files.paths import STDIN, find_files
 from bbstream.connectors.files.resume import is_rotation, longest_start, may_be_copy, resume
 from bbstream.errors import BbstreamError
@@ -208,7 +208,7 @@ class Feed:
         )
 
     def _blocks(self, input: InputFile, file: io.BufferedReader) -> Iterator[ReadResult | None]:
-        blocks = format_of(file).read_blocks(
+        blocks = file_format(file).read_blocks(
             file, input.name, self._reader, input.mark, lambda: input.is_followed, input.counted
         )
         was_caught_up = False

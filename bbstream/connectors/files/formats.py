@@ -1,4 +1,4 @@
-"""Tells a file's format by its first bytes. A file that `FORMATS` doesn't match is text."""
+"""Tells a file's format by its first bytes. A file that `FILE_FORMATS` doesn't match is text."""
 
 import io
 import os
@@ -38,9 +38,9 @@ class Format(Protocol):
         """Parts of about `size` bytes, in order, or none if the file can only be read whole."""
 
 
-FORMATS: dict[bytes, Format] = {b"PAR1\x15": parquet}
+FILE_FORMATS: dict[bytes, Format] = {b"PAR1\x15": parquet}
 
 
-def format_of(file: io.BufferedReader) -> Format:
+def file_format(file: io.BufferedReader) -> Format:
     head = file.peek() if is_regular(os.fstat(file.fileno())) else b""
-    return next((each for magic, each in FORMATS.items() if head.startswith(magic)), lines)
+    return next((each for magic, each in FILE_FORMATS.items() if head.startswith(magic)), lines)

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import NamedTuple, TypeVar
 
 from bbstream.connectors.files.cursors import START, Cursor, Mark, stamp_of
-from bbstream.connectors.files.formats import format_of
+from bbstream.connectors.files.formats import file_format
 from bbstream.errors import BbstreamError
 
 T = TypeVar("T")
@@ -80,7 +80,7 @@ def longest_start(
 ) -> tuple[Mark, T] | None:
     """The longest mark whose checksum matches the start of the file. The file is read once."""
     waiting, read, found = sorted(marks, key=lambda pair: -pair[0].size), START, None
-    for chunk in format_of(file).content(file, name, line_format) if waiting else ():
+    for chunk in file_format(file).content(file, name, line_format) if waiting else ():
         while waiting and (missing := waiting[-1][0].size - read.size) <= len(chunk):
             read, chunk = read.after(chunk[:missing], 0), chunk[missing:]
             mark, owner = waiting.pop()
@@ -130,7 +130,7 @@ def _has_grown(path: Path, start: Mark, end: Mark, line_format: str) -> bool:
     """Whether the half-written line from `start` to `end` is unchanged, though it may be longer."""
     half, offset = b"", 0
     with path.open("rb") as file:
-        for chunk in format_of(file).content(file, str(path), line_format):
+        for chunk in file_format(file).content(file, str(path), line_format):
             half += chunk[max(0, start.size - offset) : max(0, end.size - 1 - offset)]
             offset += len(chunk)
     return start.after(half + b"\n", 0).checksum == end.checksum

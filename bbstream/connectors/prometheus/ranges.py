@@ -48,7 +48,7 @@ class Range(NamedTuple):
     failing: str | None  # says which jobs' scrapes were failing at the range's end
 
 
-class _Reply(NamedTuple):
+class _Request(NamedTuple):
     """A pending query for the range `start` to `stop`, padded to run from `first` to `last`."""
 
     start: int
@@ -80,7 +80,7 @@ class RangeReader:
         self._counters = CounterChecks(client, table, options)
         chosen = re.findall(r"(\w+)\s*=\s*['\"`]", " ".join(selectors))
         self._pool_labels = {*options.keys, *chosen}
-        self._next: _Reply | None = None
+        self._next: _Request | None = None
         self._is_in_gap = False  # true while reading empty ranges that are known to end in samples
         self._newest = int(table.last["time"].max(initial=0))  # the time of the newest sample
 
@@ -143,14 +143,14 @@ class RangeReader:
         failing = scrapes.failing(table, pools, up) if is_newest else None
         return Range(rises, is_newest, failing)
 
-    def _ask(self, start: int, end: int) -> _Reply:
+    def _ask(self, start: int, end: int) -> _Request:
         stop = min(start + self._length, end)
         is_newest = stop == end
         # Pad the newest range: back to catch late samples, and ahead to see if scraping goes on.
         first = start - min(STALE, self._length) * is_newest
         last = stop + min(self._options.grace, self._length) * is_newest
         results = fetch_soon(self._client, self._selectors, first, last)
-        return _Reply(start, stop, is_newest, first, last, results)
+        return _Request(start, stop, is_newest, first, last, results)
 
     def _decoded(self, results: Sequence[Result]) -> tuple[Samples, Ints | None]:
         """Decode the samples, and which Prometheus replica took each (None with no replicas)."""

@@ -14,7 +14,7 @@ from pyspark.sql import SparkSession
 from bbstream.connectors.files.blocks import RowWasCut, Split
 from bbstream.connectors.files.chunks import is_regular, read_chunks
 from bbstream.connectors.files.feed import naming_failures
-from bbstream.connectors.files.formats import format_of
+from bbstream.connectors.files.formats import file_format
 from bbstream.connectors.files.paths import STDIN, find_files, require_files
 from bbstream.errors import BbstreamError, UsageError
 from bbstream.events.model import Events
@@ -64,7 +64,7 @@ def from_files(
     room = size
     for file in files:
         with Path(file.path).open("rb") as opened:
-            form, is_large = format_of(opened), file.size > size and file.name not in whole
+            form, is_large = file_format(opened), file.size > size and file.name not in whole
             splits = form.split(opened, file.name, reader, size) if is_large else []
         for index, split in enumerate(splits or [Split(file.size, form.read_blocks)]):
             if room <= 0:

@@ -4,7 +4,7 @@ import polars as pl
 import pytest
 
 from bbstream.connectors.files.blocks import RowWasCut
-from bbstream.connectors.files.formats import format_of
+from bbstream.connectors.files.formats import file_format
 from tests.events.support import read_files, reader_for
 
 ROWS = [(f"k{n % 7}", "x" if n % 11 == 5 else n % 2) for n in range(60)]
@@ -14,7 +14,7 @@ CSV = "".join(f"{k},{value}\r\n" for k, value in ROWS)
 def in_splits(path, size):
     reader, accepted, places, before = reader_for("by k"), [], [], 0
     with path.open("rb") as file:
-        splits = format_of(file).split(file, path.name, reader, size)
+        splits = file_format(file).split(file, path.name, reader, size)
     for split in splits:
         with path.open("rb") as file:
             blocks = list(split.read(file, path.name, reader))

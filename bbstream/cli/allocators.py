@@ -5,7 +5,7 @@ import gc
 import os
 import sys
 
-_M_ARENA_MAX = -8  # glibc's number for this setting of mallopt
+_M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8  # glibc's numbers for these settings
 _LARGE_BLOCK = 24 * 2**20
 
 
@@ -25,8 +25,22 @@ def configure_allocators() -> None:
         return
     # Under `ulimit -v`, share one malloc arena, as each thread's own would use 64 MB of the limit.
     os.environ.setdefault("_RJEM_MALLOC_CONF", "background_thread:false,narenas:1,retain:false")
+    _mallopt(_M_ARENA_MAX, 1)
+
+
+def keep_freed_memory() -> None:
+    """For a command that soon ends, and makes arrays larger than `_LARGE_BLOCK` again and again.
+
+    glibc would return each to the kernel, which then has to clear fresh pages for the next.
+    """
+    if sys.platform == "linux" and not _is_address_space_limited():
+        _mallopt(_M_MMAP_MAX, 0)
+        _mallopt(_M_TRIM_THRESHOLD, 2**30)
+
+
+def _mallopt(setting: int, value: int) -> None:
     if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
-        mallopt(_M_ARENA_MAX, 1)
+        mallopt(setting, value)
 
 
 def _is_address_space_limited() -> bool:

@@ -8,6 +8,7 @@ from typing import Any
 import click
 
 from bbstream.cli import options as shared
+from bbstream.cli.allocators import keep_freed_memory
 from bbstream.cli.options import FILE, WHEN
 from bbstream.cli.plot import check_can_draw
 from bbstream.cli.specs import echo_warnings
@@ -80,6 +81,7 @@ def command(
     from bbstream.cli.terminal.progress import ProgressBar
     from bbstream.cli.terminal.rows import echo_csv, echo_json
 
+    keep_freed_memory()
     with closing(ProgressBar()) as bar:
         result = backtest_inputs(
             spec,

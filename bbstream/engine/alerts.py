@@ -1,4 +1,4 @@
-"""Each alert's state for each key. Only keys that are not `ok`, or lately weren't, take memory."""
+"""Each alert's state for each key. Only keys that are, or lately were, not `ok` are stored."""
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator
@@ -28,7 +28,7 @@ _Place = tuple[str, Key]  # an alert's name, and a key
 class AlertStatus(NamedTuple):
     state: str
     streak: int  # reports in a row in which the condition held
-    edition: int  # the alert's version, which each edit raises, when the streak was counted
+    edition: int  # the alert's version when `streak` was counted. An edit to the alert raises it
     is_unsent: bool = False  # the alert began to fire while muted, so nobody has been told
 
 
@@ -40,9 +40,9 @@ _FIRING = _CODES["firing"]
 
 
 class _Course(NamedTuple):
-    """Where one alert stands before or after each of a batch's `Timelines`."""
+    """One alert's state for each key, either before or after a batch's `Timelines`."""
 
-    codes: NDArray[np.int8]  # the state before each timeline, or else after each position
+    codes: NDArray[np.int8]  # indexes `_STATES`. Before: one per timeline. After: one per position
     statuses: list[AlertStatus]
     memories: list[Any]
 
@@ -55,7 +55,7 @@ class Alerts:
     def __init__(self, alerts: tuple[Alert, ...], clock: ReportClock) -> None:
         self._alerts = alerts
         self._clock = clock
-        # Each alert's version. An edit raises it, which resets all its streaks with no rewrite.
+        # Each alert's version. An edit raises it, which voids old streaks without rewriting them.
         self.editions = {alert.name: 0 for alert in alerts}
         self.muted_before: int | None = None
         self.firing: Counter[str] = Counter()
@@ -168,7 +168,7 @@ class Alerts:
             wakes = rule.wakes() & (applies := rule.applies(alert))
         elif alert.condition:
             wakes = batch.where(alert.condition)
-        if not (self._raised[name] or memories or wakes.any()):  # the usual case
+        if not (self._raised[name] or memories or wakes.any()):  # usually all keys stay `ok`
             batch.alert_states[name] = ["ok"] * len(rows)
             return []
 
@@ -194,7 +194,8 @@ class Alerts:
     def _by_condition(
         self, alert: Alert, batch: ReportBatch, lines: Timelines, before: _Course, holds: Bools
     ) -> _Course:
-        """Python sees few rows: a status that has settled stays until what decides it changes."""
+        """Follow an alert that has a plain condition. To save time in Python, once a status stops
+        changing, skip ahead to the next report whose inputs to `_next` differ."""
         columns = batch.counts.is_fresh, *_evidence(alert, batch, holds)
         signs = np.array([column[lines.rows] for column in columns])
         wakes, every = lines.wakes.tobytes(), b"\1" * len(lines.rows)
@@ -209,7 +210,7 @@ class Alerts:
     def _by_rule(
         self, alert: Alert, rule: Rule, lines: Timelines, before: _Course, applies: Bools
     ) -> _Course:
-        # `no_data` is a page that opened before an edit made this alert a built-in one.
+        # Treat `no_data` as firing: its page opened before an edit gave the alert a built-in rule.
         was_firing, memories = applies & (before.codes >= _FIRING), list(before.memories)
         for line in np.flatnonzero(~applies).tolist():
             memories[line] = None
@@ -221,7 +222,7 @@ class Alerts:
     def _announce(
         self, alert: Alert, batch: ReportBatch, lines: Timelines, before: _Course, after: _Course
     ) -> list[Transition]:
-        """The changes to tell of. It also sets `is_unsent` in the statuses of `after`."""
+        """The transitions to send. Also sets `is_unsent` in the statuses of `after`."""
         codes, previous = after.codes, lines.before(after.codes, before.codes)
         is_firing, is_muted = codes == _FIRING, np.zeros(len(codes), bool)
         if self.muted_before is not None:
@@ -233,7 +234,8 @@ class Alerts:
             if (status := after.statuses[line]) is not _OK:
                 after.statuses[line] = status._replace(is_unsent=is_unsent.item(lines.lasts[line]))
 
-        is_late = is_firing & lines.before(is_unsent, was_unsent)  # told as if it began now
+        # An alert that began while muted and still fires afterwards is sent as if it began now.
+        is_late = is_firing & lines.before(is_unsent, was_unsent)
         has_ended = (codes == 0) & (previous != 0)
         told = np.flatnonzero(has_ended | ((has_turned | is_late) & ~is_muted))
         if not len(told):
@@ -255,7 +257,7 @@ class Alerts:
     def _keep(
         self, alert: Alert, batch: ReportBatch, lines: Timelines, before: _Course, after: _Course
     ) -> list[Transition]:
-        """Store where each key stands, and return the ends of the keys that were forgotten."""
+        """Store each key's new state, and return transitions that end forgotten keys' alerts."""
         ends, is_open = [], np.ones(len(lines.keys), bool)
         for (row, each), line in zip(batch.forgotten, lines.cut_short, strict=True):
             if line is not None and is_open[line]:
@@ -276,7 +278,7 @@ class Alerts:
     def _states(
         self, name: str, rows: Rows, judged: Ints, codes: NDArray[np.int8], ends: list[Transition]
     ) -> list[str]:
-        """The alert's state in each report. In a partial window, it is as it last stood."""
+        """The alert's state in each report. A partial window shows the key's previous state."""
         by_row = np.zeros(len(rows), np.int8)
         by_row[judged] = codes
         states: list[str] = _STATES[by_row].tolist()
@@ -326,7 +328,7 @@ class Alerts:
         return AlertStatus("firing" if streak == alert.reports else "pending", streak, edition)
 
     def _end(self, alert: Alert, key: Key, reason: str) -> Transition | None:
-        """Drop a key's status, and return the change that tells whoever was paged for it."""
+        """Reset a key's alert to `ok`, and return the transition that ends any page for it."""
         if key in self._memories[alert.name]:
             self._remember(alert.name, [key], [None])
         old = self._statuses.get((alert.name, key), _OK)
@@ -351,7 +353,7 @@ class Alerts:
         self._unsaved.update(places)
 
     def _remember(self, name: str, keys: list[Key], memories: list[Any]) -> None:
-        """A memory of None is forgotten."""
+        """Store what a built-in rule remembers of each key. None deletes the key's memory."""
         own = self._memories[name]
         own.update(zip(keys, memories, strict=True))
         for key in compress(keys, map(is_, memories, repeat(None))):
@@ -368,8 +370,8 @@ def _codes(statuses: list[AlertStatus]) -> NDArray[np.int8]:
 
 
 def _evidence(alert: Alert, batch: ReportBatch, holds: Bools) -> tuple[Bools, Bools, Bools, Bools]:
-    """For each report: whether `when` holds, whether it does on events alone, whether it reads
-    something empty, and whether `until` holds on events alone."""
+    """Four flags for each report: `when` holds; `when` holds without relying on an empty window or
+    span; `when` reads an empty one; and `until` holds and reads no empty one."""
     assert alert.condition
     is_empty = batch.reads_empty(alert.condition)
     # An empty window's measures are just the prior's, so they can't keep an alert raised.

@@ -1,4 +1,4 @@
-"""Counts by step, until the first window that holds them closes.
+"""Each step's counts, kept until the first window that holds the step closes.
 
 Only spans over overlapping windows need these counts, since any other window is one step.
 """
@@ -10,7 +10,7 @@ from bbstream.engine.protocols import ChangeTracker, Entry
 
 
 class Arrivals(ChangeTracker[tuple[Key, int]]):
-    """A `Stateful` part of `Panes`. `width` is the number of steps in a window."""
+    """Keeps counts by step for `Panes`, to feed spans. A window is `width` steps long."""
 
     kinds: tuple[str, ...] = ("arrival",)
 
@@ -18,7 +18,7 @@ class Arrivals(ChangeTracker[tuple[Key, int]]):
         self._width = width
         self._steps: dict[Key, dict[int, dict[int, Tally]]] = {}  # by key, window and step
         self._unsaved = set()
-        self.last_late = -FAR_FUTURE  # the last window that gains a step older than its own newest
+        self.last_late = -FAR_FUTURE  # the last window with late events for an earlier step
 
     def add(self, key: Key, window: int, step: int, tally: Tally) -> None:
         steps = self._steps.setdefault(key, {}).setdefault(window, {})
@@ -32,8 +32,8 @@ class Arrivals(ChangeTracker[tuple[Key, int]]):
     ) -> None:
         """Work out the steps of a key's open windows, for a pipeline that has just gained spans.
 
-        A pane is the counts of the step that enters minus those of the step that leaves, so steps
-        follow backwards from the last pane. Late events spoil only steps before `first_open`.
+        A pane is the counts of the step that enters minus those of the step that leaves, so solve
+        backwards from the last pane. Late events make that wrong only before `first_open`.
         """
         steps: dict[int, Tally] = {}
         for step in range(max(panes) - 1, max(first_open, next_window) - 1, -1):
@@ -44,7 +44,7 @@ class Arrivals(ChangeTracker[tuple[Key, int]]):
                 self.add(key, max(step - self._width + 1, next_window), step, tally)
 
     def pop(self, key: Key, windows: range) -> list[tuple[int, int, Tally]]:
-        """The window, the step and the counts of each of the key's arrivals in these windows."""
+        """Remove and return the key's (window, step, counts) items for these windows."""
         own = self._steps.get(key, {})
         due = [each for each in min(windows, own, key=len) if each in windows and each in own]
         self._unsaved.update((key, window) for window in due)

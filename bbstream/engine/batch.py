@@ -1,4 +1,4 @@
-"""Reports that are made together. A measure is computed once for them all, whoever asks for it."""
+"""A batch of reports. Each measure is computed once per batch, for reports and alerts alike."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property, partial
@@ -55,15 +55,16 @@ class _Counts(NamedTuple):
 
 
 def _judged(quantity: Count | Measure) -> int | None:
-    """The span that a quantity is about, or None for the window. `usual` is about the window."""
+    """The span whose counts a quantity describes. None means the report's own window, as for
+    `usual`, whose span is only the history to compare with."""
     return None if quantity.definition.needs is Needs.PAST else quantity.span
 
 
 class ReportBatch:
-    """One report for each of `counts`, which may be empty.
+    """One report for each item of `counts`. A batch may be empty.
 
-    `Alerts` fills in `alert_states` and `changes`. Counts are whole, unless they fade or the caller
-    says that they are fractional.
+    `Alerts` fills in `alert_states` and `changes`. Counts are integers, except under `decay` or
+    with `is_fractional`.
     """
 
     def __init__(
@@ -74,7 +75,7 @@ class ReportBatch:
         is_fractional: bool = False,
     ) -> None:
         self.spec = spec
-        self.forgotten: list[tuple[int, Forgotten]] = []  # with the row of the next report
+        self.forgotten: list[tuple[int, Forgotten]] = []  # each with the index of the next report
         self.alert_states: dict[str, Sequence[str | None]] = {}
         self.changes: list[Transition] = []
         parts: list[Part] = []
@@ -101,7 +102,7 @@ class ReportBatch:
 
     @cached_property
     def frame(self) -> pl.DataFrame:
-        """The reports as a table, whose rows written as JSON are the wire format."""
+        """The reports as a table. Each row, written as JSON, is one output message."""
         if not self.counts:
             return pl.DataFrame()
         return pl.DataFrame({each.name: self._column(each) for each in report_columns(self.spec)})
@@ -122,11 +123,11 @@ class ReportBatch:
         return self._truth(condition, hides_empty).to_list()
 
     def where(self, condition: Condition, *, hides_empty: bool = False) -> NDArray[np.bool_]:
-        """What `holds` gives, as an array."""
+        """Like `holds`, but returns a NumPy array."""
         return self._truth(condition, hides_empty).to_numpy() if self.counts else np.zeros(0, bool)
 
     def _truth(self, condition: Condition, hides_empty: bool) -> pl.Series:
-        """Once an `and` is false in every report, the measures in the rest of it are skipped."""
+        """Evaluate a condition. Once an `and` is false in every report, skip the rest of it."""
         if isinstance(condition, And | Or) and len(self.counts) >= _MANY_REPORTS:
             truth = self._truth(condition.operands[0], hides_empty)
             for operand in condition.operands[1:]:
@@ -142,7 +143,8 @@ class ReportBatch:
         return holds(condition, given)
 
     def _screened(self, comparison: Comparison) -> tuple[Measure, NDArray[np.float64]] | None:
-        """For a probability that isn't reported, cheap values on the same side of the threshold."""
+        """If a probability is only compared with a threshold and never reported, return cheaper
+        stand-in values that fall on the same side of the threshold. Otherwise return None."""
         subject, threshold = comparison.subject, comparison.value
         if not (isinstance(subject, Reading) and isinstance(threshold, int | float)):
             return None
@@ -168,7 +170,7 @@ class ReportBatch:
         return RULES[builtin](self)
 
     def outcomes(self, span: int | None) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
-        """The successes and the failures that measures read, of each report's span or window."""
+        """Each report's successes and failures in a span (None: the window), after weighting."""
         _, successes, failures = self._evidence(span)
         return successes.astype(float), failures.astype(float)
 
@@ -203,7 +205,7 @@ class ReportBatch:
             case AlertState(name):
                 states = pl.Series(name, self.alert_states[name], pl.String)
                 span = next((a.usual_over for a in self.spec.alerts if a.name == name), None)
-                if hides_empty and span:  # with no usual rate, `ok` says nothing
+                if hides_empty and span:  # with no usual rate yet, `ok` becomes unknown
                     is_unjudged = pl.Series(np.isnan(usual_of(self, span)[0]))
                     return states.set(is_unjudged & states.eq_missing("ok"), None)
                 return states
@@ -220,7 +222,7 @@ class ReportBatch:
         return pl.Series(values, nan_to_null=True)
 
     def _measure(self, measure: Measure) -> NDArray[np.float64]:
-        """One row per report, NaN where the value is undefined or infinite."""
+        """The measure's value in each report, or NaN where it is undefined or infinite."""
         if measure not in self._values:
             span, needs = measure.span, measure.definition.needs
             if span and needs is Needs.PAST:
@@ -260,7 +262,7 @@ class ReportBatch:
         )
 
     def _evidence(self, span: int | None) -> _Counts:
-        """The counts that measures read."""
+        """The counts that measures use: the effective ones under `stratify` or `cluster`."""
         return self._effective if weighed_by(self.spec) else self._counts(span)
 
     @cached_property

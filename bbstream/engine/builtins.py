@@ -21,7 +21,7 @@ from bbstream.spec.builtins import (
     GONE_QUIET,
 )
 
-_AT_REST = False, None  # a key that is not firing, and of which nothing is remembered
+_AT_REST = False, None  # the (is firing, memory) state of a key with no alert history
 
 
 class BurnRule(Rule):
@@ -44,7 +44,7 @@ class BurnRule(Rule):
 
     @cached_property
     def _held(self) -> list[Bools]:
-        """For each burn, the rows in which it holds."""
+        """For each of the `burns` tests, which reports meet it."""
         return [burn.holds(self._counts, self._batch.budgets) for burn in self.burns]
 
     def wakes(self) -> Bools:
@@ -55,8 +55,8 @@ class BurnRule(Rule):
 
 
 class BurningFast(BurnRule):
-    """While a key's page is open, the rule remembers its `Incident`. Afterwards it counts the
-    failures since the page ended, until the spans hold none from before, so none pages twice."""
+    """Evaluates `burning fast`. While a key's page is open, its memory is an `Incident`. After that
+    it is the count of failures since the page ended, so that old failures can't page again."""
 
     name = BURNING_FAST
     burns = FAST_BURNS
@@ -101,7 +101,7 @@ class BurningFast(BurnRule):
         return True, incident.saved()
 
     def _fires_on(self, row: int, most_failures: int) -> bool:
-        """Whether the row fires if no span counts more than `most_failures` failures."""
+        """Whether the report would still fire with each span's failures capped at this many."""
 
         def counts(place: int) -> Counts:
             _, successes, failures = self._tally(row, place)
@@ -120,7 +120,7 @@ class BurningFast(BurnRule):
         return int(self._window.end(self._batch.counts.windows.item(row)))
 
     def _rates(self, row: int) -> tuple[float, float]:
-        """The row's budget, and the lowest failure rate that pages."""
+        """The failure rate that the report's objective allows, and the lowest one that pages."""
         return self._batch.budgets.item(row), self._limits.item(row)
 
     @cached_property
@@ -129,7 +129,8 @@ class BurningFast(BurnRule):
 
 
 class BurningSlowly(BurnRule):
-    """The alert ends once the long span shows that a slow burn is less likely than not."""
+    """Evaluates `burning slowly`. The alert ends once the long span's counts make a slow burn less
+    likely than not."""
 
     name = BURNING_SLOWLY
     burns = (SLOW_BURN,)
@@ -144,8 +145,8 @@ class BurningSlowly(BurnRule):
 
 
 class GoneQuiet(Rule):
-    """Reads the silences that `Windows` judged as it closed each window. They are judged there
-    because the result also decides for how long a silent key is reported."""
+    """Evaluates `gone quiet` from each report's `silence`. `Windows` works that out as it closes
+    each window, because the result also decides for how long a silent key is reported."""
 
     name = GONE_QUIET
 

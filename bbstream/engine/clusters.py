@@ -33,7 +33,7 @@ from bbstream.spec.model import Spec
 _ROW = np.dtype([("hash", "<u8", 2), ("counts", "<i8", 2), ("rank", "<i4")])
 # Saved state holds these rows byte for byte, so the layout must not change.
 _SAVED = np.dtype([("name", "<u8"), ("counts", "<i8", 2)])
-_MIX = np.uint64(0x9E3779B97F4A7C15)  # spreads one name's rows for many keys over the table
+_MIX = np.uint64(0x9E3779B97F4A7C15)  # an odd multiplier, so a name hashes differently per key
 _SAFE_SUM = 2.0**62
 
 
@@ -64,11 +64,11 @@ class ClusteredCounts(NamedTuple):
 class _KeyClusters:
     number: int
     sums: ClusterSums = field(default_factory=ClusterSums)
-    places: "array[int]" = field(default_factory=lambda: array("i"))  # in the table, by rank
+    places: "array[int]" = field(default_factory=lambda: array("i"))  # its rows in the table
 
 
 class Clusters:
-    """A `Weighing`. `cut` counts a whole batch in the table, and `add` updates a key's sums."""
+    """Keeps the counts for `cluster`. `cut` updates the table of clusters, `add` a key's sums."""
 
     kinds: tuple[str, ...] = ("clusters", "cluster_sums")
 
@@ -78,7 +78,7 @@ class Clusters:
         self._table = UnitTable(_ROW)
         self._keys: dict[Key, _KeyClusters] = {}
         self._numbers = count(1)
-        self._dead = 0  # the table's rows whose keys have been dropped
+        self._dead = 0  # how many of the table's rows belong to dropped keys
         self._unsaved: set[Key] = set()
         self._unsaved_blocks: set[tuple[Key, int]] = set()
 
@@ -124,7 +124,7 @@ class Clusters:
         return [ClusteredCounts.of(own.sums if own else ClusterSums()) for own in found]
 
     def warning(self) -> None:
-        """Clusters that don't fit the input only widen the intervals."""
+        """Never warn, since a poor choice of `cluster` field only widens the intervals."""
 
     def drop(self, key: Key) -> None:
         if (own := self._keys.pop(key, None)) is None:
@@ -138,7 +138,7 @@ class Clusters:
     # State
 
     def entries(self, keys: Collection[Key] | None = None) -> Iterator[Entry]:
-        if keys is not None:  # a fork for `peek` only reads, so it needs no clusters, only sums
+        if keys is not None:  # only `peek` passes `keys`, and it needs only their sums
             yield from (self._sums_entry(key) for key in keys if key in self._keys)
             return
         for key, own in self._keys.items():

@@ -1,4 +1,4 @@
-"""The part of counting that needs no key's state, for hosts that read in many places at once."""
+"""Checks and sums events without per-key state, so that Spark and others can do it in parallel."""
 
 import sys
 from collections import Counter
@@ -50,7 +50,7 @@ def make_preaggregator(
 
 
 class Combiner:
-    """Checks and sums the events of one partition, against a watermark that stands still.
+    """Checks and sums the events of one partition, against a fixed watermark.
 
     Its sums go to `DistributedEngine.merge` wherever their keys are held, and its observations to
     `advance` in the one engine that keeps time.
@@ -105,8 +105,8 @@ class Combiner:
 
     @property
     def related_by(self) -> list[str]:
-        """Under `per` or `cumulative`, events that agree in these columns must be added
-        together."""
+        """The columns that identify a unit or a counter series. All events that agree in them must
+        go to the same call of `add_related`."""
         spec = self._spec
         return ["unit"] if spec.per else [*key_columns(spec), *series_columns(spec)]
 
@@ -135,7 +135,7 @@ class Combiner:
         return [self._warning] if self._warning else []
 
     def take(self) -> pl.DataFrame:
-        """The sums since the last call. There must be some."""
+        """Return and clear the sums made since the last call, which must not be empty."""
         self._sums.add(self._sums.take())
         return self._sums.take()
 

@@ -16,10 +16,10 @@ from bbstream.events.outcomes import outcome_column
 from bbstream.events.warnings import InputWarning
 from bbstream.spec.model import Counts, Spec
 
-_SWEEPS = 10  # how many times in each `forget after` to look for idle series
+_SWEEPS = 10  # look for idle series this many times in each `forget after` period
 _ROWS_AT_ONCE = 100_000
-# Each fall adds 1 to a series' score, which fades with each new sample time. So a series is suspect
-# after two falls within two samples, or if it goes on falling once in every eight.
+# A series' score rises by 1 when its counters fall, and fades at each new sample time. It gets a
+# warning after two falls within two samples, or if it keeps falling once in every eight.
 _FADE, _SUSPECT, _CLEARED = 0.9, 1.75, 0.05
 _KEEPS_FALLING = (
     "fall again and again, and each fall is counted as a restart. If several series are mixed, "
@@ -36,11 +36,11 @@ _OLD = "is before that of the last sample of its counters"
 class _Sample:
     part: int  # the first counter in `counts PART of TRIALS`
     trials: int
-    time: int | None  # None if the spec read no time then
-    # The part's rise that is not counted yet. Two counters are seldom read at one instant, so the
-    # part may rise before the trials do.
+    time: int | None  # None if the spec read no event times when this sample came
+    # How much of `part`'s rise is not counted yet. Two counters are seldom read at one instant, so
+    # `part` may rise before `trials` does.
     ahead: int = 0
-    falls: float = 0  # the score of recent falls, which is not saved
+    falls: float = 0  # a fading count of the series' recent counter drops; not saved
 
 
 class Counters(ChangeTracker[Key]):
@@ -54,7 +54,7 @@ class Counters(ChangeTracker[Key]):
     ) -> None:
         self.held: list[pl.DataFrame] = []
         self.on_trials: Callable[[pl.DataFrame], None] | None = None
-        self._suspects: dict[Key, str] = {}  # by series, what is odd about its falls
+        self._suspects: dict[Key, str] = {}  # the warning for each series whose counters fall oddly
         self._spec = spec
         self._is_live = over_limit is not None
         self._over_limit = over_limit
@@ -75,7 +75,8 @@ class Counters(ChangeTracker[Key]):
         return ((series, last.time) for series, last in self._last.items())
 
     def apply(self, events: Events) -> tuple[Events, pl.DataFrame]:
-        # Kafka's timestamps are only roughly in order, so only `time` shows a sample to be old.
+        # Reject out-of-order samples only if the spec has `time`, since Kafka's own timestamps are
+        # only roughly in order.
         if self._spec.time and (self._is_live or self._last):
             events = rejecting_times(events, self._are_old(events.accepted), _OLD)
         if self._over_limit is not None:
@@ -119,7 +120,7 @@ class Counters(ChangeTracker[Key]):
         return InputWarning(f"{subject} {self._suspects[series]}", closes_gate=True)
 
     def entries(self, keys: Collection[Key] | None = None) -> Iterator[Entry]:
-        # A fork for `peek`, which asks for a few keys, only reads, so it needs no samples.
+        # Only `peek` passes `keys`. It counts nothing more, so it needs no samples.
         return map(self._entry, self._last if keys is None else ())
 
     def restore(self, entries: Iterable[Entry]) -> None:
@@ -160,7 +161,7 @@ class Counters(ChangeTracker[Key]):
         )
 
     def _rises(self, samples: pl.DataFrame) -> pl.DataFrame:
-        """Turn samples into the rises since each series' last. They must have been `_swapped`."""
+        """Turn `_swapped` samples into the rise since each series' previous sample."""
         part, rest = samples["successes"], samples["failures"]
         times = samples["time"].to_list() if "time" in samples else [None] * samples.height
         series = keys_of(samples, self._columns)

@@ -25,7 +25,7 @@ class Effective(Protocol):
 
     @property
     def bunch(self) -> float:
-        """The size of an average trial's cluster, which joins an arm whole. It is 1 with none."""
+        """The mean size of the cluster that a trial is in, or 1 without `cluster`."""
 
     @property
     def left_out(self) -> tuple[float, float]:
@@ -45,15 +45,15 @@ class KeyCounts(NamedTuple):
     is_fresh: bool  # false if the key is reported again with no new events
     window: int | None = None
     row: int | None = None  # under `emit every N events`, the row that triggered the report
-    is_tail: bool = False  # the window ends after the step of the key's newest event
+    is_tail: bool = False  # true if the window ends after the step of the key's newest event
     spans: tuple[Tally, ...] = ()  # one for each of `Spec.spans`
     steps: NDArray[np.int64] | None = None  # for `change`: each step's number, successes, failures
-    # If the key's newest step came late and first shows in this report, this is the window that
-    # ends with that step, which had already closed.
+    # Set if the key's newest step came late and first shows in this report. It is the number of the
+    # window that ends with that step, which had already closed.
     missed: int | None = None
-    # The window ends after the newest step of the whole input, so it holds only part of its events.
+    # True if the window runs past the input's last step, so some of its events may be missing.
     is_partial: bool = False
-    added: Tally = NOTHING  # the counts that are new to the spans in this report, even late ones
+    added: Tally = NOTHING  # the counts added to the spans since the last report, late ones too
     silence: Silence | None = None  # for `gone quiet`: the key's silence, if it is unusual
     usual: tuple[Usual | None, ...] = ()  # for each of `Spec.usual_spans`, the key's usual rate
     effective: Effective | None = None

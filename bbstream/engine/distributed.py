@@ -25,7 +25,7 @@ class DistributedEngine(Engine):
         )
 
     def advance(self, seen: Observations, now: int) -> Due:
-        """Like `tick`, for input that combiners read. A partition with no events is caught up."""
+        """Like `tick`, given what combiners saw. A partition without events counts as caught up."""
         metadata, watermark = self._metadata, self._metadata.watermark
         metadata.has_seen_baseline |= seen.has_seen_baseline
         metadata.newest_event = max(metadata.newest_event, seen.newest_event)
@@ -38,7 +38,7 @@ class DistributedEngine(Engine):
         return self.tick(now, {name: name not in seen.newest for name in watermark.newest})
 
     def start_timers(self, now: int) -> None:
-        """Count the wait for a timed report, and any partition's idleness, from now."""
+        """Restart the report timer, and every partition's idle timer, at `now`."""
         self._metadata.watermark.caught_up_since.clear()
         self._metadata.next_emission = None
         self._policy.on_tick(now, is_held=False)

@@ -7,7 +7,7 @@ from bbstream.engine.watermark import BEGINNING, EngineMetadata
 from bbstream.spec.durations import SECOND
 from bbstream.spec.model import EveryEvents, EveryInterval, Spec
 
-_SWEEPS = 10  # how many times in each `forget after` a host must look at all of its keys
+_SWEEPS = 10  # Spark checks all of its keys for expiry this many times per `forget after` period
 
 
 class Due(NamedTuple):
@@ -15,16 +15,16 @@ class Due(NamedTuple):
 
     watermark: int = BEGINNING  # report every window that has closed by this time
     concerns_quiet_keys: bool = False  # keys with no new events may be due, or be forgotten
-    changed: bool = False  # the keys with events since their last report
-    outdated: bool = False  # the keys that were last reported under another revision
+    changed: bool = False  # report the keys that have had events since their last report
+    outdated: bool = False  # report the keys last reported under another revision of the spec
     all_keys: bool = False
     all_windows: bool = False
-    prior: bool = False  # the one report of a spec with no key, even if no event came
-    newest_event: int = BEGINNING  # with `all_windows`: where the reports of spans end
+    prior: bool = False  # if the spec has no key and no event came, report the prior
+    newest_event: int = BEGINNING  # with `all_windows` and spans, report up to this event's window
 
 
 class EmitPolicy:
-    """Says what is due after each thing that can happen to an engine, and keeps the timer."""
+    """Decides which reports are due after events, a tick, an edit or the end of input."""
 
     def __init__(self, spec: Spec, metadata: EngineMetadata, *, is_live: bool) -> None:
         self._spec = spec
@@ -37,7 +37,7 @@ class EmitPolicy:
         return Due(self._watermark, self._period(before) != self._period(self._watermark))
 
     def on_tick(self, now: int, is_held: bool) -> Due:
-        """The timer `is_held` while earlier reports are still going out, and then can't expire."""
+        """Run the report timer. It can't expire while `is_held`, as when reports are queued."""
         if not (interval := self._interval()):
             return self.on_events()
         timer = self._metadata.next_emission

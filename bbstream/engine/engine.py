@@ -1,4 +1,4 @@
-"""The evaluator that every host uses: events go in, and reports come out.
+"""Evaluates a spec for every host (a pipeline, Spark and so on): events go in, reports come out.
 
     events → stages → limits → preaggregator → aggregator → emit policy → report batch → alerts
 
@@ -61,7 +61,7 @@ from bbstream.spec.model import Spec
 
 
 class Engine:
-    """Only on live input does the engine close windows as events come, and report on a timer."""
+    """Runs one spec. Closing windows as events come, and timed reports, are for live input only."""
 
     def __init__(
         self,
@@ -77,16 +77,16 @@ class Engine:
         self._checks_arms = not is_live
         self._is_endless = is_live or will_resume
         self._metadata = metadata or EngineMetadata()
-        # For each limit that live input has reached: what to tell the user, and the events refused.
+        # Counts the live events that each limit has rejected, under that limit's warning text.
         self.over_limit: Counter[str] = Counter()
         self._preaggregator = make_preaggregator(
             spec, self._metadata, max_keys, self.over_limit if is_live else None
         )
         self._key_limit = key_limit(spec, max_keys)
-        # A host that reads only the alerts' changes may set this, to take far larger batches.
+        # A caller that reads only alert changes may set this to get far larger batches.
         self.reports_per_batch: int | None = None
         self._most_reports = batching.most_reports(spec)
-        self._restored_keys = 0  # a saved state may be past the limit, but may not grow
+        self._restored_keys = 0  # restored keys may exceed the limit, but then none may be added
         self._weighing = _weighing_of(spec, is_live=is_live)
         self._aggregator: Aggregator
         self._slots: HeldSlots | WindowSlots
@@ -99,7 +99,7 @@ class Engine:
             totals = Totals(spec, room, self._on_forget, self._weighing, self._batch_size)
             self._aggregator = totals
             holder = self._preaggregator.keys if isinstance(self._preaggregator, Units) else totals
-            # Every key has a series of counters, so the limit on series serves for both.
+            # Under `cumulative` each key has at least one series, so the series limit caps keys.
             limit = key_limit(spec, sys.maxsize if spec.is_cumulative else max_keys)
             self._slots = HeldSlots(holder, key_columns(spec), limit, arm_limit(spec))
             self._slots.edit(self.spec, self.watermark)
@@ -110,10 +110,10 @@ class Engine:
         self._parts += [p for p in (self._preaggregator, self._slots) if isinstance(p, Stateful)]
         self._is_header_saved = self._is_mid_tick = False
         self._dropped: list[Forgotten] = []  # removed outcomes' keys, until `take` reports them
-        self._renamed: dict[str, bytes | None] = {}  # a migration's changes, until they are saved
-        self._reader_warnings: dict[str, InputWarning] = {}  # the reader's own, once `feed` has run
-        # A callback for the trials that `per` or `cumulative` add and take back. Each row has
-        # a key, `successes`, `failures` and `at`, the time of the trial or else `NO_STAMP`.
+        self._renamed: dict[str, bytes | None] = {}  # migrated entries that are not yet saved
+        self._reader_warnings: dict[str, InputWarning] = {}  # shared with the `EventReader`
+        # Called with the trials that `per` or `cumulative` add or take back. Each row has a key,
+        # `successes`, `failures` and `at`, which is the trial's time or else `NO_STAMP`.
         self.on_trials: Callable[[pl.DataFrame], None] | None = None
 
     @classmethod
@@ -178,7 +178,8 @@ class Engine:
         if self.spec.alerts:
             self._clock.see(events)
         if self._preaggregator is not None and not are_trials:
-            # The only retraction that comes here is of half a JSON line, which was never counted.
+            # A retraction needs no handling on this path: it can only take back a half-written JSON
+            # line, which was never counted.
             events = self._preaggregate(self._preaggregator, events)
         elif events.is_retraction:
             self._aggregator.retract(events.accepted)
@@ -204,7 +205,7 @@ class Engine:
         """Let wall time pass, so that idle partitions stop holding windows open and the report
         timer can expire.
 
-        If the poll `has_events`, no window closes until `feed`, as they may wake an idle partition.
+        With `has_events`, no window closes until `feed`, as an idle partition may have new events.
         """
         if self._is_live and self.spec.has_watermark:
             self._metadata.watermark.observe(now, caught_up)
@@ -215,13 +216,13 @@ class Engine:
         return self.release(self._policy.on_tick(now, self.has_due or holds_timer))
 
     def align_timer(self, grain: int) -> int | None:
-        """Bring the report timer forward to a multiple of `grain`, and return when it runs out."""
+        """Round the next timed report's time down to a multiple of `grain`, and return it."""
         if self._metadata.next_emission is not None:
             self._metadata.next_emission -= self._metadata.next_emission % grain
         return self._metadata.next_emission
 
     def edit(self, spec: Spec) -> None:
-        """Go on under a spec that counts the same things."""
+        """Switch to an edited spec. The edit must not change what is counted."""
         if removed := removed_outcomes(self.spec, spec):
             self._drop_outcomes(removed)
         old, self.spec, self._is_header_saved = self.spec, spec, False
@@ -238,11 +239,12 @@ class Engine:
         self.release(self._policy.on_edit(spec))
 
     def mute_alerts(self, before: int | None) -> None:
-        """Send no alert change dated before that time. An alert that outlasts it is sent then."""
+        """Mute alert changes dated before that time. An alert that is still firing when the muting
+        ends is sent then."""
         self._alerts.muted_before = before
 
     def pause(self, now: int) -> Due:
-        """The input has ended for now. Open windows and partial `every N` counts wait for more."""
+        """The input has ended for now. Open windows and `emit every N` counts await more."""
         due = self._policy.on_pause(now)
         self._advance_preaggregator(is_end=True)
         self._tell_reader()
@@ -258,7 +260,7 @@ class Engine:
         return self.release(due)
 
     def release(self, due: Due) -> Due:
-        """Queue these reports. A host that keeps time itself calls this in place of `tick`."""
+        """Queue the due reports. A caller that keeps time itself calls this in place of `tick`."""
         self._aggregator.release(due)
         self._slots.advance(due.watermark)
         return due
@@ -289,7 +291,7 @@ class Engine:
     def drain_dicts(self) -> list[Report]:
         return [report for batch in self.drain() for report in as_dicts(batch.frame)]
 
-    # Looking
+    # Queries
 
     def __len__(self) -> int:
         """The number of keys held. On finite input, a lower bound until a report or a save."""
@@ -301,12 +303,12 @@ class Engine:
         return {alert.name: self._alerts.firing[alert.name] for alert in self.spec.alerts}
 
     def raised_alerts(self) -> dict[tuple[str, Key], str]:
-        """The state of each alert and key that is not `ok`, or whose end is still to be taken."""
+        """By alert and key, each state that is not `ok`, or whose end `take` hasn't returned."""
         return self._alerts.raised()
 
     @property
     def units(self) -> UnitCounts | None:
-        """How many units are waiting or mixed. This scans every unit, so call it sparingly."""
+        """Count the units that await `within` or were in several arms. This scans every unit."""
         return self._preaggregator.counts() if isinstance(self._preaggregator, Units) else None
 
     @property
@@ -330,10 +332,10 @@ class Engine:
         )
 
     def input_warnings(self) -> list[InputWarning]:
-        """Signs that the counts are wrong: stray dates, falling counters and ill-fitting strata.
+        """Signs of wrong counts: stray dates, falling counters, and strata that an arm lacks.
 
-        They also reach the `EventReader` that the events came from: on live input at once, and on
-        finite input at `pause` or `finish`.
+        The warnings are also passed to the `EventReader` that read the events: on live input at
+        once, and on finite input at `pause` or `finish`.
         """
         strays = None if self._is_live else self._metadata.newest_times.warning(self.spec)
         falls = None if self._preaggregator is None else self._preaggregator.warning()
@@ -346,7 +348,7 @@ class Engine:
             raise BbstreamError(self.missing_baseline)
 
     def peek(self, key: Key | None = None) -> "Engine":
-        """A copy in which every key, or every open window, is due with its present counts.
+        """A copy of the engine, ready to report every key or open window as it stands now.
 
         Given a key, only that key and the arms compared with it are copied, which is much quicker.
         """
@@ -356,8 +358,8 @@ class Engine:
         return fork
 
     def history(self, key: Key) -> NDArray[np.int64]:
-        """What a key's spans hold, oldest first: rows of a first step, a number of steps, successes
-        and failures. There are none if the spec has no span."""
+        """A key's past counts, oldest first. Each row has its first step, its length in steps,
+        successes and failures. There are no rows if the spec has no span."""
         if isinstance(self._aggregator, Windows):
             return self._aggregator.history(key)
         return np.empty((0, 4), np.int64)
@@ -370,7 +372,7 @@ class Engine:
         )
 
     def fork(self, keys: Collection[Key] | None = None) -> "Engine":
-        """A copy on finite input, with all keys or with these."""
+        """A copy of the engine, with all keys or only `keys`. Its input counts as finite."""
         max_keys = sys.maxsize if self._is_live else self._key_limit.most
         fork = Engine(self.spec, max_keys=max_keys, metadata=deepcopy(self._metadata))
         fork._checks_arms, fork._restored_keys = self._checks_arms, self._restored_keys
@@ -411,7 +413,7 @@ class Engine:
             part.mark_saved()
 
     def snapshot(self) -> dict[str, bytes]:
-        """Every entry, the header last."""
+        """The whole state as entries. The header, which holds the spec, comes last."""
         if self._held:
             fork = self.fork()
             Engine._advance_preaggregator(fork, is_end=True)
@@ -464,16 +466,16 @@ class Engine:
             self._preaggregator.drop(keys)
         for key in keys:
             self._slots.drop(key)
-            if self._weighing is not None:  # a waiting unit has a stratum, but no total
+            if self._weighing is not None:  # a unit awaiting `within` has a stratum but no total
                 self._weighing.drop(key)
         self._alerts.forget(ordered, "outcome removed")
         self._dropped += map(Forgotten, ordered)
 
     def _limit_alerts(self) -> None:
-        """Alerts outlive their keys' windows, so a long flood would fill memory with them.
+        """Cap the keys that alerts hold, or a flood of junk keys would fill memory with alerts.
 
-        Once they hold too many keys, forget the newest keys that `_slots` no longer holds.
-        So a real key that went silent before the flood keeps its page.
+        Alerts outlive their keys' windows. Past the key limit, forget the newest alerted keys that
+        have no slot. So a real key that went silent before the flood keeps its page.
         """
         if self.spec.window and (excess := self._alerts.keys_per_alert - self._key_limit.most) > 0:
             raised = dict.fromkeys(self._alerts.keys())

@@ -1,4 +1,4 @@
-"""The keys that windows hold, and the quiet ones that wait for `forget` to drop them."""
+"""The keys that have windows to report, and the quiet keys that `forget` has yet to drop."""
 
 from collections import OrderedDict
 from collections.abc import Collection, Iterable, Iterator, Sequence
@@ -15,22 +15,22 @@ _UNRANKED = -1
 
 
 class HeldKeys:
-    """A key is held from its first event until `let_go`. It keeps its number until `mark_saved`,
-    since the removal of its entries is still to be saved."""
+    """Numbers the keys that have windows to report, from their first event until `let_go`. A number
+    is freed only at `mark_saved`, as it is needed to delete the key's saved entries."""
 
     def __init__(self, *, has_arms: bool) -> None:
         self._has_arms = has_arms
         self._arms: dict[Key, set[Key]] = {}
-        self._leaving: set[Key] = set()  # keys past `let_go` that still have their numbers
+        self._leaving: set[Key] = set()  # keys dropped by `let_go` whose numbers aren't yet freed
         self._is_held = np.zeros(0, bool)
-        # Sorting text is slow, so each key remembers its place among those that were last sorted.
+        # Sorting text is slow, so cache each key's position from the last sort.
         self._ranks = np.zeros(0, np.intp)
         self._ranked = np.zeros(0, np.intp)
         self.last_pane = np.zeros(0, np.int64)
-        # If the key's newest step came late, the first window that was still open to it.
+        # If the key's newest events came late, the first still-open window that counted them.
         self.late_entry = np.zeros(0, np.int64)
-        # `Windows` *keeps* a key's last report for as long as that window or a span has events, or
-        # `gone quiet` watches the key. `reported` and `tallies` are that window and its counts.
+        # `is_kept` marks keys whose last window or spans have events, or that `gone quiet` watches.
+        # `reported` is the last window reported for the key, and `tallies` its counts.
         self.is_kept = np.zeros(0, bool)
         self.reported = np.zeros(0, np.int64)
         self.tallies = np.zeros((0, 3), np.int64)
@@ -60,7 +60,7 @@ class HeldKeys:
         return self._arms.get(key[:-1], ())
 
     def in_order(self, numbers: Ints) -> Ints:
-        """Sort by the keys' text, since None and str don't compare. That keeps arms together."""
+        """Sort keys as text, as None and str don't compare. A group's arms end up adjacent."""
         numbers = numbers[self._ranks[numbers].argsort()]
         if len(numbers) and self._ranks[numbers[0]] == _UNRANKED:
             texts = list(map(str, self.keys(numbers)))
@@ -70,7 +70,7 @@ class HeldKeys:
         return numbers
 
     def hold(self, keys: Sequence[Key]) -> Ints:
-        """Return the keys' numbers. A key may be listed twice."""
+        """Start to hold any of the keys that are new, and return all their numbers."""
         numbers = self._numbers.give(keys)
         if len(new := numbers[~self._is_held[numbers]]):
             self._is_held[new], self._ranks[new] = True, _UNRANKED
@@ -81,7 +81,8 @@ class HeldKeys:
         return numbers
 
     def let_go(self, numbers: Ints, closed: int) -> None:
-        """Drop these keys' last reports. Stop holding those that have no pane after `closed`."""
+        """Drop these keys' last reports. Drop the keys too, unless they have counts waiting for a
+        window after `closed`."""
         self.is_unsaved[numbers] |= self.is_kept[numbers]
         self.is_kept[numbers] = False
         numbers = numbers[self.last_pane[numbers] <= closed]
@@ -99,7 +100,7 @@ class HeldKeys:
 
 
 class IdleKeys(ChangeTracker[Key]):
-    """Each quiet key's first empty window, the oldest first. It is `Stateful`."""
+    """Records each quiet key's first empty window, oldest first, so `forget` can expire it."""
 
     kinds: tuple[str, ...] = ("idle",)
 

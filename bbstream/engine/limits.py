@@ -38,7 +38,7 @@ _RAISE = "raise --max-keys (max_keys in Python)."
 
 
 class Limit(NamedTuple):
-    """One limit, and the words for what happens past it."""
+    """A limit such as the most keys, with the wording of its error and warning messages."""
 
     most: int
     statement: str  # the spec's statement that creates the limited things, such as `by service`
@@ -73,7 +73,7 @@ def key_limit(spec: Spec, most: int) -> Limit:
 
 
 def arm_limit(spec: Spec) -> Limit | None:
-    """None if the spec has no arms, or lists them."""
+    """The limit on a comparison's arms, or None if the spec has no arms or lists them."""
     if spec.compare is None or spec.compare.arms:
         return None
     advice = 'List the ones to compare with `in ("A", "B")`, or use `by`.'
@@ -114,8 +114,8 @@ class _Slots:
         self._limit = limit
         self._arm_limit = arms
         self._until: dict[Key, int] = {}
-        self._arms: Counter[Key] = Counter()  # by `by` group
-        # A heap with one item for each slot that can expire. A renewal leaves the item as it is.
+        self._arms: Counter[Key] = Counter()  # how many arms of each `by` group have a slot
+        # A heap of slots by expiry time. A renewed slot's item is corrected when it is popped.
         self._expiries: list[tuple[int, int, Key]] = []
         self._tiebreak = count()  # keys may hold None, which doesn't compare with text
 
@@ -123,7 +123,7 @@ class _Slots:
         return key in self._until
 
     def advance(self, watermark: int) -> None:
-        """Expire slots while no event comes. Only a subclass that saves its slots needs to."""
+        """Expire old slots even if no event comes. Only `WindowSlots`, which is saved, does so."""
 
     def drop(self, key: Key) -> None:
         if self._until.pop(key, None) is not None and self._arm_limit:
@@ -132,8 +132,8 @@ class _Slots:
                 del self._arms[key[:-1]]
 
     def _admit(self, events: Events, requests: pl.DataFrame, over_limit: Counter[str]) -> Events:
-        """`requests` has each event's key, its `time`, and the watermark as `now`. An event whose
-        `time` is null needs no slot."""
+        """Reject the events that get no slot. `requests` has each event's key, its `time`, and the
+        watermark as `now`. An event whose `time` is null needs no slot."""
 
         def listed(frame: pl.DataFrame) -> Iterator[tuple[Key, int, int]]:
             times, nows = frame["time"].to_list(), frame["now"].to_list()
@@ -193,9 +193,9 @@ class Holder(Protocol):
 
 
 class HeldSlots(_Slots):
-    """Slots under a limit, where a key has a slot for exactly as long as a `Holder` has it.
+    """Enforces a key limit: a key has a slot for exactly as long as the `Holder` stores it.
 
-    The table follows from the holder's state, so it is never saved, and is built only near a limit.
+    The slot table can be rebuilt from the holder, so it isn't saved, and exists only near a limit.
     """
 
     def __init__(
@@ -219,7 +219,7 @@ class HeldSlots(_Slots):
         accepted = events.accepted
         if accepted.is_empty():
             return events
-        # A built table is kept until the count is under half the limit, as building it is slow.
+        # Building the slot table is slow, so keep it until the count falls to half the limit.
         if not self._could_pass_limit(accepted, margin=2 if self._is_built else 1):
             if self._is_built:
                 self._discard()
@@ -227,7 +227,7 @@ class HeldSlots(_Slots):
         time = now = pl.repeat(0, pl.len(), dtype=pl.Int64)
         if self._forget:
             time, now = pl.col("time"), pl.col("reached")
-        if "is_trial" in accepted:  # a unit's other events have no key of their own
+        if "is_trial" in accepted:  # under `per`, only a trial event needs a slot for its key
             time = pl.when("is_trial").then(time)
         requests = accepted.select(*self._columns, time=time, now=now)
         if not self._is_built:
@@ -252,7 +252,7 @@ class HeldSlots(_Slots):
         until = self._expiry(time)
         if key in self._until:
             self._until[key] = max(self._until[key], until)
-        elif until > now:  # an older event is forgotten with its batch, so it needs no slot
+        elif until > now:  # an event that is already past `forget after` needs no slot
             if limit := self._in_the_way(key):
                 return limit
             self._give(key, until)
@@ -260,11 +260,11 @@ class HeldSlots(_Slots):
 
 
 class WindowSlots(_Slots, ChangeTracker[Key]):
-    """The slots of a windowed spec's keys. It is `Stateful`, and its times are window numbers.
+    """Enforces the key limit for a spec with `window`. Its times are window numbers.
 
-    A key keeps its slot while its windows or spans have events. It also keeps it through a
-    silence as long as it has been known, up to a day or to `forget after`. So a service that has
-    run for hours is safe from a flood, whereas junk that came once makes room after two steps.
+    A key keeps its slot while its windows or spans have events, and then for as long again as the
+    key has been known, up to a day or to `forget after`. So a service that has run for hours is
+    safe from a flood, whereas junk that came once makes room after two steps.
     """
 
     kinds: tuple[str, ...] = ("place",)
@@ -316,7 +316,8 @@ class WindowSlots(_Slots, ChangeTracker[Key]):
 
     @property
     def _linger(self) -> int:
-        """Steps for which an expired slot stays if unneeded, so a rarely seen key gains age."""
+        """For how many steps an expired slot is kept if no other key needs it. A rarely seen key
+        thus keeps its age, and earns a longer hold on its slot."""
         return 0 if self._forget else self._longest_quiet
 
     def _entry(self, key: Key) -> Entry:
@@ -348,6 +349,6 @@ class WindowSlots(_Slots, ChangeTracker[Key]):
         age = min(first_empty - self._since[key], self._longest_quiet)
         quiet, most = max(age, self._span), self._forget or _FOREVER
         if self._until[key] < first_empty + 2 + min(quiet, most):
-            # Add a quarter of the key's age, so a busy key doesn't rewrite its entry every step.
+            # Extend by an extra quarter of the key's age, so its entry isn't rewritten every step.
             self._until[key] = first_empty + 2 + min(quiet + max(age, 0) // 4, most)
             self._unsaved.add(key)

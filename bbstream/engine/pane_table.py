@@ -1,4 +1,4 @@
-"""The panes of all keys, in one table that is sorted by pane and then by key number."""
+"""A table of panes (changes in a key's counts at a window), sorted by window and then key."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -51,7 +51,7 @@ class PaneTable:
         codes, counts = codes[is_first], np.add.reduceat(counts[order], np.flatnonzero(is_first))
         rows, is_new = self._find(codes)
         if is_new.any():
-            rows += is_new.cumsum() - is_new  # each moves down by the new rows before it
+            rows += is_new.cumsum() - is_new  # shift each index by the new rows inserted before it
             self._make_room(rows[is_new])
             self._codes[rows] = codes
         self._counts[rows] += counts
@@ -89,7 +89,7 @@ class PaneTable:
         self._removed, self._is_unsaved[:] = [], False
 
     def _make_room(self, rows: Ints) -> None:
-        """Insert zeros, so that they end up in these rows."""
+        """Insert rows of zeros, which end up at the indexes `rows`."""
         is_old = np.ones(len(self) + len(rows), bool)
         is_old[rows] = False
         old, columns = is_old.nonzero()[0], (self._codes, self._counts, self._is_unsaved)
@@ -104,8 +104,8 @@ class PaneTable:
         return rows, self._codes.searchsorted(codes, "right") == rows
 
     def _has(self, numbers: Ints, end: int) -> Bools:
-        """Whether each row before `end` is of one of these keys."""
-        # The last flag stays false, and `clip` reads it for every higher number.
+        """For each row before `end`, whether its key's number is in `numbers`."""
+        # The extra last flag stays false, and `clip` maps every higher key number to it.
         is_chosen = np.zeros(numbers.max(initial=0) + 2, bool)
         is_chosen[numbers] = True
         return is_chosen.take(self._codes[:end].imag.astype(np.intp), mode="clip")

@@ -29,8 +29,8 @@ from bbstream.engine.rows import Tallies
 from bbstream.engine.segments import event_count
 from bbstream.spec.model import Window
 
-# Adding rows copies the pane table. Once it has more rows than this, the whole backlog is moved
-# into it at once, which is quicker than moving a little whenever windows close.
+# Adding rows copies the whole pane table. So above this many rows, move all of the backlog into the
+# table at once, rather than a little each time windows close.
 _MANY_PANES = 1_000_000
 
 
@@ -38,19 +38,19 @@ class Taken(NamedTuple):
     """What `Panes.take` removed for some windows. The arrays are indexed by window and key."""
 
     differences: Tallies
-    newest_steps: Tallies | None  # the counts of each window's last step, if `Arrivals` are kept
-    late: list[tuple[int, int, Tally]]  # the key's place, the step and the counts of older steps
+    newest_steps: Tallies | None  # each window's last step's counts, if `Arrivals` are in use
+    late: list[tuple[int, int, Tally]]  # each late step: its key's index, its number and its counts
 
 
 class Panes:
-    """Holds the counts of open windows for `Windows`, and adds each new key to `held`."""
+    """Holds the counts of open windows for `Windows`, and registers new keys in `held`."""
 
     kinds: tuple[str, ...] = ("pane", *Arrivals.kinds)
 
     def __init__(self, window: Window, key_columns: list[str], held: HeldKeys) -> None:
         self._columns, self._held = key_columns, held
         self._width = window.size // window.step
-        # Added to the pane at which a step leaves, this gives the first window that holds the step.
+        # The first window that holds step s is s + 1 + `reach`, and the last is window s.
         self.reach: int = window.first_holding(window.start(0) - 1)
         self._backlog = Backlog()
         self._table = PaneTable()
@@ -68,7 +68,7 @@ class Panes:
 
     @property
     def last_late(self) -> int:
-        """The last window that gains a late step, which is one older than the window's newest."""
+        """The last window that has late events to add to a step before its own last step."""
         return self._arrivals.last_late
 
     @property
@@ -93,7 +93,8 @@ class Panes:
         return np.append(self._backlog.numbers(first, stop), self._table.numbers(first, stop))
 
     def take(self, numbers: Ints, windows: range) -> Taken:
-        """Remove these keys' panes. Other keys' rows in these windows must have been `settle`d."""
+        """Remove and return these keys' counts in `windows`. If other keys have backlog rows in
+        those windows, call `settle` first."""
         if len(self._table) > _MANY_PANES:
             self.settle()
         places = np.empty(numbers.max() + 1, np.intp)
@@ -116,7 +117,7 @@ class Panes:
             differences += entering
             if newest_steps is not None:
                 newest_steps += entering
-            # A row that leaves within these windows is taken away there. The others get a pane.
+            # Subtract each row at its `leaves`, or store a negative pane if that is a later window.
             stays = rows.leaves >= windows.stop
             offsets = np.minimum(rows.leaves, windows.stop - 1) - windows.start
             _scatter(differences, offsets, own_places, rows.counts * (stays - 1))
@@ -125,7 +126,7 @@ class Panes:
         return Taken(differences, newest_steps, late)
 
     def settle(self, stop: int = FAR_FUTURE) -> None:
-        """Move the rows that enter before this window from the backlog into panes."""
+        """Move the backlog rows whose first window is before `stop` into the pane table."""
         if self._backlog.first < stop:
             self._settle_rows(self._backlog.pop(stop))
 
@@ -204,8 +205,8 @@ class Panes:
         return Waiting(table)
 
     def _note_late(self, newer: Waiting) -> None:
-        """Note the keys whose newest step came late. `newer` has the rows that leave after all
-        the panes that their keys had before this batch."""
+        """Set `late_entry` for the keys whose newest step came late. `newer` has the rows whose
+        step is later than any that their key had before this batch."""
         newest = newer.where(newer.leaves == self._held.last_pane[newer.key_numbers])
         numbers, places = np.unique(newest.key_numbers, return_inverse=True)
         entered = np.full(len(numbers), FAR_FUTURE)

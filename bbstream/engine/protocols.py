@@ -21,7 +21,7 @@ Name = TypeVar("Name")
 
 @runtime_checkable
 class Stateful(Protocol):
-    """A part with state for each key. The engine saves and restores it with all the rest."""
+    """A part of the engine that has per-key state, which the engine saves and restores."""
 
     kinds: tuple[str, ...]  # the kinds of entry that it owns
 
@@ -38,7 +38,7 @@ class Stateful(Protocol):
 
 
 class ChangeTracker(Generic[Name]):
-    """The saving half of `Stateful`, for a part that lists its changed entries in `_unsaved`."""
+    """Implements `changes` and `mark_saved` for a part that notes changed entries in `_unsaved`."""
 
     _unsaved: set[Name]
 
@@ -58,14 +58,14 @@ class Preaggregator(Stateful, Protocol):
     It returns rows for `Aggregator.add`. Their counts may be negative, to correct earlier rows.
     """
 
-    held: list[pl.DataFrame]  # events that wait for the input's end, and block saving
+    held: list[pl.DataFrame]  # events kept until the input ends; no state is saved meanwhile
     on_trials: Callable[[pl.DataFrame], None] | None  # see `Engine.on_trials`
 
     def apply(self, events: Events) -> tuple[Events, pl.DataFrame]:
-        """Return the batch with any more rejects, and the rows that it adds to the counts."""
+        """Return the batch, with any new rejects marked, and the rows to add to the counts."""
 
     def advance(self, time: int, *, is_end: bool) -> Iterator[pl.DataFrame]:
-        """The rows that are added just because event time has come this far."""
+        """Yield the rows that fall due at this event time, such as units whose `within` ended."""
 
     def edit(self, spec: Spec) -> None: ...
 
@@ -90,7 +90,7 @@ class Aggregator(Stateful, Protocol):
 
     @property
     def can_save(self) -> bool:
-        """False while a report that is due could not be made again from the entries."""
+        """False while a due report would be lost by restoring from the saved entries."""
 
     @property
     def unsaved(self) -> int:
@@ -107,7 +107,7 @@ class Aggregator(Stateful, Protocol):
         """Subtract rows that `add` counted earlier."""
 
     def edit(self, spec: Spec, alerted: Iterable[Key]) -> None:
-        """`alerted` has the keys that alerts remember, so that a new `forget` can drop them too."""
+        """Switch to an edited spec. A new `forget` must also cover the `alerted` keys."""
 
     def drop(self, keys: Collection[Key]) -> None:
         """Drop these keys with all their counts and due reports, and yield no `Forgotten`."""
@@ -126,5 +126,5 @@ class Aggregator(Stateful, Protocol):
 
 
 def as_bytes(value: bytes | str) -> bytes:
-    """An entry's value that was given as bytes. A fork gets it as it was, and a store as Base64."""
+    """Decode a bytes value, which is Base64 if it was stored, and raw if it came from a fork."""
     return msgspec.convert(value, bytes)

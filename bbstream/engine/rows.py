@@ -49,16 +49,16 @@ class Closed(_Rows):
     key_places: Ints  # each row's place in `keys`
     windows: Ints
     own: Tallies
-    spans: Tallies  # by span and row
+    spans: Tallies  # indexed by span, then by row
     added: Tallies
     is_partial: Bools
     silences: Ints  # the fields of each row's `Silence`, or zeros
-    # For each of `keys`: the window that ends with its newest step, and the first window that was
-    # still open to that step.
+    # For each of `keys`: the window that ends with the key's newest step and, if that step came
+    # late, the first still-open window that counted it.
     newest: Ints
     entered: Ints
     steps: list[NDArray[np.int64]]  # empty unless the spec has `change`
-    usuals: Floats  # by row, span and part of `Usual`, or NaN
+    usuals: Floats  # indexed by row, span and field of `Usual`; NaN if there is too little history
     has_arms: bool
 
     def __len__(self) -> int:
@@ -137,7 +137,7 @@ class Closed(_Rows):
 
 
 class Listed(_Rows):
-    """Reports that were made one at a time. It has the columns that `Closed` has."""
+    """Reports stored as a list of `KeyCounts`, with the same column attributes as `Closed`."""
 
     def __init__(self, groups: list[Group], dtype: type[np.number[Any]]) -> None:
         self.groups, self._dtype = groups, dtype
@@ -200,7 +200,7 @@ class Listed(_Rows):
 
 
 class Totalled(Listed):
-    """Reports of totals that have no arms. The columns are the first five fields of `KeyCounts`."""
+    """Reports with no window or arms. `columns` are the first five fields of `KeyCounts`."""
 
     def __init__(self, columns: Sequence[list[Any]], dtype: type[np.number[Any]]) -> None:
         self._columns, self._dtype = columns, dtype
@@ -226,8 +226,8 @@ class Totalled(Listed):
 
 
 Rows = Closed | Listed
-Part = Group | Closed | Totalled  # some of a batch's reports
-Item = Part | Forgotten  # what an aggregator hands over
+Part = Group | Closed | Totalled  # a run of reports that `joined` combines into one batch
+Item = Part | Forgotten  # what `Aggregator.take` yields
 
 
 def joined(parts: Sequence[Part], dtype: type[np.number[Any]]) -> Rows:
@@ -257,7 +257,7 @@ def _joined_windows(parts: Sequence[Closed]) -> Closed:
 
 
 def tail_of(window: int, newest: int, entered: int) -> tuple[bool, int | None]:
-    """A report's `is_tail` and `missed`."""
+    """`KeyCounts.is_tail` and `.missed` for a window, given `Closed.newest` and `.entered`."""
     return (False, newest) if newest < window <= entered else (window > newest, None)
 
 

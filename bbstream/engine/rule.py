@@ -1,4 +1,4 @@
-"""What the rule behind a built-in alert condition must do.
+"""The base class of the rules that evaluate built-in alert conditions, such as `burning fast`.
 
 A rule looks at one batch of reports. It first finds, on arrays, the rows in which it may fire. It
 then follows only the keys that have such a row, and those that it is firing for or remembers.
@@ -31,7 +31,7 @@ class Departure(NamedTuple):
 
 
 class Rule(ABC):
-    """A built-in condition, applied to one batch."""
+    """Evaluates a built-in alert condition, such as `gone quiet`, on one batch of reports."""
 
     name: str
 
@@ -46,7 +46,7 @@ class Rule(ABC):
         return self
 
     def applies(self, alert: Alert) -> Bools:
-        """The rows whose keys meet the conditions that `and` joins to the built-in one."""
+        """Flag the reports whose keys pass the alert's filter, as in `and team != "qa"`."""
         if alert.condition and self._batch.counts:
             rows = self._batch.counts
             return np.array(selects(self._batch.spec, alert.condition, rows.keys))[rows.key_places]
@@ -54,15 +54,15 @@ class Rule(ABC):
 
     @abstractmethod
     def wakes(self) -> Bools:
-        """The rows in which the rule may fire, or start to remember a key."""
+        """Flag the reports at which a key may start to fire, or start to need remembered state."""
 
     @abstractmethod
     def follow(
         self, lines: Timelines, was_firing: Bools, memories: list[Any]
     ) -> tuple[Bools, list[Any]]:
-        """Whether the rule is firing at each position, and its memory after each timeline.
+        """Whether the rule fires at each position of `lines`, and each timeline's final memory.
 
-        A memory is an `Entry`'s value. A fork may share it, so it is never changed in place.
+        A memory is what the rule saves of a key. Forks may share it, so never change it in place.
         """
 
     def burn_at(self, row: int) -> Burn | None:

@@ -17,7 +17,7 @@ from bbstream.events.outcomes import COUNT_COLUMNS
 from bbstream.spec.durations import SECOND, UNITS, format_duration
 from bbstream.spec.model import Spec, Window
 
-_MADE_UP_CLOCK = 10**9 * SECOND  # spec tests and simulations run on clocks that start in 1970
+_MADE_UP_CLOCK = 10**9 * SECOND  # a clock before this (2001) is a spec test's or a simulation's
 _MAX_TRIALS = 9 * 10**18  # so that every count fits 64 bits
 
 
@@ -74,7 +74,7 @@ def reject_future(spec: Spec, events: Events, now: int, *, is_endless: bool = Fa
 
 
 def _cap_times(events: Events, now: int, halflife: int) -> Events:
-    """Under `decay`, date an event at most one half-life after the clock and its Kafka timestamp.
+    """Under `decay`, cap event times at one half-life after the clock or the Kafka timestamp.
 
     Otherwise an event that is 30 half-lives ahead would outweigh all others until its time came.
     """
@@ -86,7 +86,7 @@ def _cap_times(events: Events, now: int, halflife: int) -> Events:
 
 
 def _watch_for_strays(newest: NewestTimes, events: Events) -> None:
-    """Keep what is needed to find stray dates once the input has ended."""
+    """Record the newest event times, to warn at the end if a few lie far after the rest."""
     newest.see(events.accepted["time"].to_numpy())
     if events.filtered.height:  # filtered events move the watermark too
         newest.see(events.filtered["time"].drop_nulls().to_numpy())
@@ -107,13 +107,13 @@ def check_trials(trials: float) -> None:
 def _follow_time(spec: Spec, watermark: Watermark, events: Events, now: int, moves: bool) -> Events:
     """Move the watermark, and add the column `reached`: the watermark as of each event."""
     reached = _watermarks(watermark, events, now, moves)
-    # If the source has sent everything up to a time, no late event is worth waiting for.
+    # If the source has sent everything up to a time, skip the grace period for late events.
     if events.complete_until is not None and moves:
         closed = np.array([events.complete_until + (spec.window.grace if spec.window else 0)])
         watermark.follow(np.zeros(1, np.int64), closed, events.partitions, now)
     elif events.complete_until is not None:
         watermark.note(events.complete_until - 1)
-    if not (spec.window or moves):  # such input will be counted in the order of time
+    if not (spec.window or moves):  # finite input is counted as if sorted by time
         reached = events.accepted["time"]
     return _with_columns(events, reached=reached)
 

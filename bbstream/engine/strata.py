@@ -23,8 +23,8 @@ from bbstream.spec.conditions import Field
 from bbstream.spec.durations import UNITS, format_duration
 from bbstream.spec.model import Spec
 
-Stratum = tuple[Any, ...]  # the values of the fields, or the number of the stretch of time
-_Addition = list[tuple[Stratum, int, int]]  # with successes and failures
+Stratum = tuple[Any, ...]  # the `stratify` fields' values, or the number of the time period
+_Addition = list[tuple[Stratum, int, int]]  # each stratum, with its successes and failures
 
 _YEAR = 365 * UNITS["d"]
 _MANY_LEFT_OUT = 0.1  # warn if at least this share of an arm's trials is not compared
@@ -53,7 +53,7 @@ class _Table:
     __slots__ = ("arms", "columns", "counts")
 
     def __init__(self) -> None:
-        self.columns: dict[Stratum, int] = {}  # numbers the strata that any arm has
+        self.columns: dict[Stratum, int] = {}  # a column number for each stratum of any arm
         self.arms: dict[Key, dict[Stratum, int]] = {}  # each stratum's place in the arm's `counts`
         self.counts: dict[Key, array[int]] = {}  # for each stratum: column, successes, failures
 
@@ -83,7 +83,7 @@ class _Table:
                     self.counts[arm][place] = self.columns.setdefault(stratum, len(self.columns))
 
     def dense(self, keys: Sequence[Key]) -> Floats:
-        """The successes and then the failures, by arm and stratum."""
+        """The counts as one array, indexed by outcome (successes, failures), arm and stratum."""
         table = np.zeros((2, len(keys), len(self.columns)))
         for arm, key in enumerate(keys):
             rows = np.array(self.counts.get(key, ()), np.int64).reshape(-1, 3)
@@ -232,7 +232,7 @@ class Strata(ChangeTracker[tuple[Key, Stratum]]):
 
 
 def _lacking(counts: Floats) -> NDArray[np.bool_]:
-    """By arm and stratum, whether the arm has trials, but none there."""
+    """Flag, by arm and stratum, where an arm that has trials has none in that stratum."""
     has_trials = counts.sum(axis=0) > 0
     lacking: NDArray[np.bool_] = ~has_trials & has_trials.any(axis=1, keepdims=True)
     return lacking

@@ -15,14 +15,15 @@ from bbstream.spec.durations import UNITS
 from bbstream.spec.model import Spec
 
 _MOST_STRAYS = 5
-_OTHERS_PER_STRAY = 4  # with fewer other events for each stray, either side might be the wrong one
+# Warn only with this many other events per stray date. With fewer, either side may be wrong.
+_OTHERS_PER_STRAY = 4
 _SHORTEST_GAP = UNITS["h"]
 _USUAL_GAPS = 100  # a stray's gap is at least this many times the mean gap between the others
 
 
 @dataclass
 class NewestTimes:
-    """A summary of event times, to find the few far after the rest. Summaries add in any order."""
+    """Summarises event times, to find a few far after the rest. Summaries merge in any order."""
 
     count: int = 0
     oldest: int = 2**62

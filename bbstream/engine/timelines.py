@@ -1,4 +1,4 @@
-"""Puts the reports of a batch that can change an alert in order for each key, and follows them."""
+"""Sorts a batch's reports by key, so that each key's alert state can be followed in order."""
 
 from collections.abc import Callable, Sequence
 from itertools import count
@@ -16,10 +16,10 @@ _State = TypeVar("_State")
 
 
 class Timelines:
-    """A *timeline* is one key's rows, in order. A key that is forgotten starts another.
+    """A *timeline* is one key's reports in a batch, in order. A forgotten key starts a new one.
 
-    The timelines lie end to end, and a *position* indexes them all. `wakes` marks the rows that may
-    change an `ok` key, and `is_known` marks the `rows.keys` for which the alert has state. A key
+    The timelines are laid end to end, and a *position* is an index into the whole. `wakes` marks
+    the reports that may change an `ok` key, and `is_known` the `rows.keys` with alert state. A key
     with neither has no timeline. Partial windows change no alert, so they are left out too.
     """
 
@@ -52,25 +52,25 @@ class Timelines:
             self._lines.item(last) if last >= 0 and keys[last] == cut // width else None
             for cut, last in zip(cuts.tolist(), lasts, strict=True)
         ]
-        cuts.sort()  # a timeline is a return if one of its own key's cuts comes before it
+        cuts.sort()  # `_is_return` marks timelines whose key was forgotten earlier in the batch
         of_earlier_keys = cuts.searchsorted(keys[self.starts] * width)
         self._is_return = cuts.searchsorted(ranks[self.starts], "right") > of_earlier_keys
 
     def firsts(self, states: list[_State], nothing: _State) -> list[_State]:
-        """The state before each timeline, from that of each of `rows.keys` before the batch."""
+        """Each timeline's starting state, given the `states` of `rows.keys` before the batch."""
         firsts = list(map(states.__getitem__, self._places))
         for line in np.flatnonzero(self._is_return).tolist():
             firsts[line] = nothing  # the key was forgotten in the meantime
         return firsts
 
     def before(self, values: NDArray[Any], firsts: NDArray[Any]) -> NDArray[Any]:
-        """The value before each position's. `firsts` has what came before each timeline."""
+        """For each position, the previous position's value, or `firsts` at a timeline's start."""
         shifted = np.empty_like(values)
         shifted[1:], shifted[self.starts] = values[:-1], firsts
         return shifted
 
     def latch(self, starts: Bools, goes_on: Bools, firsts: Bools) -> Bools:
-        """A flag that is raised wherever `starts` holds, and stays up for as long as `goes_on`."""
+        """A flag for each position, set where `starts` holds and kept while `goes_on` holds."""
         is_raised = starts.copy()
         is_raised[self.starts] |= firsts & goes_on[self.starts]
         return _filled(is_raised, starts | ~goes_on | self._is_start[:-1])
@@ -80,8 +80,8 @@ class Timelines:
     ) -> tuple[NDArray[np.int8], list[_State]]:
         """Follow each timeline in Python. Return a code for each position, and the last states.
 
-        `step` takes a position and the state before it. It returns the next state, its code, and a
-        flag for each position, to say which are worth a step. The walk skips to the next of those.
+        `step` takes a position and the state before it. It returns the new state, its code, and a
+        flag for every position. The walk jumps to the next flagged one, repeating the code between.
         """
         codes, lasts = np.full(len(self.rows), -1, np.int8), []
         stops = (self.lasts + 1).tolist()
@@ -96,13 +96,13 @@ class Timelines:
     def scan(self, firsts: Floats, step: Callable[[Ints, Floats], Floats]) -> Floats:
         """Follow the timelines on arrays, and return the state after each position.
 
-        A state is a row of numbers. It is all zeros at rest, where it stays until a row wakes it.
+        A state is a row of numbers. It is all zeros (at rest) until a report marked in `wakes`.
         `step` takes some rows of the batch and the states before them, and returns the next states.
 
-        Taking a row at a time would be slow for a long timeline. So all rows that wake are stepped
-        at once, as if from rest, and then a row is stepped again whenever the state before it has
-        changed. A long incident would repeat much work that way, so round n steps only the first
-        waiting row in each n of a timeline.
+        One report at a time would be slow. So all marked reports are stepped at once, as if from
+        rest, and a report is stepped again whenever the state before it changes. A long incident
+        would repeat much work that way, so round n cuts each timeline into groups of n positions,
+        and steps only the first waiting report in each.
         """
         states = np.zeros((len(self.rows), firsts.shape[1]))
         is_due = self.wakes.copy()
@@ -128,6 +128,6 @@ class Timelines:
 
 
 def _filled(values: NDArray[Any], is_given: Bools) -> NDArray[Any]:
-    """Each value that is given, repeated until the next. The first must be given."""
+    """Forward-fill `values` where `is_given` is false. The first value must be given."""
     given = np.flatnonzero(is_given)
     return values[given].repeat(np.append(given[1:], len(values))[: len(given)] - given)

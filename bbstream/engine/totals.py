@@ -40,8 +40,8 @@ from bbstream.spec.model import EveryEvents, Spec
 
 
 class _Total(msgspec.Struct, eq=False, gc=False):
-    """One key's counts. There may be millions, so they are built in C, hashed by identity, and
-    hidden from the garbage collector. That is safe while no total is in a reference cycle."""
+    """One key's counts. There may be millions, so this is a C struct, hashed by identity and hidden
+    from the garbage collector. Hiding is safe while no total is in a reference cycle."""
 
     key: Key
     revision: str  # the spec's revision at the last report. If it has changed, a report is due
@@ -64,7 +64,8 @@ class _Total(msgspec.Struct, eq=False, gc=False):
 
 
 class Totals:
-    """The `Aggregator` with no `window`. It defers sums only while they can't exceed `max_keys`."""
+    """The `Aggregator` for a spec with no `window`. It puts off adding batches to their keys, for
+    speed, but only while they can't take it past `max_keys`."""
 
     kinds: tuple[str, ...] = ("total",)
     horizon = BEGINNING
@@ -85,8 +86,8 @@ class Totals:
         self._max_keys = max_keys
         self._totals: dict[Key, _Total] = {}
         self._arms: dict[Key, list[_Total]] = {}
-        self.most_arms = 0  # the most that any `by` group has had
-        self._unreported: dict[_Total, None] = {}  # not a set: arrival order sorts faster
+        self.most_arms = 0  # the most arms that any `by` group has had
+        self._unreported: dict[_Total, None] = {}  # a dict, as arrival order sorts faster
         self._unsaved: list[_Total] = []
         self._dropped: set[Key] = set()  # keys forgotten since the last save
         self._pending_reports: deque[Group | Forgotten] = deque()
@@ -107,7 +108,8 @@ class Totals:
 
     @property
     def can_save(self) -> bool:
-        # Deferred rows block saving under `forget`: only a file's end shows if a key was idle.
+        # Under `forget`, don't save while sums are deferred, since only the end of the file shows
+        # whether a key was idle for long enough to be forgotten.
         is_unsettled = self.spec.forget and self._deferred.rows
         return not (self._pending_reports or self._counting or is_unsettled)
 
@@ -192,8 +194,8 @@ class Totals:
             pending = [t for t in self._totals.values() if t.revision != revision or t in pending]
         if self.spec.compare:
             pending = {arms[0] for total in pending if (arms := self._arms.get(total.key[:-1]))}
-        # Sorting holds the text of every key at once, so it is skipped if they are in order
-        # already, as deferred sums often are.
+        # Sorting holds the text of every key at once, so skip it if the keys are already in order,
+        # as they often are after deferred sums.
         is_sorted = all(starmap(lt, pairwise(map(_in_order, pending))))
         self._queued = deque(pending if is_sorted else sorted(pending, key=_in_order))
 

@@ -37,7 +37,7 @@ class Transition(NamedTuple):
 
     @property
     def is_announced(self) -> bool:
-        """Whether the change goes to topics, files and the log. Pages follow every change."""
+        """Whether the change goes to topics, files and the log. Paging sees every change."""
         is_cut_short = self.reason is not None and self.previous == "no_data"
         return not self.is_muted and (is_cut_short or "firing" in (self.state, self.previous))
 

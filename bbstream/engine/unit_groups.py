@@ -21,7 +21,7 @@ class BatchRows(NamedTuple):
     """The rows of the table that a batch of events touches: main rows first, then extra ones."""
 
     hashes: Hashes
-    places: Places  # in the table, or `ABSENT` for a new row
+    places: Places  # each row's index in the `UnitTable`, or `ABSENT` for a new row
     mains: Places  # for each extra row, the index here of its unit's main row
 
     @property
@@ -30,15 +30,15 @@ class BatchRows(NamedTuple):
 
 
 class UnitGroups:
-    """Finds each event's rows, and knows which extra rows each unit has."""
+    """Keeps a unit's main row and its extra rows, one per further `by` group, linked."""
 
     def __init__(self, table: UnitTable, keys: UnitKeys) -> None:
         self._table = table
         self._keys = keys
-        self._extras: dict[int, set[int]] = defaultdict(set)  # extra rows' places, by main row's
+        self._extras: dict[int, set[int]] = defaultdict(set)  # main row index to its extra rows
 
     def restore(self) -> None:
-        """Rebuild `_extras`. Unsalting an extra row's hash gives the hash of its main row."""
+        """Rebuild `_extras`. An extra row's hash XOR its group's salt is its main row's hash."""
         known = np.flatnonzero(self._keys.is_known(self._table.units["key"]))
         for start in range(0, len(known), _ROWS_AT_ONCE):
             rows = self._table.units[places := known[start : start + _ROWS_AT_ONCE]]
@@ -74,7 +74,7 @@ class UnitGroups:
         return pl.concat([successes.with_columns(own="main"), repeats], how="diagonal")
 
     def _main_salts(self, rows: BatchRows, own: Places, salts: Hashes) -> Hashes:
-        """The salt of the group that each main row serves, given the trials of a batch."""
+        """For each main row, the salt (hash) of its `by` group, given this batch's trials."""
         served, is_saved = np.zeros(len(rows.places), np.uint64), rows.places != ABSENT
         served[is_saved] = self._keys.salts(self._table.units["key"][rows.places[is_saved]])
         # If a unit's main row has no `by` group, or a forgotten one, give it to the first group in

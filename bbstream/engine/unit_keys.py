@@ -23,7 +23,7 @@ _GONE = -1
 
 class UnitKeys(ChangeTracker[Key]):
     def __init__(self, columns: list[str], group_width: int, outcome_index: int | None) -> None:
-        """With a `group_width`, each key gets a salt: the hash of that many leading fields."""
+        """A key's first `group_width` fields are its `by` group, whose hash is the key's salt."""
         self._columns = columns
         self._group_width = group_width
         self._numbers: dict[Key, int] = {}

@@ -24,8 +24,8 @@ UNIT = np.dtype(
     [("hash", "<u8", 2), ("key", "<i4"), ("trial", "<i8"), ("success", "<i8"), ("is_mixed", "?")]
 )
 ABSENT = -1
-# A larger table grows in place, as a copy would double its memory. A smaller one may be on the
-# heap, where many small steps would leave gaps.
+# A table above this size grows in place, as a copy would double its memory. A smaller table doubles
+# instead, as it may be on the heap, where many small resizes would leave gaps.
 _LARGE_BYTES = 32 * 2**20
 
 

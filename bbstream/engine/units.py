@@ -35,9 +35,9 @@ from bbstream.events.records import Mask
 from bbstream.spec.durations import SECOND
 from bbstream.spec.model import Spec
 
-_LOOK_AHEAD = 3600 * SECOND  # how often the units are scanned for those that are nearly due
-_MOST_OTHERS = 1_000  # the most extra success times kept for a unit, in case another trial comes
-_ROWS_AT_ONCE = 50_000  # about a batch of events, so that each part reuses the memory of one
+_LOOK_AHEAD = 3600 * SECOND  # one scan finds the units whose `within` ends this soon
+_MOST_OTHERS = 1_000  # the most spare success times that a unit keeps, for trials that come late
+_ROWS_AT_ONCE = 50_000  # units per chunk: about a batch's size, so chunks reuse a batch's memory
 
 Rows = NDArray[np.void]  # rows of a `UnitTable`
 
@@ -51,7 +51,7 @@ class UnitCounts(NamedTuple):
 
 
 class Units:
-    """A `Preaggregator`. Without event times, every trial and success is at time 0."""
+    """Turns events into one trial per unit. Without event times, everything is at time 0."""
 
     kinds: tuple[str, ...] = ("units", "unit_key", "unit_time")
 
@@ -68,10 +68,11 @@ class Units:
         group_width = len(spec.by) if spec.trial else 0
         self.keys = UnitKeys(self._columns, group_width, spec.outcome_index)
         self._groups = UnitGroups(self._table, self.keys) if group_width else None
-        # Under `within`, the table has a unit's first success after its trial, or else its last.
+        # Under `within`, the table keeps one success time for each unit: the first after its trial
+        # or, if there is none, its last.
         self._others: dict[int, list[int]] = {}  # a unit's other success times that may matter
         self._time = self._horizon = BEGINNING
-        self._soon: Places = np.zeros(0, np.int64)  # the units due by `_horizon`
+        self._soon: Places = np.zeros(0, np.int64)  # the units whose `within` ends by `_horizon`
         self._first_waiting = 0  # no unit before this place is waiting for its `within` to pass
         self._unsaved: set[int] = set()  # the numbers of the changed blocks of units
 
@@ -97,7 +98,7 @@ class Units:
         if self._spec.within:
             self._note_waiting(after, places, ~is_counted & (after["key"] != NO_KEY))
         parts = [trials, successes] if len(rows.mains) else [frame]
-        # A unit that is not counted, and was not before, adds nothing.
+        # Only units that are counted now, or were before this batch, can change the counts.
         adding = np.flatnonzero(is_counted | self._is_counted(before, self._time))
         if self.on_trials:
             changed = adding[is_changed[adding]]
@@ -148,7 +149,7 @@ class Units:
     # State
 
     def entries(self, keys: Collection[Key] | None = None) -> Iterator[Entry]:
-        if keys is None:  # a fork for `peek` only reads, so it needs no units
+        if keys is None:  # only `peek` passes `keys`, and it needs no units
             yield from self.keys.entries()
             yield from self._blocks(range(-(-len(self._table) // BLOCK)))
 
@@ -230,7 +231,8 @@ class Units:
         if self._over_limit is None:
             limit.check(len(self._table) + int(is_new.sum()))
         assert self._over_limit is not None
-        self.keys.numbers(events.accepted.filter("is_trial"))  # refused events' keys still count
+        # Number the rejected events' keys too, so that they still count toward the key limit.
+        self.keys.numbers(events.accepted.filter("is_trial"))
         in_order = own.unique(maintain_order=True).to_numpy()
         is_new[in_order[is_new[in_order]][:room]] = False
         return limit.refuse(events, pl.Series(is_new).gather(own), self._over_limit)
@@ -291,7 +293,8 @@ class Units:
                 {*self._others.pop(place, ()), *more[row], int(kept[row])} - {NO_SUCCESS}
             )
             trial = FAR_FUTURE if unit["key"] == NO_KEY else unit["trial"]
-            # A unit's trial time only gets earlier, so later successes matter only to a new group.
+            # A unit's trial time can only move earlier, so only the first success after it matters.
+            # But keep them all if the unit may yet have a trial in another `by` group.
             if not self._groups:
                 every = every[: bisect_left(every, trial) + 1]
             every = _thinned(every, shortest)
@@ -308,7 +311,7 @@ class Units:
             self._soon = np.union1d(self._soon, places[is_soon])
 
     def _look_ahead(self, time: int, horizon: int) -> None:
-        """Find the units that fall due after `time` and by `horizon`."""
+        """Set `_soon` to the units whose `within` ends after `time` and by `horizon`."""
         rest = self._table.units[self._first_waiting :]
         within = self._within(rest["key"])
         is_waiting = rest["trial"] > time - within
@@ -319,7 +322,7 @@ class Units:
     # What units add to the counts
 
     def _within(self, keys: Any) -> int | Places:
-        """How long a unit of each of these keys has to succeed. Named outcomes may differ in it."""
+        """The `within` duration for each of these keys. Each named outcome may have its own."""
         spec, names = self._spec, self.keys.outcome_numbers
         if not (spec.within and names):
             return spec.within or FAR_FUTURE
@@ -349,7 +352,7 @@ class Units:
         units = np.column_stack((before, after))
         trials = self._is_counted(units, self._time).astype(np.int64)
         successes = trials * self._is_success(units)
-        # An event that changes nothing still keeps its key from being forgotten.
+        # Under `forget`, emit a row even if no count changed, so that the key stays active.
         is_news = (trials > 0) & [False, bool(self._spec.forget)]
         stays = before["key"] == after["key"]
         if self._every:
@@ -387,7 +390,7 @@ class Units:
 
 
 def _newest(parts: list[pl.DataFrame], column: str, count: int) -> Places:
-    """For each of a batch's `count` rows of units, its events' highest value in `column`."""
+    """For each of the batch's `count` units, the highest value of `column` among its events."""
     times = np.full(count, BEGINNING)
     for part in parts:
         if column in part:
@@ -396,8 +399,8 @@ def _newest(parts: list[pl.DataFrame], column: str, count: int) -> Places:
 
 
 def _thinned(times: list[int], within: int) -> list[int]:
-    """Drop each time whose neighbours are at most `within` apart. Any stretch of that length which
-    holds it holds a neighbour too, so it can never decide an outcome."""
+    """Drop each success time whose two neighbours are at most `within` apart. Any period of that
+    length that holds the time holds a neighbour too, so dropping it changes no outcome."""
     kept: list[int] = []
     for time in times:
         if len(kept) > 1 and time - kept[-2] <= within:

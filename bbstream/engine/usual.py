@@ -26,14 +26,15 @@ _WATCH = f"S{8 * WATCH_SIZE}"
 
 
 def usual_of(batch: "ReportBatch", span: int) -> Floats:
-    """A row for each part of the reports' `Usual`. It is NaN while there is too little history."""
+    """The reports' `Usual` values, one array row per field. NaN means too little history."""
     return batch.counts.usual(batch.spec.usual_spans.index(span)).T
 
 
 def evaluate_usual(batch: "ReportBatch", span: int) -> Floats:
-    """Each report's mean, low, high and p. An empty window has only the mean."""
+    """The `usual` measure (mean, low, high, p) for each report. An empty window has only a mean."""
     alpha, beta = shapes(*usual_of(batch, span)[:2])
-    successes, failures = np.rint(batch.outcomes(None))  # a gate shares out rejects in fractions
+    # Round the counts, since a gate may share out rejected records among keys in fractions.
+    successes, failures = np.rint(batch.outcomes(None))
     values = np.full((len(alpha), 4), np.nan)
     values[:, 0] = alpha / (alpha + beta)
     if (rows := (alpha > 0) & (successes + failures > 0)).any():
@@ -48,7 +49,7 @@ def history_needed(spec: Spec, span: int) -> str:
     assert spec.window
     layout = layout_of(span, spec.window)
     lengths = spec.window.size, layout.shortest_past, max(span, layout.shortest_past)
-    size, shortest, longest = map(format_duration, lengths)  # even a short span keeps two windows
+    size, shortest, longest = map(format_duration, lengths)  # at least two windows are always kept
     return (
         f"A key needs {shortest} of history, with events in {layout.windows} windows of {size} "
         f"in the last {longest}."
@@ -56,7 +57,7 @@ def history_needed(spec: Spec, span: int) -> str:
 
 
 class BelowUsual(Rule):
-    """Fires if a key's rate is below usual. It sums the bad windows until the rate is back."""
+    """Fires if a key's rate is below usual, in one window or summed over a run of bad windows."""
 
     name = BELOW_USUAL
 
@@ -72,7 +73,7 @@ class BelowUsual(Rule):
     def follow(
         self, lines: Timelines, was_firing: Bools, memories: list[Any]
     ) -> tuple[Bools, list[Any]]:
-        """A key's memory is its watch in bytes, less trailing zeros and whether it is firing."""
+        """A key's memory is its `Judge` state as bytes, without the firing flag or end zeros."""
         dumped = [as_bytes(memory) if memory else b"" for memory in memories]
         firsts = np.array(dumped, _WATCH).view("<f8").reshape(-1, WATCH_SIZE)
         firsts[:, IS_FIRING] = was_firing
@@ -108,7 +109,7 @@ class BelowUsual(Rule):
 
     @cached_property
     def _columns(self) -> Floats:
-        """Each report's trials, then the count and the `Usual` of the outcome that is watched."""
+        """Each report's trials, failures and `Usual`. `AboveUsual` swaps in the successes."""
         successes, failures, *usual = self._figures
         return np.array([successes + failures, failures, *usual])
 

@@ -1,8 +1,9 @@
 """Keeps the statistics of each key's earlier windows, for a spec that has `usual`.
 
-- A key's past outlives its windows. It goes when its span has had no event, or under `forget`.
-- Of overlapping windows, only a back-to-back series is learnt, so that an event counts once.
-- A window rewrites one short entry for its key. The end of a cell rewrites one block of cells.
+- A key's past outlives its windows. It is dropped after a whole span of silence, or by `forget`.
+- If windows overlap, only a non-overlapping series of them is learnt, so each event counts once.
+- Windows are summed in *cells*, such as hours. A window rewrites one short entry for its key, and
+  the end of a cell rewrites one block of cells.
 - A window with no events teaches nothing, so it makes no difference whether it is reported.
 """
 
@@ -23,9 +24,9 @@ from bbstream.engine.protocols import Entry, as_bytes
 from bbstream.spec.model import Spec, Window
 
 _KEYS_AT_ONCE = 2_500  # few enough for a fit's arrays to stay in the CPU's cache
-# The columns of a key's open cell, which are saved in this order: the cell's number, whether there
-# is enough history to report what is expected, that `Usual` or zeros, `Recent`, `Counts` and
-# `Residuals`.
+# The columns of a key's row for its current cell (period of history), in saved order: the cell's
+# number, whether there is enough history to report `usual`, the expected `Usual` or zeros,
+# `Recent`, and the sums `Counts` and `Residuals`.
 _CELL, _IS_READY, _EXPECTED, _RECENT, _SUMS = 0, 1, slice(2, 6), slice(6, 10), slice(10, 18)
 # Each block of cells is saved under its own kind of entry. In any hour all keys rewrite the same
 # block, so a store that sorts by name has those entries together, and rewrites no others.
@@ -33,7 +34,7 @@ _OPEN, _BLOCKS = "usual", [f"usual_cells_{block}" for block in range(MOST_BLOCKS
 
 
 class Pasts:
-    """A `Stateful` part of `Windows`, with a `_Past` for each of `Spec.usual_spans`."""
+    """Keeps the history behind `usual` for `Windows`: one `_Past` for each `usual` span."""
 
     kinds: tuple[str, ...] = (_OPEN, *_BLOCKS)
 
@@ -68,7 +69,7 @@ class Pasts:
     ) -> Floats:
         """Learn these windows in order, and return what was usual before each, or NaN.
 
-        The arrays go by window and key, and the result then by span and part of `Usual`.
+        The arrays are indexed by window and key, and the result also by span and `Usual` field.
         """
         found = np.full((*is_seen.shape, len(self._used), len(Usual._fields)), np.nan)
         for place, past in enumerate(self._used):
@@ -115,7 +116,8 @@ class _Past:
         self._span, self._window = span, window
         self._layout = layout_of(span, window)
         self._swept = -math.inf  # the cell in which the expired keys were last dropped
-        self._dropped: defaultdict[Key, set[int]] = defaultdict(set)  # with their saved blocks
+        # For each key dropped since the last save, the blocks whose entries must be deleted.
+        self._dropped: defaultdict[Key, set[int]] = defaultdict(set)
         self._make_tables()
 
     def _make_tables(self) -> None:
@@ -170,12 +172,12 @@ class _Past:
             self._cells.refresh(some)
 
     def _learn(self, numbers: Ints, counts: Floats) -> Floats:
-        """Add windows of the open cell to these keys, and return the keys' rows."""
+        """Add windows' counts to these keys' current cells, and return the keys' updated rows."""
         state = self._open.take(numbers, axis=0)
         mean, variance, *_ = state[:, _EXPECTED].T
         successes, failures = counts.transpose(2, 0, 1)
         *added, recent = learn(successes, failures, mean, variance, Recent(*state[:, _RECENT].T))
-        # One window is added at a time, so that the digits don't depend on how many come together.
+        # Add one window at a time, so that rounding doesn't depend on how windows are batched.
         terms = np.stack([*chain(*added)], axis=1)
         state[:, _SUMS] = sum(terms, start=state[:, _SUMS].T).T
         state[:, _RECENT] = np.column_stack(recent)
@@ -184,10 +186,10 @@ class _Past:
         return state
 
     def _move_on(self, numbers: Ints, cell: int) -> Ints:
-        """Open this cell for those of the keys that are behind. Return the keys' numbers, with
-        `ABSENT` for any that has nothing left in its span."""
+        """Advance the keys that are in an earlier cell to `cell`, and refit their usual rates.
+        Return `numbers`, with `ABSENT` for any key dropped because its span is now empty."""
         behind = numbers[numbers != ABSENT]
-        behind = np.sort(behind[self._open[behind, _CELL] < cell])  # in the order of memory
+        behind = np.sort(behind[self._open[behind, _CELL] < cell])  # sorted, for the CPU cache
         if not len(behind):
             return numbers
         lasts = self._open[behind, _CELL].astype(np.int64)
@@ -266,7 +268,7 @@ class _Past:
             self._cells.load(numbers, _BLOCKS.index(kind), dumped)
 
     def _entries(self, block: int | None, numbers: Ints) -> Iterator[Entry]:
-        """These keys' entries for one block, or else for their open cells."""
+        """These keys' entries for one block of past cells, or for the current cell if None."""
         if block is None:
             dumped = self._open[numbers].astype("<f8").view(f"V{8 * _SUMS.stop}").ravel().tolist()
         else:
@@ -281,7 +283,7 @@ def layout_of(span: int, window: Window) -> Layout:
 
 
 def _next_entries(entries: Iterator[Entry]) -> dict[tuple[str, int], dict[Key, bytes]]:
-    """The bytes of a chunk of the entries, by kind and span."""
+    """Read the next chunk of entries, and group their bytes by kind and span, then by key."""
     found: defaultdict[tuple[str, int], dict[Key, bytes]] = defaultdict(dict)
     for (kind, fields, span), value in islice(entries, _KEYS_AT_ONCE):
         found[kind, span][tuple(fields)] = as_bytes(value)

@@ -15,7 +15,7 @@ from bbstream.spec.durations import SECOND
 
 BEGINNING = -(2**61)
 IDLE_AFTER = 60 * SECOND
-_BLIP = 5 * SECOND  # an idle partition stays idle through a lag this short, as from a heartbeat
+_BLIP = 5 * SECOND  # an idle partition stays idle if it lags for less than this, as on a heartbeat
 
 
 @dataclass
@@ -23,11 +23,11 @@ class Watermark:
     """`time` is the watermark, which only rises. The other fields are used to work it out."""
 
     time: int = BEGINNING
-    newest: dict[str, int] = field(default_factory=dict)  # by partition
+    newest: dict[str, int] = field(default_factory=dict)  # each partition's newest event time
     caught_up_since: dict[str, int] = field(default_factory=dict)
     ticked_at: int = BEGINNING  # wall time up to which idleness has been accounted for
-    reached: int = BEGINNING  # the newest time as of the last tick, even of a partition now gone
-    behind_since: dict[str, int] = field(default_factory=dict)  # of partitions not caught up
+    reached: int = BEGINNING  # the newest event time at the last tick, kept if its partition goes
+    behind_since: dict[str, int] = field(default_factory=dict)  # when each partition fell behind
 
     @property
     def furthest(self) -> int:
@@ -41,7 +41,7 @@ class Watermark:
         return slowest if slowest is not None and active[slowest] < self.furthest else None
 
     def note(self, time: int, partition: str = "") -> None:
-        """Remember a partition's newest time, and close nothing."""
+        """Record a partition's newest event time, without moving the watermark."""
         self.newest[partition] = max(self.newest.get(partition, BEGINNING), time)
 
     def follow(
@@ -57,7 +57,7 @@ class Watermark:
         bounds = zip(runs, pairwise([*starts, len(rows)]), strict=True)
         spans = [(partition, start, end) for (partition, _), (start, end) in bounds if start < end]
         for partition, start, end in spans:
-            # Records that are late, and no newer than their partition's last, don't wake it.
+            # A partition stays idle if its records are all late and no newer than its last one.
             newest = times[start:end].max()
             if newest >= self.time or newest > self.newest.get(partition, BEGINNING):
                 self.caught_up_since.pop(partition, None)
@@ -75,7 +75,7 @@ class Watermark:
         # A partition that is gone, such as an imported backfill's, must not hold time back.
         self.newest = {name: self.newest.get(name, BEGINNING) for name in caught_up}
         behind = (name for name in caught_up if not caught_up[name])
-        last_look = max(self.ticked_at, now - _BLIP)  # a partition may be behind since then
+        last_look = max(self.ticked_at, now - _BLIP)  # a new lag may have begun this early
         self.behind_since = {name: self.behind_since.get(name, last_look) for name in behind}
         self.caught_up_since = {
             name: self.caught_up_since.get(name, now)
@@ -85,7 +85,8 @@ class Watermark:
         }
 
     def advance(self, now: int) -> None:
-        """Move up to the slowest active partition. While all are idle, move with the clock."""
+        """Move the watermark up to the slowest active partition's time. While all partitions are
+        idle, move it with the wall clock."""
         if active := self._active(now):
             self.time = max(self.time, min(active.values()))
         elif self.newest and self.furthest > BEGINNING:
@@ -112,9 +113,9 @@ class EngineMetadata:
 
     watermark: Watermark = field(default_factory=Watermark)
     next_emission: int | None = None  # the emit policy's timer, on the wall clock
-    trials: int = 0  # all that `counts` or `weight` has ever added
+    trials: int = 0  # the total that `counts` or `weight` has added, checked for overflow
     has_seen_baseline: bool = False
     newest_event: int = BEGINNING  # the time of the newest event that a window counted
 
     def __post_init__(self) -> None:
-        self.newest_times = NewestTimes()  # of this run only, so it is no field and is not saved
+        self.newest_times = NewestTimes()  # covers this run only, so it is not a saved field

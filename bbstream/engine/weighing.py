@@ -29,7 +29,7 @@ class Weighing(Stateful, Protocol):
         """Return a live batch without the events whose stratum or cluster has no room."""
 
     def cut(self, rows: pl.DataFrame, starts: NDArray[np.int64]) -> Sequence[Any]:
-        """Cut the rows at `starts`, and return what to `add` for each part. Add all, in order."""
+        """Split the rows at `starts`. Return one value per part; pass each to `add` in order."""
 
     def add(self, key: Key, addition: Any) -> None: ...
 
@@ -50,9 +50,9 @@ def weighed_by(spec: Spec) -> dict[str, type[pl.DataType]]:
 
 
 def assign_groups(spec: Spec, events: Events) -> Events:
-    """The stage that adds those of the `weighed_by` columns that the reader doesn't give.
+    """Add any stratum or cluster column (`weighed_by`) that the events lack.
 
-    A spec test or a simulation may give bare trials. They are independent, and in one stratum.
+    Spec tests and simulations may give trials without them: these are independent, in one stratum.
     """
     rows, value = events.accepted, pl.lit(INDEPENDENT if spec.cluster else None, pl.String)
     if spec.stratify and spec.stratify.every:

@@ -1,8 +1,8 @@
 """Tumbling and hopping windows.
 
-Windows close a *stretch* at a time: as many of them as are due and fit in one batch, on arrays that
-go by window and key. Live input usually makes one window due, and a file makes thousands. How the
-windows fall into stretches changes no report.
+Windows are closed in *stretches*: runs of consecutive due windows that fit in one batch, handled as
+arrays indexed by window and key. Live input usually makes one window due, and a file makes
+thousands. The reports are the same however the windows are split into stretches.
 """
 
 from collections.abc import Callable, Collection, Iterable, Iterator
@@ -27,8 +27,8 @@ from bbstream.events.model import key_columns
 from bbstream.spec.builtins import GONE_QUIET
 from bbstream.spec.model import Spec, Window
 
-_LONGEST_STRETCH = 4_096  # windows
-_SHORT_STRETCH = 16  # a stretch this long won't grow if that would more than double its keys
+_LONGEST_STRETCH = 4_096  # the most consecutive windows that are closed together
+_SHORT_STRETCH = 16  # a run of this many windows isn't extended if its keys would more than double
 
 
 class Windows:
@@ -86,7 +86,7 @@ class Windows:
     def horizon(self) -> int:
         if (last := self._panes.last) == -FAR_FUTURE:
             return -FAR_FUTURE
-        # With spans, the input ends on its last window that has an event, and not on an empty one.
+        # With spans, the last window reported is the last with an event, not the empty one after.
         return int(self._window.end(last - bool(self.spec.longest_span)) + self._window.grace)
 
     def add(self, accepted: pl.DataFrame) -> None:
@@ -128,7 +128,7 @@ class Windows:
         self._forget(keys, FAR_FUTURE)
 
     def prepare(self) -> None:
-        """After a restore, do now what would otherwise hold up the first windows."""
+        """After a restore, sort the keys and warm up `usual`, so the first windows close fast."""
         self._held.in_order(self._held.kept())
         self._pasts.prepare()
 
@@ -144,7 +144,7 @@ class Windows:
         self._closed_before = max(self._closed_before, first_open)
 
     def take(self) -> Iterator[Closed | Forgotten]:
-        """Yield due reports until the batch is half full, as the rest would fit few windows."""
+        """Yield due reports. Stop at half a batch, as the room left would hold few windows."""
         room = size = self._batch_size()
         while 2 * room > size:
             if self._idle and not len(self._queued) and (expired := self._expired(room)):
@@ -209,13 +209,13 @@ class Windows:
         return zip(zip(repeat("window"), held.keys(numbers)), values, strict=True)
 
     def _compared(self, key: Key) -> Key:
-        """What a key shares with the arms that are reported together with it."""
+        """The key without its arm, which is the same for all arms of one comparison."""
         return key[:-1] if self.spec.compare else key
 
     # Choosing a stretch
 
     def _next_window(self) -> int | None:
-        """The earliest closed window that has something to do. Empty ones are skipped."""
+        """The earliest closed window that has a key to report or forget, if any."""
         if self._closing + 1 >= self._closed_before:
             return None
         if self._closing != -FAR_FUTURE and self._held.is_kept.any():
@@ -227,7 +227,7 @@ class Windows:
         return earliest if earliest < self._closed_before else None
 
     def _begin_window(self) -> bool:
-        """Move on to the next window, if any. Its expired keys are forgotten before any report."""
+        """Start on the next due window, if any. `take` drops expired keys before reporting it."""
         window = self._next_window()
         if window is None:
             return False
@@ -258,10 +258,11 @@ class Windows:
         return self._close(some, range(first, first + 1))
 
     def _stretch(self, room: int) -> tuple[Ints, int]:
-        """The keys of the stretch that starts at the window being closed, and where it stops."""
+        """Choose a run of windows to close together. Return its keys' numbers and its end."""
         first, kept = self._closing, self._held.kept()
         numbers = kept[self._held.reported[kept] < first]
-        # After a restart, some keys may have reported this window already. The others catch up.
+        # After a restart, some keys may have reported this window already. If so, close only this
+        # one window, for the other keys, so that they catch up.
         limit = self._limit() if len(numbers) == len(kept) else first + 1
         numbers = _union(numbers, self._panes.numbers(first, stop := first + 1))
         while len(numbers) and stop < limit:
@@ -276,7 +277,8 @@ class Windows:
         return numbers, stop
 
     def _limit(self) -> int:
-        """Where a stretch must stop: only its first window may have late steps or forget a key."""
+        """The window before which a run of windows closed together must end. Only the run's first
+        window may receive late steps or forget a key."""
         first, window = self._closing, self._window
         limit = min(self._closed_before, first + _LONGEST_STRETCH)
         if first < self._panes.last_late:
@@ -305,7 +307,7 @@ class Windows:
         is_kept[0] = was_kept
         if self._spans:
             added, spans = self._spans.close(keys, windows, tallies, taken)
-            # History kept only for a gate doesn't restart a key's reports. Only an event does.
+            # History kept for a gate must not restart a key's reports. Only a new event does that.
             is_kept[1:] |= self._spans.hold_events(spans) & np.logical_or.accumulate(is_kept)[1:]
         if self._judges_silence:
             self._activities.close(keys, windows, added, is_kept, silences)
@@ -341,7 +343,7 @@ class Windows:
         return closed
 
     def _reports_silence(self, windows: NDArray[np.int64]) -> Bools | bool:
-        """Whether a key is reported once more when it has nothing left, so that alerts see that."""
+        """Whether a key gets one last, empty report, so that its alerts see that it stopped."""
         if self.spec.longest_span or not self.spec.alerts:
             return bool(self.spec.longest_span)
         is_past: Bools = self._window.end(windows)[:, None] <= self._time
@@ -358,14 +360,14 @@ class Windows:
     def _keep(
         self, numbers: Ints, keys: list[Key], windows: range, tallies: Tallies, is_kept: Bools
     ) -> None:
-        """Remember where each key stands after the stretch, and free those with nothing left."""
+        """Store each key's last window and counts, and free the keys with nothing to report."""
         held, last = self._held, windows[-1]
         held.reported[numbers], held.tallies[numbers] = last, tallies
         held.is_kept[numbers], held.is_unsaved[numbers] = is_kept[-1], True
         if gone := held.keys(numbers[~is_kept[-1]]):
             self._let_go(gone, last, keeps_history=self._spans.outlast_reports)
         if self._spans:
-            if len(windows) > 1:  # a key may have gone and come back
+            if len(windows) > 1:  # drop the old history of a key that emptied within these windows
                 for offset, place in np.argwhere(is_kept[:-1] & ~is_kept[1:]).tolist():
                     self._spans.drop_through(keys[place], windows[offset])
             self._spans.age(keys, last)
@@ -401,7 +403,7 @@ class Windows:
 
     @property
     def _is_forgetting(self) -> bool:
-        """Whether `forget` has work to do. Spans, `usual` and alerts outlive a key's windows."""
+        """Whether `forget` has anything to drop: only spans, `usual` and alerts outlive windows."""
         return bool(self.spec.forget and (self._spans or self._pasts or self.spec.alerts))
 
     def _expiry(self) -> tuple[Key, int] | None:
@@ -429,5 +431,5 @@ def _judges_silence(spec: Spec) -> bool:
 
 
 def _union(first: Ints, second: Ints) -> Ints:
-    """The distinct key numbers of both. They are small, so counting them beats sorting."""
+    """The sorted union of two arrays of key numbers. For small ints, `bincount` beats a sort."""
     return np.flatnonzero(np.bincount(np.concatenate([first, second])))

@@ -27,7 +27,7 @@ class Checkpoint:
 
     topics: list[str]  # the Kafka topics that are read, or empty for any other input
     position: Position | None = None
-    lengths: dict[str, int] = field(default_factory=dict)  # of the output files, by absolute path
+    lengths: dict[str, int] = field(default_factory=dict)  # output files' sizes, by absolute path
     records: RecordCounts = field(default_factory=RecordCounts)  # over all runs
 
     @classmethod

@@ -30,16 +30,16 @@ from bbstream.runtime.status import Status
 from bbstream.spec.model import EveryEvents, Spec
 
 _COMMIT_SECONDS = 1.0
-# An idle commit saves how far time has come, and shows other copies that this one is alive.
+# How often to commit when idle, to save the watermark and show other copies that we are alive.
 IDLE_COMMIT_SECONDS = 10.0
-_READING_PER_SAVING = 4  # input with an end is read for this many times as long as a commit took
+_READING_PER_SAVING = 4  # on finite input, read for at least this many times a commit's duration
 _MAX_UNSAVED = 20_000
 _MAX_POLL = 50_000
 
 
 @dataclass
 class Session:
-    """The part of a pipeline that is dropped and loaded again when a commit is lost."""
+    """The state of a running pipeline that is discarded and reloaded if a commit fails."""
 
     engine: Engine
     source: Source
@@ -48,11 +48,11 @@ class Session:
     store: Store | None
     status: Status
     observers: Sequence[Observer]
-    syncs_each_window: bool  # for --sort and --top, whose sink can't tell that a window is over
-    first_read_by: float = -math.inf  # until then, a restart waits for the events that it missed
+    syncs_each_window: bool  # flush after each window, as --sort and --top can't see its end
+    first_read_by: float = -math.inf  # after a restart, wait until then for the missed events
     is_thrifty: bool = False  # read and commit less often, as for Kafka input under `serve`
     turns: Turns | None = None  # shares the CPU with the process's other pipelines on Kafka
-    has_news: bool = True  # an edit or an observer has something for the next commit
+    has_news: bool = True  # true if an edit or an observer has changes to commit
     _has_events: bool = False  # since the last commit
     _committed_at: float = -math.inf
     _commit_took: float = 0.0
@@ -69,12 +69,12 @@ class Session:
         now, status.progress = status.clock.now(), self.source.progress()
         ended = status.clock.monotonic()
         caught_up, has_events = status.progress.caught_up, events is not None
-        # If the report timer ran out during the restart, its report should have the missed events.
+        # After a restart, wait for the missed events, so that an overdue report includes them.
         is_first = ended < self.first_read_by
         if is_first and not has_events and not all(caught_up.values()):
             return False
         self.first_read_by = -math.inf
-        # So count before the timer fires. Do the same with `is_thrifty`, where events wait unread.
+        # Count events before the report timer fires if they waited: on a restart, or `is_thrifty`.
         holds_timer = has_events and (is_first or self.is_thrifty)
         engine.tick(now, caught_up, has_events=has_events, holds_timer=holds_timer)
         if events is not None:
@@ -112,7 +112,7 @@ class Session:
             checkpoint.position = self.source.position()
             others = (observer.changes() for observer in self.observers)
             changes: Iterable[Change] = chain([checkpoint.entry()], self.engine.changes(), *others)
-            if self.turns:  # waiting here also lets other pipelines report before we call Kafka
+            if self.turns:  # waiting for a turn also lets other pipelines report before our commit
                 with self.turns.take("save"):
                     changes = list(changes)
             self.store.commit(changes, checkpoint.position)
@@ -157,7 +157,7 @@ class Session:
         elif self.engine.can_save and self._is_due(self.store):
             self.commit()
         elif self.store.holds_output and not self.outputs.unsynced:
-            self.store.commit(())  # so that an idle copy finds out that it has been replaced
+            self.store.commit(())  # an empty commit tells an idle copy if another has taken over
 
     def _after_commit(self) -> None:
         for observer in self.observers:
@@ -176,12 +176,12 @@ class Session:
             if not self.source.is_live:
                 pause = max(pause, _READING_PER_SAVING * self._commit_took)
             return waited >= pause
-        # With nothing to save, there is no reason to wait out an outage inside a commit.
+        # Skip an idle commit while the source is unreachable, as it would only block.
         return waited >= IDLE_COMMIT_SECONDS and self.status.progress.reachable
 
 
 def _poll_limit(spec: Spec) -> int:
-    """The `emit every N events` reports of one poll share a transaction, which must be small."""
+    """The most records per poll. Fewer under `emit every N events`, to keep transactions small."""
     if not isinstance(spec.emit, EveryEvents):
         return _MAX_POLL
     return min(_MAX_POLL, spec.emit.count * (500 if spec.compare else 5_000))

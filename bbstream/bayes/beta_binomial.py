@@ -16,7 +16,7 @@ from bbstream.bayes.saddle import beta_peak, binomial_deviance
 _FEW = 400  # up to this count, a tail is found by adding each count's chance, not by an integral
 _TINY = 1e-7  # a smaller tail would lose too many digits if computed as 1 minus the other tail
 _NEGLIGIBLE = 1e-15
-_LOG_OF_ZERO = -800  # even 1e15 terms of this size add up to less than the smallest float
+_LOG_OF_ZERO = -800  # treat a lower log chance as 0: even 1e15 such terms sum to a float of 0
 _MANY_ROWS = 150
 _NODES, _WEIGHTS = hermegauss(16)
 
@@ -63,14 +63,14 @@ def _upper_tail(k: Floats, n: Floats, a: Floats, b: Floats) -> Floats:
 
 
 def _blocks() -> Iterator[Floats]:
-    """Offsets of a sum's terms, a block at a time. The first are small, as most sums end early."""
+    """Yield 0…n-1 for each block of n terms to sum. Blocks start short, as most sums end early."""
     return (np.arange(size, dtype=float)[:, None] for size in chain((8, 16, 32), repeat(64)))
 
 
 def _next_terms(term: Floats, k: Floats, n: Floats, a: Floats, b: Floats, steps: Floats) -> Floats:
     """The chances of the counts k + 1, k + 2, …, given k's chance `term`. Past n they are 0.
 
-    They go by step and row.
+    The result is indexed by step and then by row.
     """
     count = k + steps
     left = np.maximum(n - count, 0)

@@ -24,10 +24,10 @@ _FEW_ROWS = 16  # with this many rows or fewer, exact tails are as quick as tryi
 
 
 class Burn(NamedTuple):
-    """A burn-rate rule: the burn must be sure over a long span, and go on in a short one."""
+    """A rule that holds if the error budget burns too fast over both a long and a short span."""
 
-    factor: float  # how many times faster than the budget allows
-    certainty: float
+    factor: float  # the failure rate must be over this many times the budget
+    certainty: float  # how sure that must be over the long span
     long: int  # `long` and `short` are indexes into the built-in condition's list of spans
     short: int
 
@@ -81,7 +81,7 @@ class _Rate(NamedTuple):
         return _Rate(self.alpha[rows], self.beta[rows])
 
     def is_near(self, limit: Floats) -> Bools:
-        """Whether the median may be over the limit.
+        """A quick first test: whether the failure rate's median may be over the limit.
 
         The median is within one event of the mean, and under it if failures are the rarer outcome.
         """

@@ -19,12 +19,14 @@ from typing import Any, NamedTuple
 import scipy
 
 _QUANTILE = 0.975  # the correction for few clusters is exact for a 95% interval
-_UNSEEN = 7  # clusters still to come may weigh as much as this many large ones; chosen for coverage
-_PARTS = 2**23  # `within` counts units of 1 / _PARTS. Finer would overflow int64 before `nnn`.
+_UNSEEN = 7  # allow for this many large clusters missing from the sample; tuned for coverage
+# Scales `ClusterSums.within` to an integer. Any larger, and it would overflow int64 before `nnn`.
+_PARTS = 2**23
 
 
 class ClusterSums(NamedTuple):
-    """Sums over clusters that have k successes of n. They are exact, so order can't matter."""
+    """Sums over clusters, each with k successes in n trials: `kn` is the sum of k·n, and so on.
+    They are integers, so the order of adding can't matter."""
 
     k: int = 0
     n: int = 0
@@ -33,7 +35,7 @@ class ClusterSums(NamedTuple):
     nn: int = 0
     nnn: int = 0
     clusters: int = 0
-    within: int = 0  # k(n - k) / n, the squares about each cluster's own rate, in `_PARTS`
+    within: int = 0  # the within-cluster sum of squares, k(n - k) / n, times `_PARTS`
 
     def plus(self, other: tuple[int, ...]) -> "ClusterSums":
         return ClusterSums(*map(sum, zip(self, other, strict=True)))
@@ -49,25 +51,25 @@ def effective_trials(sums: ClusterSums) -> float:
     k, n, kk, kn, nn, nnn, *_ = sums
     if nn >= n * n:
         return float(min(n, 1))
-    worst = nn / n  # the size of the cluster that a trial is in, on average
+    worst = nn / n  # the design effect if all of a cluster's trials always agree
     effect, unseen, rarer, correlation = 1.0, 0.0, k * (n - k) / (n - 1), _correlation(sums)
     if rarer:
-        # The squares are taken about the observed rate, which the clusters pull towards themselves.
-        # `kept` is the share that this leaves of them: (m - 1) / m for m clusters of one size.
+        # Squared deviations from the observed rate, not the true one, come out too small by the
+        # factor `kept`. That is Bessel's (m - 1) / m for m clusters of equal size.
         squares = (kk * n * n - 2 * kn * k * n + nn * k * k) / (n * n)
         kept = (nn * n * n - 2 * nnn * n + nn * nn) / (nn * n * n)
         effect = squares / kept / rarer
         # `nnn / nn` stands for the size of the largest clusters, which no sum gives exactly.
         unseen = (_UNSEEN * nnn / nn) ** 2 * _squared_trend(sums, correlation) / rarer
-    # The worst case has all the weight with no failure, 4% with ten independent ones, and 0.01%
-    # with a hundred. The curve was chosen for its coverage on drawn clusters.
+    # `doubt` is how far the design effect moves towards `worst`: all the way with no failures, 4%
+    # with ten independent failures, and 0.01% with a hundred. It was tuned on simulated clusters.
     doubt = (1 + rarer / max(effect, 1) / 5) ** -3
-    # The estimate is widened for having few clusters, but not past the worst case, which is exact.
+    # With few clusters the design effect is uncertain, so raise it, but never past `worst`.
     freedoms = max(n * n / nn - 1, 1), nn**3 / nnn**2, float(n - 1)
     few, largest, many = scipy.special.stdtrit(freedoms, _QUANTILE).tolist()
     effect = max(effect, min(effect * (few / many) ** 2 + unseen, worst))
     effect += doubt * max(worst - effect, 0)
-    # Keep the effect above a floor from the correlation, lowered if few clusters dominate.
+    # The correlation sets a floor on the design effect. It is lower if a few clusters dominate.
     effect = max(effect, 1 + (worst - 1) * correlation * min(many / largest, 1) ** 2)
     return float(max(n / effect, 1))
 

@@ -11,8 +11,8 @@ from bbstream.bayes.mixture import FAR, Mixture
 from bbstream.bayes.quadrature import integrate, landmarks, tails_across
 from bbstream.bayes.roots import solve
 
-# A *move* adds to a rate, or multiplies it. It takes log odds, indexed by row and point, and an
-# amount for each row. The negated amount undoes the move.
+# `_add` or `_scale`, which shift or multiply a rate. Each takes the rate's log odds, indexed by row
+# and point, and an amount for each row. Negating the amount undoes the move.
 _Move = Callable[[Floats, Floats], Floats]
 # Gives each component's mean, variance, third central moment and width: those of the rate when
 # finding a difference between arms, and those of log(rate) when finding a lift.
@@ -31,7 +31,8 @@ class Arms:
     shares: Floats | None = None  # each row's planned share of the traffic, if the arms are listed
 
     def planned(self) -> tuple[Ints, Floats, Floats]:
-        """For each row: its `whole_group`, its planned share, and that of listed arms with no row.
+        """For each row: its `whole_group`, its planned share of the traffic, and the total share
+        planned for arms of its group that the spec lists but that have no row.
 
         If the spec lists no arms, traffic is taken to be split equally among arms that have events.
         """

@@ -16,8 +16,8 @@ from bbstream.errors import BbstreamError
 from bbstream.spec import limits
 from bbstream.spec.priors import Beta, Prior
 
-# If all keys share one rate, a prior with a spread still gains this much log evidence by chance one
-# time in twenty.
+# Even if all keys share one rate, a fitted Beta's log evidence beats that single rate's by this
+# much one time in twenty. So a smaller gain doesn't show that the keys differ.
 _GAIN_BY_CHANCE = 1.353
 _NO_GAIN = 1e-3
 _WEAKEST = 1e-3
@@ -26,8 +26,9 @@ _WEAKEST = 1e-3
 class Fit(NamedTuple):
     prior: Prior
     log_evidence: float
-    is_capped: bool  # some component's strength was held down to the number of trials
-    # Set only if one rate for all keys fits nearly as well: the lowest strength that also does.
+    is_capped: bool  # whether a Beta in the prior hit the cap on alpha + beta: all keys' trials
+    # If a single rate for all keys fits nearly as well as `prior`, the data barely fix its
+    # alpha + beta. This is then the lowest alpha + beta that fits nearly as well, and else None.
     least_strength: float | None = None
 
 
@@ -53,14 +54,14 @@ class Groups:
 
 
 def fit(groups: Groups, components: int) -> list[Fit]:
-    """The best prior of each size from 1 to `components`. Raises if there is no best one."""
+    """The best mixture of 1, 2, … `components` Betas. Raises if the data can't determine one."""
     _check_enough(groups, components)
     fits: list[Fit] = []
     best = np.empty((3, 0))
     with np.errstate(all="ignore"):
         for size in range(1, components + 1):
             starts = [_from_slices(groups, size), *(_split(best, k) for k in range(size - 1))]
-            if size == 1:  # also start at strength 1, where a few small keys can make a second peak
+            if size == 1:  # also try from alpha + beta = 1, where small keys can make a second peak
                 starts.append(np.array([[0], [special.logit(groups.pooled_rate)], [0]]))
             score, best = max((_climb(groups, start) for start in starts), key=lambda x: x[0])
             _check_gain(groups, score, fits)
@@ -109,8 +110,8 @@ def _check_gain(groups: Groups, score: float, smaller: list[Fit]) -> None:
 def _is_overdispersed(groups: Groups) -> bool:
     """Whether the keys' rates vary more than one shared rate would make them.
 
-    If so, the evidence rises as the prior's strength comes down from infinity, so some finite
-    strength is best. This is the sign of the score test's statistic.
+    If so, the evidence rises as the prior's alpha + beta comes down from infinity, so some finite
+    value is best. The result is whether the score test's statistic is positive.
     """
     rate = groups.pooled_rate
     excess = groups.successes * (1 - rate) - groups.failures * rate
@@ -118,7 +119,7 @@ def _is_overdispersed(groups: Groups) -> bool:
 
 
 def _least_strength(groups: Groups, score: float, best: Floats) -> float:
-    """The lowest strength at which one Beta, given its best mean, fits nearly as well as `best`.
+    """The lowest alpha + beta at which a Beta with the best mean fits nearly as well as `best`.
 
     This is the lower end of the profile likelihood interval.
     """
@@ -147,11 +148,11 @@ def _log_evidence_of_one_rate(groups: Groups) -> float:
     return float(groups.copies @ (binomial_peak(successes, failures) - misfit))
 
 
-# A candidate prior is three rows: log weights, the log odds of the means, and log strengths.
+# A candidate prior has a column for each Beta: log weight, the mean's log odds, log(alpha + beta).
 
 
 def _from_slices(groups: Groups, size: int) -> Floats:
-    """A first candidate: sort the keys by rate, and give each equal slice a component."""
+    """A prior to start from: sort the keys by rate, and give each of `size` equal slices a Beta."""
     wins, losses = groups.successes + 0.5, groups.failures + 0.5
     order = np.argsort(wins / losses)
     ranks = (np.arange(32 * size) + 0.5) * groups.size / (32 * size)
@@ -214,7 +215,7 @@ def _score(groups: Groups, candidate: Floats) -> tuple[float, Floats]:
 
 
 def _strongest(groups: Groups) -> float:
-    """The highest log strength allowed. A prior is worth no more events than it was fitted to."""
+    """The cap on log(alpha + beta): a prior may not be worth more events than it was fitted to."""
     return float(np.log(min(groups.trials, limits.SHAPES[1])))
 
 

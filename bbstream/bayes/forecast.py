@@ -13,11 +13,11 @@ from bbstream.bayes.posterior import Posterior
 from bbstream.bayes.quantiles import tail_probability
 from bbstream.bayes.saddle import beta_peak
 
-_TIE = 1e-13  # rounding must not lift a probability that equals the level above it
+_TIE = 1e-13  # a probability must beat `level` by this share, so rounding can't break a tie
 
 
 def forecast(posterior: Posterior, trials: int, bound: tuple[str, float], level: float) -> Floats:
-    """The chance that, once there are `trials` in all, the rate is past `bound` at this `level`.
+    """The chance that P(the rate is past `bound`) will exceed `level` at `trials` total trials.
 
     Think of each trial as a uniform draw, which succeeds if it is under the rate. At least k of m
     succeed if the kth smallest draw does, and that draw is Beta(k, m - k + 1). So this is a

@@ -19,7 +19,7 @@ Block = tuple[int, int, int]  # the time at which it starts, its successes and i
 ODDS = 10_000
 SHORTEST_RECOVERY = 5 * UNITS["m"]
 _SURE = math.log(ODDS)
-_SETTLED = 30 * UNITS["m"]  # a stretch this long is no mere gap between bursts, or end of an outage
+_SETTLED = 30 * UNITS["m"]  # a rate that holds this long is a new level, not a passing phase
 _LONGEST_RECOVERY = UNITS["d"]
 _MOST_BLOCKS = 16
 _JEFFREYS = 0.5
@@ -37,9 +37,9 @@ class Incident:
 
     @classmethod
     def found_in(cls, spans: Sequence[Block], budget: float, limit: float) -> Self:
-        """Start from nested spans that end now, shortest first. The second is five minutes.
+        """Build an incident from the counts in `spans`, which all end now, shortest first.
 
-        The incident starts with the span whose counts most surely exceed the budget.
+        It starts with the span that most surely exceeds the budget. `spans[1]` is five minutes.
         """
 
         def evidence(place: int) -> float:
@@ -49,10 +49,10 @@ class Incident:
 
         bad = [place for place, (_, s, f) in enumerate(spans) if f > limit * (s + f)]
         onset = max(bad, key=evidence, default=len(spans) - 1)
-        # If no span is over the limit, the page was kept through an edit of the spec, and began
-        # before them all. Add a block of failures for it, so that a recovery can be measured.
+        # If no span is over the limit, the incident began earlier, and its page outlived an edit of
+        # the spec. Give it a few stand-in failures, so that a recovery can be measured.
         blocks = [] if bad else [(spans[-1][0], 0, _FEWEST_FAILURES)]
-        # Earlier healthy gaps are unknown, so take the last five minutes' successes as the longest.
+        # Gaps between earlier failures are unknown, so assume the longest was the last 5 minutes.
         incident = cls(budget, limit, blocks, longest_lull=spans[1][1])
         for place in range(onset, -1, -1):
             start, successes, failures = spans[place]
@@ -74,7 +74,7 @@ class Incident:
         self._pool((start, successes, failures))
         if lull > self.longest_lull and self._lull() < lull:
             self.longest_lull = lull
-        # When an outage eases to a lesser one, recovery must be judged against the lesser.
+        # If an outage eases but stays bad, drop its worst block, to judge recovery from the rest.
         if len(self.blocks) > 1 and start - self.blocks[1][0] >= _SETTLED:
             _, successes, failures = _joined(self.blocks[1:])
             is_bad = failures > self.limit * (successes + failures)
@@ -89,7 +89,7 @@ class Incident:
         )
 
     def _final_stretches(self) -> Iterator[Block]:
-        """The stretches up to now with a failure rate under the limit, shortest (best) first."""
+        """Counts of each period up to now whose failure rate is under the limit, shortest first."""
         successes = failures = 0
         for start, more_successes, more_failures in reversed(self.blocks):
             successes, failures = successes + more_successes, failures + more_failures

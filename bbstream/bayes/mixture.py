@@ -62,7 +62,7 @@ class Mixture:
     def log_rate_densities(self, t: Floats) -> Floats:
         """Each component's weighted log density of the rate."""
         alpha, beta = self.alpha, self.beta
-        jacobian = np.log((alpha + beta) ** 2 / (alpha * beta))  # from t to the rate, at the mean
+        jacobian = np.log((alpha + beta) ** 2 / (alpha * beta))  # log(dt / d rate) at the mean rate
         return self.log_weight + self.log_peak + jacobian + log_bump(alpha, beta, t, less=1)
 
     def tails(self, t: Floats) -> tuple[Floats, Floats]:

@@ -52,7 +52,8 @@ class Landscape:
 
     @cached_property
     def turns(self) -> tuple[Floats, Floats]:
-        """Each row's peaks, valleys and ends, as log odds padded with FAR, and their heights."""
+        """For each row, the log odds of rate 0, of each peak and valley, and of rate 1 (repeated as
+        padding). The second array has the log density at each of those points."""
         components, count = self.rise.shape
         if components == 1:
             t = np.nan_to_num(np.log(self.rise / self.fall), nan=FAR, posinf=FAR, neginf=FAR).T
@@ -126,7 +127,7 @@ def _highest_turn(landscape: Landscape) -> Floats:
 
 
 def _turns(landscape: Landscape, labels: Ints) -> tuple[Ints, Floats]:
-    """Every peak and valley, as its row's entry in `labels` and its log odds."""
+    """Find every peak and valley. For each, return `labels[its row]` and its log odds."""
     owners, (low, low_slope, _), (high, high_slope, _) = _crossings(landscape)
     sign = np.where(low_slope > 0, -1.0, 1.0)
 
@@ -175,7 +176,7 @@ def _may_hide_turns(left: Floats, right: Floats, crosses: Bools) -> Bools:
 
 
 def _grid(landscape: Landscape) -> Floats:
-    """Sorted points around each component's mode, out to where all of them slope the same way."""
+    """Sorted log odds at which to sample the slope: around and beyond each component's peak."""
     mixture, rise, fall = landscape.mixture, landscape.rise, landscape.fall
     width, has_peak = mixture.width, (rise > 0) & (fall > 0)
     centre = np.where(has_peak, np.log(rise / fall), mixture.centre)

@@ -62,7 +62,7 @@ def _with_interval(interval: BetaInterval) -> Beta:
 
 
 def _least_shape(is_enough: Callable[[float], object]) -> float:
-    """The smallest shape that is enough, found by bisection on a log scale."""
+    """The smallest Beta shape for which `is_enough` is true, found by bisection on a log scale."""
     low, high = _SEARCHED_SHAPES
     while low < (middle := math.sqrt(low * high)) < high:
         low, high = (low, middle) if is_enough(middle) else (middle, high)

@@ -29,7 +29,7 @@ _MAX_ROUNDS = 64
 # Lobatto's nodes include a panel's ends, so that a steep tail cannot hide just inside one.
 _NODES = np.array([-1, *legendre.Legendre.basis(_NODE_COUNT - 1).deriv().roots(), 1])
 _TO_SERIES = np.linalg.inv(legendre.legvander(_NODES, _NODE_COUNT - 1)).T
-# Turns values at the nodes into three of the polynomial's coefficients. The first is its mean over
+# Turns values at the nodes into three of the polynomial's coefficients. The lowest is its mean over
 # the panel, and the two highest measure the error.
 _RULE = np.ascontiguousarray(_TO_SERIES[:, [0, -2, -1]])
 # Turns values at the nodes into the integral from the panel's start up to each node.

@@ -49,10 +49,9 @@ def log_odds_quantile(mixture: Mixture, p: float) -> Floats:
 
 def _invert(mixture: Mixture, p: float) -> Floats:
     def residual(t: Floats, rows: Ints) -> tuple[Floats, Floats]:
-        # The root is where the mass below t equals p. The difference is split into what adds to it
-        # and what takes from it, both sums of small tails, and the log of their ratio is returned.
-        # A plain subtraction would give 0 far out in a tail, or all along the gap between two
-        # peaks.
+        # Solve (mass below t) - p = 0. That subtraction would round to 0 far out in a tail, or all
+        # along the gap between two peaks. So sum its positive terms (`surplus`) and its negative
+        # terms (`deficit`) separately, from small tails, and return the log of their ratio.
         part = mixture if len(rows) == mixture.alpha.shape[1] else mixture[rows]
         below, above = beta_tails(part.alpha, part.beta, t)
         weight, densities, passed = part.weight, part.densities(t), below > above

@@ -13,8 +13,8 @@ from bbstream.bayes.posterior import Posterior, PosteriorSet
 from bbstream.bayes.roots import solve
 from bbstream.bayes.saddle import binomial_deviance, cross_difference, deviance, log_gamma_rest
 
-_SPLIT_STRENGTH = 100.0  # in events, of the Dirichlet prior on the arms' shares
-_LOG_SLOPES = (-300.0, 300.0)  # beyond these, slope² overflows and the rates have stopped moving
+_SPLIT_STRENGTH = 100.0  # how many events the Dirichlet prior on the arms' traffic shares is worth
+_LOG_SLOPES = (-300.0, 300.0)  # search limits: beyond them slope² overflows and rates are constant
 
 
 def anytime_difference(posterior: Posterior | PosteriorSet, level: float) -> Floats:
@@ -23,7 +23,7 @@ def anytime_difference(posterior: Posterior | PosteriorSet, level: float) -> Flo
         rows, baselines = posterior.arms.challengers()
         (successes, failures), regrets = posterior.counts, posterior.each(regret)
         drop = regrets[rows] + regrets[baselines] - np.log1p(-level)
-        # Lowering the baseline's rate is raising its rate of failure.
+        # The difference is the arm's success rate + the baseline's failure rate - 1.
         wins = np.array([successes[rows], failures[baselines]])
         losses = np.array([failures[rows], successes[baselines]])
         ends[rows, 0] = -_highest_sum(losses, wins, drop)
@@ -34,10 +34,10 @@ def anytime_difference(posterior: Posterior | PosteriorSet, level: float) -> Flo
 def _highest_sum(wins: Floats, losses: Floats, drop: Floats) -> Floats:
     """The highest sum of two rates, less 1, whose log likelihood is within `drop` of the best.
 
-    At that point both log likelihoods fall at the same slope, or else moving one rate up and the
-    other down would gain. So the search is over that one slope, and not over two rates.
+    At that point both log likelihoods have the same slope, or else moving one rate up and the other
+    down would raise the sum. So the search is over that one slope, and not over two rates.
     """
-    wins = np.where(wins + losses > 0, wins, 1)  # an arm with no trials may have a rate of 1
+    wins = np.where(wins + losses > 0, wins, 1)  # with no trials, take the highest rate, which is 1
     trials = wins + losses
 
     def residual(log_slope: Floats, rows: Ints) -> tuple[Floats, Floats]:

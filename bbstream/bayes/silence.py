@@ -3,8 +3,8 @@
 A key's past is one bit for each minute, which says whether it had events. Counting such *active*
 minutes, and not events, keeps a burst from passing for a high pace. A silence is unusual when it
 is very unlikely at the key's recent pace, and neither the time of day nor a habit of pausing
-accounts for it. An unusual silence was probably an outage, so it must come back several times
-before it explains another. All times here are whole minutes since the epoch.
+accounts for it. An unusual silence was probably an outage, so it must recur several times before
+it counts as a habit. All times here are whole minutes since the epoch.
 """
 
 import math
@@ -18,32 +18,32 @@ from bbstream.bayes.scalars import log_predictive
 
 DAY = 1_440
 CHANCE = 1e-7  # a silence is unusual only if it is less likely than this, at the key's recent pace
-FEWEST_MINUTES, FEWEST_STEPS = 15, 10  # a key needs this many with events before it is judged
+FEWEST_MINUTES, FEWEST_STEPS = 15, 10  # a key is judged once 15 minutes and 10 steps had events
 PACE_MINUTES = 60  # a key's pace of events is estimated from its latest 60 minutes that had any
 KEPT_DAYS = 15
 SHORTEST = 4  # minutes. A shorter silence is ignored, however busy the key is
 
-# An earlier day counts as quiet at the time of a silence if fewer minutes than this had events, in
-# a stretch a little shorter than the silence that starts within an hour of the same time of day.
+# To ask if a key is usually quiet now, look at a period a little shorter than its silence, at this
+# time (± an hour) on an earlier day. That period was quiet if fewer minutes than this had events.
 _BUSY_MINUTES = 6
 _SHIFTS = sorted(range(-60, 61, 5), key=abs)
 _MOST_SLACK = 120
-_FADING = 20  # on a key's first day, if traffic is thinning, allow a silence of 20 recent gaps
+_FADING = 20  # if a new key's traffic is fading, allow a silence 20 times a long recent gap
 
-# A *pause* is a finished silence that was less likely than this, at a time not usually quiet.
+# A silence that has ended is kept as a `Pause` if it was this unlikely, at a normally busy time.
 PAUSE_CHANCE = 1e-5
 _MOST_PAUSES = 16
 _OVERNIGHT = 360  # minutes. A longer past pause, such as a night, doesn't excuse a short silence
-_OUTAGE_WEIGHT = 0.5  # a pause that was judged unusual counts half towards a habit of pausing
+_OUTAGE_WEIGHT = 0.5  # in `_often_pauses`, a past silence that was judged unusual counts half
 
 
 class _Cycle(NamedTuple):
     """A daily or weekly cycle: the earlier days to check for quiet at the same time of day."""
 
-    ages: Sequence[int]  # in days
+    ages: Sequence[int]  # how many days ago each of them was
     share: float  # the share of those earlier days that must have been quiet at this time
-    # An earlier silence that was judged unusual may have been an outage. It shows a cycle only if
-    # it came on this many `days`, or such silences add up to these `minutes`, as a weekend does.
+    # Past silences that were judged unusual may have been outages. They count as a cycle only if
+    # they recurred on this many `days`, or total this many `minutes`, as a weekend does.
     days: int
     minutes: int
 
@@ -53,7 +53,7 @@ _CYCLES = (_Cycle(range(1, 8), 0.5, 3, 12 * 60), _Cycle((7, 14), 1, 2, 22 * 60))
 
 class Pause(NamedTuple):
     minutes: int
-    end: int  # its last minute
+    end: int  # the last minute of the pause
     was_unusual: bool
 
     @property
@@ -71,12 +71,12 @@ class Silence(NamedTuple):
 
 @dataclass(slots=True)
 class Activity:
-    """One key's past. Bit 0 stands for the start of the day that `first` is in."""
+    """A key's past: `bits` has a 1 per minute with events, from the start of `first`'s day."""
 
     first: int  # nothing is known of earlier minutes
-    last: int  # the newest active minute
+    last: int  # the latest minute that had events
     steps: int = 0  # how many steps have had events. Counting stops at `FEWEST_STEPS`
-    is_unusual: bool = False  # once a silence is unusual, it stays so
+    is_unusual: bool = False  # whether the current silence was judged unusual. Events reset it
     pauses: list[Pause] = field(default_factory=list)
     unseen: int = 0  # the minutes since `last` for which the source had no data, as in a scrape gap
     bits: int = 0
@@ -109,7 +109,7 @@ class Activity:
         self.is_unusual, self.unseen, self._gaps = False, 0, None
 
     def turns_unusual(self, now: int) -> bool:
-        """Judge the silence up to the start of the minute `now`, and say if the verdict is new."""
+        """Judge the silence up to the minute `now`. True only when it first becomes unusual."""
         minutes = now - self.last - 1
         if self.is_unusual or not self._can_judge(minutes):
             return False
@@ -117,7 +117,7 @@ class Activity:
         return self.is_unusual
 
     def first_unusual(self, nows: Sequence[int]) -> int:
-        """How many of the rising times in `nows` pass before the silence is judged unusual."""
+        """The index in sorted `nows` at which the silence turns unusual, or else `len(nows)`."""
         if not self._is_too_long(nows[-1] - self.last - 1):
             return len(nows)
         place = bisect_left(nows, True, key=lambda now: self._is_too_long(now - self.last - 1))
@@ -136,7 +136,7 @@ class Activity:
         return minutes >= SHORTEST and (self._gaps is not None or self.has_pace)
 
     def _is_too_long(self, minutes: int) -> bool:
-        """Whether the silence is unusual, ignoring `_often_pauses`. If so, so is any longer one."""
+        """Whether the silence is unusual, ignoring `_often_pauses`. Any longer one then is too."""
         return (
             self._can_judge(minutes)
             and self._chance(minutes) < CHANCE
@@ -147,7 +147,7 @@ class Activity:
     def _chance(self, minutes: int) -> float:
         """The chance of so many empty minutes in a row, at the recent pace.
 
-        The longest gap is left out, so that last night doesn't slow the pace.
+        The longest gap is left out, so that an overnight gap doesn't make the key seem slow.
         """
         gaps = self._recent_gaps()
         return math.exp(log_predictive(len(gaps) + 1, sum(gaps) - max(gaps) + 0.5, 0, minutes))
@@ -172,7 +172,7 @@ class Activity:
         return self._gaps
 
     def _may_be_first_night(self, minutes: int) -> bool:
-        """Whether traffic was fading away, at a time of day that the key has not been seen at."""
+        """Whether the key is under a day old and was slowing down, so this may be its night."""
         if self.last - self.first >= DAY:
             return False
         *latest, _ = sorted(self._recent_gaps()[:FEWEST_MINUTES])
@@ -191,7 +191,7 @@ class Activity:
         return False
 
     def _weight(self, start: int, cycle: _Cycle) -> float:
-        """How much an earlier day's quiet at `start` counts as proof of a cycle. 1 is enough."""
+        """Evidence for a cycle from a quiet time at `start`: 1, or less for a possible outage."""
         near = [
             pause
             for pause in self.pauses

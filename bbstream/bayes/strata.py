@@ -13,7 +13,7 @@ _ROUNDING = 1e-14
 
 
 class Stratified(NamedTuple):
-    """Each field has one value for each arm."""
+    """Each arm's effective counts, once all arms are weighted to the same mix of strata."""
 
     successes: Floats
     failures: Floats
@@ -39,7 +39,7 @@ def effective_counts(successes: Floats, failures: Floats) -> Stratified:
     scale = _total(weights) / _total(weights * each)
     is_steady = heaviest - each.min(axis=1) <= _ROUNDING * heaviest
     effective = np.where(is_steady, _total(counts), scale * _total(each * counts))
-    # If a stratum lacks only one arm, that arm's first trial there would have a weight of up to 1.
+    # For `leverage`: if a stratum lacks just one arm, that arm's first trial there weighs up to 1.
     opens_stratum = (~has_trials & (has_trials.sum(axis=0) == len(trials) - 1)).any(axis=1)
     return Stratified(effective[0], effective[1], scale * np.where(opens_stratum, 1, heaviest))
 

@@ -7,7 +7,7 @@ Part of that in turn is *daily*, and doesn't average out even over a day.
 
 Time is cut into *cells*, mostly hours. `learn` sums the windows of each key's open cell. When the
 cell is over, `usual_cells.py` stores it, and works out what to expect in the next one with the
-estimates of `usual_fit.py`. All of it is on arrays across keys.
+estimates of `usual_fit.py`. Everything works on many keys at once.
 """
 
 from typing import NamedTuple
@@ -16,13 +16,14 @@ import numpy as np
 
 from bbstream.bayes.arrays import Floats
 
-CLIP = 3.5  # standard deviations, beyond which a window or a cell is an outlier
-_DRIFT_WEIGHT = 0.2  # the newest window's weight in the running mean of the residuals
-_DRIFT_VARIANCE = _DRIFT_WEIGHT / (2 - _DRIFT_WEIGHT)  # of that mean, for independent residuals
+CLIP = 3.5  # a rate that is more than this many standard deviations off is an outlier
+_DRIFT_WEIGHT = 0.2  # the newest window's weight in the moving average `Recent.drift`
+_DRIFT_VARIANCE = _DRIFT_WEIGHT / (2 - _DRIFT_WEIGHT)  # of `drift`, if windows are independent
 
 
 class Usual(NamedTuple):
-    """The Beta that a healthy window's failure rate is drawn from, and its variance's parts."""
+    """A healthy window's mean failure rate, and the variance of its log odds. Neighbouring windows
+    share the `lasting` part of that variance, and a whole day shares the `daily` part."""
 
     mean: float
     variance: float
@@ -31,12 +32,12 @@ class Usual(NamedTuple):
 
 
 def shapes(mean: Floats, variance: Floats) -> tuple[Floats, Floats]:
-    """The Beta's shapes for successes and for failures."""
+    """Beta shapes (successes, failures) for a mean failure rate and a variance of its log odds."""
     return 1 / (variance * mean), 1 / (variance * (1 - mean))
 
 
 class Counts(NamedTuple):
-    """Sums over the windows of a cell."""
+    """Sums over the windows in one cell of time, which is usually an hour."""
 
     successes: Floats
     failures: Floats
@@ -44,32 +45,36 @@ class Counts(NamedTuple):
 
 
 class Residuals(NamedTuple):
-    """Sums over windows of how far each was from the mean that was expected of it."""
+    """Sums over windows, from which `usual_fit.spread` estimates how much a key's rate varies.
+
+    Each window gives an estimate of the variance, from how far it was from the expected rate. Each
+    pair of neighbouring windows gives an estimate of the part of the variance that they share.
+    """
 
     windows: Floats
-    weight: Floats  # how many windows they are worth, since a small one shows little of the spread
+    weight: Floats  # the windows' total weight. A window with few events weighs less than 1
     excess: Floats  # the sum of each window's estimate of the variance, times its weight
-    precision: Floats  # the summed precision of each neighbouring pair's lasting variance
-    covariance: Floats  # the sum of those pairs' estimates, each times its precision
+    precision: Floats  # the pairs' total weight, which is 1 / variance of each pair's estimate
+    covariance: Floats  # the sum of each pair's estimate, times its weight
 
 
 class Recent(NamedTuple):
-    """What is remembered of a key's last windows."""
+    """A key's latest windows. A window's residual is its failures less those expected."""
 
     run: Floats  # 1 or -1 while the windows are far above or below the mean, or else 0
     drift: Floats  # the running mean of the windows' residuals, in standard deviations
-    gap: Floats  # the last window's residual, in log odds
-    precision: Floats  # one over the variance of that gap
+    gap: Floats  # the last window's failure rate less the expected one, in log odds
+    precision: Floats  # 1 / the variance of `gap`
 
 
 def learn(
     successes: Floats, failures: Floats, mean: Floats, variance: Floats, recent: Recent
 ) -> tuple[Counts, Residuals, Recent]:
-    """What each window adds to its cell's sums. The counts and the sums go by window and key.
+    """What each window adds to the sums of its cell (its hour), in arrays of [window, key].
 
-    A key with a mean of 0 has no past to be compared with. An incident counts as one clipped
-    window, however long it lasts: with much traffic its windows are a run of outliers, and with
-    little, none is an outlier but the residuals drift.
+    A `mean` of 0 marks a key with no history yet. An incident must not inflate the variance, so an
+    outlying window is clipped, and the rest of the incident is left out. A busy key's incident
+    shows as a run of outliers. A quiet key's has no outliers, but shows as a large `drift`.
     """
     has_trials = successes + failures > 0
     is_compared, trials = has_trials & (mean > 0), np.maximum(successes + failures, 1)
@@ -85,7 +90,7 @@ def learn(
     residual = np.where(is_outlier, furthest, residual)
     gap, precision = residual / binomial, binomial**2 / total
 
-    # Loop over the windows, since each depends on the `Recent` that the one before it left.
+    # Windows are handled in order, since each needs the `Recent` values from the window before.
     own = np.stack(
         [side * is_outlier, _DRIFT_WEIGHT * residual / np.sqrt(total), gap, precision], 1
     )
@@ -99,7 +104,7 @@ def learn(
 
     is_drifting = last.drift**2 > 9 * (share + (1 - share) * _DRIFT_VARIANCE)
     is_counted = is_compared & ~is_drifting & ((side == 0) | (side != last.run))
-    # If the Beta is skewed, most of its windows say little of its variance.
+    # A window weighs less if the rate's Beta is skewed, as most draws then understate its variance.
     weight = is_counted * share**2 / (1 + 3 * variance * (1 - 4 * unit))
     beyond_chance = residual * (residual - 1 + 2 * mean) - binomial
     excess = weight * beyond_chance / np.where(trials > 1, per_variance, 1)
@@ -112,8 +117,8 @@ def learn(
 
 
 def _furthest(trials: Floats, mean: Floats, inflation: Floats, side: Floats) -> Floats:
-    """The residual beyond which a window is an outlier. It is found on the arcsine scale, where a
-    count is close to normal even if it is small."""
+    """How far a window's failures may be from the expected count, on this `side` (1 or -1), before
+    it is an outlier. This uses the arcsine scale, where even a small count is close to normal."""
     reach = (CLIP * np.sqrt(inflation) / 2 + 0.3) / np.sqrt(trials)
     angle = np.clip(np.arcsin(np.sqrt(mean)) + side * reach, 0, np.pi / 2)
     return np.asarray(trials * (np.sin(angle) ** 2 - mean))

@@ -1,8 +1,8 @@
 """Each key's past *cells* of time, mostly hours, and the rate that they predict for the next.
 
 A key's cells form a ring, with a *row* for each day and a *slot* for each hour of it. A span under
-a week has only one slot. The mean is built in steps: outlying rows are set aside, each slot is
-pooled over the other rows and drawn towards the key's level, and then the weekday may move it.
+a week has only one slot. To predict an hour, leave out unusual days, sum that hour over the other
+days, shrink its rate towards the key's overall rate, and then adjust it for the day of the week.
 """
 
 import math
@@ -21,16 +21,17 @@ from bbstream.spec.durations import UNITS
 _HOUR, _DAY, _WEEK = UNITS["h"], UNITS["d"], 7
 _MOST_CELLS, _MOST_ROWS = 336, 56
 _FEWEST_WINDOWS, _FEWEST_CELLS = 6, 2
-FEWEST_DAYS = 4  # days with events that an hour of the day needs to get its own mean
-_UNSEEN_SWINGS = 0.4  # variance added for a new key, whose swings have not been seen yet
-_LEAST_VARIANCE, _LEAST_STRENGTH = 1e-6, 2  # the widest Beta is as strong as a uniform one
-_BLOCK = 5  # rows that are saved together; with more, SQLite gives each entry a page of its own
+FEWEST_DAYS = 4  # an hour of the day gets its own usual rate once it has had events on 4 days
+_UNSEEN_SWINGS = 0.4  # extra variance for a new key, as its daily ups and downs are not known yet
+_LEAST_VARIANCE, _LEAST_STRENGTH = 1e-6, 2  # a fit's alpha + beta is at least a uniform Beta's, 2
+# History is saved in blocks of this many rows (days). A larger block would use a whole SQLite page.
+_BLOCK = 5
 MOST_BLOCKS = math.ceil(_MOST_ROWS / _BLOCK)
 _SUMS = len(Residuals._fields)
 
 
 class _Coding:
-    """Keeps a number in one byte, as its logarithm."""
+    """Stores a number approximately in one byte, on a log scale. `values[code]` decodes it."""
 
     def __init__(self, unit: float, codes_per_log: int) -> None:
         self._unit, self._codes_per_log = unit, codes_per_log
@@ -41,7 +42,8 @@ class _Coding:
         return np.asarray(np.minimum(codes, len(self.values) - 1))
 
 
-# A cell takes four bytes. Its trials are only a weight, so one byte will do. Its rate gets two.
+# Each past hour of a key is stored in four bytes: two for its failure rate, one for the variance
+# within it, and one for its trials, which are only used as a weight and so needn't be exact.
 _TRIALS, _BURST = _Coding(1, 9), _Coding(1e-3, 16)
 _CODES_PER_LOG_ODDS, _EVEN_ODDS = 1100, 2**15
 _RATES = 1 / (1 + np.exp((_EVEN_ODDS - np.arange(2**16)) / _CODES_PER_LOG_ODDS))
@@ -49,7 +51,7 @@ _RATES = 1 / (1 + np.exp((_EVEN_ODDS - np.arange(2**16)) / _CODES_PER_LOG_ODDS))
 
 @dataclass(frozen=True)
 class Layout:
-    """How a span is cut into cells. Their number is bounded, whatever the span and the window."""
+    """How history is cut into a bounded number of cells: usually `rows` days of `slots` hours."""
 
     size: int  # the duration of a window
     cell: int  # the duration of a cell
@@ -64,7 +66,7 @@ class Layout:
         count = max(2, span // size)
         needed = min(_FEWEST_WINDOWS, max(2, count // 2))
         cell, days = max(size, _HOUR), span // _DAY
-        while cell < _DAY and _DAY % cell:  # a day must be a whole number of slots
+        while cell < _DAY and _DAY % cell:  # lengthen the cell until it divides a day evenly
             cell += _HOUR - cell % _HOUR
         if days < _WEEK or cell > _DAY:
             together = math.ceil(count / _MOST_ROWS)
@@ -75,7 +77,7 @@ class Layout:
 
     @property
     def period(self) -> int:
-        """The length of the ring, in cells. Any older cell has been overwritten."""
+        """How many cells back the stored history reaches. Any older cell has been overwritten."""
         return self.slots * self.rows * self.fold
 
     @property
@@ -92,14 +94,15 @@ class Layout:
         return self.cell * self.slots == _DAY and self.rows >= 2 * _WEEK
 
     def youth(self, cells: Floats) -> Floats:
-        """How new a key with so many cells is: 1 at first, under a quarter once it has seen a day
-        and four cells, and 0 once it has seen the whole span."""
+        """How new a key is, given how many of its cells had events: 1 at first, under 1/4 after a
+        day's worth of cells (at least four), and 0 once the whole span is filled."""
         whole = self.slots * self.rows
         day = min(max(_DAY / self.cell, FEWEST_DAYS), whole / 2)
         return (day / (day + cells)) ** 2 * (1 - cells / whole)
 
     def place(self, cell: Any) -> tuple[Any, Any, Any]:
-        """A cell's slot and row, and whether it replaces what is there rather than joining it."""
+        """Where a cell is stored: its slot (hour), its row (day), and whether it overwrites that
+        place. If it doesn't, it is added to the earlier weeks that share the row."""
         day, slot = divmod(cell, self.slots)
         week, weekday = divmod(day, _WEEK)
         return slot, (week // self.fold * _WEEK + weekday) % self.rows, week % self.fold == 0
@@ -114,16 +117,16 @@ class Fit(NamedTuple):
 
 
 class PastCells:
-    """The past cells of many keys, each of which has a number."""
+    """Many keys' counts for each past cell of time (usually an hour), indexed by key number."""
 
     def __init__(self, layout: Layout) -> None:
         self.layout = layout
         shape = 0, layout.slots, layout.rows
         self._trials, self._rates = np.zeros(shape, np.uint8), np.zeros(shape, "<u2")
-        self._bursts = np.zeros(shape, np.uint8)  # the variance within each cell
+        self._bursts = np.zeros(shape, np.uint8)  # the variance among each cell's windows
         self._residuals = np.zeros((0, _SUMS, layout.rows), "<f4")
-        # The other tables follow from the cells, so they are not saved. Each is brought up to date
-        # by `refresh`, where its flags are false.
+        # The tables below are derived from those above, so they are not saved. `refresh` recomputes
+        # each day (row) that is not `_is_summed`, and each hour (slot) that is not `_is_pooled`.
         self._rows = np.zeros((0, 2, layout.rows), np.float32)  # successes and failures
         self._is_summed = np.zeros((0, layout.rows), bool)
         self._is_outlier = np.zeros((0, layout.rows), bool)
@@ -141,11 +144,11 @@ class PastCells:
         return self._residuals, self._trials, self._rates, self._bursts
 
     def has_blocks(self, keys: Ints | int) -> Bools:
-        """Whether each key has anything in each block."""
+        """Whether each key has any data to save in each block of `_BLOCK` rows."""
         return _by_block(self._trials[keys].any(axis=-2) | (self._residuals[keys, 0] > 0))
 
     def dump(self, keys: Ints, block: int) -> list[bytes]:
-        """Each key's block, less trailing zeros. `_bursts` comes last because it is often zero."""
+        """Each key's bytes for a block. Trailing zeros are cut, so often-zero `_bursts` is last."""
         parts = self._block(block)
         rows = np.empty(len(keys), _record(parts))
         for name, part in parts.items():
@@ -163,8 +166,8 @@ class PastCells:
         return {str(place): table[..., rows] for place, table in enumerate(self._saved)}
 
     def close(self, keys: Ints, cell: int, counts: Counts, sums: Residuals, until: int) -> Bools:
-        """Store the keys' cell, and pass over the empty ones before `until`. Return whether each
-        block of each key has changed."""
+        """Store these keys' counts for a finished `cell`, and record the cells from then to `until`
+        as empty. Return whether each block of each key has changed, and so needs saving."""
         layout = self.layout
         changed = np.zeros((len(keys), layout.rows), bool)
         slot, row, replaces = layout.place(cell)
@@ -184,11 +187,10 @@ class PastCells:
         return _by_block(changed)
 
     def _counts(self, cells: Any) -> tuple[Floats, Floats]:
-        """The successes and failures at this index into the tables of cells."""
         return _decoded(self._trials[cells], self._rates[cells])
 
     def _store(self, cells: Any, counts: Counts, windows: Floats) -> None:
-        """Add to these cells, which may hold earlier weeks that share their row."""
+        """Add the counts to these cells. In a long span, a cell may already hold earlier weeks."""
         successes, failures = np.add(self._counts(cells), counts[:2])
         bursts = _BURST.values[self._bursts[cells]] + usual_fit.burst(counts, windows)
         self._bursts[cells] = _BURST.codes(bursts / (1 + (self._trials[cells] > 0)))
@@ -209,7 +211,7 @@ class PastCells:
             self._residuals[keys[:, None], :, days] = 0
 
     def fit(self, keys: Ints, cell: int) -> Fit:
-        """What each key should expect in this cell."""
+        """Predict each key's usual failure rate, and its variance, during this cell of time."""
         layout = self.layout
         slot, row, _ = layout.place(cell)
         daily = self.refresh(keys)
@@ -223,10 +225,11 @@ class PastCells:
         doubt += hourly + variance / np.maximum(windows, 1) + _UNSEEN_SWINGS * layout.youth(cells)
         weeks = (row - np.arange(_WEEK, layout.rows + 1, _WEEK)) % layout.rows
         bursts = self._bursts[keys, slot]
-        if layout.slots > 1 and bursts.any():  # such as an hour in which a short job runs
+        # Allow more variance in an hour whose windows usually differ, as when a short job runs.
+        if layout.slots > 1 and bursts.any():
             values, is_present = _BURST.values[bursts], self._trials[keys, slot] > 0
             burst = usual_fit.median(values, is_present, is_low=True)
-            if layout.knows_weekdays:  # a burst must show in two weeks, so an empty week is 0
+            if layout.knows_weekdays:  # also allow bursts seen on this weekday in 2 or more weeks
                 is_week = np.ones((len(keys), len(weeks)), bool)
                 burst = np.maximum(burst, usual_fit.median(values[:, weeks], is_week, is_low=True))
             doubt += np.maximum(burst - variance, 0) * (days[:, slot] >= FEWEST_DAYS)
@@ -242,20 +245,20 @@ class PastCells:
         return Fit(np.where(cells > 0, mean, np.nan), variance, lasting, daily, is_ready)
 
     def refresh(self, keys: Ints) -> Floats | float:
-        """Update the tables that follow from the cells. Return the variance among days."""
+        """Recompute the keys' stale totals by day and by hour. Return the variance among days."""
         daily = self._weigh_days(keys) if self.layout.slots > 1 else np.inf
         self._pool_slots(keys)
         return daily
 
     def _weigh_days(self, keys: Ints) -> Floats:
-        """Set aside the days that stand out, since a quiet key's incident may not show in any
-        single hour. Return the variance among the others."""
+        """Mark the days with an unusual rate as outliers, and return the variance among the rest.
+        Whole days are checked because a quiet key's incident may not show in any single hour."""
         which, rows = np.nonzero(~self._is_summed[keys])
         stale = self._counts((keys[which], slice(None), rows))
         self._rows[keys[which], :, rows] = np.column_stack([row_sums(each) for each in stale])
         self._is_summed[keys] = True
         successes, failures = _parts(self._rows, keys)
-        has_enough = row_sums(successes + failures > 0) >= 3  # it takes two days to outvote one
+        has_enough = row_sums(successes + failures > 0) >= 3  # of 2 days, either may be the odd one
         is_outlier = ~usual_fit.inliers(successes, failures) & has_enough[:, None]
         self._is_pooled[keys[(is_outlier != self._is_outlier[keys]).any(axis=1)]] = False
         self._is_outlier[keys] = is_outlier
@@ -263,7 +266,7 @@ class PastCells:
 
     def _pool_slots(self, keys: Ints) -> None:
         which, stale = np.nonzero(~self._is_pooled[keys])
-        for some in chunks(len(which), self.layout.rows):  # a new outlier makes all slots stale
+        for some in chunks(len(which), self.layout.rows):  # in chunks, as every slot may be stale
             numbers, slots = keys[which[some]], stale[some]
             places = numbers * self.layout.slots + slots  # `take` is quicker than two indexes
             trials, rates = (
@@ -277,18 +280,17 @@ class PastCells:
 
 
 def _decoded(trial_codes: NDArray[Any], rate_codes: NDArray[Any]) -> tuple[Floats, Floats]:
-    """The successes and failures of some cells."""
     trials, rates = _TRIALS.values.take(trial_codes), _RATES.take(rate_codes)
     return trials * (1 - rates), trials * rates
 
 
 def _parts(table: NDArray[np.float32], keys: Ints) -> Floats:
-    """These keys' rows of a table that goes by key and part, now by part and key."""
+    """Select these keys from a table indexed [key, field, …], and return it as [field, key, …]."""
     return np.ascontiguousarray(table.take(keys, axis=0).swapaxes(0, 1), float)
 
 
 def _record(parts: dict[str, NDArray[Any]]) -> np.dtype[np.void]:
-    """The layout of one key's row of each table, end to end."""
+    """A record type that holds one key's entries from each of these tables, end to end."""
     return np.dtype([(name, part.dtype, part.shape[1:]) for name, part in parts.items()])
 
 

@@ -3,9 +3,9 @@
 The rule watches for too many of one outcome: failures for `below usual`, and successes for `above
 usual`. A `count` is of that outcome, and so is a `mean`.
 
-One window may be proof enough. A quiet key's windows never are, so windows that lean the same way
-are also summed into a *stretch*. It is judged as one window, in which the windows' variance has
-averaged out as far as the key's past shows that it does. All of it is on arrays across keys.
+A single window can fire the rule. A quiet key's windows have too few events for that, so windows in
+a row with too many of the outcome are also summed into a *stretch*. A stretch is judged like one
+window, with only the variance that doesn't average out. Everything works on many keys at once.
 """
 
 import math
@@ -23,16 +23,17 @@ from bbstream.spec.durations import UNITS
 
 # To fire, the outcome needs this many times its usual odds, and this many more events than usual.
 LEAST_RATIO, LEAST_EXTRA = 1.2, 3
-FALSE_ALERTS = 0.01  # for a key in 30 days, if its windows were just as the model has them
+FALSE_ALERTS = 0.01  # the false alerts allowed for each key in 30 days, if the model fits exactly
 _LARGEST_CHANCE = 1e-4
 _STRETCH_CAUTION = 10
 _ROUGHNESS = 4  # how far `_surprise` may fall short of the exact -log(tail probability)
-_LEANING_RATIO = 1.7  # a stretch goes on while its odds are this many times the usual
-_SEVERE_RATIO = 5  # odds this many times the old usual are more than any hour's swing
+_LEANING_RATIO = 1.7  # keep summing windows while the outcome's odds are over 1.7 times usual
+_SEVERE_RATIO = 5  # odds over 5 times those before an incident are too high for a daily cycle
 _LONGEST_RECOVERY = UNITS["h"]
-_FADING = 6 * UNITS["h"]  # over this long, half of the lasting variance averages out, unless daily
-_WITHIN_RANGE = 2.0  # the `_surprise` of two standard deviations
-_SUMS = 8  # in a `Stretch`
+# Half of the variance that neighbouring windows share, but whole days don't, averages out in 6h.
+_FADING = 6 * UNITS["h"]
+_WITHIN_RANGE = 2.0  # what `_surprise` gives for a count two standard deviations above usual
+_SUMS = 8  # how many sums a `Stretch` keeps for each key
 
 # A key's *watch* is what the rule remembers of it: the fields of `_Watch`, as a column of numbers.
 WATCH_SIZE, IS_FIRING = 2 * _SUMS + 4, _SUMS
@@ -44,8 +45,8 @@ class Stretch:
     def __init__(self, sums: Floats) -> None:
         self.sums = sums
         self.windows, self.duration, self.trials, self.outcomes, self.expected = sums[:5]
-        # The three parts of each window's variance, summed. The first is weighted by the square of
-        # the window's expected count, and the others by that count.
+        # Sums of three parts of the windows' variance: a window's own, one shared with neighbours,
+        # and one shared all day. The weight is the expected count, squared for the first part.
         self._passing, self._fading, self._daily = sums[5:]
 
     @property
@@ -62,15 +63,15 @@ class Stretch:
         return _exceeds(self.outcomes, self.trials, self.expected, ratio)
 
     def leans(self) -> Bools:
-        """Whether the odds are far enough above the usual for the stretch to be remembered."""
+        """Whether the outcome's odds are far enough above usual to keep summing these windows."""
         return self.exceeds(_LEANING_RATIO)
 
 
 class _Watch(NamedTuple):
-    trouble: Floats  # the sums of a `Stretch`
+    trouble: Floats  # the `Stretch` sums of the windows that have looked bad
     is_firing: Floats
-    # The rest is zero unless the key is firing: the usual mean when the trouble began, its start,
-    # its last bad time, and the sums of the latest windows that look usual.
+    # These four are zero unless the key is firing: the usual rate when the incident began, when it
+    # began, when it last looked bad, and the `Stretch` sums of the windows since then.
     old_mean: Floats
     began: Floats
     last_bad: Floats
@@ -78,7 +79,7 @@ class _Watch(NamedTuple):
 
     @classmethod
     def of(cls, watches: Floats) -> Self:
-        """Views of the table, through which it can also be changed."""
+        """Name the rows of `watches`. The fields are views, so writing to one changes `watches`."""
         return cls._make((watches[:_SUMS], *watches[_SUMS:-_SUMS], watches[-_SUMS:]))
 
 
@@ -89,7 +90,7 @@ def is_sure(
     expected, (other_shape, shape) = trials * mean, shapes(mean, variance)
     rows = _exceeds(count, trials, expected, LEAST_RATIO)
     rows &= count - expected >= LEAST_EXTRA
-    # Most windows are near enough to the mean to be spared the exact tail.
+    # The exact tail probability is slow, so first rule out counts near the mean, as most are.
     scatter = expected * (1 - mean) * (1 + (trials - 1) / (shape + other_shape + 1))
     rows &= (count - expected) ** 2 > 2 * scatter
     if not rows.any():
@@ -98,8 +99,8 @@ def is_sure(
         np.broadcast_to(each, len(rows))[rows]
         for each in (count, trials, mean, shape, other_shape, chance)
     )
-    # An outage is spared it too. For such a count, either the rate or the count at that rate must
-    # have gone halfway, and Chernoff's bound limits the chance of each.
+    # An obvious outage needs only an upper bound on its tail. To reach this count, either the true
+    # rate was over `halfway`, or the count was high for a rate under it. Chernoff bounds each.
     halfway = (mean + count / trials) / 2
     misfits = _misfit(shape, shape + other_shape, halfway), _misfit(count, trials, halfway)
     tails = np.exp(-misfits[0]) + np.exp(-misfits[1])
@@ -113,9 +114,9 @@ def is_sure(
 class Judge:
     """Decides when `below usual` or `above usual` fires and ends, for one window size and step."""
 
-    chance: float  # a window fires if it is less likely than this
+    chance: float  # a window fires the rule if a count as high as its own is less likely than this
     step_length: int
-    share: float  # the part of a window that the one before didn't cover: step / size
+    share: float  # step / size: the share of a window that doesn't overlap the previous window
     span: int
 
     @classmethod
@@ -132,8 +133,9 @@ class Judge:
         return Stretch(np.array([*sums, *(expected * part for part in parts)]))
 
     def step(self, watches: Floats, window: Stretch, now: Ints, is_sure: Bools) -> Floats:
-        """Each key's watch after a window that ends `now`, and that `is_sure` if it fires alone."""
-        # Silence changes nothing. With no usual rate, nothing can be said to depart from it.
+        """Return each key's state (`_Watch`) after one more window, which ends at `now`.
+        `is_sure` says whether that window alone is bad enough to fire the rule."""
+        # A key with no events keeps its state. A key with events but no usual rate is reset.
         after = np.where(window.trials > 0, 0, watches)
         is_judged, is_firing = window.expected > 0, watches[IS_FIRING] > 0
         for is_chosen, step in ((~is_firing, self._look_out), (is_firing, self._go_on)):
@@ -144,13 +146,13 @@ class Judge:
         return after
 
     def _look_out(self, watches: Floats, window: Stretch, now: Ints, fires: Bools) -> None:
-        """Update the watches of keys that are not firing."""
+        """Add a window to the state of keys that are not firing, and fire those that should."""
         watch = _Watch.of(watches)
         trouble = Stretch(watch.trouble + window.sums)
         leans, restarts = trouble.leans(), fires
         is_news = leans & ~fires & (trouble.windows > 1) & (window.outcomes > window.expected)
         if is_news.any():
-            # Restart from this window if it is more surprising alone, as old ones would dilute it.
+            # If this window is more surprising alone, drop the earlier ones, which would dilute it.
             surprise, chance = _surprise(trouble), self._stretch_chance(trouble.windows)
             restarts = fires | (is_news & (surprise < _surprise(window)))
             is_near = is_news & ~restarts & (surprise > -np.log(chance) - _ROUGHNESS)
@@ -163,17 +165,17 @@ class Judge:
             watch.began[fires], watch.last_bad[fires] = end - trouble.duration, end
 
     def _stretch_chance(self, windows: Floats) -> Floats:
-        """A stretch fires if it is less likely than this. Stretches of every length are tried, so
-        each needs a smaller chance than a window, but a month has room for fewer long ones."""
+        """The tail probability under which a sum of this many windows fires the rule. It starts
+        stricter than a single window's, because sums of every length are tested. It loosens with
+        length, because fewer long sums fit in a month to raise false alerts."""
         chance = np.minimum(self.chance * np.maximum(windows * self.share, 1), _LARGEST_CHANCE)
         return chance / _STRETCH_CAUTION
 
     def _go_on(self, watches: Floats, window: Stretch, now: Ints, is_sure: Bools) -> None:
-        """Update the watches of keys that are firing."""
+        """Add a window to the state of keys that are firing, and reset those that recovered."""
         watch = _Watch.of(watches)
-        if (
-            is_new := watch.old_mean == 0
-        ).any():  # it fired under another condition, before an edit
+        # A key has no `old_mean` if its alert fired under another condition, before a spec edit.
+        if (is_new := watch.old_mean == 0).any():
             watch.old_mean[is_new] = window.mean[is_new]
             watch.began[is_new] = watch.last_bad[is_new] = (now - window.duration)[is_new]
         recovery = Stretch(watch.recovery + window.sums)
@@ -190,8 +192,8 @@ class Judge:
     def _weigh(
         self, watch: _Watch, recovery: Stretch, usual: Floats, now: Ints
     ) -> tuple[Floats, Bools]:
-        """The log of how much likelier the recovery is at the usual rate than at the incident's,
-        and whether that ends the incident."""
+        """The log of how much likelier the counts since the last bad window (`recovery`) are at the
+        usual rate than at the incident's rate, and whether the incident is over."""
         trouble, old, lasted = Stretch(watch.trouble), watch.old_mean, watch.last_bad - watch.began
         counts = recovery.outcomes, recovery.trials
         rate = np.divide(trouble.outcomes, trouble.trials, usual.copy(), where=trouble.trials > 0)
@@ -200,16 +202,18 @@ class Judge:
         is_back = _exceeds(rate, 1, old, _SEVERE_RATIO)
         is_back &= ~_exceeds(*counts, recovery.trials * old, _LEANING_RATIO)
         has_lasted = (lasted >= self.span / 3) & ~is_back
-        # An outage soon skews a short history, so cap the usual rate until the change has lasted.
+        # A short history soon learns an outage as usual. So cap the usual odds at `_SEVERE_RATIO`
+        # times those before the incident, until it has lasted for a third of the span.
         ceiling = np.where(has_lasted, 1, _SEVERE_RATIO * old / (1 + (_SEVERE_RATIO - 1) * old))
         usual, healthy = np.minimum(usual, ceiling), np.minimum(recovery.mean, ceiling)
         differs = _exceeds(rate, 1, usual, LEAST_RATIO) & (usual <= 1 - 1 / ODDS) & (healthy < rate)
         evidence = np.where(differs, _misfit(*counts, rate) - _misfit(*counts, healthy), np.inf)
-        # The longer the incident, the more chances it has had to look well for a moment.
+        # Wait longer to end a long incident, which has had more chances to look healthy by luck.
         wait = np.maximum(lasted / 8, SHORTEST_RECOVERY)
-        # A lasting change becomes usual one hour of the day at a time, so it gets the whole wait.
+        # Don't cap the wait after a lasting change, which each hour of the day learns separately.
         wait = np.where(has_lasted, wait, np.minimum(wait, _LONGEST_RECOVERY))
-        has_settled = has_lasted & (recovery.windows >= trouble.windows / 8)  # not by silence alone
+        # Count healthy windows too, so that a key can't end a lasting change just by going silent.
+        has_settled = has_lasted & (recovery.windows >= trouble.windows / 8)
         is_shown = (evidence >= math.log(ODDS)) | has_settled
         return evidence, is_shown & (now - watch.last_bad >= wait)
 
@@ -220,7 +224,7 @@ def _exceeds(count: Any, trials: Any, expected: Any, ratio: float) -> Bools:
 
 
 def _surprise(stretch: Stretch) -> Floats:
-    """Roughly minus the log of the stretch's upper tail: its deviance from the usual Beta."""
+    """Roughly -log P(a count this high at the usual rate). It is a deviance, which is quick."""
     trials, count, mean = stretch.trials, stretch.outcomes, stretch.mean
     shape = 1 / (stretch.variance * (1 - mean))
     strength = shape / mean
@@ -230,7 +234,7 @@ def _surprise(stretch: Stretch) -> Floats:
 
 def _misfit(count: Floats, trials: Floats, rate: Floats) -> Floats:
     """The log of how much likelier the count is at the rate count / trials than at `rate`."""
-    rate = np.minimum(np.maximum(rate, 1e-15), 1 - 1e-15)  # at 0 or 1 it could be infinite
+    rate = np.minimum(np.maximum(rate, 1e-15), 1 - 1e-15)  # 0 or 1 could give an infinite result
     own = scipy.special.rel_entr(count, trials * rate)
     return np.asarray(
         own + scipy.special.rel_entr(np.maximum(trials - count, 0), trials * (1 - rate))

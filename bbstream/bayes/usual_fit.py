@@ -1,7 +1,7 @@
 """The estimates behind `usual`, each on arrays with a row for each key.
 
-A mean is a pool of counts that leaves out whatever is far from their median, so incidents don't
-move it. Sums run along the last axis, so that a key's digits don't depend on other keys.
+A mean rate is computed from summed counts, leaving out those far from the median, so incidents
+don't move it. Sums run along the last axis, so that a key's rounding doesn't depend on other keys.
 """
 
 import math
@@ -14,10 +14,14 @@ from numpy.typing import NDArray
 from bbstream.bayes.arrays import Bools, Floats
 from bbstream.bayes.usual import CLIP, Counts, Residuals
 
-_OUTLYING = 7  # one window may add this many variances before its row of cells is an outlier
-_CAUTION = 1.5  # standard errors that are added to an estimated variance
-_LASTING_PRIOR, _LASTING_PRECISION = 0.04, 50.0  # a prior, as sparse keys show too little
-_WEEKDAY_ODDS, _WEEKDAY_VARIANCE = 0.1, 1.0  # prior odds that a weekday differs; its gap's variance
+# A day is an outlier if its windows vary over twice as much as the other days' do. This many
+# variances are allowed on top, so that a single odd window is not enough.
+_OUTLYING = 7
+_CAUTION = 1.5  # to be safe, an estimated variance is raised by this many standard errors
+# The prior mean and weight of the variance that neighbouring windows share. Quiet keys rely on it.
+_LASTING_PRIOR, _LASTING_PRECISION = 0.04, 50.0
+# The prior odds that a day of the week has its own rate, and the variance of its shift in log odds.
+_WEEKDAY_ODDS, _WEEKDAY_VARIANCE = 0.1, 1.0
 _NORMAL_MEDIAN_SQUARE = 0.455
 
 
@@ -29,7 +33,7 @@ def row_sums(values: NDArray[Any]) -> NDArray[Any]:
 
 
 def median(values: Floats, is_present: Bools, *, is_low: bool = False) -> Floats:
-    """The upper or the lower middle of the values that are present in each row, or 0."""
+    """The median of each row's present values, or 0. `is_low` picks the lower of two middles."""
     ordered, count = np.where(is_present, values, np.inf), row_sums(is_present)
     ordered.sort(axis=1)
     middles = ordered.take(np.arange(len(count)) * values.shape[1] + (count - is_low) // 2)
@@ -37,14 +41,14 @@ def median(values: Floats, is_present: Bools, *, is_low: bool = False) -> Floats
 
 
 def inliers(successes: Floats, failures: Floats) -> Bools:
-    """Which of each row's counts are near the row's median, allowing for its scatter and chance."""
+    """Which rates are near their row's median, allowing for chance and for the row's spread."""
     trials = successes + failures
     # Anscombe's transform of a rate has a variance of about 1 / (4 trials + 2) at any rate.
     angle, is_present = np.arcsin(np.sqrt((failures + 0.375) / (trials + 0.75))), trials > 0
     squares = (angle - median(angle, is_present, is_low=True)[:, None]) ** 2
     chance = 1 / (4 * trials + 2)
     is_near = ~is_present | (squares <= CLIP**2 * chance)
-    # Only a row with a count that chance can't explain needs its scatter.
+    # To save time, compute the spread only for rows with a rate that chance alone can't explain.
     rows = np.flatnonzero(row_sums(is_near) < is_near.shape[1])
     squares, chance = squares.take(rows, axis=0), chance.take(rows, axis=0)
     scatter = median(squares, is_present.take(rows, axis=0)) / _NORMAL_MEDIAN_SQUARE
@@ -53,7 +57,7 @@ def inliers(successes: Floats, failures: Floats) -> Bools:
 
 
 def pooled(successes: Floats, failures: Floats) -> tuple[Floats, Floats]:
-    """Each row's successes and failures, without its outliers."""
+    """Each row's total successes and failures, leaving out entries with an outlying rate."""
     is_kept = inliers(successes, failures)
     return row_sums(successes * is_kept), row_sums(failures * is_kept)
 
@@ -61,10 +65,10 @@ def pooled(successes: Floats, failures: Floats) -> tuple[Floats, Floats]:
 def slot_mean(
     successes: Floats, failures: Floats, is_known: Bools, slot: int
 ) -> tuple[Floats, Floats, Floats]:
-    """The slot's failure rate, and two variances of its log odds that come from having few events:
-    the one that all slots share, and its own.
+    """The failure rate in one `slot` (hour of the day), and two sampling variances in log odds:
+    that of the key's overall rate, and that of this hour's own rate.
 
-    The slot is drawn towards the key's level, the more so the less the slots differ beyond chance.
+    The hour's rate is shrunk towards the overall rate, strongly if hours differ only by chance.
     """
     good, bad = pooled(successes, failures)
     level = (bad + 0.5) / (good + bad + 1)
@@ -83,11 +87,11 @@ def slot_mean(
 def weekday_mean(
     successes: Floats, failures: Floats, mean: Floats, variance: Floats
 ) -> tuple[Floats, Floats]:
-    """The mean, moved towards the same weekday's cells by the chance that the weekday differs, and
-    the variance that the move adds.
+    """Adjust `mean` for the day of the week. Return it, and the variance that the adjustment adds.
 
-    The weekday's gap is the median of its cells' log odds ratios and 0. So two cells must agree,
-    and last week's incident is not expected again.
+    The counts are this hour's on the same weekday of earlier weeks. Each week suggests a shift in
+    log odds. The median of those and 0 is used, so two weeks must agree, and last week's incident
+    is not expected again. The shift is scaled by the chance that the weekday really differs.
     """
     trials = successes + failures
     bad, good, is_present = trials * mean[:, None], trials * (1 - mean[:, None]), trials > 0
@@ -105,7 +109,8 @@ def weekday_mean(
 
 
 def spread(rows: Residuals, binomial: Floats) -> tuple[Floats, Floats]:
-    """The variance that the residuals show, and its lasting part. Both err on the high side.
+    """The variance of a window's log odds, and the part of it that neighbouring windows share.
+    Both estimates err on the high side. `rows` has each key's sums for each day.
 
     `binomial` is the variance of a typical window's count, if its events were independent. The
     prior is worth one window, and says that failures come in clumps which double that.
@@ -116,14 +121,14 @@ def spread(rows: Residuals, binomial: Floats) -> tuple[Floats, Floats]:
         excess = np.maximum(row_sums(rows.excess * is_counted), 0)
         return (excess + 1 / np.maximum(binomial, 1e-100)) / windows, windows
 
-    # One row that stands out from the rest is an incident. Any others are the key's habit.
+    # Leave out the most variable day if it stands out, as an incident. Keep all the other days.
     room = 2 * rows.weight + _OUTLYING
     is_other = _all_but_largest(rows.excess / room)
     is_healthy = is_other | (rows.excess <= estimate(is_other)[0][:, None] * room)
     variance, windows = estimate(is_healthy)
     caution = 1 + _CAUTION * np.sqrt(2 / windows)
 
-    # Also skip the row with the most covariance: a quiet key's incident may show only there.
+    # Also leave out the day with the most covariance: a quiet key's incident may show only in that.
     is_healthy &= _all_but_largest(rows.covariance)
     precision = row_sums(rows.precision * is_healthy) + _LASTING_PRECISION
     covariance = np.maximum(row_sums(rows.covariance * is_healthy), 0)
@@ -133,7 +138,7 @@ def spread(rows: Residuals, binomial: Floats) -> tuple[Floats, Floats]:
 
 
 def daily_spread(successes: Floats, failures: Floats) -> Floats:
-    """A generous bound on the variance among whole days. A few days say little of a far tail."""
+    """An upper bound on the variance among whole days, set high as a few days may hide extremes."""
     trials = successes + failures
     whole, freedom = row_sums(trials), row_sums(trials > 0) - 1
     rate = (row_sums(failures) + 0.5) / (whole + 1)
@@ -144,7 +149,7 @@ def daily_spread(successes: Floats, failures: Floats) -> Floats:
 
 
 def burst(counts: Counts, windows: Floats) -> Floats:
-    """The variance among the windows of one cell, as far as it is surely more than chance."""
+    """The variance among the windows of one cell (hour), less all that chance could explain."""
     trials, freedom = counts.successes + counts.failures, np.maximum(windows - 1, 0)
     rate = counts.failures / np.maximum(trials, 1)
     unit = np.maximum(rate * (1 - rate), 1e-100)

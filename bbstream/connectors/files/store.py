@@ -23,15 +23,16 @@ _CONFIGURE = f"""
     PRAGMA journal_size_limit = {4 * 2**20};
     PRAGMA synchronous = FULL;
 """
-# An error rolls back the whole commit, so `OR FAIL` spares SQLite a journal for each statement.
+# `OR FAIL` is quicker, as SQLite then needn't be able to undo a single statement. That is safe,
+# because any error rolls back the whole transaction.
 _UPSERT = """
     INSERT OR FAIL INTO entries VALUES {} ON CONFLICT (name) DO UPDATE SET value = excluded.value
 """
 _PART_BYTES = 16 * 2**20
-_LARGE_BYTES = 2048  # a larger value has a page to itself, so it gains nothing by being sorted
+_LARGE_BYTES = 2048  # a larger value fills its own SQLite page, so isn't held back for sorting
 _ROWS_AT_ONCE = 400  # an older SQLite takes only 999 values in a statement
 _SMALLEST_BYTES = 512  # the size of the smallest valid SQLite file
-_FREE_PAGES_ALLOWED = 32  # of 4 KiB each
+_FREE_PAGES_ALLOWED = 32  # don't shrink the file for this many unused 4 KiB pages or fewer
 
 
 class FolderStore:
@@ -68,7 +69,7 @@ class FolderStore:
                 for some in _in_chunks([change for change in part if change[1] is not None]):
                     rows = ", ".join(["(?, ?)"] * len(some))
                     values: list[Any] = [*chain(*some)]
-                    # sqlite3 looks in vain for an adapter for each `bytes`, but not a `bytearray`.
+                    # A `bytearray` is quicker: for `bytes`, sqlite3 first searches for an adapter.
                     values[1::2] = map(bytearray, values[1::2])
                     database.execute(_UPSERT.format(rows), values)
                 for names in _in_chunks([name for name, value in part if value is None]):
@@ -82,8 +83,8 @@ class FolderStore:
     def _shrink(self) -> None:
         """Gives back the space of deleted entries, once that is a third of the file.
 
-        A replay saves every open window, and later deletes nearly all. Waiting for a third keeps
-        the cost of rewriting the file in proportion to what was deleted.
+        Reading old events saves many open windows, and later deletes nearly all. Waiting for a
+        third keeps the cost of rewriting the file in proportion to what was deleted.
         """
         run = self._database.execute
         with suppress(sqlite3.OperationalError):  # on a full disk, the commit still stands
@@ -109,7 +110,7 @@ def lock(path: Path) -> Iterator[None]:
 def _in_sorted_parts(changes: Iterable[Change]) -> Iterator[list[Change]]:
     """Cut the changes into parts, so that a large commit takes little memory.
 
-    Each part is sorted by name, as the table is, so that SQLite writes each page once for it.
+    Each part is sorted by name, as the table is, so that SQLite writes a page once per part.
     """
     part, size = [], 0
     for change in changes:
@@ -122,12 +123,12 @@ def _in_sorted_parts(changes: Iterable[Change]) -> Iterator[list[Change]]:
 
 
 def _in_chunks(rows: list[Any]) -> Iterator[list[Any]]:
-    """Cut rows into chunks, one for each statement, as a statement costs as much as a row."""
+    """Cut rows into chunks, so that many rows share the overhead of one SQL statement."""
     return (rows[i : i + _ROWS_AT_ONCE] for i in range(0, len(rows), _ROWS_AT_ONCE))
 
 
 def _create(folder: Path) -> None:
-    """Build the database under another name and rename it, so an empty one always means damage."""
+    """Build the database under another name, then rename it, so an empty file means damage."""
     draft = folder / "state.sqlite.new"
     # Delete leftovers, or SQLite would replay a deleted database's log into the new one.
     for suffix in (".new", ".new-journal", "-wal", "-shm"):

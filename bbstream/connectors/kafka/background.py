@@ -17,14 +17,14 @@ from bbstream.connectors.protocols import Stopped
 
 T = TypeVar("T")
 
-# How long a call may take before it counts as slow, and may go on once a stop is requested.
+# A Kafka call counts as slow after this long. It also gets this long to finish when we shut down.
 GRACE_SECONDS = 3.0
 _MOST_IDLE_THREADS = 32
 
 _Job = tuple[Callable[[], Any], Future[Any]]
 _idle_threads: list[SimpleQueue[_Job]] = []  # the queue that each idle thread waits on
 if sys.platform != "win32":
-    os.register_at_fork(after_in_child=_idle_threads.clear)  # a child has none of the threads
+    os.register_at_fork(after_in_child=_idle_threads.clear)  # threads don't survive a fork
 
 
 def call(
@@ -110,7 +110,7 @@ class PeriodicTask:
 
     def _repeat(self) -> None:
         try:
-            # Wake at multiples of the period, so that hundreds of tasks interrupt other work once.
+            # Wake at multiples of the period, so all tasks wake together and interrupt work once.
             while not self._closed.wait(self._seconds - time.monotonic() % self._seconds):
                 try:
                     self._action()

@@ -64,7 +64,7 @@ class CommittedRecords(Fetcher.PartitionRecords):  # type: ignore[misc]
         self.drain()
 
     def _unpack(self, batch: bytes) -> tuple[list[Record], int]:
-        """Return a batch's records, and the offset after the batch, even if compaction cut it."""
+        """Return a batch's records, and the offset after it, counting records compacted away."""
         first, epoch, crc, flags, last, time, newest, producer, count = _HEADER.unpack_from(batch)
         if crc32c(batch[_BEFORE_CRC_ENDS:]) != crc:
             raise ValueError(f"the batch at offset {first} fails its checksum")

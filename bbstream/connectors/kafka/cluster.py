@@ -33,7 +33,8 @@ EARLIEST, LATEST = -2, -1
 _CONNECT_SECONDS = 5
 _ANSWER_SECONDS = 60
 _MISSING_SECONDS = 15
-_LIMIT_SECONDS = 2  # how long a topic's size limit is cached, for pipelines that start together
+# How long a topic's max.message.bytes is cached, so pipelines that start together ask only once.
+_LIMIT_SECONDS = 2
 # How old the cached end offsets may be. A state topic's may be older: they only tell an idle copy
 # of a pipeline that it has been replaced, and Kafka itself refuses a replaced copy's commits.
 _INPUT_CACHE_SECONDS, _CLAIM_CACHE_SECONDS = 0.4, 1.5
@@ -66,7 +67,8 @@ class _MetadataCache:
     def get(
         self, topic: str, ask: Callable[[Sequence[str]], Mapping[str, TopicEnds]]
     ) -> TopicEnds | None:
-        """On None, ask about this topic alone: another topic's error may have failed them all."""
+        """Return the topic's end offsets, calling `ask` for all topics if the cache is old. After
+        None, the caller should ask about this topic alone, as one bad topic fails the request."""
         with self._lock:
             now = self._wanted_at[topic] = time.monotonic()
             if now - self._asked_at > self._seconds:
@@ -81,7 +83,7 @@ class _MetadataCache:
 
 
 class _Connection:
-    """The admin client, which a `Cluster` shares with the copies that its `shared` makes."""
+    """Holds the admin client, so that the copies made by `Cluster.shared` all use the same one."""
 
     def __init__(self) -> None:
         self.admin: Any = None
@@ -112,11 +114,11 @@ class Cluster:
             logger.info("Using kafka-python, as librdkafka needs a root in the trust store.")
             self.uses_confluent = False
         self.stopping = stopping
-        self._missing_since: dict[str, float | None] = {}  # for each topic that has been seen
+        self._missing_since: dict[str, float | None] = {}  # by topic; None while the topic exists
         # For each topic, when its `max.message.bytes` was last fetched, and the value.
         self._limits: dict[str, tuple[float, int]] = {}
         self._connection = _Connection()
-        self.is_shared = False  # whether many pipelines use it, as under `serve`
+        self.is_shared = False  # whether many pipelines use this connection, as under `serve`
         self.turns = Turns()
         self.sources: set[object] = set()  # the `TopicSource`s that are reading now
         self._inputs = _MetadataCache(_INPUT_CACHE_SECONDS)
@@ -124,7 +126,6 @@ class Cluster:
 
     @property
     def is_connected(self) -> bool:
-        """Whether the first contact has succeeded."""
         return self._admin is not None
 
     @property
@@ -134,7 +135,7 @@ class Cluster:
     def connect(self) -> None:
         """Make the first contact, unless it has been made, or raise `BbstreamError`."""
         lock = self._connection.lock
-        while not lock.acquire(timeout=0.1):  # in an outage, each pipeline's try takes seconds
+        while not lock.acquire(timeout=0.1):  # another pipeline may be connecting, for seconds
             if self.stopping():
                 raise Stopped
         try:
@@ -166,7 +167,7 @@ class Cluster:
     def ensure_topic(
         self, name: str, partitions: int = -1, *, is_compacted: bool = False, **optional: str
     ) -> Topic:
-        """Create the topic if it is missing. By default it has the cluster's usual size."""
+        """Create the topic if it is missing. -1 partitions means the broker's default."""
         required = {"cleanup.policy": "compact"} if is_compacted else {}
 
         def create(configs: dict[str, str]) -> Any:
@@ -180,7 +181,7 @@ class Cluster:
             answer = create(_OPTIONAL_CONFIGS | optional | required)
             refusals = errors.InvalidConfigurationError, errors.PolicyViolationError
             if errors.for_code(answer["error_code"]) in refusals:
-                answer = create(required)  # managed clusters refuse many settings
+                answer = create(required)  # managed clusters may refuse the optional settings
             if answer["error_code"]:
                 raise errors.for_code(answer["error_code"])(answer["error_message"])
             logger.info("Created the topic %s.", name)
@@ -239,7 +240,7 @@ class Cluster:
         return self._ends([name]).get(name)
 
     def is_cached(self, name: str) -> bool:
-        """Whether the cache already has the topic's `ends`, which shows that it can be read."""
+        """Whether this input topic's end offsets are cached, which shows that it can be read."""
         return name in self._inputs
 
     def _ends(self, names: Sequence[str]) -> dict[str, TopicEnds]:

@@ -1,4 +1,4 @@
-"""The reader and the producer of the extra `fast`, on librdkafka."""
+"""The Kafka reader and producer that use librdkafka, which `bbstream[fast]` installs."""
 
 # ruff: noqa: SLF001 (the names of librdkafka's own errors start with _, and are public)
 
@@ -65,7 +65,8 @@ class ConfluentReader:
             "enable.partition.eof": True,
             "check.crcs": True,
             "fetch.max.bytes": 16 * 2**20,
-            # librdkafka can't fetch on demand, so the broker gathers messages to save fetches.
+            # librdkafka always fetches in the background, so it can't honour `on_demand`. Instead
+            # the broker waits for 128 KiB or 250 ms, so that each message doesn't cost a fetch.
             "fetch.min.bytes": 2**17 if on_demand else 1,
             "fetch.wait.max.ms": 250 if on_demand else 50,
             "fetch.error.backoff.ms": 100,
@@ -84,7 +85,7 @@ class ConfluentReader:
         )
 
     def fetch(self, timeout: float) -> None:
-        """librdkafka always fetches ahead, on threads of its own that cost little."""
+        """Wait for one message, and keep it for `read`. librdkafka's threads do the fetching."""
         if self._first is None:
             self._first = self._consumer.poll(timeout)
 
@@ -122,7 +123,7 @@ class ConfluentReader:
             self._ends_met[partition] = notice.offset() or 0
         elif error.code() in (KafkaError._AUTO_OFFSET_RESET, KafkaError._LOG_TRUNCATION):
             raise OutOfRange(partition)
-        # A notice with no topic is about the group, which we don't use.
+        # An error with no topic is about the consumer group, which we don't use, so it is ignored.
         elif notice.topic() and error.code() not in _PASSING_ERRORS:
             cause = _translated(error)
             raise_if_permanent(cause, f"let us read {partition.topic}")
@@ -179,7 +180,7 @@ class ConfluentProducer:
     def discard(self) -> None:
         if self._producer is None:
             return
-        # Purging waits for the client's threads, and so does dropping the last reference to it.
+        # Purging the producer blocks, and so does dropping its last reference: do both on a thread.
         dropped, self._producer = [self._producer], None
         threading.Thread(target=lambda: dropped.pop().purge(), daemon=True).start()
 
@@ -193,7 +194,7 @@ class ConfluentProducer:
             raise errors.KafkaConnectionError("the producer was given up")
 
     def _patiently(self, action: Callable[[float], None]) -> None:
-        """Wait in short spells, so that a discarded producer gives up and tokens are renewed."""
+        """Retry `action` with short timeouts, to notice a `discard` and to renew OAuth tokens."""
         while (producer := self._producer) is not None:
             with _as_kafka_errors():
                 try:
@@ -224,7 +225,7 @@ def _as_kafka_errors() -> Iterator[None]:
 
 
 def _translated(error: KafkaError) -> Exception:
-    """Codes below 0 are librdkafka's own, and the rest are the broker's."""
+    """The matching kafka-python error. Negative codes are librdkafka's, the rest the broker's."""
     code = error.code()
     kind = errors.for_code(code) if code > 0 else _OWN_ERRORS.get(code, errors.KafkaError)
     return kind(error.str())  # type: ignore[no-any-return]

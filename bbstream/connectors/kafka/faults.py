@@ -34,7 +34,6 @@ _PERMANENT: dict[type[Exception], str] = {
 
 
 def raise_for(error_code: int, about: str | None = None) -> None:
-    """Raise the error that a broker's answer names, if any."""
     if error_code:
         raise errors.for_code(error_code)(about)
 

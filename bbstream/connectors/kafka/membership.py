@@ -47,7 +47,8 @@ def ensure_group_topic(cluster: Cluster, group: str) -> str:
 
 
 class Membership:
-    """Assignments are read from the group's coordinator, as a member's own may be out of date."""
+    """This replica's place in the consumer group that shares out pipelines. Assignments are read
+    from the group's coordinator, because a member's own copy may be out of date."""
 
     def __init__(
         self, cluster: Cluster, group: str, me: Member, on_change: Callable[[], None]
@@ -81,7 +82,7 @@ class Membership:
 
     @property
     def is_fresh(self) -> bool:
-        """Whether the assignments are recent: false in a rebalance or outage, or after a freeze."""
+        """Whether the assignments are recent: not in a rebalance, outage or process pause."""
         return time.monotonic() - self._known_at < _FRESH_SECONDS
 
     def raise_if_refused(self) -> None:
@@ -135,7 +136,7 @@ class Membership:
             return
         shares = {Member(*client_id.partition(" ")[::2]): share for client_id, share in members}
         if not (self._owners or self._me in shares):
-            return  # Kafka has yet to let us join, and may refuse
+            return  # we haven't joined yet and may be refused, so don't use the assignments
         owners = {partition: member for member, share in shares.items() for partition in share}
         if not owners:  # the topic was deleted. The old assignments hold until it is back
             self._cluster.ensure_topic(self._group, _PARTITIONS)
@@ -200,7 +201,8 @@ class Roster:
         if ends[partition] != self._end:
             self._reader.catch_up(is_owner=True)
             self._end = ends[partition]
-            # A send that was given up may arrive after a newer one, which must then be sent again.
+            # A timed-out announcement may land after a newer one. Going by what the topic holds
+            # makes the next exchange resend the newer one.
             self._sent = self._reader.entries.get(self._member, b"")
             self.announcements = {**self.announcements, **self._reader.entries}
             self._on_change()

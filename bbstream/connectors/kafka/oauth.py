@@ -19,7 +19,7 @@ from bbstream.connectors.kafka.tls import Take, read_trust
 from bbstream.errors import UsageError
 
 _TIMEOUT_SECONDS = 4
-_RENEW_AT = 0.75  # the share of a token's life after which it is renewed. librdkafka asks at 0.8
+_RENEW_AT = 0.75  # renew a token after this share of its life, before librdkafka asks for it at 0.8
 _ASSUMED_LIFE_SECONDS = 300
 _ERROR_CODES = r"invalid_(client|grant|request|scope)|unauthorized_client|unsupported_grant_type"
 

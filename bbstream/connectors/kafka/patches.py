@@ -1,4 +1,4 @@
-"""Workarounds for the bugs and habits of kafka-python 3.0. So `pyproject.toml` caps its version."""
+"""Workarounds that use kafka-python 3.0's internals, so `pyproject.toml` caps its version."""
 
 import selectors
 import time
@@ -14,9 +14,9 @@ _Selector: Any = getattr(selectors, "PollSelector", selectors.SelectSelector)
 
 
 class QuickSelector(_Selector):  # type: ignore[misc]
-    """kafka-python looks up a socket at each wait, and expects not to find it.
+    """A selector whose failed lookups are cheap, since kafka-python makes one at each wait.
 
-    Look it up by number, since describing a socket in the `KeyError` takes two system calls.
+    It looks up by descriptor, as putting a socket's repr in the `KeyError` takes two system calls.
     """
 
     def get_key(self, fileobj: Any) -> Any:
@@ -79,8 +79,9 @@ def never_create_topics(consumer: KafkaConsumer) -> None:
 def finish_rebalances(consumer: KafkaConsumer) -> None:
     """Make `need_rejoin` stay true until a rebalance is over.
 
-    A group's leader that rejoins for new metadata clears it on sharing out the partitions. If its
-    poll times out just then, the rebalance never finishes: heartbeats stop and the consumer spins.
+    When a group's leader rejoins for new metadata, `need_rejoin` turns false as soon as it has
+    assigned the partitions. If its poll times out just then, the rebalance never finishes:
+    heartbeats stop and the consumer spins.
     """
     coordinator = consumer._coordinator  # noqa: SLF001 (pinned)
     has_reason = coordinator.need_rejoin

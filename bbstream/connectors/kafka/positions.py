@@ -4,7 +4,7 @@
 {"kind": "kafka", "topics": {"payments": {"since": 1767225600000000}}}
 {"kind": "kafka", "since": 1767225600000000}
 
-Under `parse as cri`, "partial" has the starts of lines that have not ended.
+Under `parse as cri`, a "partial" entry holds log lines whose last piece has not arrived yet.
 """
 
 import logging

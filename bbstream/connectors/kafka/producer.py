@@ -13,8 +13,6 @@ Pair = tuple[bytes, bytes | None]
 
 
 class ProduceBatch(NamedTuple):
-    """Messages for one topic."""
-
     topic: str
     pairs: list[Pair]
     partition: int | None = None  # by default, the hash of each key picks its partition

@@ -43,10 +43,10 @@ from bbstream.connectors.kafka.routes import Routes
 T = TypeVar("T")
 
 _CODECS = ("none", "gzip", "snappy", "lz4", "zstd")  # in the order of their numbers
-_SEQUENCES = 2**31  # sequence numbers wrap round here
-_FIRST_PAUSE_MS = 2  # short, as a retry often only waits for the last transaction to close
-# Pauses double up to this, and it can delay a recovery. Each try makes new connections, so the
-# pipelines that share a process try less often.
+_SEQUENCES = 2**31  # Kafka's per-partition sequence numbers wrap to 0 at this value
+_FIRST_PAUSE_MS = 2  # before a retry. Often the last transaction just needs a moment to close
+# The pause between retries doubles up to this cap, which is low so that recovery is quick. Each
+# retry opens new connections, so the cap is higher when many pipelines share a process.
 _LONGEST_PAUSE_MS, _LONGEST_SHARED_PAUSE_MS = 200, 1000
 _SECONDS_FOR_ONE = 10  # `send_one` gives up on a request this soon, since its callers retry
 _TOO_LARGE = errors.MessageSizeTooLargeError.errno, errors.RecordListTooLargeError.errno
@@ -55,8 +55,6 @@ _Topic = ProduceRequest.TopicProduceData
 
 @dataclass
 class _Queue:
-    """The messages for one partition."""
-
     pairs: list[Pair] = field(default_factory=list)
     sent: int = 0  # how many of `pairs` the broker has acknowledged
     batch: bytes = b""  # the next messages, encoded, and kept for retries until acknowledged
@@ -136,7 +134,7 @@ class PythonProducer:
             self._close_if_discarded()
 
     def _close_if_discarded(self) -> None:
-        """Close the sockets after `discard`. If a call is using them, it does this as it ends."""
+        """Close the sockets after `discard`, or leave that to a call that is still using them."""
         if self._discarded.is_set() and self._in_use.acquire(blocking=False):
             self._routes.reset()
             self._in_use.release()

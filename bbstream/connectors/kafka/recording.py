@@ -46,14 +46,15 @@ class Recorder:
 def _line(whole: bytes, about: dict[str, Any]) -> bytes:
     value = whole.removeprefix(BOM_UTF8).strip()
     text = bytes_text(value)
-    is_protobuf = whole.startswith(b"\n{") and not value.endswith(b"}")  # a field of 123 bytes
+    # Protobuf starts like JSON, with a newline and "{", if its first field is 123 bytes long.
+    is_protobuf = whole.startswith(b"\n{") and not value.endswith(b"}")
     if is_protobuf or not value.startswith(b"{"):
         is_quoted = len(text) > 1 and text[0] == text[-1] == '"'
         bare = None if text == "null" else text[1:-1] if is_quoted else text
         is_text = text.isprintable() and text.encode() == whole
         exact = {} if is_text else {"$base64": b64encode(whole).decode()}
         return orjson.dumps({"$value": bare} | about | exact, option=orjson.OPT_UTC_Z)
-    # The event's own bytes are kept, so its numbers keep their spelling and its faults remain.
+    # Splice in the event's JSON unparsed, so numbers stay as written and bad JSON stays bad.
     members = value.replace(b"\n", b"\t").replace(b"\r", b"\t")[1:].lstrip()
     comma = b"" if members.startswith(b"}") else b","
     return orjson.dumps(about, option=orjson.OPT_UTC_Z)[:-1] + comma + members

@@ -26,7 +26,7 @@ from bbstream.connectors.kafka.cluster import Cluster
 from bbstream.connectors.kafka.faults import raise_for
 from bbstream.connectors.kafka.settings import Settings
 
-_SHARE_OF_LOGIN = 0.8  # a connection is replaced after this much of the time that a login lasts
+_SHARE_OF_LOGIN = 0.8  # reconnect after this share of a SASL session's lifetime, before it expires
 _RECEIVE_BYTES = 2**14
 
 
@@ -51,7 +51,7 @@ class Connection:
         self._expires_at = time.monotonic() + _SHARE_OF_LOGIN * login_seconds
         self._idle_seconds = settings.seconds("connections.max.idle.ms")
         self._used_at = time.monotonic()
-        self._throttled = 0.0  # the seconds for which a quota makes the broker ignore us
+        self._throttled = 0.0  # seconds to wait before the next request, if we exceeded a quota
 
     @property
     def is_stale(self) -> bool:
@@ -79,7 +79,8 @@ class Connection:
     def interrupt(self) -> None:
         """Make a `send` or `receive` fail at once. Any thread may call this."""
         with contextlib.suppress(OSError):
-            socket.socket.shutdown(self._socket, socket.SHUT_RDWR)  # SSLSocket's would end TLS
+            # Bypass `SSLSocket.shutdown`, which turns TLS off while another thread may be sending.
+            socket.socket.shutdown(self._socket, socket.SHUT_RDWR)
 
     def close(self) -> None:
         self._socket.close()

@@ -16,7 +16,7 @@ from bbstream.text import either
 
 logger = logging.getLogger(__name__)
 
-# Room for a reject that quotes the largest message that a topic takes by default.
+# The largest message we send. It fits a rejected record's report that quotes a full 1 MB input.
 MAX_MESSAGE_BYTES = 8 * 2**20
 _PROTOCOLS = ("PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL")
 _MECHANISMS = ("PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512", "OAUTHBEARER", "AWS_MSK_IAM")
@@ -28,7 +28,7 @@ _DEFAULTS = {
     "batch.size": 256 * 2**10,
     "max.request.size": MAX_MESSAGE_BYTES,
 }
-# Only `PythonProducer` uses these added defaults, which are Java's. The libraries keep their own.
+# The Java client's defaults, for our `PythonProducer`. kafka-python and librdkafka keep their own.
 _NUMBERS = _DEFAULTS | {
     "delivery.timeout.ms": 120_000,
     "connections.max.idle.ms": 540_000,

@@ -6,7 +6,7 @@ from bbstream.connectors.kafka.cluster import Cluster
 from bbstream.connectors.kafka.producer import ProduceBatch, Producer, as_batch, open_producer
 from bbstream.connectors.protocols import Messages, Sink
 
-# Batches are small enough to be sent in the few seconds that a stop allows.
+# Batches are small enough to finish sending in the few seconds allowed at shutdown.
 _MESSAGES_AT_ONCE = 2000
 
 

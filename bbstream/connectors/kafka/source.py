@@ -31,7 +31,7 @@ T_co = TypeVar("T_co", covariant=True)
 _REGISTRY_RETRY_SECONDS = 0.25
 _MESSAGES_PER_TURN = 10_000
 _PAUSE_SECONDS_EACH, _LONGEST_PAUSE_SECONDS = 0.02, 0.5
-_TRAILING_OFFSETS = 2  # a source that has read all there is may trail by a transaction's marker
+_TRAILING_OFFSETS = 2  # a lag this small may be just transaction markers, so isn't a backlog
 
 
 class BatchDecoder(Protocol[T_co]):
@@ -43,7 +43,7 @@ class BatchDecoder(Protocol[T_co]):
         """Return the decoder's own state, which is saved with the position."""
 
     def decode(self, messages: RawMessages) -> T_co:
-        """May raise `RegistryUnavailable`, and is then given the same messages again."""
+        """If this raises `RegistryUnavailable`, the source calls it again with these messages."""
 
 
 class TopicSource(Generic[T]):
@@ -153,7 +153,8 @@ class TopicSource(Generic[T]):
         logger.info("Reading %s with %s.", ", ".join(self._monitor.topics), self._reader.name)
 
     def _fetch(self, timeout: float, limit: int, turn: ExitStack) -> None:
-        """Fill `_held`. A turn taken from `Turns` is kept in `turn`, to last through decoding."""
+        """Read the next messages into `_held`. Pipelines that share a process take turns at the
+        CPU. Ours is entered on the `turn` stack, so the caller still has it while decoding."""
         if not self._has_started:
             self._start()
         self._add_new_partitions()
@@ -166,7 +167,7 @@ class TopicSource(Generic[T]):
         self._pass_markers()
 
     def _await_next_read(self, timeout: float) -> bool:
-        """Wait until a source that shares its process should read, or return False at the timeout.
+        """Pause between reads when many sources share a process. Return False at the timeout.
 
         A read of a few events costs about as much as one of a few hundred. So the more sources
         there are, the longer each lets its events gather, unless it has fallen behind.
@@ -178,7 +179,7 @@ class TopicSource(Generic[T]):
             return False
         if not self._is_idle:
             return True
-        self._monitor.grew.clear()  # an idle source asks nothing of the brokers until there is news
+        self._monitor.grew.clear()  # when idle, don't fetch until the monitor sees new messages
         return any(self._backlog().values()) or self._monitor.grew.wait(timeout)
 
     def _read_in_turn(self, timeout: float, limit: int, turn: ExitStack) -> None:

@@ -35,7 +35,7 @@ _CONFIGS = {
 
 
 def identity(name: str, output_topic: str) -> str:
-    """The pipeline's transactional id and consumer group. The hash keeps look-alikes apart."""
+    """The pipeline's transactional id and consumer group. The hash tells `a.b` from `a-b`."""
     digest = hashlib.sha256(orjson.dumps([name, output_topic])).hexdigest()[:12]
     return f"{_prefix(name)}-{digest}"
 
@@ -85,7 +85,7 @@ class StateTopicReader:
         cluster, partition = self._cluster, self._partition
 
         def offset(when: int) -> int:
-            # The owner reads to the very end, or it could miss a commit whose marker is on its way.
+            # The owner reads up to the uncommitted end, so as not to miss a commit still finishing.
             return cluster.offsets([partition], when, committed=not is_owner)[partition]
 
         doing = f"let us read {partition.topic}"
@@ -122,8 +122,8 @@ class StateTopicReader:
 class Claim:
     """Says on the state topic that this process owns the pipeline. The constructor writes it.
 
-    A `state` command passes how many `entries` it has read, so that a replica knows how long to
-    wait before it takes the pipeline back.
+    A `bbstream state` command borrows the pipeline, and passes the state's size in `entries`. From
+    that, a `serve` replica works out how long to wait before it takes the pipeline back.
     """
 
     def __init__(self, cluster: Cluster, topic: Topic, entries: int) -> None:
@@ -133,7 +133,7 @@ class Claim:
         self._offset = cluster.retry(lambda: self._write(entries), f"write to {partition.topic}")
 
     def verify(self, *, may_lag: bool = False) -> None:
-        """Raise `BbstreamError` unless the claim stands. Asks the cluster, so it may block."""
+        """Raise `BbstreamError` unless we still own the pipeline. Asks Kafka, so it may block."""
         name = self._partition.topic
         topic, ends = self._cluster.ends(name, may_lag=may_lag, is_state=True) or (None, {})
         if topic != self._topic:
@@ -155,7 +155,7 @@ class Claim:
 
 
 def claimed_entries(cluster: Cluster, topic: str) -> int:
-    """Return the `entries` of the newest claim."""
+    """How many state entries the pipeline's latest owner had read when it wrote its `Claim`."""
     claims = StateTopicReader(cluster, topic, CLAIMS)
     claims.catch_up(is_owner=True)
     return int(orjson.loads(claims.entries.get("owner", b"{}")).get("entries", 0))

@@ -27,10 +27,10 @@ from bbstream.connectors.protocols import Change, CommitLost, Messages, Position
 
 logger = logging.getLogger(__name__)
 
-_SLOWEST_SEND_RATE = 5000  # messages a second, on a busy machine
-# The offsets of a group with no members expire, so unchanged ones are committed again this often.
+_SLOWEST_SEND_RATE = 5000  # messages a second. A large commit gets extra time at this rate
+# Kafka expires the offsets of a group with no members, so recommit unchanged offsets this often.
 _REFRESH_SECONDS = 600
-_SHARED_LAG_SECONDS = 5  # with many pipelines in a process, each shows its position this often
+_SHARED_LAG_SECONDS = 5  # how often `_LagGroup` commits offsets, if pipelines share a process
 
 
 class _TransactionalSink(Sink):
@@ -94,7 +94,8 @@ class TopicStore:
         self._reader = StateTopicReader(cluster, self._topic)
         self._unsent: list[ProduceBatch] = []
         self._producer: Producer | None = None
-        self._doubted: dict[str, Producer] = {}  # a slow commit's topics, until they are looked up
+        # The topics of a slow commit, with its producer. `_watch` checks whether they were deleted.
+        self._doubted: dict[str, Producer] = {}
         self._opened = contextlib.ExitStack()
         self._has_claimed = False
 
@@ -127,7 +128,7 @@ class TopicStore:
         self._unsent.clear()
         cluster.retry(self._fence_others, f"start transactions as {self._id}")
         self._reader.catch_up(is_owner=True)
-        # The owner has the counts in its engine, and needs no second copy.
+        # Hand the entries over and start an empty reader, so that the state isn't in memory twice.
         entries, self._reader = self._reader.entries, StateTopicReader(cluster, self._topic)
         return entries
 
@@ -149,8 +150,8 @@ class TopicStore:
         self._discard_producer()
 
     def _watch(self) -> None:
-        """Check the claim, and fail a commit to a deleted topic, for which either client would
-        wait until it timed out. The pipeline then starts over, and `sink` makes the topic again."""
+        """Check that we still own the pipeline. Also fail a slow commit if one of its topics was
+        deleted, rather than wait for a timeout. The pipeline restarts, and `sink` recreates it."""
         self._claim.verify(may_lag=True)
         for topic, producer in list(self._doubted.items()):
             if not self._cluster.topics([topic]) and producer is self._producer:
@@ -193,6 +194,7 @@ class TopicStore:
         raise CommitLost(str(error)) from error
 
     def _discard_producer(self) -> None:
-        producer, self._producer = self._producer, None  # the guard's thread calls this too
+        # `_watch` also calls this, from its own thread, so detach the producer before discarding.
+        producer, self._producer = self._producer, None
         if producer:
             producer.discard()

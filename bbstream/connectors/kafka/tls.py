@@ -10,7 +10,7 @@ from bbstream.errors import UsageError
 
 _JKS_MAGIC = b"\xfe\xed\xfe\xed"
 
-# Takes a setting's value out of the properties, given its spellings.
+# `Properties.take`: removes a setting, given its alternative names, and returns its value.
 Take = Callable[..., str | None]
 
 
@@ -30,12 +30,13 @@ class Tls:
 
     @property
     def trusts_no_root(self) -> bool:
-        """Whether only a broker's or an intermediate's certificate is trusted, as Java allows."""
+        """Whether the trust store has no root certificate, which librdkafka (unlike Java) needs."""
         authorities = self.context.get_ca_certs()
         if not self._authorities or any(ca["issuer"] == ca["subject"] for ca in authorities):
             return False
         if not find_spec("cryptography"):
-            return True  # `ssl` doesn't list a self-signed certificate that is not marked as a CA
+            # `ssl` lists only CAs, so we can't look for a broker's self-signed certificate.
+            return True
         from cryptography import x509
 
         trusted = x509.load_pem_x509_certificates(self._authorities.encode())
@@ -54,7 +55,7 @@ class Tls:
         return {name: value for name, value in options.items() if value}
 
     def _identify(self) -> None:
-        # Python loads a key only from a file. Only we can read this one, and it is deleted at once.
+        # `ssl` loads a private key only from a file, so use one that is private and soon deleted.
         with tempfile.NamedTemporaryFile("w") as file:
             print(self._identity, file=file, flush=True)
             try:
@@ -89,7 +90,7 @@ def read_tls(take: Take) -> Tls:
 
 def _authorities(take: Take) -> str:
     found = []
-    if (location := take("ssl.ca.location")) and location != "probe":  # the system's store
+    if (location := take("ssl.ca.location")) and location != "probe":  # "probe": use system CAs
         place = Path(location)
         files = sorted(filter(Path.is_file, place.iterdir())) if place.is_dir() else [place]
         texts = (_pem_file(str(file)) or "" for file in files)

@@ -13,7 +13,7 @@ Tuning = Mapping[str, int | str]  # by the Java client's names
 class _Setting(NamedTuple):
     librdkafka: str | None = None  # librdkafka's name for it, if that differs
     values: str = r"\d{1,10}"
-    is_java: bool = True  # if so, kafka-python and Spark take it too
+    is_java: bool = True  # whether it is a Java client setting, so kafka-python and Spark take it
 
 
 _FLAG = _Setting(values="true|false", is_java=False)

@@ -43,7 +43,7 @@ def window_of(spec: Spec, subject: str = "The spec") -> Window:
 
 
 def engine_for(spec: Spec, sums: Sums, max_keys: int) -> DistributedEngine:
-    """An engine that has been told about the input as a whole, but has none of its counts yet."""
+    """An engine with the input's `observations`, such as its newest time, but no counts yet."""
     engine = DistributedEngine(spec.without_measures(), max_keys=max_keys)
     engine.reports_per_batch = int(_REPORTS_PER_BATCH * sums.growth)
     engine.advance(sums.combiner.observations(""), wall_clock())
@@ -66,7 +66,7 @@ def replay(
     else:
         changes = _changes_at_looks(engine, sums, period, on_progress)
     ended: list[Incident] = []
-    starts: dict[tuple[Key, str], int] = {}  # of the incidents that are open
+    starts: dict[tuple[Key, str], int] = {}  # when each open incident began, by key and alert
     for change in (each for each in changes if each.time <= period.end):
         subject = change.key, change.alert
         if change.state == "firing":
@@ -81,7 +81,7 @@ def replay(
 def _changes_in(
     batches: Iterator[ReportBatch], spec: Spec, warn: Callable[[str], object]
 ) -> Iterator[Transition]:
-    """The alerts' changes. Warns if `usual` judged no window, or the period would seem calm."""
+    """The alerts' changes. Warns if `usual` never had enough history, as that looks like calm."""
     unjudged = dict(enumerate(spec.usual_spans))
     for batch in batches:
         yield from batch.changes

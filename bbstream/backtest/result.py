@@ -40,7 +40,6 @@ class Backtest:
 
     @property
     def key_fields(self) -> list[str]:
-        """The names of the key fields of either spec."""
         old = self.old.key_names if self.old else ()
         return list(dict.fromkeys(self.spec.key_names + old))
 
@@ -131,7 +130,7 @@ def _covered(sums: Sums) -> Period:
 
 
 def _period(spec: Spec, asked: Period, covered: Period, warn: Callable[[str], object]) -> Period:
-    """The part of the period that the input covers. Warns of the rest, or it would seem calm."""
+    """The part of the period that the input covers. Warns of any rest, which would look calm."""
     period = asked.within(covered)
     if not period.length:
         raise BbstreamError(f"No event is in that period. The input runs from {covered}.")

@@ -1,4 +1,4 @@
-"""What the sums say about each incident, about each key, and about its rate over time."""
+"""A backtest's counts for each incident and each key, and each key's rate over time."""
 
 import math
 from collections import defaultdict
@@ -20,13 +20,13 @@ from bbstream.spec.model import Spec, Window
 
 _MOST_SLOTS = 720
 _COUNTS = ("n", "failures")
-_STEP = pl.col("leaves") - 1  # a row's step, which has the number of the last window that holds it
+_STEP = pl.col("leaves") - 1  # a row's step number, which is that of the last window it is in
 
 
 class Timeline(NamedTuple):
     """A key's counts in equal slots of time. There is one more edge than there are slots."""
 
-    step: int  # the windows' step, of which each slot is a multiple
+    step: int  # the time between windows. Each slot lasts a whole number of steps
     edges: NDArray[np.int64]
     n: NDArray[np.int64]
     failures: NDArray[np.int64]
@@ -34,8 +34,6 @@ class Timeline(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class KeySummary:
-    """One key over the period."""
-
     key: Key
     n: int
     failures: int
@@ -70,7 +68,7 @@ def with_counts(incidents: Sequence[Incident], sums: Sums, until: int) -> list[I
     ).with_row_index()
     counts = np.zeros((len(incidents), 2), np.int64)
     for part in sums.in_parts():
-        # Rows from before or after an incident add nothing to it, and that is most of them.
+        # For speed, skip the incidents that lie wholly before or after this part's rows.
         during = bounds.filter(
             pl.col("enters") >= part["enters"].min(), pl.col("leaves") < part["leaves"].max()
         )

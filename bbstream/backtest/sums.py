@@ -22,9 +22,9 @@ from bbstream.spec.model import Spec, Window
 _ROWS_PER_SORT = 500_000
 _ROWS_PER_BLOCK = 10_000
 _BLOCKS_PER_PART = 40
-_PARTS = 40  # blocks are read back in parts, which grow once there would be more than this many
-_MOST_GROWTH = 2.5  # parts grow at most this many times, which bounds the memory
-_SAMPLE = 10_000  # a batch is not summed if this many of its first rows differ in key or window
+_PARTS = 40  # stored blocks of rows are read back in about this many parts, if the input is large
+_MOST_GROWTH = 2.5  # to bound memory, a part has at most this many times `_BLOCKS_PER_PART` blocks
+_SAMPLE = 10_000  # skip summing a batch if no two of its first 10,000 rows share a key and window
 _BYTES_IN_MEMORY = 32 * 2**20  # past this, the blocks move to a temporary file
 
 
@@ -48,7 +48,7 @@ class Sums:
         self.window = window
         self.combiner = DistributedEngine(self.spec).combiner()
         self.first_step: int | None = None  # the step of the oldest event that was counted
-        self.key_numbers: dict[Key, int] = {}  # counted from 0, in the dictionary's order
+        self.key_numbers: dict[Key, int] = {}  # each key's number: 0, 1, 2… in order of insertion
         self._file = SpooledTemporaryFile(_BYTES_IN_MEMORY)  # noqa: SIM115
         self._blocks: list[_Block] = []
         self._unsummed: list[pl.DataFrame] = []
@@ -83,8 +83,8 @@ class Sums:
         self._blocks.sort()
 
     def in_order(self) -> Iterator[tuple[pl.DataFrame, int | None, float]]:
-        """Yields the parts for an engine, which needs the keys' fields. With each come the first
-        window that a later part adds to, if there is one, and the share of the rows before it."""
+        """Yields, in time order: some rows with their keys' fields restored, the first window that
+        later rows add to (or None at the end), and the share of all rows yielded before these."""
         schema = dict.fromkeys(key_columns(self.spec), pl.String)
         fields = pl.DataFrame(list(self.key_numbers), schema, orient="row")
         for first, part in zip(range(0, len(self), self._part_size), self.in_parts(), strict=True):
@@ -113,7 +113,7 @@ class Sums:
 
     def _add(self, events: Events) -> None:
         """Sums a batch, unless the input seems to have one row for each key and step already.
-        Summing that would take much time, and save nothing. Each sort looks at the input anew."""
+        Summing that would take much time, and save nothing. `_put_aside` resets the choice."""
         rows, schema = events.accepted, self.combiner.schema
         if self._unsummed or self._starts_unique(rows):
             rows = rows if "events" in rows else rows.with_columns(events=1)

@@ -18,7 +18,7 @@ import polars as pl
 
 from bbstream.events.warnings import Warnings
 
-_LONG_RUN = 10  # rows
+_LONG_RUN = 10  # an unlabelled row that sums this many rows above it is unlikely to be chance
 _WORDS = r"(?:grand |sub-?)?totals?|sum|all"
 _LABEL = re.compile(rf"(?i)(?:{_WORDS})\b")
 _PLAIN_LABEL = re.compile(r"(?i)(?:grand |sub-?)?totals?\s*(?::|$)")
@@ -48,7 +48,7 @@ class TotalsFinder:
         """
         suspects = rows["text"].str.contains(rf'(?i)(?:^|{mark})[\s"]*(?:(?:{_WORDS})\b|{mark}|$)')
         places = [*suspects.arg_true(), rows.height - 1] if rows.height else []
-        # Rows far above the first suspect matter only as sums, so they needn't pass through Python.
+        # Rows far above the first possible total are needed only as sums, so NumPy handles them.
         skipped = max(0, min(places, default=0) - _ROWS_SEARCHED)
         for sums, name in ((self._trials, "trials"), (self._successes, "successes")):
             running = sums[-1] + rows[name][:skipped].to_numpy().cumsum(dtype=float)
@@ -103,7 +103,7 @@ class TotalsFinder:
         return False
 
     def _is_sum_of_latest(self, trials: int, successes: int, end: int | None = None) -> bool:
-        """Whether a run of two or more rows, up to the `end`th or the last, has these sums."""
+        """Whether 2 or more adjacent rows, ending at `end` (default: the last), have these sums."""
         end = len(self._trials) - 1 if end is None else end
         start = bisect_left(self._trials, self._trials[end] - trials, hi=end)
         sums = (

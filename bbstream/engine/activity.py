@@ -17,12 +17,12 @@ from bbstream.spec.durations import UNITS
 from bbstream.spec.model import Window
 
 _MINUTE = UNITS["m"]
-# A silent key is watched for long enough to learn what its weekends are like.
+# How long a silent key is still watched: a week, so as to learn what its weekends are like.
 WATCHED_MINUTES = 7 * DAY
 
 
 class _Stretch(NamedTuple):
-    """Windows that close together. The arrays go by window and key."""
+    """Consecutive windows that close together. The arrays are indexed by window and key."""
 
     firsts: list[int]  # the minutes in which each window's newest step starts and ends
     lasts: list[int]
@@ -32,7 +32,7 @@ class _Stretch(NamedTuple):
 
 
 class _Own(NamedTuple):
-    """One key's part of a `_Stretch`."""
+    """One key's data for a run of windows that close together (a `_Stretch`)."""
 
     key: Key
     has_events: bytes  # for each window: whether the key has events in it or in a span
@@ -46,20 +46,20 @@ class Activities(ChangeTracker[tuple[Key, int | None]]):
     kinds: tuple[str, ...] = ("pace", "activity")
 
     def __init__(self, window: Window, history: History, *, marks_unseen: bool) -> None:
-        """With `marks_unseen` (Prometheus), a row with no trials marks a step with no data."""
+        """With `marks_unseen` (Prometheus), a row with no trials means that scraping failed."""
         self._marks_unseen = marks_unseen
         self._window = window
         self._history = history
         self._by_key: dict[Key, Activity] = {}
-        self._unsaved = set()  # a key, and a day (None for "pace")
+        self._unsaved = set()  # (key, day) pairs; a day of None is the key's "pace" entry
 
     def close(
         self, keys: Sequence[Key], windows: range, added: Tallies, is_kept: Bools, silences: Ints
     ) -> None:
         """Note the trials that closed windows added, and judge the silences between them.
 
-        The arrays go by window and key. `is_kept` starts one window earlier, and is also set where
-        a key must still be reported although its spans are empty. `silences` is filled in.
+        The arrays are indexed by window and key. `is_kept` starts one window earlier. This sets it
+        where a key must still be reported although its spans are empty, and fills in `silences`.
         """
         ends = self._window.end(np.arange(windows.start, windows.stop))
         firsts, lasts = (ends - self._window.step) // _MINUTE, (ends - 1) // _MINUTE
@@ -69,7 +69,7 @@ class Activities(ChangeTracker[tuple[Key, int | None]]):
         unseen = np.zeros((0, len(keys)), int)
         if self._marks_unseen:
             unseen = (added[..., 0] > 0) * (ends // _MINUTE - firsts)[:, None]
-        # A *run* is one key's steps with trials, as far as a gap that is long enough to judge.
+        # Group each key's steps with trials into *runs*, split at gaps over `SHORTEST` minutes.
         places, offsets = np.nonzero(trials.T > 0)
         starts_run = np.ones(len(places) + 1, bool)
         starts_run[1:-1] = firsts[offsets[1:]] - lasts[offsets[:-1]] > SHORTEST
@@ -121,7 +121,8 @@ class Activities(ChangeTracker[tuple[Key, int | None]]):
             activity.bits |= bits << (number - activity.days.start) * DAY
 
     def _wait(self, own: _Own, stretch: _Stretch, start: int, stop: int) -> None:
-        """Judge a key's windows that have no trials. The key may be dropped and started again."""
+        """Check a key's windows that have no trials for unusual silence. A key that is no longer
+        reported is dropped, and starts afresh if it has events again."""
         key, has_events, _, place = own
         while start < stop:
             if key not in self._by_key and (start := has_events.find(True, start, stop)) < 0:
@@ -134,7 +135,8 @@ class Activities(ChangeTracker[tuple[Key, int | None]]):
             end = stop if gone < 0 else gone + 1
             if not activity.is_unusual:
                 start += self._judge(key, stretch.nows[start:end], own.unseen[start:end])
-            if silence := activity.silence(now=0):  # the length gains each window's time below
+            # With `now=0`, the silence's length lacks each window's time, which is added below.
+            if silence := activity.silence(now=0):
                 stretch.silences[start:end, place] = silence
                 stretch.silences[start:end, place, 0] += stretch.nows[start:end]
             if gone >= 0:
@@ -142,7 +144,8 @@ class Activities(ChangeTracker[tuple[Key, int | None]]):
             start = end
 
     def _judge(self, key: Key, nows: list[int], unseen: list[int]) -> int:
-        """Count the windows before the silence is unusual. Minutes with no data don't add to it."""
+        """How many of these windows pass before the key's silence becomes unusual. Minutes with no
+        data (`unseen`) don't count as silence."""
         activity = self._by_key[key]
         if activity.unseen or any(unseen):
             _, *so_far = accumulate(unseen, initial=activity.unseen)

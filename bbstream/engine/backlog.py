@@ -8,13 +8,13 @@ from numpy.typing import NDArray
 from bbstream.bayes.arrays import Ints
 from bbstream.engine.counts import FAR_FUTURE
 
-_LOOSE_ROWS = 1_000_000  # extra rows allowed before those with the same key and windows are summed
+_LOOSE_ROWS = 1_000_000  # growth allowed before rows with the same key and windows are summed
 
 
 class Waiting(NamedTuple):
     """Rows of counts. Each is in the windows from `enters` up to `leaves`."""
 
-    table: NDArray[np.int64]  # by column and row
+    table: NDArray[np.int64]  # one array row per field: enters, leaves, key number and three counts
 
     @property
     def enters(self) -> Ints:
@@ -53,7 +53,7 @@ class Waiting(NamedTuple):
 
 
 class Backlog:
-    """Rows come in any order, and leave in the order of their first windows."""
+    """Counts that wait for their windows to close. Rows leave in order of their first window."""
 
     def __init__(self) -> None:
         self._clear()

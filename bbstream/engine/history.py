@@ -1,6 +1,6 @@
 """Each key's counts in the steps that have closed, for spans.
 
-- Cells hold running sums, so a span is one subtraction, however long it is.
+- Counts are stored in *cells* as running sums, so a span is one subtraction, however long it is.
 - Only steps with events have a cell.
 - A long span starts on a multiple of 60 or 1,440 steps, so old cells are merged to those widths.
 - Cells are saved in blocks of 60, so a commit rewrites one block a key and not its whole history.
@@ -21,14 +21,15 @@ from bbstream.engine.counts import FAR_FUTURE, Key, Tally
 from bbstream.engine.protocols import ChangeTracker, Entry
 from bbstream.engine.rows import Tallies
 
-_WIDTHS = (1, 60, 1_440)  # of each tier's cells, in steps
-_REACHES = (1_440, 86_400)  # in steps, the longest span that can start in each finer tier
-_BLOCK = 60  # cells
+_WIDTHS = (1, 60, 1_440)  # how many steps one cell covers, in each tier from finest to coarsest
+_REACHES = (1_440, 86_400)  # the longest span, in steps, that the first and second tiers serve
+_BLOCK = 60  # how many cells are saved in one entry
 _SUMS: np.dtype[Any] = np.dtype((np.int64, 3))
 
 
 def span_start(end: Any, steps: int) -> Any:
-    """The first step of a span that ends before the step `end`, which may be an array."""
+    """The first step of a span of `steps` steps that ends before step `end` (which may be an
+    array). A long span's start is rounded down to the width of the cells there."""
     return _floor(end - steps, _WIDTHS[bisect_left(_REACHES, steps)])
 
 
@@ -106,11 +107,11 @@ class _Tier:
             )
 
     def blocks(self, length: int, start: int, end: int) -> Sequence[int]:
-        """The numbers of the blocks, `length` steps each, with cells from `start` up to `end`."""
+        """The numbers of the `length`-step blocks that have a cell from `start` up to `end`."""
         steps, blocks = self.steps, []
         place, stop = bisect_left(steps, start), bisect_left(steps, end)
         if place < stop and steps[stop - 1] - steps[place] - (stop - place) < length - 1:
-            return range(steps[place] // length, steps[stop - 1] // length + 1)  # none is skipped
+            return range(steps[place] // length, steps[stop - 1] // length + 1)  # no block is empty
         while place < stop:
             blocks.append(steps[place] // length)
             place = bisect_left(steps, (blocks[-1] + 1) * length, place)
@@ -122,12 +123,12 @@ class _Tier:
 
 
 class History(ChangeTracker[tuple[Key, int, int]]):
-    """Each key's counts in closed steps, in tiers of ever wider cells. `Windows` saves it."""
+    """Each key's counts in closed steps. Older steps are merged into tiers of wider cells."""
 
     kinds: tuple[str, ...] = ("history",)
 
     def __init__(self) -> None:
-        self._tiers: dict[Key, list[_Tier]] = {}  # finest and newest first
+        self._tiers: dict[Key, list[_Tier]] = {}  # finest tier, with the newest steps, first
         self._unsaved = set()  # key, tier, block
 
     def __iter__(self) -> Iterator[Key]:
@@ -139,7 +140,7 @@ class History(ChangeTracker[tuple[Key, int, int]]):
         self._unsaved.add((key, 0, step // _BLOCK))
 
     def extend(self, keys: Sequence[Key], first: int, tallies: Tallies) -> None:
-        """Add each key's newest steps, from `first` on. The counts go by step and key."""
+        """Append each key's steps from `first` on. `tallies` is indexed by step and key."""
         places, offsets = np.nonzero(tallies[..., 0].T)
         bounds = places.searchsorted(np.arange(len(keys) + 1))
         sums = np.zeros((len(places) + 1, 3), np.int64)
@@ -158,7 +159,7 @@ class History(ChangeTracker[tuple[Key, int, int]]):
             self._touch(key, 0, tier.steps[start - stop], tier.steps[-1] + 1)
 
     def age(self, key: Key, horizon: Horizon) -> None:
-        """Merge old cells into wider ones where no span can start, and drop those no span holds."""
+        """Drop cells that no span holds, and merge old ones where no span can start any more."""
         needed, frontiers = horizon
         for level, tier in enumerate(self._tiers.get(key, ())):
             if not tier.steps or tier.steps[0] >= (frontier := frontiers[level]):
@@ -171,9 +172,9 @@ class History(ChangeTracker[tuple[Key, int, int]]):
             tier.drop_before(frontier)
 
     def between(self, keys: Sequence[Key], starts: Ints, ends: Ints) -> Tallies:
-        """Each key's counts from the steps in each row of `starts` up to those in `ends`.
+        """Each key's counts from each step in `starts` up to its column's step in `ends`.
 
-        They go by row, column and key.
+        The result is indexed by the row and column of `starts`, and then by key.
         """
         steps = np.unique(np.append(starts, ends))
         before = np.zeros((len(keys), len(steps), 3), np.int64)
@@ -183,7 +184,8 @@ class History(ChangeTracker[tuple[Key, int, int]]):
                 if not level:
                     tier.sums_before(steps, own)
                 elif tier.steps and (count := bisect_right(listed, tier.steps[-1])):
-                    # Only differences matter, so the steps after this tier's end are left alone.
+                    # Only differences between steps matter. So subtract the tier's total, which
+                    # leaves nothing to add for the steps after its last cell.
                     own[:count] += np.subtract(tier.sums_before(steps[:count]), tier.sums[-3:])
         # NumPy moves each cell's three numbers several times faster if it sees them as one item.
         by_step = np.ascontiguousarray(before.view("V24").swapaxes(0, 1)).view(np.int64)

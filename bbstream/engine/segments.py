@@ -23,18 +23,19 @@ from bbstream.spec.model import EveryEvents, Spec
 Segment = tuple[Key, int, float, float, int, int | None, Any]
 
 _MANY_KEYS = 5_000
-_PART_ROWS = 50_000  # about as many as are summed and sorted within the CPU cache
+_PART_ROWS = 50_000  # about as many rows as can be summed and sorted within the CPU cache
 # How many rows, and how many frames, of subtotals may collect before they are summed again.
 _LOOSE_ROWS = 20_000
 _MOST_FRAMES = 100
-# The most rows of subtotals to hold. Fewer if a key may have many rows, as more saves little time.
+# The most rows of subtotals to hold, and the lower cap when a key has many (as under `cluster`),
+# where holding more saves little time.
 _MOST_ROWS, _MOST_SPLIT_ROWS = 2_000_000, 500_000
 # Adding "" copies text into one buffer, so that the input's larger buffers can be freed.
 _OWN_TEXT = pl.col(pl.String) + ""
 
 
 def event_count(frame: pl.DataFrame) -> pl.Expr:
-    """A row is one event, unless it was summed elsewhere and says how many it stands for."""
+    """Counts a group's events: one per row, or the `events` column of rows already summed."""
     return (pl.col("events").sum() if "events" in frame else pl.len()).alias("events")
 
 
@@ -76,7 +77,7 @@ def segments(
                 order = ["due", *([outcome_column(spec)] if spec.outcomes else [])]
                 summed = _sum(marked, ["due", *columns], spec).sort(order, nulls_last=True)
         elif summed.height > _MANY_KEYS:
-            summed = summed.sort(columns)  # making keys in report order helps the CPU cache
+            summed = summed.sort(columns)  # creating keys in report order helps the CPU cache
 
     if weighing is not None and accepted.height:
         additions = _additions(spec, marked, summed, weighing)
@@ -158,8 +159,8 @@ class Subtotals:
             *(["enters", "leaves"] if spec.window else []),
             *weighed_by(spec),
         ]
-        # Under `forget`, sums are kept apart by slices of time. A gap long enough to forget a key
-        # can't fit inside one slice, so summing hides none.
+        # Under `forget`, sum each `forget after` period separately. A gap long enough to forget a
+        # key can't fit inside one period, so summing never hides such a gap.
         self._slice = None if spec.window else spec.forget
         self._sum = partial(_sum, by=[*self._by, *(["slice"] if self._slice else [])], spec=spec)
         self._splits_keys = bool(self._slice or weighed_by(spec))
@@ -167,21 +168,21 @@ class Subtotals:
 
     def _clear(self) -> None:
         self._frames: list[pl.DataFrame] = []
-        self._hashes = np.empty(0, np.uint64)  # of each distinct group of rows, sorted
+        self._hashes = np.empty(0, np.uint64)  # the sorted hashes of the distinct `_by` values
         self._hashed = 0  # how many of `_frames` are in `_hashes`
 
     @property
     def rows(self) -> int:
-        """An upper bound on the keys."""
+        """How many rows of sums are held, which is at least the number of keys."""
         return sum(map(len, self._frames))
 
     @property
     def fewest_keys(self) -> int:
-        """A lower bound on the keys."""
+        """A lower bound on the number of distinct keys in the sums."""
         return 0 if self._splits_keys else max(map(len, self._frames), default=0)
 
     def fits(self, room: int) -> bool:
-        """Whether the sums can go on waiting: they have few rows, and at most `room` keys."""
+        """Whether it is safe to keep deferring: there are few rows, and at most `room` keys."""
         if self.rows > (_MOST_SPLIT_ROWS if self._splits_keys else _MOST_ROWS):
             return False
         return self.rows <= room or self._count_distinct() <= room
@@ -254,7 +255,8 @@ def _sum(frame: pl.DataFrame, by: list[str], spec: Spec) -> pl.DataFrame:
 
 
 def _mark_due(spec: Spec, accepted: pl.DataFrame, keys: pl.DataFrame, every: int) -> pl.DataFrame:
-    """Add `due`: the next row at which this event's key, or another arm beside it, reports."""
+    """Add the column `due`: the next input row that triggers a report of this event's key, or of an
+    arm that is compared with it."""
     columns = key_columns(spec)
     together = columns[:-1] if spec.compare else columns
     ordinal = pl.int_range(1, pl.len() + 1)

@@ -32,7 +32,8 @@ class Spans:
 
     @property
     def outlast_reports(self) -> bool:
-        """Whether a gate reads a longer span than the spec, so a silent key's history is kept."""
+        """Whether a silent key's history must be kept after its reports stop, because a gate reads
+        a longer span than any report or alert does."""
         return bool(self) and self._lengths[-1] > self._own
 
     @property
@@ -62,7 +63,7 @@ class Spans:
         return added, spans
 
     def age(self, keys: Sequence[Key], window: int) -> None:
-        """Shrink the history to what the windows from this one on need."""
+        """Merge or drop the keys' history that this window and later ones no longer need."""
         horizon = Horizon.at(window + self._width, self._lengths[-1])
         for key in keys:
             self.history.age(key, horizon)

@@ -22,5 +22,8 @@ def replace_file(path: Path, content: Iterable[bytes]) -> None:
                 shutil.copymode(path, draft)
             file.writelines(content)
         draft.replace(path)
+    except OSError as error:
+        error.filename = str(path)  # the user has never heard of the draft
+        raise
     finally:
         draft.unlink(missing_ok=True)

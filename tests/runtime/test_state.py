@@ -158,3 +158,11 @@ def test_an_interrupted_export_leaves_the_last_one_alone(here, monkeypatch):
     result = CliRunner().invoke(state.command, ["export", *spec, "-o", str(backup)])
     assert "Aborted" in result.output
     assert (backup.read_text(), set(here.folder.iterdir())) == ("counts", before)
+
+
+def test_an_export_that_cannot_be_written_names_the_file_that_was_asked_for(here):
+    here.run(*RUN)
+    backup = here.folder.resolve() / "missing" / "backup.jsonl"
+    spec = [str(here.folder / "s.bbs"), "--state", str(here.folder / "state")]
+    result = CliRunner().invoke(state.command, ["export", *spec, "-o", str(backup)])
+    assert result.exception.filename == str(backup)

@@ -1,4 +1,4 @@
-"""The stretch of time that a backtest is about."""
+"""The period of time that a backtest is about."""
 
 from typing import NamedTuple, Self
 

@@ -1,7 +1,7 @@
 """Whether an incident is over. docs/objectives.md has the method.
 
-An incident is over when some final stretch of it looks healthy. The evidence for that is convex in
-the counts before the stretch, so the best stretch starts at a corner of the convex hull of failures
+An incident is over when some suffix of its steps looks healthy. The evidence for that is convex in
+the counts before the suffix, so the best suffix starts at a corner of the convex hull of failures
 against events. So neighbouring steps are merged into *blocks*, each with a lower failure rate than
 the last. That leaves just those corners, and a few blocks stand for an incident of any length.
 """
@@ -33,7 +33,7 @@ class Incident:
     budget: float
     limit: float
     blocks: list[Block]
-    longest_lull: int  # the most successes in a stretch that looked healthy until failures resumed
+    longest_lull: int  # the most successes in a suffix that looked healthy until failures resumed
 
     @classmethod
     def found_in(cls, spans: Sequence[Block], budget: float, limit: float) -> Self:
@@ -85,10 +85,10 @@ class Incident:
         _, all_successes, all_failures = _joined(self.blocks)
         return any(
             self._shows_recovery(now - start, s, f, before=(all_successes - s, all_failures - f))
-            for start, s, f in self._final_stretches()
+            for start, s, f in self._suffixes()
         )
 
-    def _final_stretches(self) -> Iterator[Block]:
+    def _suffixes(self) -> Iterator[Block]:
         """Counts of each period up to now whose failure rate is under the limit, shortest first."""
         successes = failures = 0
         for start, more_successes, more_failures in reversed(self.blocks):
@@ -98,9 +98,7 @@ class Incident:
             yield start, successes, failures
 
     def _lull(self) -> int:
-        return max(
-            (s for _, s, f in self._final_stretches() if self._looks_healthy(s, f)), default=0
-        )
+        return max((s for _, s, f in self._suffixes() if self._looks_healthy(s, f)), default=0)
 
     def _shows_recovery(
         self, length: int, successes: int, failures: int, before: tuple[int, int]

@@ -4,7 +4,7 @@ The rule watches for too many of one outcome: failures for `below usual`, and su
 usual`. A `count` is of that outcome, and so is a `mean`.
 
 A single window can fire the rule. A quiet key's windows have too few events for that, so windows in
-a row with too many of the outcome are also summed into a *stretch*. A stretch is judged like one
+a row with too many of the outcome are also summed into a *streak*. A streak is judged like one
 window, with only the variance that doesn't average out. Everything works on many keys at once.
 """
 
@@ -25,7 +25,7 @@ from bbstream.spec.durations import UNITS
 LEAST_RATIO, LEAST_EXTRA = 1.2, 3
 FALSE_ALERTS = 0.01  # the false alerts allowed for each key in 30 days, if the model fits exactly
 _LARGEST_CHANCE = 1e-4
-_STRETCH_CAUTION = 10
+_STREAK_CAUTION = 10
 _ROUGHNESS = 4  # how far `_surprise` may fall short of the exact -log(tail probability)
 _LEANING_RATIO = 1.7  # keep summing windows while the outcome's odds are over 1.7 times usual
 _SEVERE_RATIO = 5  # odds over 5 times those before an incident are too high for a daily cycle
@@ -33,13 +33,13 @@ _LONGEST_RECOVERY = UNITS["h"]
 # Half of the variance that neighbouring windows share, but whole days don't, averages out in 6h.
 _FADING = 6 * UNITS["h"]
 _WITHIN_RANGE = 2.0  # what `_surprise` gives for a count two standard deviations above usual
-_SUMS = 8  # how many sums a `Stretch` keeps for each key
+_SUMS = 8  # how many sums a `Streak` keeps for each key
 
 # A key's *watch* is what the rule remembers of it: the fields of `_Watch`, as a column of numbers.
 WATCH_SIZE, IS_FIRING = 2 * _SUMS + 4, _SUMS
 
 
-class Stretch:
+class Streak:
     """Sums over consecutive windows, with a column for each key."""
 
     def __init__(self, sums: Floats) -> None:
@@ -55,7 +55,7 @@ class Stretch:
 
     @property
     def variance(self) -> Floats:
-        """The variance of the log odds of a healthy stretch."""
+        """The variance of the log odds of a healthy streak."""
         fading = self._fading / (1 + self.duration * (1 - 1 / self.windows) / _FADING)
         return np.asarray((self._passing / self.expected + fading + self._daily) / self.expected)
 
@@ -68,10 +68,10 @@ class Stretch:
 
 
 class _Watch(NamedTuple):
-    trouble: Floats  # the `Stretch` sums of the windows that have looked bad
+    trouble: Floats  # the `Streak` sums of the windows that have looked bad
     is_firing: Floats
     # These four are zero unless the key is firing: the usual rate when the incident began, when it
-    # began, when it last looked bad, and the `Stretch` sums of the windows since then.
+    # began, when it last looked bad, and the `Streak` sums of the windows since then.
     old_mean: Floats
     began: Floats
     last_bad: Floats
@@ -124,15 +124,15 @@ class Judge:
         chance = min(_LARGEST_CHANCE, FALSE_ALERTS * math.sqrt(size * step) / (30 * UNITS["d"]))
         return cls(chance, step, step / size, span)
 
-    def window(self, trials: Floats, outcomes: Floats, usual: Usual) -> Stretch:
-        """Each window as a `Stretch`. Overlapping windows are scaled, so each event counts once."""
+    def window(self, trials: Floats, outcomes: Floats, usual: Usual) -> Streak:
+        """Each window as a `Streak`. Overlapping windows are scaled, so each event counts once."""
         mean, variance, lasting, daily = usual
         expected, ones = self.share * trials * mean, np.ones(len(trials))
         parts = trials * mean * (variance - lasting), lasting - daily, daily
         sums = ones, ones * self.step_length, self.share * trials, self.share * outcomes, expected
-        return Stretch(np.array([*sums, *(expected * part for part in parts)]))
+        return Streak(np.array([*sums, *(expected * part for part in parts)]))
 
-    def step(self, watches: Floats, window: Stretch, now: Ints, is_sure: Bools) -> Floats:
+    def step(self, watches: Floats, window: Streak, now: Ints, is_sure: Bools) -> Floats:
         """Return each key's state (`_Watch`) after one more window, which ends at `now`.
         `is_sure` says whether that window alone is bad enough to fire the rule."""
         # A key with no events keeps its state. A key with events but no usual rate is reset.
@@ -141,44 +141,44 @@ class Judge:
         for is_chosen, step in ((~is_firing, self._look_out), (is_firing, self._go_on)):
             if len(keys := np.flatnonzero(is_judged & is_chosen)):
                 own, windows = watches.take(keys, axis=1), window.sums.take(keys, axis=1)
-                step(own, Stretch(windows), now[keys], is_sure[keys])
+                step(own, Streak(windows), now[keys], is_sure[keys])
                 after[:, keys] = own
         return after
 
-    def _look_out(self, watches: Floats, window: Stretch, now: Ints, fires: Bools) -> None:
+    def _look_out(self, watches: Floats, window: Streak, now: Ints, fires: Bools) -> None:
         """Add a window to the state of keys that are not firing, and fire those that should."""
         watch = _Watch.of(watches)
-        trouble = Stretch(watch.trouble + window.sums)
+        trouble = Streak(watch.trouble + window.sums)
         leans, restarts = trouble.leans(), fires
         is_news = leans & ~fires & (trouble.windows > 1) & (window.outcomes > window.expected)
         if is_news.any():
             # If this window is more surprising alone, drop the earlier ones, which would dilute it.
-            surprise, chance = _surprise(trouble), self._stretch_chance(trouble.windows)
+            surprise, chance = _surprise(trouble), self._streak_chance(trouble.windows)
             restarts = fires | (is_news & (surprise < _surprise(window)))
             is_near = is_news & ~restarts & (surprise > -np.log(chance) - _ROUGHNESS)
             counts = np.floor(trouble.outcomes + 1e-9) * is_near, np.rint(trouble.trials).clip(1)
             fires = fires | is_sure(*counts, trouble.mean, trouble.variance, chance)
         watch.trouble[:] = np.where(restarts, window.sums, np.where(leans, trouble.sums, 0))
         if fires.any():
-            trouble, end = Stretch(watch.trouble[:, fires]), now[fires]
+            trouble, end = Streak(watch.trouble[:, fires]), now[fires]
             watch.is_firing[fires], watch.old_mean[fires] = 1, trouble.mean
             watch.began[fires], watch.last_bad[fires] = end - trouble.duration, end
 
-    def _stretch_chance(self, windows: Floats) -> Floats:
+    def _streak_chance(self, windows: Floats) -> Floats:
         """The tail probability under which a sum of this many windows fires the rule. It starts
         stricter than a single window's, because sums of every length are tested. It loosens with
         length, because fewer long sums fit in a month to raise false alerts."""
         chance = np.minimum(self.chance * np.maximum(windows * self.share, 1), _LARGEST_CHANCE)
-        return chance / _STRETCH_CAUTION
+        return chance / _STREAK_CAUTION
 
-    def _go_on(self, watches: Floats, window: Stretch, now: Ints, is_sure: Bools) -> None:
+    def _go_on(self, watches: Floats, window: Streak, now: Ints, is_sure: Bools) -> None:
         """Add a window to the state of keys that are firing, and reset those that recovered."""
         watch = _Watch.of(watches)
         # A key has no `old_mean` if its alert fired under another condition, before a spec edit.
         if (is_new := watch.old_mean == 0).any():
             watch.old_mean[is_new] = window.mean[is_new]
             watch.began[is_new] = watch.last_bad[is_new] = (now - window.duration)[is_new]
-        recovery = Stretch(watch.recovery + window.sums)
+        recovery = Streak(watch.recovery + window.sums)
         is_bad, is_over = is_sure, np.zeros(len(now), bool)
         if not is_sure.all():
             evidence, is_over = self._weigh(watch, recovery, window.mean, now)
@@ -190,11 +190,11 @@ class Judge:
         watches[:, is_over & ~is_bad] = 0
 
     def _weigh(
-        self, watch: _Watch, recovery: Stretch, usual: Floats, now: Ints
+        self, watch: _Watch, recovery: Streak, usual: Floats, now: Ints
     ) -> tuple[Floats, Bools]:
         """The log of how much likelier the counts since the last bad window (`recovery`) are at the
         usual rate than at the incident's rate, and whether the incident is over."""
-        trouble, old, lasted = Stretch(watch.trouble), watch.old_mean, watch.last_bad - watch.began
+        trouble, old, lasted = Streak(watch.trouble), watch.old_mean, watch.last_bad - watch.began
         counts = recovery.outcomes, recovery.trials
         rate = np.divide(trouble.outcomes, trouble.trials, usual.copy(), where=trouble.trials > 0)
         # Cap the incident's rate halfway from usual to 1, or one good event would end an outage.
@@ -223,10 +223,10 @@ def _exceeds(count: Any, trials: Any, expected: Any, ratio: float) -> Bools:
     return np.asarray(count * (trials - expected) > ratio * expected * (trials - count))
 
 
-def _surprise(stretch: Stretch) -> Floats:
+def _surprise(streak: Streak) -> Floats:
     """Roughly -log P(a count this high at the usual rate). It is a deviance, which is quick."""
-    trials, count, mean = stretch.trials, stretch.outcomes, stretch.mean
-    shape = 1 / (stretch.variance * (1 - mean))
+    trials, count, mean = streak.trials, streak.outcomes, streak.mean
+    shape = 1 / (streak.variance * (1 - mean))
     strength = shape / mean
     pooled = (count + shape) / (trials + strength)
     return _misfit(count, trials, pooled) + _misfit(shape, strength, pooled)

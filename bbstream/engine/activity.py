@@ -46,7 +46,8 @@ class Activities(ChangeTracker[tuple[Key, int | None]]):
     kinds: tuple[str, ...] = ("pace", "activity")
 
     def __init__(self, window: Window, history: History, *, marks_unseen: bool) -> None:
-        """With `marks_unseen` (Prometheus), a row with no trials means that scraping failed."""
+        """Set `marks_unseen` for Prometheus, which gives a row with no trials for a failed scrape.
+        That time then counts as having no data, and not as a silence of the key."""
         self._marks_unseen = marks_unseen
         self._window = window
         self._history = history

@@ -200,7 +200,7 @@ class Listed(_Rows):
 
 
 class Totalled(Listed):
-    """Reports with no window or arms. `columns` are the first five fields of `KeyCounts`."""
+    """Reports with no window or arms, as five lists: key, events, successes, failures, is_fresh."""
 
     def __init__(self, columns: Sequence[list[Any]], dtype: type[np.number[Any]]) -> None:
         self._columns, self._dtype = columns, dtype

@@ -1,4 +1,5 @@
-"""The measure `usual`, and the rules `below usual` and `above usual`. See docs/usual.md."""
+"""Compares a key's window with the rate learnt from its own past, for the measure `usual` and the
+conditions `below usual` and `above usual`. docs/usual.md has the method."""
 
 import math
 from functools import cached_property
@@ -9,7 +10,7 @@ import numpy as np
 from bbstream.bayes.arrays import Bools, Floats, Ints
 from bbstream.bayes.beta_binomial import at_least, central_range
 from bbstream.bayes.usual import Usual, shapes
-from bbstream.bayes.usual_departure import IS_FIRING, WATCH_SIZE, Judge, Stretch, is_sure
+from bbstream.bayes.usual_departure import IS_FIRING, WATCH_SIZE, Judge, Streak, is_sure
 from bbstream.engine.protocols import as_bytes
 from bbstream.engine.rule import Departure, Rule
 from bbstream.engine.timelines import Timelines
@@ -87,7 +88,7 @@ class BelowUsual(Rule):
         ends = self._window.end(self._batch.counts.windows[rows])
         return self._judge.step(watches.T, self._windows(rows), ends, self._fires_alone[rows]).T
 
-    def _windows(self, rows: Ints | slice) -> Stretch:
+    def _windows(self, rows: Ints | slice) -> Streak:
         trials, count, *usual = self._columns[:, rows]
         return self._judge.window(trials, count, Usual(*usual))
 

@@ -115,7 +115,8 @@ class _Past:
     def __init__(self, span: int, window: Window) -> None:
         self._span, self._window = span, window
         self._layout = layout_of(span, window)
-        self._swept = -math.inf  # the cell in which the expired keys were last dropped
+        # When `_sweep` last dropped the expired keys, in the layout's units of time (often hours).
+        self._swept = -math.inf
         # For each key dropped since the last save, the blocks whose entries must be deleted.
         self._dropped: defaultdict[Key, set[int]] = defaultdict(set)
         self._make_tables()

@@ -53,7 +53,7 @@ class RecordDecoder:
         elif self._format == "otlp":
             exports = [bytes_text(otlp.as_line(unwrapped(lines[row])[1])) for row in found["row"]]
             found = found.with_columns(pl.Series(name, exports, pl.String))
-        else:  # a message that is a JSON object is recorded as that object
+        else:  # `record` writes a JSON object as the line itself, so use the line if it has no text
             found = found.with_columns(pl.col(name).fill_null(lines.text.gather(found["row"])))
         others = frame.filter(~pl.col("row").is_in([*found["row"], *recorded.rejected]))
         return Records(in_row_order([found, others]), rejected | recorded.rejected)

@@ -218,7 +218,8 @@ class ReportCache(Observer):
 
 
 def as_batches(reports: Mapping[Key, CachedReport]) -> Iterator[tuple[ReportBatch, list[int]]]:
-    """Rebuild the reports as one batch for each spec, with the row numbers of these keys."""
+    """Rebuild the reports as one batch for each spec. A batch also holds the arms that the keys are
+    compared with, so it comes with the numbers of the rows that are in `reports`."""
     distinct = {id(report): report for report in reports.values()}.values()
     for _, alike in groupby(
         sorted(distinct, key=lambda each: id(each.spec)), lambda each: id(each.spec)

@@ -27,7 +27,8 @@ TIME, SUCCESSES, FAILURES, USUAL = 0, 1, 2, slice(3, None)
 _NO_USUAL = (math.nan,) * len(Usual._fields)
 _COLUMNS = 3 + len(_NO_USUAL)
 _MOST_KEYS = 200
-_PATIENCE_SECONDS = 1.5  # how long `history` waits, as a pipeline may be stuck waiting for Kafka
+# How long `Trails.history` waits for the pipeline's thread, which may be blocked on Kafka.
+_PATIENCE_SECONDS = 1.5
 
 
 class _Trail:

@@ -210,7 +210,11 @@ def spike_heights(n: Floats, failures: Floats) -> Floats:
 
 
 def _worst_runs(heights: Floats) -> Bools:
-    """Marks the two worst stretches of consecutive spikes, but never over half of all blocks."""
+    """Marks the two runs of consecutive time blocks whose failures rose most in all.
+
+    `heights` has each block's rise. Only a block above both `_SPIKE` and the median can be in a
+    run, so at most half of the blocks are marked.
+    """
     is_high = heights > max(_SPIKE, np.median(heights))
     run: Ints = np.cumsum(np.diff(is_high, prepend=False) & is_high, dtype=np.intp)
     run[~is_high] = 0

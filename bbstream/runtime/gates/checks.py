@@ -2,8 +2,8 @@
 
 To add a check, write such a function and put it in `CHECKS`, whose order matters because only a
 key's first failure is reported. If the check asks whether the condition would still hold on other
-counts, give `Assumption` a field instead, and its words in `_ASSUMED`. A case is one report that
-must pass. Keys with no report to judge have no cases, and `verdict.py` deals with them.
+counts, make it an `Assumption` instead, as docs/architecture.md describes. A case is one report
+that must pass. Keys with no report to judge have no cases, and `verdict.py` deals with them.
 """
 
 from collections.abc import Callable, Iterator, Sequence

@@ -44,10 +44,11 @@ def stratified_within(timelines: Sequence[Mapping[Key, Floats]], plain: Floats) 
 def combined(
     spec: Spec, plain: Floats, weighed: Floats, by_time: Floats, joint: Callable[[], Floats | None]
 ) -> Floats:
-    """The Ramp check's counts for a spec with `stratify` or `cluster`.
+    """Each arm's counts, weighed both by time and by the spec's own `stratify` or `cluster`.
 
-    Each array has each arm's successes and failures: as counted, as the spec weighs them, and as
-    `stratified` gives them. `joint` gives them by both stratum and time, if those are known.
+    An array has a row of successes and failures for each arm. `plain` is as counted, `weighed` is
+    after the spec's statement, and `by_time` is stratified by time alone. `joint()` stratifies by
+    both the spec's strata and time, or returns None if those counts were not kept.
     """
     sizes = np.array([each.sum(axis=1, keepdims=True) for each in (plain, weighed, by_time)])
     if spec.cluster:  # shrink the counts by the design effect, as the spec does

@@ -30,6 +30,7 @@ from benchmarks.timing import Bench
 SUITES = {
     "logs": logs.run,
     "files": files.run,
+    "release": files.run_beside_release,
     "outcomes": outcomes.run,
     "units": units.run,
     "keys": keys.run,

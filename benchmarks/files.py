@@ -3,6 +3,7 @@
 from functools import partial
 
 from benchmarks import data
+from benchmarks.releases import LAST_RELEASE, at_commit, compared
 from benchmarks.timing import SPEC, Bench, Cost, bbstream, peer, row
 
 _VARIANTS = {
@@ -40,7 +41,28 @@ def run(bench: Bench) -> None:
     )
 
 
+def run_beside_release(bench: Bench) -> None:
+    """The same work as `run`, with the last release in place of the peers."""
+    for name, (command, counts) in _our_runs(bench).items():
+        commands = {"now": command, "before": at_commit(LAST_RELEASE, bench.folder, command)}
+        costs = bench.in_turn({k: partial(bench.process, v, counts) for k, v in commands.items()})
+        row(name, *compared(costs["now"], LAST_RELEASE, costs["before"]), "at most 1.1x")
+
+
 def _measure(bench: Bench) -> dict[str, Cost]:
+    commands = _our_runs(bench)
+    counts = commands["json"][1]
+    commands |= {
+        "DuckDB json": (peer("duckdb_count", "all.jsonl"), counts),
+        "DuckDB csv": (peer("duckdb_count", "all.csv"), counts),
+        "River": (peer("river_loop", "all.jsonl"), counts),
+        "Bytewax": (peer("bytewax_flow", "all.jsonl"), counts),
+    }
+    return bench.in_turn({name: partial(bench.process, *run) for name, run in commands.items()})
+
+
+def _our_runs(bench: Bench) -> dict[str, tuple[list[str], data.Counts | None]]:
+    """Writes the input. Returns each command, and the counts that it must report."""
     events = data.events(bench.events)
     tenth, counts = events.head(bench.events // 10), data.counts(events)
     events.write_ndjson(bench.folder / "all.jsonl")
@@ -48,19 +70,15 @@ def _measure(bench: Bench) -> dict[str, Cost]:
     tenth.write_ndjson(bench.folder / "tenth.jsonl")
     commands = {
         "json": (bbstream(SPEC, "all.jsonl"), counts),
-        "DuckDB json": (peer("duckdb_count", "all.jsonl"), counts),
         "csv": (bbstream(SPEC, "all.csv"), counts),
-        "DuckDB csv": (peer("duckdb_count", "all.csv"), counts),
         "tenth": (bbstream(SPEC, "tenth.jsonl"), data.counts(tenth)),
-        "River": (peer("river_loop", "all.jsonl"), counts),
-        "Bytewax": (peer("bytewax_flow", "all.jsonl"), counts),
     }
     for name, more in _VARIANTS.items():
         commands[name] = (
             bbstream(f"{SPEC}; {more}", "all.jsonl"),
             None if "window" in more else counts,
         )
-    return bench.in_turn({name: partial(bench.process, *run) for name, run in commands.items()})
+    return commands
 
 
 def _time(cost: Cost) -> str:

@@ -9,7 +9,7 @@ pytestmark = pytest.mark.spark
 
 @pytest.fixture(autouse=True)
 def without_spark(monkeypatch):
-    monkeypatch.delattr("bbstream.integrations.spark.command.session")
+    monkeypatch.delattr("bbstream.integrations.spark.command._session")
 
 
 @pytest.mark.parametrize(

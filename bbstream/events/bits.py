@@ -41,8 +41,9 @@ def _from_booleans(column: pl.Series) -> Bits:
     return bits.view("<u8")
 
 
-def _as_booleans(bits: Bits, length: int) -> pl.Series:
-    return pl.Series(nanoarrow.c_array_from_buffers(nanoarrow.bool_(), length, [None, bits]))
+def arrow_column(kind: object, length: int, *buffers: object) -> pl.Series:
+    """Makes a column with no nulls from the buffers that Arrow defines for this kind of value."""
+    return pl.Series(nanoarrow.c_array_from_buffers(kind, length, [None, *buffers]))
 
 
 def offsets(bits: Bits) -> Offsets:
@@ -65,7 +66,8 @@ def _dense_offsets(bits: Bits, counts: NDArray[np.uint8]) -> Offsets:
     """`offsets` for many set bits: filters 0, 1, 2, ... by the bits, `_PIECE` bytes at a time."""
     starts = np.arange(0, length := 64 * len(bits), _PIECE)
     found = np.repeat(starts, np.add.reduceat(counts, starts // 64, dtype=np.int32))
-    found += _in_pieces(len(starts)).slice(0, length).filter(_as_booleans(bits, length)).to_numpy()
+    is_marked = arrow_column(nanoarrow.bool_(), length, bits)
+    found += _in_pieces(len(starts)).slice(0, length).filter(is_marked).to_numpy()
     return found
 
 

@@ -5,7 +5,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from bbstream.events.bits import Bytes, Offsets
+from bbstream.events.bits import Bytes, Offsets, arrow_column
 
 _FEW = 1000  # below this many spans, Python is quicker than going through Arrow
 # Polars holds a string of up to this many bytes inside its *view*: 16 bytes that start with its
@@ -19,17 +19,15 @@ def cut(text: Bytes, starts: Offsets, ends: Offsets) -> pl.Series:
     if len(starts) < _FEW:
         data, spans = text.data, zip(starts.tolist(), ends.tolist(), strict=True)
         return pl.Series("", [str(data[a:b], "utf-8") for a, b in spans], pl.String)
+    # Only short strings become views here: nanoarrow 0.9 crashes on views that need a data buffer.
     if len(text) >= 16 and (ends - starts).max() <= _SHORT:
-        return _column(nanoarrow.string_view(), len(starts), _views(text, starts, ends), None)
+        return arrow_column(nanoarrow.string_view(), len(starts), _views(text, starts, ends), None)
     # Arrow's strings lie end to end, so the gaps become strings too, and are filtered out.
     is_span = np.ones(2 * len(starts) - 1, bool)
     is_span[1::2] = False  # filtering out the gaps is five times as quick as `gather_every`
     offsets = np.column_stack((starts, ends)).ravel()
-    return _column(nanoarrow.large_string(), len(is_span), offsets, text).filter(pl.Series(is_span))
-
-
-def _column(kind: object, length: int, *buffers: object) -> pl.Series:
-    return pl.Series(nanoarrow.c_array_from_buffers(kind, length, [None, *buffers]))
+    pieces = arrow_column(nanoarrow.large_string(), len(is_span), offsets, text)
+    return pieces.filter(pl.Series(is_span))
 
 
 def _views(text: Bytes, starts: Offsets, ends: Offsets) -> NDArray[np.uint32]:

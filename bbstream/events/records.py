@@ -166,9 +166,8 @@ def _line_ends(data: NDArray[np.uint8]) -> Rows:
 def is_utf8(data: bytes) -> bool:
     try:
         if len(data) > _LONG:  # Polars checks three times as quickly, and releases the GIL
-            buffers = [None, np.array([0, len(data)]), data]
-            whole = nanoarrow.c_array_from_buffers(nanoarrow.large_binary(), 1, buffers)
-            return bool(len(pl.Series(whole).cast(pl.String)))
+            whole = bits.arrow_column(nanoarrow.large_binary(), 1, np.array([0, len(data)]), data)
+            return bool(len(whole.cast(pl.String)))
         return data.isascii() or bool(data.decode())
     except (UnicodeDecodeError, pl.exceptions.PolarsError):
         return False

@@ -108,16 +108,16 @@ class RangeReader:
 
     def _read(self, end: int) -> Range:
         table, start = self.table, self.time
-        reply, self._next = self._next, None
-        if reply is None or reply.start < start:
-            reply = self._ask(start, end)
-        results, stop, is_newest = reply.results.result(), reply.stop, reply.is_newest
+        request, self._next = self._next, None
+        if request is None or request.start < start:
+            request = self._ask(start, end)
+        results, stop, is_newest = request.results.result(), request.stop, request.is_newest
         if size := sum(len(result.values) for result in results) / _BYTES_PER_SAMPLE:
-            self._resize(size, reply.last - reply.first)
+            self._resize(size, request.last - request.first)
             if stop + self._length < end:  # fetch the next range while we count this one
                 self._next = self._ask(stop, end)
         samples, replicas = self._decoded(results)
-        up = scrapes.read_up(self._client, table, self._options, start - STALE, reply.last)
+        up = scrapes.read_up(self._client, table, self._options, start - STALE, request.last)
         worked = up.take(up.value > 0)
         newest = int(max(samples.time.max(initial=0), worked.time.max(initial=0)))
         if newest >= start:
